@@ -1,0 +1,67 @@
+cmake_minimum_required(VERSION 3.24...4.0)
+project(elsewise LANGUAGES CXX)
+
+option(ELSEWISE_OPENMP "Run on several threads where the compiler has OpenMP" ON)
+option(ELSEWISE_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+
+add_library(elsewise_options INTERFACE)
+target_include_directories(elsewise_options INTERFACE cpp)
+target_compile_options(elsewise_options INTERFACE
+  -Wall -Wextra -Wpedantic -Wshadow -fno-math-errno $<$<BOOL:${ELSEWISE_WERROR}>:-Werror>)
+
+find_package(xsimd 14 CONFIG QUIET)
+if(xsimd_FOUND)
+  target_link_libraries(elsewise_options INTERFACE xsimd)
+else()
+  execute_process(
+    COMMAND "${Python_EXECUTABLE}" -c
+      "from importlib.util import find_spec; print(find_spec('pythran').submodule_search_locations[0])"
+    OUTPUT_VARIABLE pythran_directory OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  target_include_directories(elsewise_options SYSTEM INTERFACE "${pythran_directory}")
+endif()
+
+if(ELSEWISE_OPENMP)
+  find_package(OpenMP COMPONENTS CXX)
+endif()
+if(OpenMP_CXX_FOUND)
+  target_link_libraries(elsewise_options INTERFACE OpenMP::OpenMP_CXX)
+else()
+  target_compile_options(elsewise_options INTERFACE -Wno-unknown-pragmas)
+endif()
+
+file(GLOB core_sources CONFIGURE_DEPENDS cpp/core/*.cpp)
+add_library(elsewise_core STATIC ${core_sources})
+target_link_libraries(elsewise_core PUBLIC elsewise_options)
+
+# Each kernel is compiled once an instruction set. The linker keeps the first copy that it meets of
+# an inline function from the standard library, so the sets go from the oldest to the newest.
+set(instruction_sets baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND instruction_sets avx2 avx512)
+  set(avx2_flags -mavx2 -mfma)
+  set(avx512_flags ${avx2_flags} -mavx512f -mavx512cd -mavx512dq -mavx512bw)
+  target_compile_definitions(elsewise_options INTERFACE ELSEWISE_X86)
+endif()
+file(GLOB kernel_sources CONFIGURE_DEPENDS cpp/kernels/*.cpp)
+foreach(isa IN LISTS instruction_sets)
+  add_library(elsewise_${isa} OBJECT ${kernel_sources})
+  target_link_libraries(elsewise_${isa} PRIVATE elsewise_options)
+  target_compile_definitions(elsewise_${isa} PRIVATE ELSEWISE_ISA=${isa})
+  target_compile_options(elsewise_${isa} PRIVATE ${${isa}_flags})
+  list(APPEND kernel_objects $<TARGET_OBJECTS:elsewise_${isa}>)
+endforeach()
+
+file(GLOB binding_sources CONFIGURE_DEPENDS cpp/bindings/*.cpp)
+pybind11_add_module(_core NO_EXTRAS ${binding_sources})
+target_link_libraries(_core PRIVATE
+  "$<LINK_LIBRARY:WHOLE_ARCHIVE,elsewise_core>" ${kernel_objects})
+install(TARGETS _core DESTINATION elsewise)

@@ -1,0 +1,1 @@
+"""Unit-level counterfactuals under hidden confounding."""
