@@ -1,0 +1,178 @@
+"""The sets in which the coupling Θ may lie.
+
+They govern the entries off the diagonal, and `bound` limits each of those in absolute value.
+"""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from numbers import Integral
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from elsewise.set_arguments import (
+    count,
+    optional_bound,
+    require_symmetric,
+    size,
+    square_matrix,
+    store,
+)
+
+Array: TypeAlias = NDArray[np.float64]
+Labels: TypeAlias = NDArray[np.int64]
+Pairs: TypeAlias = tuple[tuple[Hashable, Hashable], ...]
+
+
+class _CouplingSet:
+    bound: float | None
+
+
+@dataclass(frozen=True)
+class Sparse(_CouplingSet):
+    """Few edges, found by an L1 penalty that is chosen from the data unless given."""
+
+    penalty: float | None = None
+    _: KW_ONLY
+    bound: float | None = None
+
+    def __post_init__(self) -> None:
+        penalty = None if self.penalty is None else size("penalty", self.penalty, zero=True)
+        store(self, penalty=penalty, bound=optional_bound(self.bound))
+
+
+@dataclass(frozen=True, eq=False)
+class Graph(_CouplingSet):
+    """Known edges: a symmetric (p, p) mask, dense or SciPy sparse, or pairs of columns."""
+
+    edges: NDArray[np.bool_] | Pairs
+    _: KW_ONLY
+    bound: float | None = None
+
+    def __post_init__(self) -> None:
+        store(self, edges=_checked_edges(self.edges), bound=optional_bound(self.bound))
+
+    def edge_labels(self, columns: Sequence[Hashable]) -> Labels:
+        """A symmetric (p, p) array that numbers the edges from 1, and is 0 elsewhere."""
+        if isinstance(self.edges, tuple):
+            mask = _mask_of_pairs(self.edges, columns)
+        else:
+            mask = self.edges
+            _require_size("The graph's mask", mask, columns)
+        upper = np.triu(mask, 1)
+        labels = upper.cumsum(dtype=np.int64).reshape(upper.shape) * upper
+        return labels + labels.T
+
+
+@dataclass(frozen=True, eq=False)
+class Tied(_CouplingSet):
+    """A symmetric (p, p) matrix of integers: 0 is no edge, and equal labels share one value."""
+
+    labels: Labels
+    _: KW_ONLY
+    bound: float | None = None
+
+    def __post_init__(self) -> None:
+        labels = square_matrix("labels", self.labels)
+        invalid = (labels < 0) | (labels != labels.round()) | (labels >= 2**53)
+        if invalid.any():
+            t, u = np.argwhere(invalid)[0]
+            raise ValueError(
+                "`labels` must be whole numbers from 0 (no edge) to below 2**53, but holds "
+                f"{labels[t, u]} at ({t}, {u})."
+            )
+        require_symmetric("labels", labels)
+        store(self, labels=labels.astype(np.int64), bound=optional_bound(self.bound))
+
+    def edge_labels(self, columns: Sequence[Hashable]) -> Labels:
+        """The labels off the diagonal, renumbered from 1 in their own order."""
+        _require_size("`labels`", self.labels, columns)
+        labels = self.labels.copy()
+        np.fill_diagonal(labels, 0)
+        return np.searchsorted(np.unique(labels), labels).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class RowBall(_CouplingSet):
+    """Σ_u |Θ_tu| ≤ radius in every row t: the convex stand-in for a limit on the degree."""
+
+    radius: float
+    _: KW_ONLY
+    bound: float | None = None
+
+    def __post_init__(self) -> None:
+        radius = size("radius", self.radius, zero=True)
+        store(self, radius=radius, bound=optional_bound(self.bound))
+
+
+@dataclass(frozen=True)
+class MaxDegree(_CouplingSet):
+    """At most `degree` edges at each column."""
+
+    degree: int
+    _: KW_ONLY
+    bound: float | None = None
+
+    def __post_init__(self) -> None:
+        store(self, degree=count("degree", self.degree, least=0), bound=optional_bound(self.bound))
+
+
+Couplings: TypeAlias = Sparse | Graph | Tied | RowBall | MaxDegree
+
+
+def _checked_edges(edges: Any) -> NDArray[np.bool_] | Pairs:
+    expected = "A graph is a (p, p) mask or a list of pairs of columns"
+    if isinstance(edges, str) or not (isinstance(edges, Iterable) or hasattr(edges, "shape")):
+        raise TypeError(f"{expected}, but got {edges!r}.")
+    if not hasattr(edges, "shape"):
+        edges = list(edges)
+        for row in edges:
+            if not isinstance(row, tuple | list | set | frozenset | np.ndarray):
+                raise TypeError(f"{expected}, but the list holds {row!r}.")
+    if _is_mask(edges):
+        mask = square_matrix("mask", edges) != 0
+        require_symmetric("mask", mask)
+        return mask
+    pairs = tuple(map(tuple, edges if isinstance(edges, list) else np.asarray(edges).tolist()))
+    for pair in pairs:
+        if len(pair) != 2 or pair[0] == pair[1]:
+            raise ValueError(f"An edge joins two different columns, but got {pair!r}.")
+    return pairs
+
+
+def _is_mask(edges: Any) -> bool:
+    """Rows of two entries are pairs, unless they make a 2 by 2 array of zeros and ones."""
+    if isinstance(edges, list):
+        if all(isinstance(row, tuple) and len(row) == 2 for row in edges):
+            return False
+        shape: tuple[int, ...] = (len(edges), len(edges[0]))
+    else:
+        shape = edges.shape
+    if shape != (2, 2):
+        return shape[1:] != (2,)
+    return hasattr(edges, "nnz") or all(cell in (0, 1) for cell in np.asarray(edges, object).flat)
+
+
+def _mask_of_pairs(pairs: Pairs, columns: Sequence[Hashable]) -> NDArray[np.bool_]:
+    positions: dict[Hashable, int] = {name: t for t, name in enumerate(columns)}
+    if not any(isinstance(name, Integral) for name in columns):
+        positions |= {t: t for t in range(len(columns))}
+    mask = np.zeros((len(columns), len(columns)), dtype=bool)
+    for pair in pairs:
+        for name in pair:
+            if name not in positions:
+                shown = ", ".join(map(repr, columns[:10])) + (", …" if len(columns) > 10 else "")
+                raise ValueError(
+                    f"The edge {pair!r} names {name!r}, which is not among the columns: {shown}."
+                )
+        mask[positions[pair[0]], positions[pair[1]]] = True
+    return mask | mask.T
+
+
+def _require_size(name: str, matrix: NDArray[Any], columns: Sequence[Hashable]) -> None:
+    if len(matrix) != len(columns):
+        raise ValueError(
+            f"{name} must have a row and a column for each of the {len(columns)} columns, in the "
+            f"table's order, but has shape {matrix.shape}."
+        )
