@@ -5,6 +5,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <algorithm>
 #include <optional>
 #include <stdexcept>
 #include <vector>
@@ -58,6 +59,12 @@ template <class T, int Flags>
 std::vector<T> to_vector(const py::array_t<T, Flags>& array) {
   static_assert(Flags & py::array::c_style);
   return {array.data(), array.data() + array.size()};
+}
+
+inline Contiguous<> zeros(const std::vector<Index>& shape) {
+  Contiguous<> array(shape);
+  std::fill_n(array.mutable_data(), array.size(), 0.);
+  return array;
 }
 
 // Each file of bindings adds itself to the module with `const Bindings name([](auto& module) {})`.

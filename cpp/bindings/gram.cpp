@@ -1,0 +1,25 @@
+#include "core/gram.hpp"
+
+#include "bindings/arrays.hpp"
+
+namespace elsewise::bindings {
+namespace {
+
+Contiguous<> cross_products(const ColumnMajor& a, const std::optional<ColumnMajor>& b) {
+  const Input left = input(a), right = input(b ? *b : a);
+  require(left.rows == right.rows, "the matrices differ in their number of rows");
+  Contiguous<> out = zeros({left.columns, right.columns});
+  double* data = out.mutable_data();
+  {
+    const py::gil_scoped_release unlocked;
+    dispatch([&](auto isa) { gram<isa()>(left, right, data); });
+  }
+  return out;
+}
+
+const Bindings bindings([](py::module_& module) {
+  module.def("gram", cross_products, "a"_a, "b"_a = py::none());
+});
+
+}  // namespace
+}  // namespace elsewise::bindings

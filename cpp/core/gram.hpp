@@ -1,0 +1,14 @@
+// Cross-products of tall matrices, with the same bits on any number of threads.
+#pragma once
+
+#include "core/isa.hpp"
+#include "core/matrix.hpp"
+
+namespace elsewise {
+
+// Writes aᵀb to `out`, which is row-major and starts at zero. The columns of a and b must be
+// contiguous. When they are one matrix, half the work is saved.
+template <Isa>
+void gram(const Input& a, const Input& b, double* out);
+
+}  // namespace elsewise

@@ -1,0 +1,29 @@
+// A column's distribution given its field. Losses, samplers and predictions all start here.
+//
+// Each family has `statistics()`, `statistic(which, x)`, `moments<Second>(field)` and
+// `draw(field, random)`.
+#pragma once
+
+#include "kernels/gaussian.hpp"
+#include "kernels/levels.hpp"
+#include "kernels/truncated.hpp"
+
+namespace elsewise::ELSEWISE_ISA {
+
+// Calls `action` with the family that `support` names; does nothing for a given column.
+template <class Action>
+void with_conditional(const Support& support, const double* shape, Action&& action) {
+  switch (support.kind) {
+    case Support::Kind::levels:
+      if (support.count == 2) return action(Binary(support, shape));
+      return action(Levels(support, shape));
+    case Support::Kind::interval:
+      return action(Truncated(support, shape));
+    case Support::Kind::real:
+      return action(Gaussian(support, shape));
+    case Support::Kind::given:
+      return;
+  }
+}
+
+}  // namespace elsewise::ELSEWISE_ISA

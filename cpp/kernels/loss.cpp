@@ -1,0 +1,306 @@
+#include "core/loss.hpp"
+
+#include <limits>
+#include <memory>
+#include <utility>
+
+#include "core/parallel.hpp"
+#include "kernels/cell_loss.hpp"
+#include "kernels/products.hpp"
+
+namespace elsewise {
+namespace ELSEWISE_ISA {
+namespace {
+
+constexpr Index triangle(Index a, Index b) { return a * (a + 1) / 2 + b; }
+
+// The field's coefficients as a full matrix, if enough of them are there for that to be faster.
+Buffer dense_coefficients(const Conditionals& model) {
+  const Index p = model.columns(), width = model.constant() + 1;
+  if (p < 16 || 3 * model.slots() < p * width) return {};
+  Buffer dense(p * width);
+  for (Index t = 0; t < p; ++t) {
+    for (Index slot = model.starts[t], end = model.shape_start(t); slot < end; ++slot) {
+      dense[t * width + model.sources[slot]] = model.coefficients[slot];
+    }
+  }
+  return dense;
+}
+
+Index widest_row(const Conditionals& model) {
+  Index widest = model.columns();
+  for (Index t = 0; t < model.columns(); ++t) {
+    widest = std::max<Index>(widest, model.starts[t + 1] - model.starts[t]);
+  }
+  return widest;
+}
+
+// One thread's scratch memory and running sums.
+class Accumulator {
+ public:
+  Accumulator(const Conditionals& model, const LossPass& pass, const Buffer& dense)
+      : model_(model),
+        pass_(pass),
+        dense_(dense),
+        p_(model.columns()),
+        width_(model.constant() + 1),
+        second_order_(pass.blocks || pass.cell_curvature),
+        keeps_cells_(pass.offset || pass.cell_gradient || !dense.empty()),
+        x_(width_),
+        cells_(keeps_cells_ ? p_ : 1),
+        weights_(pass.weights ? p_ : 1),
+        curvatures_(pass.cell_curvature ? p_ : 0),
+        first_(kMostStatistics),
+        second_(second_order_ ? triangle(kMostStatistics, 0) : 0),
+        weighted_(pass.blocks ? widest_row(model) : 0),
+        pulled_(pass.learned),
+        pulled_twice_(pass.outer ? triangle(pass.learned, 0) : 0),
+        values_(1),
+        features_(widest_row(model)) {
+    const LossSizes sizes(model, pass.learned);
+    gradient_.resize(sizes.gradient);
+    dense_gradient_.resize(dense.size());
+    if (pass.blocks) blocks_.resize(sizes.blocks);
+    if (pass.mixed) mixed_.resize(sizes.mixed);
+    if (pass.outer) outer_.resize(sizes.outer);
+    x_.fill(model.constant(), 1);
+  }
+
+  void add_tile(Index first) {
+    read(first);
+    for (Index t = 0, block = 0; t < p_; ++t) {
+      const Index size = model_.starts[t + 1] - model_.starts[t];
+      if (model_.supports[t].kind == Support::Kind::given) {
+        cells_.fill(keeps_cells_ ? t : 0, 0);
+      } else {
+        add_column(t, block);
+      }
+      block += size * size;
+    }
+    if (!dense_.empty()) {
+      add_dot_products({cells_.columns(), p_}, {x_.columns(), width_}, kTileRows,
+                       dense_gradient_.data(), width_);
+    }
+    add_basis_terms();
+    for (Index row = 0; row < rows_; ++row) value_ += values_[0][row];
+    if (pass_.row_value) std::copy_n(values_[0], rows_, pass_.row_value + first);
+    if (pass_.cell_gradient) cells_.write(pass_.cell_gradient, first);
+    if (pass_.cell_curvature) curvatures_.write(pass_.cell_curvature, first);
+  }
+
+  // Moves the running sums into the pass's.
+  void flush() {
+    for (Index t = 0; !dense_.empty() && t < p_; ++t) {
+      for (Index slot = model_.starts[t], end = model_.shape_start(t); slot < end; ++slot) {
+        gradient_[slot] = std::exchange(dense_gradient_[t * width_ + model_.sources[slot]], 0.);
+      }
+    }
+    *pass_.value += std::exchange(value_, 0.);
+    drain(gradient_, pass_.gradient);
+    drain(blocks_, pass_.blocks);
+    drain(mixed_, pass_.mixed);
+    drain(outer_, pass_.outer);
+  }
+
+ private:
+  static void drain(Buffer& from, double* to) {
+    for (std::size_t i = 0; i < from.size(); ++i) to[i] += std::exchange(from[i], 0.);
+  }
+
+  void read(Index first) {
+    first_row_ = first;
+    rows_ = std::min(kTileRows, pass_.x.rows - first);
+    x_.read(pass_.x, first);
+    const Input& basis = model_.basis;
+    combine_dense(x_.columns(),
+                  {basis.data, basis.columns, p_, basis.column_stride, basis.row_stride}, nullptr,
+                  x_.columns() + p_);
+    if (pass_.offset) cells_.read(pass_.offset, first);
+    if (!dense_.empty()) {
+      combine_dense(x_.columns(), {dense_.data(), p_, width_, width_, 1},
+                    pass_.offset ? cells_.columns() : nullptr, cells_.columns());
+    }
+    if (pass_.weights) {
+      weights_.read(pass_.weights, first);
+    } else {
+      weights_.fill(0, 1);
+    }
+    for (Index t = 0; t < (pass_.weights ? p_ : 1); ++t) {
+      std::fill(weights_[t] + rows_, weights_[t] + kTileRows, 0.);
+    }
+    values_.fill(0, 0);
+    for (Index j = 0; j < pass_.learned; ++j) pulled_.fill(j, 0);
+    for (Index pair = 0; pass_.outer && pair < triangle(pass_.learned, 0); ++pair) {
+      pulled_twice_.fill(pair, 0);
+    }
+  }
+
+  void add_column(Index t, Index block) {
+    const Index begin = model_.starts[t], count = model_.shape_start(t) - begin;
+    double* cells = cells_[keeps_cells_ ? t : 0];
+    if (dense_.empty()) {
+      combine_sparse(x_, model_.sources + begin, model_.coefficients + begin, count,
+                     pass_.offset ? cells : nullptr, cells);
+    }
+    const auto shape = model_.shape(t);
+    with_conditional(model_.supports[t], shape.values, [&](const auto& conditional) {
+      using Conditional = std::decay_t<decltype(conditional)>;
+      const auto run = [&](const auto& loss) {
+        second_order_ ? differentiate<true>(loss, t, cells) : differentiate<false>(loss, t, cells);
+      };
+      if (pass_.loss == Loss::screening) {
+        run(Screening<Conditional>(conditional, shape.values, model_.supports[t]));
+      } else {
+        run(Pseudolikelihood<Conditional>{conditional, shape.values});
+      }
+    });
+    if (dense_.empty() || pass_.blocks || pass_.row_gradient) {
+      for (Index i = 0; i < count; ++i) features_[i] = x_[model_.sources[begin + i]];
+    }
+    add_gradient(t, cells);
+    if (pass_.blocks) add_curvature(t, blocks_.data() + block);
+    if (pass_.cell_curvature) std::copy_n(second_[0], kTileRows, curvatures_[t]);
+    pull_back(t, cells);
+  }
+
+  // Replaces each field in `cells` with the loss's derivative there.
+  template <bool Second, class CellFunction>
+  [[gnu::flatten]] void differentiate(const CellFunction loss, Index t, double* cells) {
+    const double *x = x_[t], *weights = weights_[pass_.weights ? t : 0];
+    double* values = values_[0];
+    for (Index row = 0; row < kTileRows; row += kLanes) {
+      const Vec weight = load(weights + row);
+      const auto cell = loss.template at<Second>(load(x + row), load(cells + row));
+      store(values + row, fma(weight, cell.value, load(values + row)));
+      for (Index a = 0; a < loss.conditional.statistics(); ++a) {
+        store((a == 0 ? cells : first_[a]) + row, weight * cell.first[a]);
+        for (Index b = 0; Second && b <= a; ++b) {
+          store(second_[triangle(a, b)] + row, weight * cell.second[a][b]);
+        }
+      }
+    }
+  }
+
+  void add_gradient(Index t, const double* cells) {
+    const Index begin = model_.starts[t], split = model_.shape_start(t);
+    if (dense_.empty()) {
+      add_dot_products<1, 4>({&cells, 1}, {features_.data(), split - begin}, kTileRows,
+                             gradient_.data() + begin, 0);
+    }
+    for (Index slot = split; slot < model_.starts[t + 1]; ++slot) {
+      gradient_[slot] += total(first_[model_.statistic(slot)]);
+    }
+    for (Index slot = begin; pass_.row_gradient && slot < model_.starts[t + 1]; ++slot) {
+      write_row_gradient(slot, slot < split ? cells : first_[model_.statistic(slot)],
+                         slot < split ? features_[slot - begin] : x_[model_.constant()]);
+    }
+  }
+
+  void add_curvature(Index t, double* block) {
+    const Index begin = model_.starts[t], size = model_.starts[t + 1] - begin;
+    const Index count = model_.shape_start(t) - begin;
+    for (Index i = 0; i < count; ++i) multiply(second_[0], features_[i], weighted_[i]);
+    for (Index i = count; i < size; ++i) {
+      const Index a = model_.statistic(begin + i);
+      std::copy_n(second_[triangle(a, 0)], kTileRows, weighted_[i]);
+      for (Index j = count; j <= i; ++j) {
+        block[i * size + j] += total(second_[triangle(a, model_.statistic(begin + j))]);
+      }
+    }
+    const Columns weighted{weighted_.columns(), size};
+    add_dot_products(weighted, {features_.data(), count}, kTileRows, block, size, true);
+    if (pass_.mixed) {
+      add_dot_products(weighted, {x_.columns(), p_}, kTileRows, mixed_.data() + begin * p_, p_);
+    }
+  }
+
+  // Carries column t's derivatives back to the learned scores that feed its field.
+  void pull_back(Index t, const double* cells) {
+    const Index first = model_.constant() - pass_.learned;
+    for (Index slot = model_.shape_start(t) - 1; slot >= model_.starts[t]; --slot) {
+      const Index j = model_.sources[slot] - first;
+      if (j < 0) return;
+      if (j == pass_.learned) continue;
+      add_scaled(model_.coefficients[slot], cells, pulled_[j]);
+      for (Index other = slot;
+           pass_.outer && other >= model_.starts[t] && model_.sources[other] >= first; --other) {
+        add_scaled(model_.coefficients[slot] * model_.coefficients[other], second_[0],
+                   pulled_twice_[triangle(j, model_.sources[other] - first)]);
+      }
+    }
+  }
+
+  void add_basis_terms() {
+    const Columns x{x_.columns(), p_};
+    add_dot_products<1, 4>({pulled_.columns(), pass_.learned}, x, kTileRows,
+                           gradient_.data() + model_.slots(), p_);
+    for (Index i = 0; pass_.row_gradient && i < pass_.learned * p_; ++i) {
+      write_row_gradient(model_.slots() + i, pulled_[i / p_], x[i % p_]);
+    }
+    for (Index pair = 0; pass_.outer && pair < triangle(pass_.learned, 0); ++pair) {
+      for (Index u = 0; u < p_; ++u) multiply(pulled_twice_[pair], x[u], weighted_[u]);
+      add_dot_products({weighted_.columns(), p_}, x, kTileRows, outer_.data() + pair * p_ * p_, p_,
+                       true);
+    }
+  }
+
+  void write_row_gradient(Index parameter, const double* a, const double* b) const {
+    double* out = &pass_.row_gradient(first_row_, parameter);
+    for (Index row = 0; row < rows_; ++row) out[row] = a[row] * b[row];
+  }
+
+  static double total(const double* column) {
+    Vec sum(0.);
+    for (Index row = 0; row < kTileRows; row += kLanes) sum += load(column + row);
+    return xsimd::reduce_add(sum);
+  }
+
+  const Conditionals& model_;
+  const LossPass& pass_;
+  const Buffer& dense_;
+  const Index p_, width_;
+  const bool second_order_, keeps_cells_;
+  Index first_row_ = 0, rows_ = 0;
+
+  Tile x_;      // The data, the scores and the constant.
+  Tile cells_;  // Fields, and then the derivatives with respect to them.
+  Tile weights_, curvatures_;
+  Tile first_, second_;         // One column's derivatives, by statistic.
+  Tile weighted_;               // Its features times its second derivative.
+  Tile pulled_, pulled_twice_;  // Derivatives with respect to the learned scores.
+  Tile values_;
+  std::vector<const double*> features_;
+
+  double value_ = 0;
+  Buffer gradient_, dense_gradient_, blocks_, mixed_, outer_;
+};
+
+}  // namespace
+}  // namespace ELSEWISE_ISA
+
+using namespace ELSEWISE_ISA;
+
+template <>
+void evaluate_loss<kIsa>(const Conditionals& model, const LossPass& pass) {
+  if (!model.normalisable()) {
+    *pass.value = std::numeric_limits<double>::infinity();
+    return;
+  }
+  const Buffer dense = dense_coefficients(model);
+  // Tasks depend on the rows alone, so the order of addition does not depend on the threads.
+  const Index tiles = ceil_divide(pass.x.rows, kTileRows);
+  const Index tasks = std::min<Index>(64, 2 * ceil_divide(tiles, 8) - (tiles < 4));
+  std::vector<std::unique_ptr<Accumulator>> accumulators(thread_count());
+  parallel_for(
+      tasks,
+      [&](Index task, const Worker& worker) {
+        auto& accumulator = accumulators[worker.index()];
+        if (!accumulator) accumulator = std::make_unique<Accumulator>(model, pass, dense);
+        for (Index tile = task * tiles / tasks; tile < (task + 1) * tiles / tasks; ++tile) {
+          if (!worker.stopped()) accumulator->add_tile(tile * kTileRows);
+        }
+      },
+      [&](Index, const Worker& worker) { accumulators[worker.index()]->flush(); });
+}
+
+}  // namespace elsewise

@@ -1,0 +1,93 @@
+// A run of rows, held column by column in cache, so that lanes run across rows.
+#pragma once
+
+#include <algorithm>
+
+#include "kernels/simd.hpp"
+
+namespace elsewise::ELSEWISE_ISA {
+
+constexpr Index kTileRows = 128;
+
+class Tile {
+ public:
+  explicit Tile(Index columns) : values_(columns * kStride), pointers_(columns) {
+    for (Index column = 0; column < columns; ++column) {
+      pointers_[column] = values_.data() + column * kStride;
+    }
+  }
+  Tile(const Tile&) = delete;
+
+  double* operator[](Index column) const { return pointers_[column]; }
+  double* const* columns() const { return pointers_.data(); }
+
+  void fill(Index column, double value) { std::fill_n(pointers_[column], kTileRows, value); }
+
+  // Copies the rows from `first` on. Past the source's end its last row repeats, so that spare
+  // lanes compute on ordinary numbers.
+  void read(const Input& source, Index first) {
+    const Index rows = std::min(kTileRows, source.rows - first);
+    const Squares squares(source, rows);
+    for (Index row = 0; row < squares.rows; row += kLanes) {
+      for (Index column = 0; column < squares.columns; column += kLanes) {
+        transpose(&source(first + row, column), source.row_stride, pointers_[column] + row,
+                  kStride);
+      }
+    }
+    for (Index column = 0; column < source.columns; ++column) {
+      const Index done = column < squares.columns ? squares.rows : 0;
+      copy(&source(first, column), source.row_stride, pointers_[column], 1, done, rows);
+      std::fill(pointers_[column] + rows, pointers_[column] + kTileRows,
+                pointers_[column][rows - 1]);
+    }
+  }
+
+  void write(const Output& target, Index first) const {
+    const Index rows = std::min(kTileRows, target.rows - first);
+    const Squares squares(target, rows);
+    for (Index row = 0; row < squares.rows; row += kLanes) {
+      for (Index column = 0; column < squares.columns; column += kLanes) {
+        transpose(pointers_[column] + row, kStride, &target(first + row, column),
+                  target.row_stride);
+      }
+    }
+    for (Index column = 0; column < target.columns; ++column) {
+      const Index done = column < squares.columns ? squares.rows : 0;
+      copy(pointers_[column], 1, &target(first, column), target.row_stride, done, rows);
+    }
+  }
+
+ private:
+  // One cache line more than the rows need, or every column would fall in the same few cache sets.
+  static constexpr Index kStride = kTileRows + 8;
+
+  // The part of a row-major matrix that can move as whole squares of vectors.
+  struct Squares {
+    Index rows, columns;
+    template <class T>
+    Squares(const View<T>& matrix, Index height)
+        : rows(matrix.column_stride == 1 ? height / kLanes * kLanes : 0),
+          columns(matrix.columns / kLanes * kLanes) {}
+  };
+
+  static void transpose(const double* from, Index from_stride, double* to, Index to_stride) {
+    Vec square[kLanes];
+    for (Index i = 0; i < kLanes; ++i) square[i] = load(from + i * from_stride);
+    xsimd::transpose(square, square + kLanes);
+    for (Index i = 0; i < kLanes; ++i) store(to + i * to_stride, square[i]);
+  }
+
+  static void copy(const double* from, Index from_stride, double* to, Index to_stride, Index begin,
+                   Index end) {
+    if (from_stride == 1 && to_stride == 1) {
+      std::copy(from + begin, from + end, to + begin);
+    } else {
+      for (Index i = begin; i < end; ++i) to[i * to_stride] = from[i * from_stride];
+    }
+  }
+
+  Buffer values_;
+  std::vector<double*> pointers_;
+};
+
+}  // namespace elsewise::ELSEWISE_ISA
