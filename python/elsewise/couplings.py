@@ -3,15 +3,19 @@
 They govern the entries off the diagonal, and `bound` limits each of those in absolute value.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from elsewise import _core
 from elsewise.set_arguments import (
+    Bounded,
+    metric,
     count,
     optional_bound,
     require_symmetric,
@@ -23,10 +27,42 @@ from elsewise.set_arguments import (
 Array: TypeAlias = NDArray[np.float64]
 Labels: TypeAlias = NDArray[np.int64]
 Pairs: TypeAlias = tuple[tuple[Hashable, Hashable], ...]
+# From a symmetric matrix and symmetric, positive weights to the nearest matrix in a set.
+Projector: TypeAlias = Callable[[Array, Array], Array]
 
 
-class _CouplingSet:
-    bound: float | None
+class _CouplingSet(Bounded, ABC):
+    def project(
+        self,
+        matrix: ArrayLike,
+        *,
+        weights: ArrayLike | None = None,
+        columns: Sequence[Hashable] | None = None,
+    ) -> Array:
+        """The coupling in the set that minimises Σ weights·(Θ − matrix)².
+
+        The diagonal passes through untouched. `columns` is needed only if edges name them.
+        """
+        array = square_matrix("matrix", matrix)
+        names = range(len(array)) if columns is None else list(columns)
+        _require_size("`matrix`", array, names)
+        one_way = metric(weights, array.shape)
+        both_ways = one_way + one_way.T
+        share = one_way / both_ways * array
+        return self.projector(names)(share + share.T, both_ways)
+
+    @abstractmethod
+    def projector(self, columns: Sequence[Hashable]) -> Projector:
+        """`project` for a solver's inner loop: set up once, and with no checks."""
+
+
+class _Labelled(_CouplingSet):
+    @abstractmethod
+    def edge_labels(self, columns: Sequence[Hashable]) -> Labels: ...
+
+    def projector(self, columns: Sequence[Hashable]) -> Projector:
+        labels = self.edge_labels(columns)
+        return lambda matrix, weights: _core.project_on_labels(matrix, weights, labels, self.limit)
 
 
 @dataclass(frozen=True)
@@ -41,9 +77,14 @@ class Sparse(_CouplingSet):
         penalty = None if self.penalty is None else size("penalty", self.penalty, zero=True)
         store(self, penalty=penalty, bound=optional_bound(self.bound))
 
+    def projector(self, columns: Sequence[Hashable]) -> Projector:
+        # A penalty rules nothing out, so the set is that of the complete graph.
+        complete = np.ones((len(columns), len(columns)), dtype=bool)
+        return Graph(complete, bound=self.bound).projector(columns)
+
 
 @dataclass(frozen=True, eq=False)
-class Graph(_CouplingSet):
+class Graph(_Labelled):
     """Known edges: a symmetric (p, p) mask, dense or SciPy sparse, or pairs of columns."""
 
     edges: NDArray[np.bool_] | Pairs
@@ -66,7 +107,7 @@ class Graph(_CouplingSet):
 
 
 @dataclass(frozen=True, eq=False)
-class Tied(_CouplingSet):
+class Tied(_Labelled):
     """A symmetric (p, p) matrix of integers: 0 is no edge, and equal labels share one value."""
 
     labels: Labels
@@ -105,10 +146,18 @@ class RowBall(_CouplingSet):
         radius = size("radius", self.radius, zero=True)
         store(self, radius=radius, bound=optional_bound(self.bound))
 
+    def projector(self, columns: Sequence[Hashable]) -> Projector:
+        return lambda matrix, weights: _core.project_on_row_ball(
+            matrix, weights, self.radius, self.limit
+        )
+
 
 @dataclass(frozen=True)
 class MaxDegree(_CouplingSet):
-    """At most `degree` edges at each column."""
+    """At most `degree` edges at each column.
+
+    `project` is exact up to 10 columns, and feasible beyond.
+    """
 
     degree: int
     _: KW_ONLY
@@ -116,6 +165,12 @@ class MaxDegree(_CouplingSet):
 
     def __post_init__(self) -> None:
         store(self, degree=count("degree", self.degree, least=0), bound=optional_bound(self.bound))
+
+    def projector(self, columns: Sequence[Hashable]) -> Projector:
+        degree = min(self.degree, len(columns))
+        return lambda matrix, weights: _core.project_on_max_degree(
+            matrix, weights, degree, self.limit
+        )
 
 
 Couplings: TypeAlias = Sparse | Graph | Tied | RowBall | MaxDegree

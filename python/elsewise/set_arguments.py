@@ -8,6 +8,20 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
+# Projections square a product of entries and weights, which must not overflow.
+_LARGEST = 1e75
+
+
+class Bounded:
+    """A set whose entries are at most `bound` in absolute value, unless that is None."""
+
+    bound: float | None
+
+    @property
+    def limit(self) -> float:
+        """The bound as a number, which may be infinite."""
+        return math.inf if self.bound is None else self.bound
+
 
 def size(name: str, value: object, *, zero: bool = False) -> float:
     """`value` as a finite number above zero, or from zero up."""
@@ -45,10 +59,25 @@ def finite_array(name: str, values: Any) -> NDArray[np.float64]:
         )
     except (TypeError, ValueError) as error:
         raise TypeError(f"`{name}` must be a rectangular array of real numbers: {error}") from None
-    if not np.isfinite(array).all():
-        where = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
-        raise ValueError(f"`{name}` must be finite, but holds {array[where]} at {where}.")
+    valid = np.abs(array) <= _LARGEST
+    if not valid.all():
+        where = tuple(np.argwhere(~valid)[0].tolist())
+        raise ValueError(
+            f"`{name}` must be finite, and at most {_LARGEST} in size, but holds {array[where]} "
+            f"at {where}."
+        )
     return array
+
+
+def metric(weights: Any, shape: tuple[int, ...]) -> NDArray[np.float64]:
+    """The weights of a squared distance, spread over `shape`. None weighs all entries alike."""
+    array = finite_array("weights", 1.0 if weights is None else weights)
+    if (array <= 0).any():
+        raise ValueError(f"`weights` must be positive, but holds {array.min()}.")
+    try:
+        return np.broadcast_to(array, shape)
+    except ValueError:
+        raise ValueError(f"`weights` must fit shape {shape}, but has {array.shape}.") from None
 
 
 def square_matrix(name: str, values: Any) -> NDArray[np.float64]:

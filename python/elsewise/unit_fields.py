@@ -4,15 +4,25 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from elsewise.set_arguments import count, finite_array, optional_bound, size, store
+from elsewise import _core
+from elsewise.set_arguments import Bounded, count, finite_array, metric, optional_bound, size, store
 
 Array: TypeAlias = NDArray[np.float64]
 
 
-class _FieldSet:
-    bound: float | None
+class _FieldSet(Bounded):
+    def project(self, fields: ArrayLike) -> Array:
+        """The nearest fields in the set to those of n units, shaped (n, p), or of one, (p,)."""
+        array = finite_array("fields", fields)
+        if array.ndim not in (1, 2) or array.size == 0:
+            raise ValueError(f"`fields` must have shape (n, p) or (p,), but has {array.shape}.")
+        self.check_columns(array.shape[-1])
+        return self._project(np.atleast_2d(array)).reshape(array.shape)
+
+    def _project(self, fields: Array) -> Array:
+        return _core.project_on_box(fields, self.limit)
 
     def check_columns(self, columns: int) -> None:
         """Raises a ValueError unless the set can hold fields of that length."""
@@ -26,6 +36,9 @@ class Shared(_FieldSet):
 
     def __post_init__(self) -> None:
         store(self, bound=optional_bound(self.bound))
+
+    def _project(self, fields: Array) -> Array:
+        return super()._project(np.broadcast_to(fields.mean(axis=0), fields.shape))
 
 
 @dataclass(frozen=True)
@@ -45,6 +58,15 @@ class LowRank(_FieldSet):
             raise ValueError(
                 f"`rank` can be at most the number of columns, {columns}, but is {self.rank}."
             )
+
+    def _project(self, fields: Array) -> Array:
+        if self.rank is None:
+            return super()._project(fields)
+        centre = fields.mean(axis=0)
+        axes = np.linalg.svd(fields - centre, full_matrices=False).Vh[: self.rank]
+        nearest = centre + (fields - centre) @ axes.T @ axes
+        # Clipping would raise the rank. Shrinking is feasible, though not the nearest point.
+        return super()._project(nearest / max(1, np.abs(nearest).max() / self.limit))
 
 
 @dataclass(frozen=True)
@@ -81,10 +103,17 @@ class _Spanned(_FieldSet):
 class Subspace(_Spanned):
     """θ_i = B c_i, for a known basis B of shape (p, k). Its vectors may be dependent."""
 
+    def _project(self, fields: Array) -> Array:
+        weights = metric(None, fields.shape)
+        return _core.project_on_span(fields, weights, self.basis, None, self.limit)
+
 
 @dataclass(frozen=True, eq=False)
 class SparseCombination(_Spanned):
-    """θ_i = B c_i, for a known basis B of shape (p, k), with at most `nonzeros` of c_i in use."""
+    """θ_i = B c_i, for a known basis B of shape (p, k), with at most `nonzeros` of c_i in use.
+
+    `project` is exact up to 10,000 choices of `nonzeros` vectors, and feasible beyond.
+    """
 
     nonzeros: int
 
@@ -96,6 +125,11 @@ class SparseCombination(_Spanned):
                 f"`nonzeros` can be at most the number of basis vectors, {self.basis.shape[1]}, "
                 f"but is {self.nonzeros}."
             )
+
+    def _project(self, fields: Array) -> Array:
+        weights = metric(None, fields.shape)
+        chosen = _core.choose_vectors(fields, weights, self.basis, self.nonzeros, self.limit)
+        return _core.project_on_span(fields, weights, self.basis, chosen, self.limit)
 
 
 UnitFields: TypeAlias = Shared | LowRank | Box | Subspace | SparseCombination

@@ -79,14 +79,14 @@ def minimise(
     inverse_metric = 1 / metric
     anchor, step, momentum, residual = current, 1.0, 1.0, math.inf
 
-    for iteration in range(1, max_iterations + 1):
+    iteration = 0
+    while iteration < max_iterations and step >= _SHORTEST_STEP:
+        iteration += 1
         trial = probe(prox(anchor.point - step * inverse_metric * anchor.gradient, step))
         move = trial.point - anchor.point
         pull = metric / step * move
         if not _under_model(anchor, trial, move, float(pull @ move)):
             step *= _SHRINKAGE
-            if step < _SHORTEST_STEP:
-                break
             continue
 
         trial_total = trial.value + penalty(trial.point)
