@@ -15,8 +15,8 @@ from numpy.typing import ArrayLike, NDArray
 from elsewise import _core
 from elsewise.set_arguments import (
     Bounded,
-    metric,
     count,
+    metric,
     optional_bound,
     require_symmetric,
     size,
