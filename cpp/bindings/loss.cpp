@@ -37,6 +37,7 @@ py::dict loss(const py::handle& conditionals, const Strided<>& x, const Optional
     return output(array);
   };
   double value = 0;
+  Index strays = 0;
   pass.value = &value;
   pass.gradient = sums("gradient", {sizes.gradient});
   for (const std::string& name : wanted) {
@@ -49,6 +50,8 @@ py::dict loss(const py::handle& conditionals, const Strided<>& x, const Optional
       pass.cell_gradient = cells("cell_gradient");
     } else if (name == "cell_curvature") {
       pass.cell_curvature = cells("cell_curvature");
+    } else if (name == "strays") {
+      pass.strays = &strays;
     } else if (name == "row_value") {
       pass.row_value = sums("row_value", {n});
     } else {
@@ -64,6 +67,7 @@ py::dict loss(const py::handle& conditionals, const Strided<>& x, const Optional
     dispatch([&](auto isa) { evaluate_loss<isa()>(model, pass); });
   }
   results["value"] = value;
+  results["strays"] = strays;
   return results;
 }
 

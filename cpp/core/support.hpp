@@ -12,6 +12,8 @@ constexpr Index kMostStatistics = 12;
 struct Support {
   enum class Kind { given, levels, interval, real };  // A given column has no conditional.
 
+  static constexpr double kRounding = 1e-7;  // Of the range: how far off a value may lie.
+
   Kind kind = Kind::given;
   Index count = 0;                 // Of levels, or 2 for the ends of an interval.
   Index tables = 0;                // Of tabulated statistics, each with mean zero over the levels.

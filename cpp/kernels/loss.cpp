@@ -35,6 +35,23 @@ Index widest_row(const Conditionals& model) {
   return widest;
 }
 
+// Checked here, while the column is in cache, because a pass of its own would cost as much again.
+Index count_strays(const Support& support, const double* x, Index rows) {
+  if (support.count == 0) return 0;
+  const Vec slack(Support::kRounding * (support.high() - support.low()));
+  Vec strays(0.);
+  for (Index row = 0; row < rows; row += kLanes) {
+    const Vec value = load(x + row);
+    Mask inside(false);
+    if (support.kind == Support::Kind::interval) {
+      inside = (value >= support.low() - slack) & (value <= support.high() + slack);
+    }
+    for (Index i = 0; i < support.count; ++i) inside |= abs(value - support.values[i]) <= slack;
+    strays += select(inside, Vec(0.), Vec(1.));
+  }
+  return static_cast<Index>(xsimd::reduce_add(strays));
+}
+
 // One thread's scratch memory and running sums.
 class Accumulator {
  public:
@@ -96,6 +113,7 @@ class Accumulator {
       }
     }
     *pass_.value += std::exchange(value_, 0.);
+    if (pass_.strays) *pass_.strays += std::exchange(strays_, 0);
     drain(gradient_, pass_.gradient);
     drain(blocks_, pass_.blocks);
     drain(mixed_, pass_.mixed);
@@ -160,6 +178,7 @@ class Accumulator {
     add_gradient(t, cells);
     if (pass_.blocks) add_curvature(t, blocks_.data() + block);
     if (pass_.cell_curvature) std::copy_n(second_[0], kTileRows, curvatures_[t]);
+    if (pass_.strays) strays_ += count_strays(model_.supports[t], x_[t], rows_);
     pull_back(t, cells);
   }
 
@@ -272,6 +291,7 @@ class Accumulator {
   std::vector<const double*> features_;
 
   double value_ = 0;
+  Index strays_ = 0;
   Buffer gradient_, dense_gradient_, blocks_, mixed_, outer_;
 };
 

@@ -21,7 +21,7 @@ class Truncated {
   static Vec statistic(Index which, Vec x) { return which == 0 ? x : x * x; }
 
   // By quadrature over the stretch that holds the mass. Closed forms need erfc, Dawson's integral
-  // and a series between them, and lose their digits in the tails; this is within 1e-11 everywhere.
+  // and a series between them, and lose their digits in the tails; this is within 1e-9 everywhere.
   template <bool Second>
   Moments<kCapacity> moments(Vec field) const {
     const double middle = (low_ + high_) / 2, half = (high_ - low_) / 2;

@@ -1,1 +1,26 @@
 """Unit-level counterfactuals under hidden confounding."""
+
+from elsewise.couplings import Graph, MaxDegree, RowBall, Sparse, Tied
+from elsewise.errors import ConvergenceError
+from elsewise.primitives import sample, screening_loss
+from elsewise.supports import Interval, Levels, Real
+from elsewise.unit_fields import Box, LowRank, Shared, SparseCombination, Subspace
+
+__all__ = [
+    "Box",
+    "ConvergenceError",
+    "Graph",
+    "Interval",
+    "Levels",
+    "LowRank",
+    "MaxDegree",
+    "Real",
+    "RowBall",
+    "Shared",
+    "Sparse",
+    "SparseCombination",
+    "Subspace",
+    "Tied",
+    "sample",
+    "screening_loss",
+]

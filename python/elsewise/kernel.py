@@ -15,7 +15,13 @@ from elsewise.supports import SupportTable
 
 Loss: TypeAlias = Literal["pseudolikelihood", "screening"]
 Wanted: TypeAlias = Literal[
-    "blocks", "basis_curvature", "cell_gradient", "cell_curvature", "row_value", "row_gradient"
+    "blocks",
+    "basis_curvature",
+    "cell_gradient",
+    "cell_curvature",
+    "row_value",
+    "row_gradient",
+    "strays",
 ]
 
 
@@ -29,6 +35,7 @@ class Pass:
 
     value: float
     gradient: Floats
+    strays: int
     blocks: Floats = field(default_factory=_nothing)
     mixed: Floats = field(default_factory=_nothing)
     outer: Floats = field(default_factory=_nothing)

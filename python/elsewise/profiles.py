@@ -1,0 +1,77 @@
+"""What a column holds, in a form that adds up over the parts of a table."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from elsewise.tables import Table
+
+MOST_CATEGORIES = 100
+LARGEST_VALUE = 1e100  # Squares, and products of two columns' scales, must stay finite.
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Moments and range of the observed numbers, or the count of each label."""
+
+    count: int = 0
+    missing: int = 0
+    mean: float = 0.0
+    squares: float = 0.0  # About the mean.
+    low: float = math.inf
+    high: float = -math.inf
+    has_middle: bool = False  # Whether any value lies strictly between `low` and `high`.
+    labels: dict[Hashable, int] = field(default_factory=dict)
+    ordered: bool = False
+
+    @classmethod
+    def of(cls, table: Table, name: Hashable) -> Profile:
+        cells = table.cells(name)
+        values = cells.values
+        if np.isnan(values.max(initial=0)):
+            values = values[~np.isnan(values)]
+        count, missing = len(values), table.rows - len(values)
+        if cells.labels is not None:
+            counts = np.bincount(values.astype(int), minlength=len(cells.labels)).tolist()
+            labels = dict(zip(cells.labels, counts, strict=True))
+            return cls(count, missing, labels=labels, ordered=cells.ordered)
+        if not count:
+            return cls(missing=missing)
+        low, high = float(values.min()), float(values.max())
+        if max(-low, high) > LARGEST_VALUE:
+            row = int(np.argmax(np.abs(cells.values) > LARGEST_VALUE))
+            raise ValueError(
+                f"Column {name!r} holds {cells.values[row]} in row {table.first_row + row}, but "
+                f"values must be finite and at most {LARGEST_VALUE:g} in size. Fix or rescale it."
+            )
+        mean = float(values.mean())
+        squares = float(np.square(values - mean).sum())
+        has_middle = bool(((values > low) & (values < high)).any())
+        return cls(count, missing, mean, squares, low, high, has_middle)
+
+    def __add__(self, other: Profile) -> Profile:
+        count, gap = self.count + other.count, other.mean - self.mean
+        share = other.count / max(count, 1)
+        ends = {end for end in (self.low, self.high, other.low, other.high) if math.isfinite(end)}
+        labels = Counter(self.labels)
+        labels.update(other.labels)
+        return Profile(
+            count,
+            self.missing + other.missing,
+            self.mean + gap * share,
+            self.squares + other.squares + gap * gap * self.count * share,
+            min(self.low, other.low),
+            max(self.high, other.high),
+            self.has_middle or other.has_middle or len(ends) > 2,
+            dict(labels),
+            self.ordered or other.ordered,
+        )
+
+
+def profile_columns(table: Table, names: Sequence[Hashable]) -> tuple[Profile, ...]:
+    return tuple(Profile.of(table, name) for name in names)

@@ -1,0 +1,122 @@
+"""The answers that every kind of model gives."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from elsewise.arrays import Floats
+from elsewise.set_arguments import count
+from elsewise.tables import new_frame
+
+INTERVAL_DRAWS = 1000
+MOST_SAMPLED_CELLS = 2**30
+
+
+class Text(str):
+    """A report that shows as itself, not as a quoted string, at a prompt or in a notebook."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+class Counterfactual(ABC):
+    """The distribution of each row's outcomes under a plan, for its own unit, with fresh noise."""
+
+    outcomes: tuple[Hashable, ...]
+    """The outcome columns, in the order of the last axis of every array here."""
+    library: str
+
+    @property
+    @abstractmethod
+    def mean(self) -> Floats:
+        """The expected outcomes: (rows, outcome columns)."""
+
+    def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
+        """The lower and upper ends of central predictive intervals, each shaped like `mean`."""
+        return self._quantiles(tail_of(level))
+
+    def sample(self, draws: int, seed: int = 0) -> Floats:
+        """Draws of the outcomes: (draws, rows, outcome columns)."""
+        draws, seed = count("draws", draws, least=1), count("seed", seed, least=0)
+        if draws * self.mean.size > MOST_SAMPLED_CELLS:
+            raise ValueError(
+                f"{draws} draws of {self.mean.size} cells exceed the limit of {MOST_SAMPLED_CELLS} "
+                "values a call. Take fewer at a time, with a new seed for each call."
+            )
+        return self._sample(draws, seed)
+
+    def to_frame(self, level: float | None = 0.95) -> Any:
+        """A row for each input row: its ids, each outcome's mean, and `_lower` and `_upper` ends.
+
+        `level=None` leaves the intervals out, which is much faster where they need sampling.
+        """
+        ends = {}
+        if level is not None:
+            ends = dict(zip(("lower", "upper"), self.interval(level), strict=True))
+        columns = self._row_labels()
+        for position, outcome in enumerate(self.outcomes):
+            columns[outcome] = self.mean[:, position]
+            columns |= {f"{outcome}_{end}": values[:, position] for end, values in ends.items()}
+        return new_frame(columns, self.library)
+
+    def __repr__(self) -> str:
+        return f"Counterfactual({len(self.mean)} rows, {len(self.outcomes)} outcome columns)"
+
+    @abstractmethod
+    def _quantiles(self, tail: float) -> tuple[Floats, Floats]: ...
+
+    @abstractmethod
+    def _sample(self, draws: int, seed: int) -> Floats: ...
+
+    @abstractmethod
+    def _row_labels(self) -> dict[Hashable, Any]: ...
+
+
+class Effect(ABC):
+    """The mean outcome under one plan less that under another."""
+
+    estimate: float
+    se: float
+    """The standard error of `estimate`."""
+
+    def interval(self, level: float = 0.95) -> tuple[float, float]:
+        """A confidence interval for the average effect."""
+        lower, upper = self._quantiles(tail_of(level))
+        return float(lower), float(upper)
+
+    @property
+    @abstractmethod
+    def by_unit(self) -> Any:
+        """A frame of each unit's id, and its mean effect's "estimate", "lower" and "upper" (95%)."""
+
+    @property
+    @abstractmethod
+    def by_time(self) -> Any:
+        """The same for each period, or for each site of a group of outcomes."""
+
+    def __repr__(self) -> str:
+        lower, upper = self.interval()
+        return (
+            f"Effect(estimate={self.estimate:.4g}, se={self.se:.3g}, "
+            f"95% interval=({lower:.4g}, {upper:.4g}))"
+        )
+
+    @abstractmethod
+    def _quantiles(self, tail: float) -> tuple[float, float]: ...
+
+
+def sample_quantiles(draws: Floats, tail: float) -> tuple[Floats, Floats]:
+    """Central quantiles along the first axis. They are draws, so they stay on the support."""
+    lower, upper = np.quantile(draws, [tail, 1 - tail], axis=0, method="inverted_cdf")
+    return lower, upper
+
+
+def tail_of(level: float) -> float:
+    if not (isinstance(level, Real) and 0 < level < 1):
+        raise ValueError(f"`level` must lie between 0 and 1, such as 0.95, but got {level!r}.")
+    return (1 - float(level)) / 2

@@ -1,0 +1,48 @@
+"""Solving with a positive semidefinite approximation to a Hessian."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack
+
+from elsewise.arrays import Floats
+from elsewise.errors import ConvergenceError
+
+_LEAST_DAMPING = 1e-12
+
+
+class Curvature:
+    """A matrix scaled to a unit diagonal, and damped just enough to be definite.
+
+    A dense one is factorised. A sparse one, whose factor would fill in, is solved roughly by
+    conjugate gradients, which is all that a search direction needs.
+    """
+
+    def __init__(self, matrix: Floats | sparse.csr_array) -> None:
+        self.matrix = matrix
+        diagonal = matrix.diagonal()
+        self._scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1))
+        self._factor = None if sparse.issparse(matrix) else self._factorise()
+
+    def _factorise(self) -> Floats:
+        for damping in _LEAST_DAMPING * 100.0 ** np.arange(9):
+            scaled = self.matrix * self._scale * self._scale[:, None]
+            scaled.flat[:: len(scaled) + 1] += damping
+            factor, failed = lapack.dpotrf(scaled.T, lower=True, overwrite_a=True)
+            if not failed:
+                return factor
+        raise ConvergenceError("The loss has no usable curvature at the current parameters.")
+
+    def solve(self, right: Floats) -> Floats:
+        if self._factor is not None:
+            return self._scale * lapack.dpotrs(self._factor, self._scale * right, lower=True)[0]
+        from scipy.sparse.linalg import cg
+
+        jacobi = sparse.diags_array(self._scale**2)
+        return cg(self.matrix, right, rtol=1e-4, maxiter=200, M=jacobi)[0]
+
+    def inverse(self) -> Floats:
+        """Of a dense matrix only."""
+        lower = np.tril(lapack.dpotri(self._factor, lower=True)[0])
+        return (lower + np.tril(lower, -1).T) * self._scale * self._scale[:, None]

@@ -1,0 +1,16 @@
+import pytest
+from hypothesis import settings
+
+from elsewise import _core
+
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(params=_core.available_isas())
+def isa(request):
+    """Runs a test once on each instruction set that this machine has."""
+    before = _core.selected_isa()
+    _core.select_isa(request.param)
+    yield request.param
+    _core.select_isa(before)
