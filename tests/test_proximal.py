@@ -41,12 +41,12 @@ def test_lasso_on_badly_scaled_columns_agrees_with_cvxpy():
 
 
 @pytest.mark.parametrize("metric", [1e-4, 1.0, 1e4])
-def test_the_step_adapts_and_momentum_pays(metric):
+def test_the_step_adapts_and_acceleration_pays(metric):
     roots = np.geomspace(0.01, 1, 30)
     objective = least_squares(np.diag(roots), roots)
     minimum = minimise(objective, np.zeros(30), unconstrained, metric, tolerance=1e-9 / metric**0.5)
     assert_allclose(minimum.point, 1, atol=1e-5)
-    assert minimum.iterations < 3000  # Plain descent takes about 50,000.
+    assert minimum.iterations < 1000  # Plain descent takes about 50,000.
 
 
 def test_steps_outside_the_domain_are_taken_back():

@@ -132,7 +132,8 @@ class RowPrices {
       while (newton_step_frees_a_row() && !worker.stopped()) {
       }
     }
-    throw std::runtime_error("The projection on the row ball did not converge.");
+    throw std::runtime_error(
+        "The projection on the row ball did not converge. Put the columns on closer scales.");
   }
 
   double residual() const {

@@ -23,7 +23,7 @@ from elsewise.solver.proximal import minimise
 from elsewise.supports import SupportTable
 from elsewise.unit_minimiser import JointFields, UnitOptima, UnitProblems
 
-_TOLERANCE = 1e-7
+_TOLERANCE = 1e-6
 _ROUGH_TOLERANCE = 1e-2
 _MOST_ROUNDS = 200
 _FALSE_EDGES = 0.1  # How many a penalty at the noise level lets through, on average.
@@ -123,7 +123,7 @@ class _Layout:
                 (4 * moments.diagonal() + precisions * spreads**4)[self.curved],
                 precisions[np.nonzero(self.tabled)[0]],
             ]
-        ).clip(min=1e-60)
+        )
 
 
 class _Profile:
@@ -177,7 +177,9 @@ class _Profile:
         return self._problems(self.point).evaluate(self.optima.fields)
 
     def _metric(self) -> Floats:
-        return self.layout.metric(self.x, self._slopes().cell_curvature, self.spreads)
+        # The floor keeps the tolerance above rounding error where the loss is all but flat.
+        curvature = self._slopes().cell_curvature + 1e-9 * self.spreads**2
+        return self.layout.metric(self.x, curvature, self.spreads)
 
     def _value_and_gradient(self, point: Floats) -> tuple[float, Floats]:
         problems = self._problems(point)
@@ -206,7 +208,7 @@ class _Profile:
     def _refuse_runaway(self, curvature_left: Floats) -> None:
         """A coupling that has lost all its curvature is on its way to infinity."""
         couplings = self.model.couplings
-        flat = (curvature_left < 1e-10)[self.layout.label_of_pair]
+        flat = (curvature_left < 1e-7)[self.layout.label_of_pair]
         if flat.any() and couplings.bound is None and not isinstance(couplings, RowBall):
             first, second = (self.model.columns[ends[flat.argmax()]] for ends in self.layout.pairs)
             raise ConvergenceError(

@@ -1,59 +1,60 @@
-"""Accelerated proximal gradient descent on f(x) + r(x), over a flat vector x."""
+"""Accelerated proximal gradient descent on f(x) + r(x), over a flat vector x.
+
+Each iteration leaps ahead, then takes a proximal gradient step, which counts only if it ends no
+higher than the last. The leap is L-BFGS on the gradient mapping, as in PANOC. On correlated or
+uncentred columns that takes several times fewer passes than Nesterov's momentum.
+"""
 
 import math
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
+from elsewise.arrays import Floats
 from elsewise.errors import ConvergenceError
+from elsewise.progress import advance
+from elsewise.solver.smooth import quasi_newton_direction
 
-Vector: TypeAlias = NDArray[np.float64]
-Objective: TypeAlias = Callable[[Vector], tuple[float, Vector]]
-Prox: TypeAlias = Callable[[Vector, float], Vector]
+Objective: TypeAlias = Callable[[Floats], tuple[float, Floats]]
+Prox: TypeAlias = Callable[[Floats, float], Floats]
 
-_GROWTH = 1.1
-_SHRINKAGE = 0.5
+_MEMORY = 30
+_LEAP_SHARES = (1.0, 1 / 4, 1 / 16, 1 / 64)
 _SHORTEST_STEP = 1e-30
 _LONGEST_STEP = 1e6
-# Relative differences of the objective below this may be rounding error.
-_RESOLUTION = 1e-12
+_ROUNDING = 1e-12  # Of the objective: a smaller rise is taken for rounding.
 
 
 @dataclass(frozen=True)
 class Minimum:
     """`value` is f + r at `point`, and `gradient` is that of f alone."""
 
-    point: Vector
+    point: Floats
     value: float
-    gradient: Vector
+    gradient: Floats
     residual: float
     iterations: int
 
 
 @dataclass(frozen=True)
 class _Probe:
-    point: Vector
+    point: Floats
     value: float
-    gradient: Vector
-
-    @property
-    def in_domain(self) -> bool:
-        return math.isfinite(self.value)
+    gradient: Floats
 
 
 def minimise(
     value_and_gradient: Objective,
-    start: Vector,
+    start: Floats,
     prox: Prox,
-    metric: Vector | float = 1.0,
+    metric: Floats | float = 1.0,
     *,
-    penalty: Callable[[Vector], float] = lambda _: 0.0,
+    penalty: Callable[[Floats], float] = lambda _: 0.0,
     tolerance: float = 1e-7,
-    max_iterations: int = 50_000,
-    on_iteration: Callable[[float], object] = lambda _: None,
+    max_iterations: int = 10_000,
 ) -> Minimum:
     """Descends from `start` to a stationary point, or raises `ConvergenceError`.
 
@@ -66,55 +67,49 @@ def minimise(
     and need be exact only for short steps, because no step is taken that raises f + r.
 
     The residual is the length of a subgradient of f + r in the inverse metric, so its square is
-    about twice what a Newton step would gain. `on_iteration` is told each one.
+    about twice what a Newton step would gain.
     """
 
-    def probe(point: Vector) -> _Probe:
+    def probe(point: Floats) -> _Probe:
+        advance()
         return _Probe(point, *value_and_gradient(point))
 
     current = probe(prox(start, _SHORTEST_STEP))
-    if not current.in_domain:
+    if not math.isfinite(current.value):
         raise ConvergenceError(f"The objective is {current.value} at the starting point.")
     total = current.value + penalty(current.point)
-    inverse_metric = 1 / metric
-    anchor, step, momentum, residual = current, 1.0, 1.0, math.inf
+    secants, leaps = _Secants(metric), deque[Floats]()
+    step, residual, iteration = 1.0, math.inf, 0
 
-    iteration = 0
     while iteration < max_iterations and step >= _SHORTEST_STEP:
         iteration += 1
-        trial = probe(prox(anchor.point - step * inverse_metric * anchor.gradient, step))
-        move = trial.point - anchor.point
-        pull = metric / step * move
-        if not _under_model(anchor, trial, move, float(pull @ move)):
-            step *= _SHRINKAGE
+        anchor = probe(current.point + leaps.popleft()) if leaps else current
+        if not math.isfinite(anchor.value):
             continue
-
+        trial = probe(prox(anchor.point - step / metric * anchor.gradient, step))
         trial_total = trial.value + penalty(trial.point)
-        if trial_total > total + _RESOLUTION * max(abs(total), 1):
-            # Either the momentum overshot, or an inexact prox needs a shorter step.
+        if not trial_total <= total + _ROUNDING * max(abs(total), 1):
             if anchor is current:
-                step *= _SHRINKAGE
-            anchor, momentum = current, 1.0
+                step /= 2
+                secants.restart()
             continue
 
-        subgradient = trial.gradient - anchor.gradient - pull
+        move, change = trial.point - anchor.point, trial.gradient - anchor.gradient
+        pull = metric / step * move
         # A step too short to change the point in floating point proves nothing.
         rounding = np.finfo(float).eps / step * _length(trial.point, metric)
-        residual = _length(subgradient, inverse_metric) + rounding
-        on_iteration(residual)
+        residual = _length(change - pull, 1 / metric) + rounding
         if residual <= tolerance:
             return Minimum(trial.point, trial_total, trial.gradient, residual, iteration)
 
-        advance = trial.point - current.point
-        if pull @ advance < 0:  # The momentum points uphill.
-            momentum = 1.0
-        next_momentum = (1 + math.sqrt(1 + 4 * momentum**2)) / 2
-        anchor = current = trial
-        if momentum > 1:
-            anchor = probe(trial.point + (momentum - 1) / next_momentum * advance)
-            if not anchor.in_domain:
-                anchor, next_momentum = trial, 1.0
-        total, momentum, step = trial_total, next_momentum, min(step * _GROWTH, _LONGEST_STEP)
+        current, total = trial, trial_total
+        leap = secants.direction(anchor.point, -pull, step) - move
+        leaps = deque(share * leap for share in _LEAP_SHARES)
+        # Gradients show how far f bends along the move without the cancellation that values suffer.
+        if change @ move > pull @ move:
+            step /= 2
+        elif change @ move <= pull @ move / 10:
+            step = min(2 * step, _LONGEST_STEP)
 
     raise ConvergenceError(
         f"The solver did not converge: after {iteration} iterations its optimality residual is "
@@ -122,15 +117,32 @@ def minimise(
     )
 
 
-def _length(vector: Vector, metric: Vector | float) -> float:
+class _Secants:
+    """What the last few anchors show of how the gradient mapping changes."""
+
+    def __init__(self, metric: Floats | float) -> None:
+        self._metric = metric
+        self.restart()
+
+    def restart(self) -> None:
+        self._history: deque[tuple[Floats, Floats, float]] = deque(maxlen=_MEMORY)
+        self._last: tuple[Floats, Floats] | None = None
+
+    def direction(self, point: Floats, mapping: Floats, step: float) -> Floats:
+        """Records an anchor, and returns the quasi-Newton step from it."""
+        metric = self._metric
+        if self._last is not None:
+            shift, change = point - self._last[0], mapping - self._last[1]
+            bend = float(shift @ change)
+            if bend > 1e-10 * _length(shift, metric) * _length(change, 1 / metric):
+                self._history.append((shift, change, bend))
+        self._last = point, mapping
+        if self._history:
+            _, change, bend = self._history[-1]
+            step = bend / _length(change, 1 / metric) ** 2
+        return quasi_newton_direction(mapping, lambda right: step / metric * right, self._history)
+
+
+def _length(vector: Floats, metric: Floats | float) -> float:
     return math.sqrt(vector @ (metric * vector))
 
-
-def _under_model(anchor: _Probe, trial: _Probe, move: Vector, allowance: float) -> bool:
-    """Whether f bends along `move` by no more than the step assumed."""
-    if not trial.in_domain:
-        return False
-    if allowance > _RESOLUTION * max(abs(anchor.value), 1) * 100:
-        return bool(trial.value - anchor.value - anchor.gradient @ move <= allowance / 2)
-    # Near the optimum values cancel, and gradients measure the same curvature without doing so.
-    return bool((trial.gradient - anchor.gradient) @ move <= allowance)
