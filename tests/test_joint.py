@@ -85,7 +85,9 @@ def solve(x, supports, fields, couplings, *, loss="screening", diagonal=False, r
     p = len(supports)
     table, possible = SupportTable.of(supports), ~np.eye(p, dtype=bool)
     required = np.zeros((p, p), bool) if required is None else required
-    return fit_joint(x, JointModel(range(p), table, fields, couplings, diagonal, loss, possible, required))
+    return fit_joint(
+        x, JointModel(range(p), table, fields, couplings, diagonal, loss, possible, required)
+    )
 
 
 @pytest.mark.parametrize(

@@ -135,7 +135,9 @@ class _Profile:
         self.point = np.zeros(self.layout.size)
         # Real columns start wide enough to reach their values with no help from a field.
         real = np.flatnonzero(model.supports.real[self.layout.curved])
-        self.point[self.layout.edges + real] = -0.5 / np.mean(x[:, model.supports.real] ** 2, axis=0)
+        self.point[self.layout.edges + real] = -0.5 / np.mean(
+            x[:, model.supports.real] ** 2, axis=0
+        )
         self.optima: UnitOptima = self._problems(self.point).solve()
 
     def solve(self, penalties: Floats | float = 0.0) -> JointSolution:
@@ -157,7 +159,9 @@ class _Profile:
             optima, self.optima = self.optima, self._problems(self.point).choose_again(self.optima)
             if self.optima is optima:
                 if tolerance == _TOLERANCE and (metric > used / 4).all():
-                    return JointSolution(*self.layout.unpack(self.point), self._slopes().value / len(self.x))
+                    return JointSolution(
+                        *self.layout.unpack(self.point), self._slopes().value / len(self.x)
+                    )
                 tolerance = _TOLERANCE
         raise ConvergenceError(f"The joint fit had not settled after {_MOST_ROUNDS} rounds.")
 
@@ -171,7 +175,9 @@ class _Profile:
 
     def _problems(self, point: Floats) -> UnitProblems:
         conditionals = self.layout.conditionals(point)
-        return UnitProblems(conditionals, self.x, self.model.unit_fields, self.model.loss, self.spreads)
+        return UnitProblems(
+            conditionals, self.x, self.model.unit_fields, self.model.loss, self.spreads
+        )
 
     def _slopes(self) -> Pass:
         return self._problems(self.point).evaluate(self.optima.fields)
@@ -187,7 +193,9 @@ class _Profile:
             self.optima = problems.descend(self.optima.fields, self.optima.chosen)
         except ConvergenceError:  # Only a wild step leads here, and the solver takes it back.
             return math.inf, point
-        total = problems.conditionals.evaluate(self.x, loss=self.model.loss, offset=self.optima.fields)
+        total = problems.conditionals.evaluate(
+            self.x, loss=self.model.loss, offset=self.optima.fields
+        )
         return total.value / len(self.x), self.layout.gradient(total.gradient) / len(self.x)
 
     def _prox(self, metric: Floats, penalties: Floats | float) -> Callable[[Floats, float], Floats]:
@@ -200,7 +208,9 @@ class _Profile:
                 edges = project(layout.off_diagonal(point), weights)[layout.pairs]
             else:
                 edges, threshold = point[: layout.edges], step * penalties / metric[: layout.edges]
-                edges = (edges - edges.clip(-threshold, threshold)).clip(-couplings.limit, couplings.limit)
+                edges = (edges - edges.clip(-threshold, threshold)).clip(
+                    -couplings.limit, couplings.limit
+                )
             return np.concatenate([edges, point[layout.edges :]])
 
         return prox

@@ -108,7 +108,9 @@ class UnitProblems:
             for choice in combinations(range(vectors), nonzeros):
                 optima = self._try(optima, np.tile(choice, (len(self.x), 1)))
             return optima
-        while (tried := self._try(optima, self._promising_choice(allowed, optima.fields))) is not optima:
+        while (
+            tried := self._try(optima, self._promising_choice(allowed, optima.fields))
+        ) is not optima:
             optima = tried
         return optima
 
@@ -125,14 +127,20 @@ class UnitProblems:
             return optima
         fields, losses, kept = optima.fields.copy(), optima.losses.copy(), optima.chosen.copy()
         rows = rows[wins]
-        fields[rows], losses[rows], kept[rows] = rival.fields[wins], rival.losses[wins], chosen[rows]
+        fields[rows], losses[rows], kept[rows] = (
+            rival.fields[wins],
+            rival.losses[wins],
+            chosen[rows],
+        )
         return UnitOptima(fields, losses, kept)
 
     def _promising_choice(self, allowed: SparseCombination, fields: Floats) -> Integers:
         slopes = self.evaluate(fields)
         weights = self._weights(slopes.cell_curvature)
         target = fields - slopes.cell_gradient / weights
-        chosen = _core.choose_vectors(target, weights, allowed.basis, allowed.nonzeros, allowed.limit)
+        chosen = _core.choose_vectors(
+            target, weights, allowed.basis, allowed.nonzeros, allowed.limit
+        )
         return np.sort(chosen, axis=1)
 
     def _weights(self, curvature: Floats) -> Floats:
@@ -143,7 +151,9 @@ class UnitProblems:
     def _project(self, fields: Floats, weights: Floats, chosen: Integers | None) -> Floats:
         if isinstance(self.allowed, Box):
             return _core.project_on_box(fields, self.allowed.limit)
-        return _core.project_on_span(fields, weights, self.allowed.basis, chosen, self.allowed.limit)
+        return _core.project_on_span(
+            fields, weights, self.allowed.basis, chosen, self.allowed.limit
+        )
 
 
 def _take(chosen: Integers | None, rows: Integers) -> Integers | None:

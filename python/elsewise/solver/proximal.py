@@ -145,4 +145,3 @@ class _Secants:
 
 def _length(vector: Floats, metric: Floats | float) -> float:
     return math.sqrt(vector @ (metric * vector))
-

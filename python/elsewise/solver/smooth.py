@@ -7,6 +7,7 @@ approximate one, the remembered steps learn what it misses.
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -71,7 +72,7 @@ def minimise(
     previous, refreshed_value, age, patience = np.inf, here.value, 0, 1.0
 
     for _ in range(MOST_STEPS):
-        direction = _direction(here.gradient, curvature, history)
+        direction = quasi_newton_direction(here.gradient, curvature.solve, history)
         decrement = -float(here.gradient @ direction)
         if abs(decrement) <= tolerance:
             return Minimum(point, here.value, decrement, passes, curvature)
@@ -106,15 +107,17 @@ def minimise(
     )
 
 
-def _direction(
-    gradient: Floats, curvature: Curvature, history: deque[tuple[Floats, Floats, float]]
+def quasi_newton_direction(
+    gradient: Floats,
+    solve: Callable[[Floats], Floats],
+    history: deque[tuple[Floats, Floats, float]],
 ) -> Floats:
-    """The two-loop recursion."""
+    """The two-loop recursion, around the curvature that `solve` inverts."""
     direction, weights = -gradient, []
     for step, change, bend in reversed(history):
         weights.append(step @ direction / bend)
         direction -= weights[-1] * change
-    direction = curvature.solve(direction)
+    direction = solve(direction)
     for (step, change, bend), weight in zip(history, reversed(weights), strict=True):
         direction += (weight - change @ direction / bend) * step
     return direction
