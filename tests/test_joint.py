@@ -10,8 +10,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from elsewise.couplings import Graph, MaxDegree, RowBall, Sparse, Tied
 from elsewise.errors import ConvergenceError
 from elsewise.joint import JointModel, fit_joint
+from elsewise.kernel import Conditionals
 from elsewise.supports import Interval, Levels, Real, SupportTable, is_binary
 from elsewise.unit_fields import Box, SparseCombination, Subspace
+from elsewise.unit_minimiser import UnitProblems
 
 P = 6
 SIGNS = Levels([-1, 1])
@@ -120,3 +122,80 @@ def test_convex_sets_reach_the_optimum(columns, loss, diagonal, fields, coupling
     assert solution.loss + penalty == pytest.approx(least, rel=1e-7)
     assert_allclose(edges, coupling, atol=1e-3)
     assert_allclose(couplings.project(solution.coupling), solution.coupling, atol=1e-14)
+
+
+def unit_problems(x, coupling, fields, loss="screening"):
+    conditionals = Conditionals.of(SupportTable.of([SIGNS] * x.shape[1]), coupling)
+    return UnitProblems(conditionals, x, fields, loss, np.ones(x.shape[1]))
+
+
+@pytest.mark.parametrize("loss", ["screening", "pseudolikelihood"])
+def test_fields_in_a_box_go_to_its_corners(loss):
+    x = simulate([SIGNS] * P)
+    assert_array_equal(unit_problems(x, 0.1 * (LAGS == 1), Box(3), loss).solve().fields, 3 * x)
+
+
+def test_each_unit_takes_its_best_sparse_combination():
+    x, coupling = simulate([SIGNS] * P, 8), 0.2 * (LAGS == 1)
+    basis = np.random.default_rng(0).normal(size=(P, 5))
+    least = []
+    for choice in combinations(range(5), 2):
+        theta = cp.Variable((8, 2)) @ basis[:, choice].T
+        losses = cp.sum(cp.exp(-cp.multiply(theta + 2 * x @ coupling, x)), axis=1)
+        cp.Problem(cp.Minimize(cp.sum(losses)), [cp.abs(theta) <= 1]).solve(cp.CLARABEL)
+        least.append(losses.value)
+    allowed = SparseCombination(basis, 2, bound=1)
+    fields = unit_problems(x, coupling, allowed).solve().fields
+    assert_allclose(np.exp(-(fields + 2 * x @ coupling) * x).sum(axis=1), np.min(least, 0), 1e-6)
+    assert_allclose(allowed.project(fields), fields, atol=1e-10)
+    assert_allclose(unit_problems(x[5:6], coupling, allowed).solve().fields, fields[5:6], 1e-12)
+
+
+@pytest.mark.parametrize("vectors", [4, 14], ids=["all solved", "guided"])
+def test_a_sparse_combination_ends_where_neither_part_can_improve(vectors):
+    x = simulate([SIGNS] * 12, 150)
+    allowed = SparseCombination(np.random.default_rng(0).normal(size=(12, vectors)), 2, bound=0.7)
+    solution = solve(x, [SIGNS] * 12, allowed, Sparse(0))
+    fields = unit_problems(x, solution.coupling, allowed).solve().fields
+    cells = np.exp(-(fields + 2 * x @ solution.coupling) * x)
+    slope = (cells * x).T @ x / len(x)
+    assert cells.sum() / len(x) == pytest.approx(solution.loss, rel=1e-9 if vectors == 4 else 2e-3)
+    assert np.abs(np.triu(slope + slope.T, 1)).max() < (1e-5 if vectors == 4 else 0.05)
+
+
+@pytest.mark.parametrize("p", [8, 16])
+@pytest.mark.parametrize("couplings", [Sparse(), MaxDegree(2)])
+def test_a_ring_is_found_and_fitted_without_shrinkage(p, couplings):
+    x, fields = simulate([SIGNS] * p, 1500), Subspace(np.ones(p), bound=0.1)
+    ring = Graph([(t, (t + 1) % p) for t in range(p)])
+    found = solve(x, [SIGNS] * p, fields, couplings).coupling
+    on_ring = ring.edge_labels(range(p)) > 0
+    assert (found[on_ring] > 0.1).all()
+    assert np.abs(found[~on_ring]).max() < 0.06
+    assert (found != 0).sum(axis=1).max() <= (2 if isinstance(couplings, MaxDegree) else 4)
+    assert_allclose(found, solve(x, [SIGNS] * p, fields, Graph(found != 0)).coupling, atol=1e-5)
+
+
+@pytest.mark.parametrize("couplings", [Sparse(), Sparse(100)])
+def test_required_edges_are_never_penalised(couplings):
+    x, fields = np.random.default_rng(0).choice([-1.0, 1.0], (200, P)), Box(0.01)
+    found = solve(x, [SIGNS] * P, fields, couplings, required=LAGS == 5).coupling
+    assert_array_equal(found != 0, LAGS == 5)
+    assert_allclose(found, solve(x, [SIGNS] * P, fields, Graph(LAGS == 5)).coupling, atol=1e-5)
+
+
+def test_columns_of_any_scale_give_one_answer():
+    supports, scales = [Real()] * P, np.geomspace(1e-4, 1e4, P)
+    x, options = simulate(supports, 300) + 20, {"loss": "pseudolikelihood", "diagonal": True}
+    plain = solve(x, supports, Subspace(BASIS[:, 0], bound=1e9), Graph(LAGS == 1), **options)
+    fields = Subspace(BASIS[:, 0] / scales, bound=1e9)
+    scaled = solve(x * scales, supports, fields, Graph(LAGS == 1), **options)
+    assert_allclose(scaled.coupling * np.outer(scales, scales), plain.coupling, atol=1e-6)
+
+
+def test_a_coupling_with_no_finite_optimum_is_refused():
+    x, fields = simulate([SIGNS] * P), Subspace(BASIS, bound=1)
+    x[:, 4] = x[:, 1]
+    with pytest.raises(ConvergenceError, match="1 and 4 has no finite optimum"):
+        solve(x, [SIGNS] * P, fields, Sparse(0))
+    assert solve(x, [SIGNS] * P, fields, Sparse(0, bound=1)).coupling[1, 4] == 1

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from elsewise import _core
+from elsewise.arrays import Booleans, Floats, Integers
 from elsewise.set_arguments import (
     Bounded,
     count,
@@ -24,11 +25,9 @@ from elsewise.set_arguments import (
     store,
 )
 
-Array: TypeAlias = NDArray[np.float64]
-Labels: TypeAlias = NDArray[np.int64]
 Pairs: TypeAlias = tuple[tuple[Hashable, Hashable], ...]
 # From a symmetric matrix and symmetric, positive weights to the nearest matrix in a set.
-Projector: TypeAlias = Callable[[Array, Array], Array]
+Projector: TypeAlias = Callable[[Floats, Floats], Floats]
 
 
 class _CouplingSet(Bounded, ABC):
@@ -38,7 +37,7 @@ class _CouplingSet(Bounded, ABC):
         *,
         weights: ArrayLike | None = None,
         columns: Sequence[Hashable] | None = None,
-    ) -> Array:
+    ) -> Floats:
         """The coupling in the set that minimises Σ weights·(Θ − matrix)².
 
         The diagonal passes through untouched. `columns` is needed only if edges name them.
@@ -58,7 +57,7 @@ class _CouplingSet(Bounded, ABC):
 
 class _Labelled(_CouplingSet):
     @abstractmethod
-    def edge_labels(self, columns: Sequence[Hashable]) -> Labels: ...
+    def edge_labels(self, columns: Sequence[Hashable]) -> Integers: ...
 
     def projector(self, columns: Sequence[Hashable]) -> Projector:
         labels = self.edge_labels(columns)
@@ -87,14 +86,14 @@ class Sparse(_CouplingSet):
 class Graph(_Labelled):
     """Known edges: a symmetric (p, p) mask, dense or SciPy sparse, or pairs of columns."""
 
-    edges: NDArray[np.bool_] | Pairs
+    edges: Booleans | Pairs
     _: KW_ONLY
     bound: float | None = None
 
     def __post_init__(self) -> None:
         store(self, edges=_checked_edges(self.edges), bound=optional_bound(self.bound))
 
-    def edge_labels(self, columns: Sequence[Hashable]) -> Labels:
+    def edge_labels(self, columns: Sequence[Hashable]) -> Integers:
         """A symmetric (p, p) array that numbers the edges from 1, and is 0 elsewhere."""
         if isinstance(self.edges, tuple):
             mask = _mask_of_pairs(self.edges, columns)
@@ -110,7 +109,7 @@ class Graph(_Labelled):
 class Tied(_Labelled):
     """A symmetric (p, p) matrix of integers: 0 is no edge, and equal labels share one value."""
 
-    labels: Labels
+    labels: Integers
     _: KW_ONLY
     bound: float | None = None
 
@@ -126,7 +125,7 @@ class Tied(_Labelled):
         require_symmetric("labels", labels)
         store(self, labels=labels.astype(np.int64), bound=optional_bound(self.bound))
 
-    def edge_labels(self, columns: Sequence[Hashable]) -> Labels:
+    def edge_labels(self, columns: Sequence[Hashable]) -> Integers:
         """The labels off the diagonal, renumbered from 1 in their own order."""
         _require_size("`labels`", self.labels, columns)
         labels = self.labels.copy()
@@ -176,7 +175,7 @@ class MaxDegree(_CouplingSet):
 Couplings: TypeAlias = Sparse | Graph | Tied | RowBall | MaxDegree
 
 
-def _checked_edges(edges: Any) -> NDArray[np.bool_] | Pairs:
+def _checked_edges(edges: Any) -> Booleans | Pairs:
     expected = "A graph is a (p, p) mask or a list of pairs of columns"
     if isinstance(edges, str) or not (isinstance(edges, Iterable) or hasattr(edges, "shape")):
         raise TypeError(f"{expected}, but got {edges!r}.")
@@ -209,7 +208,7 @@ def _is_mask(edges: Any) -> bool:
     return hasattr(edges, "nnz") or all(cell in (0, 1) for cell in np.asarray(edges, object).flat)
 
 
-def _mask_of_pairs(pairs: Pairs, columns: Sequence[Hashable]) -> NDArray[np.bool_]:
+def _mask_of_pairs(pairs: Pairs, columns: Sequence[Hashable]) -> Booleans:
     positions: dict[Hashable, int] = {name: t for t, name in enumerate(columns)}
     if not any(isinstance(name, Integral) for name in columns):
         positions |= {t: t for t in range(len(columns))}

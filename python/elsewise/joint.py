@@ -9,16 +9,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 from scipy.special import ndtri
 
 from elsewise.arrays import Booleans, Floats, Integers
 from elsewise.couplings import Couplings, Graph, MaxDegree, RowBall, Sparse, Tied
 from elsewise.errors import ConvergenceError
-from elsewise.kernel import Conditionals, Loss, Pass
+from elsewise.joint_layout import JointLayout
+from elsewise.kernel import Loss, Pass
 from elsewise.solver.proximal import minimise
 from elsewise.supports import SupportTable
 from elsewise.unit_minimiser import JointFields, UnitOptima, UnitProblems
@@ -63,7 +63,7 @@ def fit_joint(x: Floats, model: JointModel) -> JointSolution:
         return _Profile(x, model, every_edge).solve()
 
     profile = _Profile(x, model, every_edge)
-    optional = ~model.required[profile.layout.pairs]
+    optional = np.where(model.required[profile.layout.pairs], 0.0, 1.0)
     if couplings.penalty is not None:
         return profile.solve(optional * couplings.penalty)
     standard_errors = -ndtri(_FALSE_EDGES / 2 / max(optional.sum(), 1))
@@ -72,65 +72,12 @@ def fit_joint(x: Floats, model: JointModel) -> JointSolution:
     return _Profile(x, model, every_edge * kept).solve()
 
 
-class _Layout:
-    """The flat vector of shared parameters: one value for each label, then curvatures and tables."""
-
-    def __init__(self, model: JointModel, labels: Integers) -> None:
-        supports, p = model.supports, len(model.supports)
-        self.pairs = first, second = np.nonzero(np.triu(labels * model.possible, 1))
-        distinct, self.label_of_pair = np.unique(labels[self.pairs], return_inverse=True)
-        self.edges = len(distinct)
-        self.curved = np.flatnonzero(supports.modelled & ~supports.binary & model.diagonal)
-        tables = supports.tables * model.diagonal
-        self.tabled = np.arange(tables.max()) < tables[:, None]
-        self.size = self.edges + len(self.curved) + int(tables.sum())
-
-        # Laying out the parameters' numbers, as if they were values, shows which slots each fills.
-        coupling, table_weights = self.unpack(np.arange(1.0, self.size + 1))
-        coupling[~supports.modelled] = 0
-        self._slots = Conditionals.of(supports, coupling, table_weights=table_weights)
-        self._factors = np.where(self._slots.sources < p, 2.0, 1.0)
-        self._owners = (self._slots.coefficients / self._factors).astype(np.int64) - 1
-
-    def unpack(self, point: Floats) -> tuple[Floats, Floats]:
-        """The coupling and the table weights."""
-        coupling = self.off_diagonal(point)
-        table_weights = np.zeros(self.tabled.shape)
-        shapes = point[self.edges :]
-        coupling[self.curved, self.curved] = shapes[: len(self.curved)]
-        table_weights[self.tabled] = shapes[len(self.curved) :]
-        return coupling, table_weights
-
-    def off_diagonal(self, point: Floats, elsewhere: float = 0.0) -> Floats:
-        matrix = np.full((len(self.tabled),) * 2, elsewhere)
-        matrix[self.pairs] = matrix.T[self.pairs] = point[self.label_of_pair]
-        return matrix
-
-    def conditionals(self, point: Floats) -> Conditionals:
-        return self._slots.with_coefficients(self._factors * point[self._owners])
-
-    def gradient(self, slots: Floats) -> Floats:
-        return np.bincount(self._owners, self._factors * slots, self.size).astype(float)
-
-    def metric(self, x: Floats, curvature: Floats, spreads: Floats) -> Floats:
-        """About the diagonal of the mean loss's Hessian, from the curvatures of its cells."""
-        moments = curvature.T @ x**2 / len(x)
-        pairs = 4 * (moments + moments.T)[self.pairs]
-        precisions = curvature.mean(axis=0) / spreads**2
-        return np.concatenate(
-            [
-                np.bincount(self.label_of_pair, pairs, self.edges),
-                (4 * moments.diagonal() + precisions * spreads**4)[self.curved],
-                precisions[np.nonzero(self.tabled)[0]],
-            ]
-        )
-
-
 class _Profile:
     """The mean loss as a function of the shared parameters, and the fields that last reached it."""
 
     def __init__(self, x: Floats, model: JointModel, labels: Integers) -> None:
-        self.x, self.model, self.layout = x, model, _Layout(model, labels)
+        self.x, self.model = x, model
+        self.layout = JointLayout(model.supports, labels * model.possible, diagonal=model.diagonal)
         self.spreads = column_spreads(x)
         self.point = np.zeros(self.layout.size)
         # Real columns start wide enough to reach their values with no help from a field.

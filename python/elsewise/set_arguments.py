@@ -8,6 +8,8 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
+from elsewise.arrays import Floats
+
 # Projections square a product of entries and weights, which must not overflow.
 _LARGEST = 1e75
 
@@ -50,7 +52,7 @@ def count(name: str, value: object, *, least: int) -> int:
     return int(value)
 
 
-def finite_array(name: str, values: Any) -> NDArray[np.float64]:
+def finite_array(name: str, values: Any) -> Floats:
     """A dense copy of `values`, which must all be finite numbers."""
     try:
         dense = np.asarray(values.toarray() if scipy.sparse.issparse(values) else values)
@@ -69,7 +71,7 @@ def finite_array(name: str, values: Any) -> NDArray[np.float64]:
     return array
 
 
-def metric(weights: Any, shape: tuple[int, ...]) -> NDArray[np.float64]:
+def metric(weights: Any, shape: tuple[int, ...]) -> Floats:
     """The weights of a squared distance, spread over `shape`. None weighs all entries alike."""
     array = finite_array("weights", 1.0 if weights is None else weights)
     if (array <= 0).any():
@@ -80,7 +82,7 @@ def metric(weights: Any, shape: tuple[int, ...]) -> NDArray[np.float64]:
         raise ValueError(f"`weights` must fit shape {shape}, but has {array.shape}.") from None
 
 
-def square_matrix(name: str, values: Any) -> NDArray[np.float64]:
+def square_matrix(name: str, values: Any) -> Floats:
     matrix = finite_array(name, values)
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"`{name}` must have shape (p, p), but has shape {matrix.shape}.")

@@ -4,16 +4,15 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from elsewise import _core
+from elsewise.arrays import Floats
 from elsewise.set_arguments import Bounded, count, finite_array, metric, optional_bound, size, store
-
-Array: TypeAlias = NDArray[np.float64]
 
 
 class _FieldSet(Bounded):
-    def project(self, fields: ArrayLike) -> Array:
+    def project(self, fields: ArrayLike) -> Floats:
         """The nearest fields in the set to those of n units, shaped (n, p), or of one, (p,)."""
         array = finite_array("fields", fields)
         if array.ndim not in (1, 2) or array.size == 0:
@@ -21,7 +20,7 @@ class _FieldSet(Bounded):
         self.check_columns(array.shape[-1])
         return self._project(np.atleast_2d(array)).reshape(array.shape)
 
-    def _project(self, fields: Array) -> Array:
+    def _project(self, fields: Floats) -> Floats:
         return _core.project_on_box(fields, self.limit)
 
     def check_columns(self, columns: int) -> None:
@@ -37,7 +36,7 @@ class Shared(_FieldSet):
     def __post_init__(self) -> None:
         store(self, bound=optional_bound(self.bound))
 
-    def _project(self, fields: Array) -> Array:
+    def _project(self, fields: Floats) -> Floats:
         return super()._project(np.broadcast_to(fields.mean(axis=0), fields.shape))
 
 
@@ -59,7 +58,7 @@ class LowRank(_FieldSet):
                 f"`rank` can be at most the number of columns, {columns}, but is {self.rank}."
             )
 
-    def _project(self, fields: Array) -> Array:
+    def _project(self, fields: Floats) -> Floats:
         if self.rank is None:
             return super()._project(fields)
         centre = fields.mean(axis=0)
@@ -81,7 +80,7 @@ class Box(_FieldSet):
 
 @dataclass(frozen=True, eq=False)
 class _Spanned(_FieldSet):
-    basis: Array
+    basis: Floats
     _: KW_ONLY
     bound: float | None = None
 
@@ -103,7 +102,7 @@ class _Spanned(_FieldSet):
 class Subspace(_Spanned):
     """θ_i = B c_i, for a known basis B of shape (p, k). Its vectors may be dependent."""
 
-    def _project(self, fields: Array) -> Array:
+    def _project(self, fields: Floats) -> Floats:
         weights = metric(None, fields.shape)
         return _core.project_on_span(fields, weights, self.basis, None, self.limit)
 
@@ -126,7 +125,7 @@ class SparseCombination(_Spanned):
                 f"but is {self.nonzeros}."
             )
 
-    def _project(self, fields: Array) -> Array:
+    def _project(self, fields: Floats) -> Floats:
         weights = metric(None, fields.shape)
         chosen = _core.choose_vectors(fields, weights, self.basis, self.nonzeros, self.limit)
         return _core.project_on_span(fields, weights, self.basis, chosen, self.limit)
@@ -135,7 +134,7 @@ class SparseCombination(_Spanned):
 UnitFields: TypeAlias = Shared | LowRank | Box | Subspace | SparseCombination
 
 
-def _checked_basis(values: Any) -> Array:
+def _checked_basis(values: Any) -> Floats:
     basis = finite_array("basis", values)
     if basis.ndim not in (1, 2) or basis.size == 0:
         raise ValueError(
