@@ -36,7 +36,7 @@ Index widest_row(const Conditionals& model) {
 }
 
 // Checked here, while the column is in cache, because a pass of its own would cost as much again.
-Index count_strays(const Support& support, const double* x, Index rows) {
+Index count_strays(const Support& support, const double* x, const double* fields, Index rows) {
   if (support.count == 0) return 0;
   const Vec slack(Support::kRounding * (support.high() - support.low()));
   Vec strays(0.);
@@ -47,7 +47,7 @@ Index count_strays(const Support& support, const double* x, Index rows) {
       inside = (value >= support.low() - slack) & (value <= support.high() + slack);
     }
     for (Index i = 0; i < support.count; ++i) inside |= abs(value - support.values[i]) <= slack;
-    strays += select(inside, Vec(0.), Vec(1.));
+    strays += select(inside & xsimd::isfinite(load(fields + row)), Vec(0.), Vec(1.));
   }
   return static_cast<Index>(xsimd::reduce_add(strays));
 }
@@ -160,6 +160,7 @@ class Accumulator {
       combine_sparse(x_, model_.sources + begin, model_.coefficients + begin, count,
                      pass_.offset ? cells : nullptr, cells);
     }
+    if (pass_.strays) strays_ += count_strays(model_.supports[t], x_[t], cells, rows_);
     const auto shape = model_.shape(t);
     with_conditional(model_.supports[t], shape.values, [&](const auto& conditional) {
       using Conditional = std::decay_t<decltype(conditional)>;
@@ -178,7 +179,6 @@ class Accumulator {
     add_gradient(t, cells);
     if (pass_.blocks) add_curvature(t, blocks_.data() + block);
     if (pass_.cell_curvature) std::copy_n(second_[0], kTileRows, curvatures_[t]);
-    if (pass_.strays) strays_ += count_strays(model_.supports[t], x_[t], rows_);
     pull_back(t, cells);
   }
 

@@ -2,6 +2,7 @@
 
 from elsewise.couplings import Graph, MaxDegree, RowBall, Sparse, Tied
 from elsewise.errors import ConvergenceError
+from elsewise.fitting import fit
 from elsewise.primitives import sample, screening_loss
 from elsewise.supports import Interval, Levels, Real
 from elsewise.unit_fields import Box, LowRank, Shared, SparseCombination, Subspace
@@ -21,6 +22,7 @@ __all__ = [
     "SparseCombination",
     "Subspace",
     "Tied",
+    "fit",
     "sample",
     "screening_loss",
 ]

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from elsewise import _core
 from elsewise.arrays import Floats, Integers, Keys
-from elsewise.supports import SupportTable
+from elsewise.supports import Real, SupportTable
 
 Loss: TypeAlias = Literal["pseudolikelihood", "screening"]
 Wanted: TypeAlias = Literal[
@@ -139,3 +139,12 @@ def arrange_slots(targets: Integers, sources: Integers, p: int) -> tuple[Integer
     starts = np.concatenate([[0], np.cumsum(np.bincount(targets, minlength=p))])
     rank = targets.astype(np.int64) * (sources.max(initial=0) + 1) + sources
     return starts, np.argsort(rank, kind="stable")
+
+
+def standard_normals(keys: Keys, columns: int, *, seed: int) -> Floats:
+    """(keys, columns) independent draws, each row's fixed by its key and the seed."""
+    start = np.zeros((len(keys), columns))
+    if not columns:
+        return start
+    independent = Conditionals.of(SupportTable.of([Real()] * columns), -0.5 * np.eye(columns))
+    return independent.run_chains(start, keys, sweeps=1, seed=seed)

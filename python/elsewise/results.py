@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from numbers import Real
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -114,6 +116,15 @@ def sample_quantiles(draws: Floats, tail: float) -> tuple[Floats, Floats]:
     """Central quantiles along the first axis. They are draws, so they stay on the support."""
     lower, upper = np.quantile(draws, [tail, 1 - tail], axis=0, method="inverted_cdf")
     return lower, upper
+
+
+def critical_value(tail: float, freedom: float = math.inf) -> float:
+    """The point that Student's t exceeds with chance `tail`."""
+    if math.isinf(freedom):
+        return -NormalDist().inv_cdf(tail)
+    from scipy.special import stdtrit
+
+    return -float(stdtrit(freedom, tail))
 
 
 def tail_of(level: float) -> float:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -159,3 +160,18 @@ class SupportTable:
     @property
     def tables(self) -> Integers:
         return self.layout[:, 2]
+
+    @cached_property
+    def midpoints(self) -> Floats:
+        """Halfway between the ends of each bounded support, and zero for the rest."""
+        return self.ends.mean(axis=1)
+
+    @cached_property
+    def ends(self) -> Floats:
+        """(p, 2): the lowest and highest value of each bounded support, and zeros for the rest."""
+        counts = self.layout[:, 1]
+        sizes = counts * (1 + self.tables)
+        first = (np.cumsum(sizes) - sizes)[counts > 0]
+        ends = np.zeros((len(self), 2))
+        ends[counts > 0] = self.values[np.column_stack([first, first + counts[counts > 0] - 1])]
+        return ends

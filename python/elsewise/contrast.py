@@ -1,0 +1,185 @@
+"""Effects for one-row units: the difference between two plans, with its uncertainty."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from elsewise.arrays import Booleans, Floats
+from elsewise.blocks import Blocks, add, serial_blas
+from elsewise.encoding import Encoder
+from elsewise.estimate import Sensitivity
+from elsewise.outcomes import Clamped, OutcomeLaw
+from elsewise.plans import Plan
+from elsewise.progress import advance, progress
+from elsewise.results import Effect, critical_value
+from elsewise.rows import Rows
+from elsewise.tables import Table, new_frame
+from elsewise.whatif import PIECE_CELLS
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """Two plans, and the units to compare them on: those `chosen` for whom the plans differ."""
+
+    first: Plan
+    second: Plan
+    chosen: Booleans | None
+
+    def pieces(self, rows: Rows) -> Iterator[tuple[np.ndarray, Rows, Floats, Floats]]:
+        """The positions and rows of those units, and their rows under each plan."""
+        for piece in rows.pieces(PIECE_CELLS // rows.x.shape[1]):
+            first, second = self.first.apply(piece), self.second.apply(piece)
+            positions = np.arange(len(piece)) + piece.first_row
+            kept = (np.abs(first - second) > 1e-12).any(axis=1)
+            if self.chosen is not None:
+                kept &= self.chosen[positions]
+            if kept.all():
+                yield positions, piece, first, second
+            elif kept.any():
+                yield positions[kept], piece.take(kept), first[kept], second[kept]
+            advance()
+
+
+@dataclass(frozen=True)
+class _Span:
+    """One fit's estimate, standard error and degrees of freedom."""
+
+    estimate: float
+    se: float
+    freedom: float
+
+
+class UnitEffect(Effect):
+    """`laws` are the best fit's and its rivals'. `sites` are the positions of the outcomes averaged."""
+
+    def __init__(
+        self,
+        laws: Sequence[OutcomeLaw],
+        contrast: Contrast,
+        sites: Sequence[int],
+        encoder: Encoder,
+        table: Table,
+        rows: Blocks[Rows],
+    ) -> None:
+        self._laws, self._contrast, self._sites = laws, contrast, list(sites)
+        self._table, self._rows = table, rows
+        self._names = [encoder.columns[t] for t in laws[0].outcomes[self._sites]]
+        self._weights = np.diag(encoder.scale[laws[0].outcomes])[self._sites]
+        if encoder.constant[laws[0].outcomes[self._sites]].all():
+            raise ValueError(f"Outcome {self._names[0]!r} never varies, so it shows no effect.")
+        self._count, self._totals, self._products = rows.sum(_moments, laws[0], contrast)
+        if not self._count:
+            raise ValueError(
+                "The two plans are the same for every unit asked about, so there is no effect "
+                "to average. Change a plan, or widen `units`."
+            )
+        self._spans = self._measure(self._weights.mean(axis=0))
+        self.estimate = self._spans[0].estimate
+        lower, upper = self.interval()
+        self.se = (upper - lower) / (2 * critical_value(0.025, self._spans[0].freedom))
+
+    def _measure(self, weights: Floats) -> list[_Span]:
+        """The effect on weights·y by each fit that identifies it, the best one first."""
+        estimate = float(self._totals @ weights) / self._count
+        among_units = max(weights @ self._products @ weights / self._count - estimate**2, 0)
+        if not (weights * [each is not None for each in self._laws[0].supports]).any():
+            return [_Span(estimate, 0.0, math.inf)]
+        sums = self._rows.sum(_responses, self._laws, self._contrast, weights)
+        spans = []
+        for law, (total, *parts) in zip(self._laws, sums, strict=True):
+            sensitivity = Sensitivity(law.outcomes, *(part / self._count for part in parts))
+            variance = law.estimate.variance(sensitivity) + among_units / self._count
+            if math.isfinite(variance):
+                shift = (total - sums[0][0]) / self._count
+                spans.append(_Span(estimate + shift, math.sqrt(variance), law.estimate.freedom))
+            elif not spans:
+                raise ValueError(
+                    "The effect is not identified: the hidden field can imitate the couplings from "
+                    "interventions to outcomes exactly. Free fewer couplings, lower the rank, add "
+                    "proxies or sites, or check that interventions vary within units."
+                )
+        return spans
+
+    def _quantiles(self, tail: float) -> tuple[float, float]:
+        return _union(self._spans, tail)
+
+    @cached_property
+    @serial_blas
+    def by_unit(self) -> Any:
+        with progress("Effects by unit"):
+            found = self._rows.map(
+                _by_unit, self._laws[0], self._contrast, self._weights.mean(axis=0)
+            )
+        positions, estimates, variances = np.hstack(found.collect())
+        reach = critical_value(0.025) * np.sqrt(variances + self.se**2)
+        labels = {
+            name: ids[positions.astype(int)] for name, ids in self._table.row_labels().items()
+        }
+        ends = {"estimate": estimates, "lower": estimates - reach, "upper": estimates + reach}
+        return new_frame(labels | ends, self._table.library)
+
+    @cached_property
+    @serial_blas
+    def by_time(self) -> Any:
+        with progress("Effects by site"):
+            spans = [self._measure(weights) for weights in self._weights]
+        lower, upper = np.array([_union(each, 0.025) for each in spans]).T
+        names = self._names if self._table.library == "pandas" else list(map(str, self._names))
+        estimates = np.array([each[0].estimate for each in spans])
+        columns = {"site": names, "estimate": estimates, "lower": lower, "upper": upper}
+        return new_frame(columns, self._table.library)
+
+
+def _union(spans: Sequence[_Span], tail: float) -> tuple[float, float]:
+    reaches = [(span.estimate, critical_value(tail, span.freedom) * span.se) for span in spans]
+    return min(mid - reach for mid, reach in reaches), max(mid + reach for mid, reach in reaches)
+
+
+def _moments(rows: Rows, law: OutcomeLaw, contrast: Contrast) -> tuple[int, Floats, Floats]:
+    width = len(law.outcomes)
+    sums = 0, np.zeros(width), np.zeros((width, width))
+    for _, piece, *plans in contrast.pieces(rows):
+        first, second = map(law.means, law.clamp(piece, *plans))
+        gaps = first - second
+        sums = add(sums, (len(gaps), gaps.sum(axis=0), gaps.T @ gaps))
+    return sums
+
+
+def _responses(
+    rows: Rows, laws: Sequence[OutcomeLaw], contrast: Contrast, weights: Floats
+) -> tuple[tuple[Any, ...], ...]:
+    """For each fit, sums of the effect and of the parts of its `Sensitivity`."""
+    sums = ((0.0,) * 4,) * len(laws)
+    for _, piece, *plans in contrast.pieces(rows):
+        pairs = (
+            [
+                _response(law, units, piece, sign * weights)
+                for units, sign in zip(law.clamp(piece, *plans), (1, -1), strict=True)
+            ]
+            for law in laws
+        )
+        sums = add(sums, tuple(add(*pair) for pair in pairs))
+    return sums
+
+
+def _response(law: OutcomeLaw, units: Clamped, rows: Rows, weights: Floats) -> tuple[Any, ...]:
+    means, response = law.response(units, weights)
+    planned = response.T @ units.planned
+    planned[:, law.outcomes] = response.T @ means
+    return (means @ weights).sum(), response.sum(axis=0), planned, response.T @ rows.x
+
+
+def _by_unit(rows: Rows, law: OutcomeLaw, contrast: Contrast, weights: Floats) -> Floats:
+    """Rows of positions, effects, and the effects' variance over each unit's possible fields."""
+    found = [np.empty((3, 0))]
+    for positions, piece, *plans in contrast.pieces(rows):
+        pairs = zip(*map(law.means_by_node, law.clamp(piece, *plans)), strict=True)
+        effects = np.array([(first - second) @ weights for first, second in pairs])
+        found.append(np.stack([positions, effects.mean(axis=0), effects.var(axis=0)]))
+    return np.hstack(found)

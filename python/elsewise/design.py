@@ -1,0 +1,168 @@
+"""The encoded table, and the few sums over it that every estimator starts from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import lapack
+
+from elsewise import _core
+from elsewise.arrays import Booleans, Floats, Integers
+from elsewise.blocks import Blocks
+from elsewise.encoding import Encoder
+from elsewise.roles import Roles
+from elsewise.rows import Rows
+from elsewise.supports import Levels, SupportTable
+from elsewise.tables import Table
+
+LEAST_UNITS = 10
+MOST_COLUMNS = 20_000  # A (p, p) matrix of that size takes 3 GB.
+_COLLINEAR = 1e-10  # The share of a column's variance that others must leave unexplained.
+_MOST_INVERTED = 1500
+_BUCKETS = 4096
+
+
+@dataclass(frozen=True)
+class Design:
+    encoder: Encoder
+    roles: Roles
+    rows: Blocks[Rows]
+    units: int
+    correlation: Floats
+
+    @classmethod
+    def of(cls, tables: Blocks[Table], encoder: Encoder, roles: Roles) -> Design:
+        if len(encoder.columns) > MOST_COLUMNS:
+            raise ValueError(
+                f"A model may have {MOST_COLUMNS} columns, but this has {len(encoder.columns)}."
+            )
+        rows = tables.map(encode_rows, encoder)
+        units, products = rows.sum(_count_and_products)
+        design = cls(encoder, roles, rows, units, products / units)
+        if not design.supports.modelled.any():
+            raise ValueError("Every column is constant or conditioned on: there is nothing to fit.")
+        design._refuse_copies()
+        return design
+
+    @cached_property
+    def supports(self) -> SupportTable:
+        return support_table(self.encoder, self.roles)
+
+    @cached_property
+    def loss_rows(self) -> Blocks[Rows]:
+        """Rows on which the pseudo-likelihood is the same as on the data.
+
+        Gaussian conditionals see only means and cross-products, which 2p rows can reproduce.
+        """
+        p = len(self.correlation)
+        gaussian = (self.supports.real == self.supports.modelled).all()
+        if not gaussian or self.units <= 4 * p or self.rows.sum(_is_weighted):
+            return self.rows
+        root = _pivoted_root(self.correlation).T * np.sqrt(p)
+        x = np.asfortranarray(np.vstack([root, -root]))
+        return Blocks([Rows.of(x, np.broadcast_to(self.units / len(x), x.shape))])
+
+    @cached_property
+    def steps(self) -> Floats:
+        """The size of a typical change in each column when the others are held fixed."""
+        steps = np.ones(len(self.correlation))
+        if len(steps) <= min(_MOST_INVERTED, self.units // 2):
+            ridged = self.correlation + _COLLINEAR * np.eye(len(steps))
+            steps = np.linalg.inv(ridged).diagonal() ** -0.5
+        for t, support in enumerate(self.encoder.supports):
+            if not self.supports.modelled[t]:
+                steps[t] = 1
+            elif isinstance(support, Levels):
+                steps[t] = np.diff(support.values).min() / 2
+        return steps
+
+    @cached_property
+    def continuous(self) -> Booleans:
+        """The columns with a density of their own, whose couplings cannot run off to infinity."""
+        levels = np.array([isinstance(support, Levels) for support in self.encoder.supports])
+        return self.supports.modelled & ~levels
+
+    @cached_property
+    def variety(self) -> int:
+        """How many distinct rows there are in effect, up to a few thousand."""
+        counts = self.rows.sum(_count_buckets)
+        return round(self.units**2 / float(counts @ counts))
+
+    def can_couple(self, t: Integers, u: Integers) -> Booleans:
+        """Constants, two given columns, and two labels of one category have no coupling."""
+        varies, modelled = ~self.encoder.constant, self.supports.modelled
+        owners = self.encoder.owners
+        return varies[t] & varies[u] & (modelled[t] | modelled[u]) & (owners[t] != owners[u])
+
+    def _refuse_copies(self) -> None:
+        columns, continuous = self.encoder.columns, self.continuous
+        group = np.arange(len(columns))
+        for number, (_, names) in enumerate(self.roles.groups, start=1):
+            group[self.encoder.positions(names)] = -number
+        near = 1 - _COLLINEAR
+        for t, u in np.argwhere((self.correlation > near) | (self.correlation < -near)):
+            # A yes or no may well stay the same at two sites, and two categories may nest.
+            one_hot = all(self.encoder.variables[self.encoder.owners[v]].one_hot for v in (t, u))
+            if t < u and not one_hot and (group[t] != group[u] or continuous[t]):
+                raise ValueError(
+                    f"Column {columns[u]!r} is a repeated copy of {columns[t]!r}, up to its units. "
+                    "Leave one of them out."
+                )
+        if continuous.any() and len(columns) <= min(_MOST_INVERTED, self.units // 2):
+            determined = np.flatnonzero(continuous & (self.steps**2 < 30 * _COLLINEAR))
+            if len(determined):
+                raise ValueError(
+                    f"Columns {[columns[t] for t in determined[:8]]} are exact linear functions of "
+                    "other columns, so they have no density. Leave one of them out."
+                )
+
+
+def support_table(encoder: Encoder, roles: Roles) -> SupportTable:
+    given = encoder.constant.copy()
+    given[encoder.positions(roles.conditioning)] = True
+    return SupportTable.of([None if g else s for s, g in zip(encoder.supports, given, strict=True)])
+
+
+def encode_rows(table: Table, encoder: Encoder) -> Rows:
+    x = encoder.encode(table)
+    if np.isnan(x.sum()):
+        row, t = np.argwhere(np.isnan(x))[0]
+        raise ValueError(
+            f"Column {encoder.variables[encoder.owners[t]].name!r} is missing in row "
+            f"{table.first_row + row}. Fill or drop the missing cells."
+        )
+    return Rows.of(x, _one_hot_weights(x, encoder), table.first_row)
+
+
+def _one_hot_weights(x: Floats, encoder: Encoder) -> Floats | None:
+    """Zero where another label of the same category is on, which leaves a cell no choice."""
+    categories = [encoder.positions([v.name]) for v in encoder.variables if v.one_hot]
+    if not categories:
+        return None
+    weights = np.ones_like(x)
+    for columns in categories:
+        on = encoder.decode(x[:, columns], columns) > 0.5
+        weights[:, columns] = on | ~on.any(axis=1, keepdims=True)
+    return weights
+
+
+def _pivoted_root(matrix: Floats) -> Floats:
+    """R with R Rᵀ equal to a positive semidefinite matrix."""
+    factor, pivots, rank, _ = lapack.dpstrf(matrix, lower=True)
+    root = np.zeros_like(matrix)
+    root[pivots - 1, :rank] = np.tril(factor)[:, :rank]
+    return root
+
+
+def _count_and_products(rows: Rows) -> tuple[int, Floats]:
+    return len(rows), _core.gram(rows.x)
+
+
+def _is_weighted(rows: Rows) -> int:
+    return int(rows.weights is not None)
+
+
+def _count_buckets(rows: Rows) -> Integers:
+    return np.bincount((rows.keys % _BUCKETS).astype(np.int64), minlength=_BUCKETS)

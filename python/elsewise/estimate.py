@@ -1,0 +1,55 @@
+"""What any method of fitting one-row data leaves behind. All of it is on the encoder's scale."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from elsewise.arrays import Floats, Integers
+from elsewise.rows import Rows
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """Unit i has the field `field + loadings @ c_i`, and c_i given its row has unit variance."""
+
+    field: Floats
+    coupling: sparse.csr_array
+    table_weights: Floats
+    loadings: Floats
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    """The derivatives of a mean outcome, which moves when the outcomes' fields do.
+
+    With dη = dθ_0 + 2 dΘ z + dM x for a planned row z, an observed row x and M = loadings loadingsᵀ,
+    and χ the response to η: `field` is the mean of χ, `planned` of χ zᵀ, and `observed` of χ xᵀ.
+    The rows of all three follow `outcomes`.
+    """
+
+    outcomes: Integers
+    field: Floats
+    planned: Floats
+    observed: Floats
+
+
+class Estimate(ABC):
+    parameters: Parameters
+    freedom: float = np.inf
+    """The degrees of freedom of `variance`."""
+
+    @abstractmethod
+    def unit_fields(self, rows: Rows, columns: Integers) -> Floats:
+        """The best guess at each unit's field on these columns: (rows, columns)."""
+
+    @abstractmethod
+    def variance(self, sensitivity: Sensitivity) -> float:
+        """The sampling variance of a quantity; infinite if the data cannot determine it."""
+
+    @abstractmethod
+    def describe(self) -> list[str]:
+        """Lines for the summary: what was chosen, and how well the solver converged."""

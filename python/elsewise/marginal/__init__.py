@@ -1,0 +1,1 @@
+"""The marginal method: one pooled model, with the unit fields integrated out."""

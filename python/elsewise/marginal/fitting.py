@@ -1,0 +1,78 @@
+"""The marginal method from end to end: search, polish, and measure the uncertainty."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from elsewise.design import Design
+from elsewise.marginal.hypotheses import Hypothesis, hypotheses, spillovers
+from elsewise.marginal.inference import MarginalEstimate, Uncertainty
+from elsewise.marginal.objective import PooledLoss
+from elsewise.marginal.search import Search
+from elsewise.marginal.trials import Trial
+from elsewise.options import Options
+from elsewise.solver.smooth import minimise
+
+_MOST_RIVALS = 8
+
+
+@dataclass(frozen=True)
+class _Found:
+    score: float
+    trial: Trial
+    search: Search
+
+
+def fit_marginal(design: Design, options: Options) -> tuple[MarginalEstimate, ...]:
+    """The best fit; then, if an effect may be asked for, the others that fit about as well."""
+    found: list[_Found] = []
+    for hypothesis in hypotheses(design, options.unit_fields, options.couplings):
+        found += _search(
+            design, hypothesis, options, min((f.score for f in found), default=math.inf)
+        )
+    best, *others = sorted(found, key=lambda each: each.score)
+    if not math.isfinite(best.score):
+        raise ValueError(
+            "The fitted coupling cannot be normalised: its block over the Real() columns is not "
+            "negative definite. Allow more edges among them, or declare bounded supports."
+        )
+    if not options.identifies(design.roles):
+        return (_finish(best, options, uncertain=False),)
+    edges = best.trial.layout.edges
+    for extra in spillovers(design, best.search.hypothesis.pools, edges):
+        trial = best.trial.with_edges(edges | extra)
+        others.append(_Found(best.search.score(trial), trial, best.search))
+    rivals = [each for each in others if each.score <= best.score + best.search.margin]
+    return tuple(_finish(each, options, uncertain=True) for each in [best, *rivals[:_MOST_RIVALS]])
+
+
+def _search(design: Design, hypothesis: Hypothesis, options: Options, rival: float) -> list[_Found]:
+    """Searches, narrowing the basis while a direction in it has a variance well below zero."""
+    search = Search(design, hypothesis, options.diagonal)
+    branches = search.run(rival)
+    trial, basis = branches[0].trial, hypothesis.basis
+    # In these coordinates the scores are white, so a variance has a standard error near √(2/n).
+    spread, axes = np.linalg.eigh(basis.T @ design.correlation @ basis)
+    root = axes * np.sqrt(np.maximum(spread, 1e-12))
+    variances, directions = np.linalg.eigh(root.T @ trial.layout.covariance(trial.point) @ root)
+    kept = variances > -8 * math.sqrt(2 / design.units) - 0.05
+    if kept.all() or trial.layout.rank:
+        return [_Found(branch.score, branch.trial, search) for branch in branches]
+    narrower = basis @ np.linalg.inv(root).T @ directions[:, kept]
+    return _search(design, replace(hypothesis, basis=narrower), options, rival)
+
+
+def _finish(found: _Found, options: Options, *, uncertain: bool) -> MarginalEstimate:
+    trial = found.trial
+    objective = PooledLoss(trial.design, trial.layout, options.loss)
+    same_loss = options.loss == "pseudolikelihood"
+    minimum = minimise(objective, trial.point, curvature=trial.curvature if same_loss else None)
+    notes = [
+        found.search.hypothesis.note,
+        f"Converged: the Newton decrement is {abs(minimum.decrement):.0e}",
+    ]
+    uncertainty = Uncertainty.at(objective, minimum.point) if uncertain else None
+    return MarginalEstimate(trial.layout, minimum.point, uncertainty, tuple(filter(None, notes)))

@@ -1,0 +1,116 @@
+"""A pooled model at its optimum, with the sandwich covariance of its parameters."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from elsewise import _core
+from elsewise.arrays import Floats, Integers
+from elsewise.estimate import Estimate, Parameters, Sensitivity
+from elsewise.kernel import Conditionals, Loss
+from elsewise.marginal.layout import Layout
+from elsewise.marginal.objective import PooledLoss
+from elsewise.rows import Rows
+from elsewise.solver.curvature import Curvature
+
+MOST_PARAMETERS = 5000
+_FLAT = 1e-11  # An eigenvalue of the Hessian, scaled to a unit diagonal, that is only rounding.
+_PIECE_CELLS = 2**19
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """The parameters' covariance, and the directions, one a column, that the loss cannot see."""
+
+    covariance: Floats
+    scale: Floats
+    blind: Floats
+
+    @classmethod
+    def at(cls, objective: PooledLoss, point: Floats) -> Uncertainty | None:
+        """None if there are too many parameters."""
+        design, layout = objective.design, objective.layout
+        if layout.size > MOST_PARAMETERS:
+            return None
+        exact = PooledLoss(design, layout, objective.loss, exact=True)
+        hessian = np.asarray(exact.evaluate(point, curvature=True).hessian)
+        scale, blind = hessian.diagonal() ** -0.5, np.empty((layout.size, 0))
+        if layout.rank or layout.basis.size:
+            values, vectors = np.linalg.eigh(
+                (hessian - np.diag(exact.ridge)) * scale * scale[:, None]
+            )
+            blind = vectors[:, values < _FLAT]
+        # Turning the factors changes nothing, so what is stiffened here never reaches an answer.
+        hessian += (blind / scale[:, None]) @ (blind / scale[:, None]).T
+        bread = Curvature(hessian).inverse()
+        meat = design.rows.sum(
+            _score_products,
+            layout.conditionals(point),
+            objective.loss,
+            layout.rank,
+            _full_jacobian(layout, point),
+        )
+        widest = int(np.diff(layout.slots.starts).max())
+        return cls(
+            bread @ meat @ bread / (design.units * max(design.units - widest, 1)), scale, blind
+        )
+
+    def variance(self, gradient: Floats) -> float:
+        scaled = gradient * self.scale
+        if np.linalg.norm(scaled @ self.blind) > 1e-3 * np.linalg.norm(scaled):
+            return np.inf
+        return max(float(gradient @ self.covariance @ gradient), 0.0)
+
+
+@dataclass(frozen=True)
+class MarginalEstimate(Estimate):
+    layout: Layout
+    point: Floats
+    uncertainty: Uncertainty | None
+    notes: tuple[str, ...]
+
+    @cached_property
+    def parameters(self) -> Parameters:  # type: ignore[override]
+        return self.layout.parameters(self.point)
+
+    def unit_fields(self, rows: Rows, columns: Integers) -> Floats:
+        loadings = self.parameters.loadings
+        return self.parameters.field[columns] + rows.x @ loadings @ loadings[columns].T
+
+    def variance(self, sensitivity: Sensitivity) -> float:
+        if self.uncertainty is None:
+            raise ValueError(
+                f"A standard error needs at most {MOST_PARAMETERS} parameters, but this model has "
+                f"{self.layout.size}. Tie couplings together, or use fewer columns."
+            )
+        return self.uncertainty.variance(self.layout.pull_back(self.point, sensitivity))
+
+    def describe(self) -> list[str]:
+        return list(self.notes)
+
+
+def _full_jacobian(layout: Layout, point: Floats) -> sparse.csr_array:
+    """(parameters, entries of the kernel's gradient)."""
+    p = len(layout.supports)
+    learned = (np.arange(layout.rank)[:, None] * p + layout.modelled).ravel()
+    direct = sparse.csr_array(
+        (np.ones(len(learned)), (layout.indices("loadings"), learned)),
+        (layout.size, layout.rank * p),
+    )
+    return sparse.hstack([layout.slot_jacobian(point), direct], format="csr")
+
+
+def _score_products(
+    rows: Rows, conditionals: Conditionals, loss: Loss, learned: int, jacobian: sparse.csr_array
+) -> Floats:
+    total = np.zeros((jacobian.shape[0],) * 2)
+    for piece in rows.pieces(max(_PIECE_CELLS // jacobian.shape[1], 512)):
+        by_row = conditionals.evaluate(
+            piece.x, loss=loss, weights=piece.weights, learned=learned, wanted=["row_gradient"]
+        ).row_gradient
+        total += _core.gram((jacobian @ by_row.T).T)
+    return total

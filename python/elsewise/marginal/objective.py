@@ -1,0 +1,150 @@
+"""The pooled model's mean loss as a function of its free parameters."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from elsewise.arrays import Floats, Integers
+from elsewise.design import Design
+from elsewise.kernel import Conditionals, Loss, Wanted
+from elsewise.marginal.layout import Layout
+from elsewise.rows import Rows
+from elsewise.solver.smooth import Evaluation
+
+MOST_DENSE_PARAMETERS = 2000
+_MOST_COLUMNS_FOR_LOADINGS = 150  # Beyond this the loadings' exact curvature costs too many passes.
+_PRIOR_SPREAD = 5.0
+
+
+@dataclass(frozen=True)
+class PooledLoss:
+    """`exact` asks for the whole dense Hessian however large it is."""
+
+    design: Design
+    layout: Layout
+    loss: Loss = "pseudolikelihood"
+    exact: bool = False
+
+    def start(self) -> Floats:
+        """Independent columns, each with about its own mean and variance."""
+        layout, supports = self.layout, self.design.supports
+        field, (low, high) = np.zeros(len(supports)), supports.ends[supports.binary].T
+        field[supports.binary] = np.log(-low / high) / (high - low)
+        point = np.zeros(layout.size)
+        point[layout.spans["field"]] = field[layout.modelled]
+        point[layout.spans["curvature"]] = -0.5 * (self.loss == "pseudolikelihood")
+        return point
+
+    @cached_property
+    def ridge(self) -> Floats:
+        """A vague Gaussian prior's precision, over the number of units.
+
+        It keeps finite what the loss may send to infinity: a discrete column that others predict
+        perfectly, or a factor that explains a column entirely. Its pull elsewhere is of order 1/n.
+        """
+        layout, edges, steps = self.layout, self.layout.edges, self.design.steps
+        discrete = ~self.design.continuous
+        reach = np.abs(layout.basis * steps[:, None]).max(axis=0)
+        j, k = np.tril_indices(len(reach))
+        sizes = 2 * edges.weight * (steps * discrete)[edges.t] * (steps * discrete)[edges.u]
+        natural = [
+            (steps * discrete)[layout.modelled] / 10,
+            (steps**2 * discrete)[layout.free_curved],
+            np.ones(len(layout.tabled[0])),
+            reach[j] * reach[k],
+            np.tile(steps[layout.modelled], layout.rank),
+            edges.total(sizes) / edges.total(np.ones_like(sizes)),
+        ]
+        return (np.concatenate(natural) / _PRIOR_SPREAD) ** 2 / self.design.units
+
+    @property
+    def dense(self) -> bool:
+        return self.exact or self.layout.size <= MOST_DENSE_PARAMETERS
+
+    def evaluate(self, point: Floats, *, curvature: bool) -> Evaluation:
+        layout, units = self.layout, self.design.units
+        narrow = self.dense and len(layout.supports) <= _MOST_COLUMNS_FOR_LOADINGS
+        wanted: list[Wanted] = ["blocks"] if curvature else []
+        if curvature and layout.rank and (narrow or self.exact):
+            wanted.append("basis_curvature")
+        value, gradient, *second = self.design.loss_rows.sum(
+            _sums, layout.conditionals(point), self.loss, layout.rank, wanted
+        )
+        if not np.isfinite(value):
+            return Evaluation(np.inf, gradient)
+        pull = self.ridge * point
+        return Evaluation(
+            value / units + float(pull @ point) / 2,
+            layout.chain(point, gradient) / units + pull,
+            self._hessian(point, *(part / units for part in second)) if curvature else None,
+        )
+
+    @cached_property
+    def _block_pattern(self) -> tuple[Integers, Integers, Integers]:
+        """The slots' block-diagonal matrix in compressed form, read from the lower triangles."""
+        slots = self.layout.slots
+        sizes, targets = np.diff(slots.starts), slots.targets
+        starts = np.concatenate([[0], np.cumsum(sizes[targets])])
+        slot = np.repeat(np.arange(len(targets)), sizes[targets])
+        t = targets[slot]
+        i, j = slot - slots.starts[t], np.arange(starts[-1]) - starts[slot]
+        read = starts[slots.starts[t]] + np.maximum(i, j) * sizes[t] + np.minimum(i, j)
+        return read, slots.starts[t] + j, starts
+
+    def _hessian(
+        self, point: Floats, blocks: Floats, mixed: Floats, outer: Floats
+    ) -> Floats | sparse.csr_array:
+        layout = self.layout
+        read, columns, starts = self._block_pattern
+        by_slot = sparse.csr_array((blocks[read], columns, starts), (len(starts) - 1,) * 2)
+        jacobian = layout.slot_jacobian(point)
+        hessian = jacobian @ (by_slot @ jacobian.T)
+        diagonal = self.ridge.copy()
+        if layout.rank and not mixed.size:
+            # The diagonal of the loadings' effect through the scores: columns have unit variance.
+            weights = by_slot.diagonal()[layout.slots.sources == layout.constant]
+            pull = weights @ layout.loadings(point)[layout.modelled] ** 2
+            diagonal[layout.spans["loadings"]] += np.repeat(pull, len(layout.modelled))
+        if not self.dense:
+            return sparse.csr_array(hessian + sparse.diags_array(diagonal))
+        hessian = hessian.toarray()
+        hessian.flat[:: len(hessian) + 1] += diagonal
+        if mixed.size:
+            self._add_score_terms(hessian, jacobian, point, mixed, outer)
+        return hessian
+
+    def _add_score_terms(
+        self,
+        hessian: Floats,
+        jacobian: sparse.csr_array,
+        point: Floats,
+        mixed: Floats,
+        outer: Floats,
+    ) -> None:
+        """A loading moves its score, and so the field of every column that takes the score."""
+        layout, modelled = self.layout, self.layout.modelled
+        first, width = layout.spans["loadings"].start, len(modelled)
+        spans = [slice(first + j * width, first + (j + 1) * width) for j in range(layout.rank)]
+        loadings, mixed = layout.loadings(point)[layout.slots.targets], mixed[:, modelled]
+        for j, span in enumerate(spans):
+            cross = jacobian @ (mixed * loadings[:, [j]])
+            hessian[:, span] += cross
+            hessian[span] += cross.T
+        for j, k, triangle in zip(*np.tril_indices(layout.rank), outer, strict=True):
+            square = (np.tril(triangle) + np.tril(triangle, -1).T)[np.ix_(modelled, modelled)]
+            hessian[spans[j], spans[k]] += square
+            if j != k:
+                hessian[spans[k], spans[j]] += square
+
+
+def _sums(
+    rows: Rows, conditionals: Conditionals, loss: Loss, learned: int, wanted: list[Wanted]
+) -> tuple[float, Floats, Floats, Floats, Floats]:
+    result = conditionals.evaluate(
+        rows.x, loss=loss, weights=rows.weights, learned=learned, wanted=wanted
+    )
+    return result.value, result.gradient, result.blocks, result.mixed, result.outer

@@ -1,0 +1,238 @@
+"""Choosing edges and rank by BIC.
+
+Each round screens every absent edge by its score, takes one Newton step with the best of them in,
+and then drops parameters one by one on that quadratic model, so that it costs a single refit.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from elsewise.arrays import Booleans, Floats
+from elsewise.design import Design
+from elsewise.marginal.edges import Edges
+from elsewise.marginal.hypotheses import Hypothesis
+from elsewise.marginal.layout import Layout
+from elsewise.marginal.objective import PooledLoss
+from elsewise.marginal.trials import Trial
+from elsewise.solver.curvature import Curvature
+
+MOST_FACTORS = 20
+_MOST_ROUNDS = 30
+_OPENING_ROUNDS = 2  # Enough to compare ranks, before edges pile up to stand in for a factor.
+_PROPOSALS_A_COLUMN = 4
+
+
+@dataclass
+class Branch:
+    """The search for edges at one rank. `gain` is how far the last round lowered the score."""
+
+    trial: Trial
+    score: float
+    gain: float = math.inf
+    rounds: int = 0
+
+
+@dataclass(frozen=True)
+class Search:
+    design: Design
+    hypothesis: Hypothesis
+    diagonal: bool
+
+    @cached_property
+    def price(self) -> float:
+        return math.log(self.design.units)
+
+    @cached_property
+    def single_price(self) -> float:
+        """At least what the best of so many absent edges would gain by chance."""
+        return max(self.price, 2 * math.log(max(self.hypothesis.allowed.sum() / 2, 1)))
+
+    @cached_property
+    def margin(self) -> float:
+        """Fits this close to the best score are rivals. One parameter more always is."""
+        return max(10, self.price + 2)
+
+    def prices(self, edges: Edges) -> Floats:
+        prices = np.where(edges.names < 0, self.price, self.single_price)
+        prices[: len(self.hypothesis.required)] = self.price
+        return prices
+
+    def score(self, trial: Trial) -> float:
+        """BIC. Each edge is in two conditionals, so the pseudo-likelihood's deviance is halved."""
+        if not trial.normalisable:
+            return math.inf
+        layout = trial.layout
+        factors = [len(layout.modelled) - j for j in range(layout.rank)]
+        charge = self.price * sum(factors) + self.prices(layout.edges).sum()
+        if factors and self.design.roles.proxies:
+            # A missed confounder biases the effect, so the first factor need only satisfy AIC.
+            charge -= (self.price - 2) * factors[0]
+        return self.design.units * trial.value + charge
+
+    def run(self, rival: float = math.inf) -> list[Branch]:
+        """The best structure at each rank tried, best first. `rival` is a score from elsewhere."""
+        hypothesis = self.hypothesis
+        layout = Layout(
+            self.design.supports, self.diagonal, hypothesis.basis, 0, hypothesis.required
+        )
+        bare = Trial.fit(self.design, layout)
+        for _ in range(hypothesis.rank or 0):
+            bare = bare.with_factor()
+        branches = [self._open(bare)]
+        while hypothesis.rank is None and self._has_room(bare.layout):
+            bare = bare.with_factor()
+            branches.append(self._open(bare))
+            if branches[-1].score >= branches[-2].score and math.isfinite(branches[-2].score):
+                break
+        for branch in sorted(branches, key=lambda branch: branch.score):
+            while branch.gain > 0 and branch.rounds < _MOST_ROUNDS:
+                rival = min(rival, *(other.score for other in branches))
+                if branch.score - rival > self.margin + 4 * branch.gain:
+                    break
+                self._advance(branch)
+        return sorted(branches, key=lambda branch: branch.score)
+
+    def _has_room(self, layout: Layout) -> bool:
+        """Whether one more factor would leave no more parameters than there are pairs."""
+        p, rank = len(layout.modelled), layout.rank + 1
+        used = np.isin(layout.edges.t, layout.modelled) & np.isin(layout.edges.u, layout.modelled)
+        taken = len(np.unique(layout.edges.label[used])) + len(layout.indices("covariance"))
+        if self.design.roles.proxies:  # Covariates' free edges leave their loadings idle.
+            taken = min(taken, 1)
+        return (
+            rank <= MOST_FACTORS and taken + p * rank - rank * (rank - 1) // 2 <= p * (p - 1) // 2
+        )
+
+    def _open(self, trial: Trial) -> Branch:
+        branch = Branch(trial, self.score(trial))
+        while branch.gain > 0 and branch.rounds < _OPENING_ROUNDS:
+            self._advance(branch)
+        return branch
+
+    def _advance(self, branch: Branch) -> None:
+        trial, required = branch.trial, len(self.hypothesis.required)
+        branch.rounds, branch.gain = branch.rounds + 1, 0
+        present = trial.layout.edges
+        wider = replace(trial.layout, edges=present | self._proposals(trial))
+        if len(wider.edges) == required:
+            return
+        point = wider.carry(trial.point, trial.layout)
+        objective = PooledLoss(self.design, wider)
+        here = objective.evaluate(point, curvature=True)
+        curvature = Curvature(here.hessian)
+        stepped = point - curvature.solve(here.gradient)
+        # Wald's test misjudges an edge that predicts almost perfectly, so if dropping does harm,
+        # the round is tried again with additions alone.
+        for fixed in dict.fromkeys([required, len(present)]):
+            kept = self._eliminate(objective, curvature, stepped, fixed)
+            if kept[: len(present)].all() and not kept[len(present) :].any():
+                return
+            candidate = trial.with_edges(wider.edges.select(kept))
+            if (score := self.score(candidate)) < branch.score:
+                branch.trial, branch.score, branch.gain = candidate, score, branch.score - score
+                return
+
+    def _proposals(self, trial: Trial) -> Edges:
+        """The absent edges and pools whose scores stand out."""
+        hypothesis, present, units = self.hypothesis, trial.layout.edges, self.design.units
+        if not hypothesis.allowed.any():
+            return hypothesis.pools
+        slopes, variances = trial.residual_sums
+        # What is new in a column lies between its variance given all the others, and one. The
+        # first overstates a score, which is safe for a filter; the ranking takes the middle.
+        modelled = self.design.supports.modelled
+        fresh = np.where(modelled, np.maximum(variances, 1e-12), 0.05)
+
+        def information(t: np.ndarray, u: np.ndarray, power: float) -> Floats:
+            return (
+                2 * (variances[t] * fresh[u] ** power + variances[u] * fresh[t] ** power) + 1e-300
+            )
+
+        floor = np.sqrt(self.single_price / units * variances.clip(1e-12))
+        strong = np.abs(slopes) > np.outer(floor, np.sqrt(fresh))
+        strong &= hypothesis.allowed
+        strong[
+            present.t[present.names[present.label] >= 0],
+            present.u[present.names[present.label] >= 0],
+        ] = False
+        t, u = np.nonzero(np.triu(strong))
+        squares = units * slopes[t, u] ** 2
+        passed = squares / information(t, u, 1) > self.single_price / 2
+        t, u, ranks = t[passed], u[passed], (squares / information(t, u, 0.5))[passed]
+        most = max(_PROPOSALS_A_COLUMN, len(present) // len(slopes))
+        best = _best_of_each(np.concatenate([t, u]), np.tile(ranks, 2), most).reshape(2, -1)
+        # An edge must be wanted at both ends, or a hub would be offered every column at once.
+        chosen = best.all(axis=0) | _best_of_each(
+            np.concatenate([t, u]), np.tile(ranks, 2), 1
+        ).reshape(2, -1).any(axis=0)
+        singles = Edges.singles(self.design, t[chosen], u[chosen])
+
+        pools = hypothesis.pools.without(present.names)
+        if not len(pools):
+            return singles
+        pooled = units * pools.total(pools.weight * slopes[pools.t, pools.u]) ** 2
+        pooled /= pools.total(pools.weight**2 * information(pools.t, pools.u, 1))
+        most = 2 * max(len(self.design.roles.groups), 2) ** 2
+        return (
+            pools.select(
+                (pooled > self.price / 4) & _best_of_each(np.zeros(len(pools), int), pooled, most)
+            )
+            | singles
+        )
+
+    def _eliminate(
+        self, objective: PooledLoss, curvature: Curvature, point: Floats, fixed: int
+    ) -> Booleans:
+        """Which edges are worth their price on the quadratic model. The first `fixed` stay."""
+        layout = objective.layout
+        free = layout.indices("edges")[fixed:]
+        values = point[free]
+        needed = 2 * self.prices(layout.edges)[fixed:] / self.design.units
+        kept = np.ones(len(layout.edges), bool)
+        if not objective.dense:
+            kept[fixed:] = values**2 > needed * _local_variances(objective, curvature)[fixed:]
+        elif len(free):
+            kept[fixed:] = _drop_in_turn(values, curvature.inverse()[np.ix_(free, free)], needed)
+        return kept
+
+
+def _best_of_each(owner: np.ndarray, merit: Floats, most: int) -> Booleans:
+    """Marks the `most` entries of highest merit for each owner."""
+    order = np.lexsort((-merit, owner))
+    place = np.arange(len(order)) - np.searchsorted(owner[order], owner[order])
+    best = np.zeros(len(order), bool)
+    best[order] = place < most
+    return best
+
+
+def _drop_in_turn(values: Floats, covariance: Floats, needed: Floats) -> Booleans:
+    """Backward elimination: conditioning on each zero is one column of a pivoted Cholesky factor."""
+    kept, variances = np.ones(len(values), bool), covariance.diagonal().copy()
+    factor = np.empty_like(covariance)
+    for dropped in range(len(values)):
+        worth = np.where(kept, values**2 / (needed * np.maximum(variances, 1e-300)), np.inf)
+        weakest = int(worth.argmin())
+        if worth[weakest] >= 1:
+            break
+        deviation = math.sqrt(variances[weakest])
+        factor[dropped] = (
+            covariance[weakest] - factor[:dropped, weakest] @ factor[:dropped]
+        ) / deviation
+        values = values - factor[dropped] * (values[weakest] / deviation)
+        variances -= factor[dropped] ** 2
+        kept[weakest] = False
+    return kept
+
+
+def _local_variances(objective: PooledLoss, curvature: Curvature) -> Floats:
+    """Each edge's entry of the inverse Hessian, allowing for the edges next to it alone."""
+    span = objective.layout.spans["edges"]
+    block = curvature.matrix[span][:, span]
+    diagonal = block.diagonal()
+    overlap = block.power(2) @ (1 / diagonal) / diagonal - 1
+    return (1 + overlap) / diagonal

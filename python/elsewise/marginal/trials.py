@@ -1,0 +1,98 @@
+"""One fitted structure, and what its residuals suggest adding."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import scipy.linalg
+
+from elsewise import _core
+from elsewise.arrays import Floats
+from elsewise.design import Design
+from elsewise.kernel import Conditionals
+from elsewise.marginal.edges import Edges
+from elsewise.marginal.layout import Layout
+from elsewise.marginal.objective import PooledLoss
+from elsewise.primitives import is_normalisable
+from elsewise.rows import Rows
+from elsewise.solver.curvature import Curvature
+from elsewise.solver.smooth import minimise
+
+_SEARCH_TOLERANCE = 0.02  # In units of BIC: ample for comparing structures.
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A layout, at the minimum of its pseudo-likelihood."""
+
+    design: Design
+    layout: Layout
+    point: Floats
+    value: float
+    curvature: Curvature
+
+    @classmethod
+    def fit(cls, design: Design, layout: Layout, start: Floats | None = None) -> Trial:
+        objective = PooledLoss(design, layout)
+        start = objective.start() if start is None else start
+        found = minimise(objective, start, tolerance=_SEARCH_TOLERANCE / design.units)
+        return cls(design, layout, found.point, found.value, found.curvature)
+
+    def with_edges(self, edges: Edges) -> Trial:
+        layout = replace(self.layout, edges=edges)
+        return Trial.fit(self.design, layout, layout.carry(self.point, self.layout))
+
+    def with_factor(self) -> Trial:
+        """One more factor, started along the direction in which the loss falls fastest."""
+        layout, (slopes, variances) = self.layout, self.residual_sums
+        modelled = np.ix_(layout.modelled, layout.modelled)
+        fall, direction = _top_eigenpair(-slopes[modelled] / 2)
+        spread = direction @ self.design.correlation[modelled] @ direction
+        size = max(fall, 1e-3) / (spread * (variances[layout.modelled] @ direction**2))
+        wider = replace(layout, rank=layout.rank + 1)
+        start = wider.carry(self.point, layout)
+        start[wider.indices("loadings")[-len(direction) :]] = np.sqrt(size) * direction
+        return Trial.fit(self.design, wider, start)
+
+    @cached_property
+    def residual_sums(self) -> tuple[Floats, Floats]:
+        """The loss's derivative along 2Θ_tu for every pair, and each mean conditional variance."""
+        products, squares = self.design.loss_rows.sum(
+            _residual_products, self.layout.conditionals(self.point)
+        )
+        slopes = products + products.T
+        slopes /= self.design.units
+        np.fill_diagonal(slopes, 0)
+        return slopes, squares / self.design.units
+
+    @cached_property
+    def normalisable(self) -> bool:
+        """Conditionals that each curve downwards may still belong to no joint density."""
+        real = self.design.supports.real
+        return not real.any() or is_normalisable(self.layout.parameters(self.point).coupling, real)
+
+
+def _residual_products(rows: Rows, conditionals: Conditionals) -> tuple[Floats, Floats]:
+    residuals = conditionals.evaluate(
+        rows.x, weights=rows.weights, wanted=["cell_gradient"]
+    ).cell_gradient
+    squares = np.einsum(
+        "it,it->t",
+        residuals,
+        residuals
+        if rows.weights is None
+        else residuals / np.where(rows.weights > 0, rows.weights, 1),
+    )
+    return _core.gram(residuals, rows.x), squares
+
+
+def _top_eigenpair(matrix: Floats) -> tuple[float, Floats]:
+    if len(matrix) <= 400:
+        values, vectors = scipy.linalg.eigh(matrix, subset_by_index=[len(matrix) - 1] * 2)
+    else:
+        from scipy.sparse.linalg import eigsh
+
+        values, vectors = eigsh(matrix, 1, which="LA", v0=np.cos(np.arange(len(matrix))), tol=1e-3)
+    return float(values[0]), vectors[:, 0]

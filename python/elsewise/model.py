@@ -1,0 +1,205 @@
+"""A fitted model of one-row units."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from elsewise.arrays import Booleans, Floats, Integers
+from elsewise.blocks import Blocks, serial_blas, split_table
+from elsewise.contrast import Contrast, UnitEffect
+from elsewise.design import Design, encode_rows
+from elsewise.encoding import Encoder
+from elsewise.estimate import Estimate
+from elsewise.options import Options
+from elsewise.outcomes import OutcomeLaw
+from elsewise.plans import GivenPlan, Plan
+from elsewise.progress import progress
+from elsewise.results import Counterfactual, Effect, Text
+from elsewise.roles import Roles
+from elsewise.rows import Rows
+from elsewise.summary import summarise
+from elsewise.tables import Table, suggestion
+from elsewise.whatif import UnitCounterfactual
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """What `fit` returns. Unit i's row has the density exp(θ_i·x + xᵀΘx), up to a constant."""
+
+    design: Design
+    options: Options
+    estimates: tuple[Estimate, ...]
+    """The best fit, followed by others that the data cannot rule out."""
+    table: Table
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.design.encoder
+
+    @property
+    def roles(self) -> Roles:
+        return self.design.roles
+
+    @property
+    def columns(self) -> list[Hashable]:
+        """The names along every axis of length p. A category has one for each label but its first."""
+        return list(self.encoder.columns)
+
+    @cached_property
+    def coupling(self) -> Floats:
+        """Θ, of shape (p, p), in the user's units."""
+        coupling = self.estimates[0].parameters.coupling.toarray()
+        coupling /= np.outer(self.encoder.scale, self.encoder.scale)
+        return coupling
+
+    @cached_property
+    @serial_blas
+    def unit_field(self) -> Floats:
+        """θ_i, of shape (n, p), in the user's units. It is zero where a column has no conditional."""
+        every = np.arange(len(self.encoder.columns))
+        fields = np.vstack(self.design.rows.map(_unit_fields, self.estimates[0], every).collect())
+        fields /= self.encoder.scale
+        fields -= 2 * self.coupling @ self.encoder.centre
+        fields[:, ~self.design.supports.modelled] = 0
+        return fields
+
+    def counterfactual(self, plan: GivenPlan, *, data: Any = None) -> Counterfactual:
+        """Each unit's outcomes had its interventions followed `plan`, its covariates unchanged.
+
+        A plan maps a column or a group to a scalar or to values by unit; a group also takes values
+        by site, or a (units, sites) table. `data` holds other units to answer for.
+        """
+        self._require_identified()
+        table, rows = self._units(data)
+        return UnitCounterfactual(self._laws[0], self._plan(plan, table), self.encoder, table, rows)
+
+    @serial_blas
+    def effect(
+        self,
+        first: GivenPlan,
+        second: GivenPlan = "observed",
+        *,
+        outcome: Hashable | None = None,
+        units: Any = None,
+        data: Any = None,
+    ) -> Effect:
+        """The mean outcome under `first` less that under `second`, over units where they differ.
+
+        `outcome` picks a column or a group. `units` narrows the average, by a mask or by ids.
+        """
+        self._require_identified()
+        table, rows = self._units(data)
+        plans = self._plan(first, table), self._plan(second, table)
+        self._require_path(plans)
+        contrast = Contrast(*plans, None if units is None else _chosen(units, table))
+        with progress("Effect"):
+            return UnitEffect(self._laws, contrast, self._sites(outcome), self.encoder, table, rows)
+
+    def summary(self) -> Text:
+        """What was fitted and chosen, and each effect beside that of plain adjustment."""
+        return summarise(self)
+
+    @cached_property
+    def adjusted(self) -> Model:
+        """The same analysis on the assumption that nothing is hidden."""
+        from elsewise.fitting import fit_design
+        from elsewise.unit_fields import Shared
+
+        return fit_design(
+            self.design, replace(self.options, unit_fields=Shared(), method=None), self.table
+        )
+
+    def __repr__(self) -> str:
+        return f"Model({self.design.units} units, {len(self.columns)} columns)"
+
+    @cached_property
+    def _laws(self) -> list[OutcomeLaw]:
+        outcomes = self.encoder.positions(self.roles.outcomes.names)
+        supports = tuple(
+            None if self.encoder.constant[t] else self.encoder.supports[t] for t in outcomes
+        )
+        return [
+            OutcomeLaw(estimate, outcomes, supports, self.design.variety, self.options.seed)
+            for estimate in self.estimates
+        ]
+
+    def _units(self, data: Any) -> tuple[Table, Blocks[Rows]]:
+        if data is None:
+            return self.table, self.design.rows
+        table = Table(data)
+        if not table.rows:
+            raise ValueError("`data` has no rows, so there is no unit to answer for.")
+        return table, split_table(table).map(encode_rows, self.encoder)
+
+    def _plan(self, plan: GivenPlan, table: Table) -> Plan:
+        return Plan.parse(plan, self.encoder, self.roles.interventions, table)
+
+    def _sites(self, outcome: Hashable | None) -> list[int]:
+        role = self.roles.outcomes
+        singles = {name: (name,) for name in role.names}
+        whole = dict(role.groups) or singles
+        if outcome is None and len(whole) > 1:
+            raise ValueError(
+                f"There are {len(whole)} outcomes, so pick one with `outcome=`, or name them as a "
+                f"group in `fit` to average them. {suggestion('', whole)}"
+            )
+        known = singles | whole
+        if outcome is not None and outcome not in known:
+            raise ValueError(f"{outcome!r} is not an outcome. {suggestion(outcome, known)}")
+        return [
+            role.names.index(name) for name in (role.names if outcome is None else known[outcome])
+        ]
+
+    def _require_identified(self) -> None:
+        if not self.roles.causal:
+            raise ValueError(
+                "This is a graphical model, with no what-ifs. Name `interventions` and `outcomes` "
+                f"in `fit`, and {_WAYS_TO_IDENTIFY}"
+            )
+        if not self.options.identifies(self.roles):
+            raise ValueError(
+                "The effect is not identified: a hidden factor can imitate it, and no data can "
+                f"tell them apart. Fit again and {_WAYS_TO_IDENTIFY}"
+            )
+
+    def _require_path(self, plans: tuple[Plan, Plan]) -> None:
+        moved = [t for plan in plans for columns, _ in plan.settings for t in columns]
+        coupling = self.estimates[0].parameters.coupling
+        given_graph = hasattr(self.options.couplings, "edge_labels")
+        if moved and given_graph and not coupling[moved][:, self._laws[0].outcomes].nnz:
+            raise ValueError(
+                f"The graph has no edge from {self.columns[moved[0]]!r} to an outcome, so it "
+                "assumes the effect away. Add the edges to estimate it."
+            )
+
+
+_WAYS_TO_IDENTIFY = """say which of these holds:
+- groups, interventions={"a": [...]} and outcomes={"y": [...]}: each is measured at several sites;
+- proxies=[...]: two or more columns reflect the confounder and act on nothing;
+- a known structure: Subspace, SparseCombination, Box, Graph or Tied;
+- unit_fields=Shared(): nothing is hidden.
+For units followed over time, use fit_panel."""
+
+
+def _unit_fields(rows: Rows, estimate: Estimate, columns: Integers) -> Floats:
+    return estimate.unit_fields(rows, columns)
+
+
+def _chosen(units: Any, table: Table) -> Booleans:
+    """A mask of rows, from a mask or from the ids that `by_unit` shows."""
+    given = np.atleast_1d(np.asarray(list(units) if isinstance(units, set | range) else units))
+    if given.dtype == bool:
+        if given.shape != (table.rows,):
+            raise ValueError(f"A mask of `units` needs {table.rows} entries, but has {given.size}.")
+        return given
+    ids = np.asarray(next(iter(table.row_labels().values())))
+    if len(unknown := given[~np.isin(given, ids)]):
+        raise ValueError(
+            f"`units` names {unknown.tolist()[0]!r}, which is not a unit of the table."
+        )
+    return np.isin(ids, given)

@@ -1,0 +1,190 @@
+"""The outcomes' distribution when every other column is clamped: eq. (10) of the paper."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import NormalDist
+
+import numpy as np
+
+from elsewise.arrays import Floats, Integers, Keys
+from elsewise.estimate import Estimate
+from elsewise.kernel import Conditionals, standard_normals
+from elsewise.rows import Rows
+from elsewise.supports import Support, SupportTable
+
+_NODES = 16
+_MOST_RELAXATION = 50.0
+_TILT = 0.1  # The step in the field, in standard deviations, that measures a response.
+
+
+@dataclass(frozen=True)
+class Clamped:
+    """Units under a plan. `fields` has each outcome's expected field from all but other outcomes."""
+
+    planned: Floats
+    fields: Floats
+    keys: Keys
+
+
+@dataclass(frozen=True)
+class OutcomeLaw:
+    """`variety` is how many distinct rows the model's data had, which sets the length of chains."""
+
+    estimate: Estimate
+    outcomes: Integers
+    supports: tuple[Support | None, ...]
+    variety: int
+    seed: int
+
+    def clamp(self, rows: Rows, *plans: Floats) -> list[Clamped]:
+        own = self.estimate.unit_fields(rows, self.outcomes)
+        return [Clamped(planned, own + planned @ self._incoming, rows.keys) for planned in plans]
+
+    def means(self, units: Clamped) -> Floats:
+        """(rows, outcomes), averaged over what is not known of each unit's field."""
+        if self.gaussian:
+            return units.fields @ self._covariance
+        return sum(self.means_by_node(units)) / len(self._nodes)  # type: ignore[return-value]
+
+    def means_by_node(self, units: Clamped) -> Iterator[Floats]:
+        """The means at each of some equally likely values of the unit's field."""
+        samples = min(max(2**20 // self.variety, 256), 2**14)
+        for stream, node in enumerate(self._nodes):
+            yield self._solve(units, units.fields + node, samples // len(self._nodes), stream)
+
+    def rough_means(self, units: Clamped, tilt: Floats | float = 0.0) -> Floats:
+        """As `means`, but good only for averages over units: each takes as few nodes as will do."""
+        fields, nodes = units.fields + tilt, self._nodes
+        if self.gaussian:
+            return fields @ self._covariance
+        samples = max(2**14 // self.variety, 4)
+        count = min(len(nodes), 2 ** int(math.log2(samples / 2)))
+        first = (units.keys >> np.uint64(40)).astype(np.int64) * count
+        chosen = (nodes[(first + stream) % len(nodes)] for stream in range(count))
+        return (
+            sum(
+                self._solve(units, fields + node, samples // count, stream)
+                for stream, node in enumerate(chosen)
+            )
+            / count
+        )  # type: ignore[return-value]
+
+    def response(self, units: Clamped, weights: Floats) -> tuple[Floats, Floats]:
+        """Rough means, and the derivative of that of weights·y along each outcome's field.
+
+        That is Cov(y, weights·y), which by symmetry is how the means move under a tilt along the
+        weights. Both sides of the difference share their random numbers.
+        """
+        size = _TILT / (np.abs(weights) * self._deviations).max()
+        above, below = (self.rough_means(units, sign * size * weights) for sign in (1, -1))
+        return (above + below) / 2, (above - below) / (2 * size)
+
+    def sample(self, units: Clamped, draws: int, seed: int) -> Floats:
+        """(draws, rows, outcomes), each draw with its own value of the unit's field."""
+        width, rank = self._spread.shape
+        keys = (units.keys + np.arange(draws, dtype=np.uint64)[:, None]).ravel()
+        normals = standard_normals(keys, rank + width * self.gaussian, seed=2 * seed)
+        fields = np.tile(units.fields, (draws, 1)) + normals[:, :rank] @ self._spread.T
+        if self.gaussian:
+            states = fields @ self._covariance + normals[:, rank:] @ _root(self._covariance)
+        else:
+            start = np.tile(units.planned[:, self.outcomes], (draws, 1))
+            states = self._conditionals.run_chains(
+                start, keys, sweeps=self.burn_in + 1, seed=2 * seed + 1, offset=fields
+            )
+        return states.reshape(draws, -1, width)
+
+    @cached_property
+    def gaussian(self) -> bool:
+        table = self._conditionals.supports
+        return bool((table.real == table.modelled).all())
+
+    def gaussian_deviations(self) -> Floats:
+        """The predictive standard deviation of each outcome, if all are real."""
+        doubt = np.square(self._covariance @ self._spread).sum(axis=1)
+        return np.sqrt(self._covariance.diagonal() + doubt)
+
+    @cached_property
+    def relaxation(self) -> float:
+        """About how many sweeps a chain takes to forget, from Dobrushin's bound on influence."""
+        influence = 2 * np.abs(self._block - np.diag(self._block.diagonal()))
+        radius = np.linalg.eigvalsh(influence * self._deviations * self._deviations[:, None])[-1]
+        return 1 / max(1 - radius, 1 / _MOST_RELAXATION) if radius > 0 else 0.0
+
+    @property
+    def burn_in(self) -> int:
+        return math.ceil(4 * self.relaxation)
+
+    def _solve(self, units: Clamped, fields: Floats, samples: int, stream: int) -> Floats:
+        if self.gaussian:
+            return fields @ self._covariance
+        # Outcomes that are not coupled have their exact means after one sweep.
+        averaged = math.ceil(samples * max(1, self.relaxation / 3)) if self.relaxation else 1
+        return self._conditionals.run_chains(
+            units.planned[:, self.outcomes],
+            units.keys,
+            sweeps=self.burn_in + averaged,
+            averaged=averaged,
+            seed=self.seed * 2**16 + stream,
+            offset=fields,
+        )
+
+    @cached_property
+    def _block(self) -> Floats:
+        return self.estimate.parameters.coupling[self.outcomes][:, self.outcomes].toarray()
+
+    @cached_property
+    def _incoming(self) -> Floats:
+        incoming = 2 * self.estimate.parameters.coupling[:, self.outcomes].toarray()
+        incoming[self.outcomes] = 0
+        return incoming
+
+    @cached_property
+    def _conditionals(self) -> Conditionals:
+        weights = self.estimate.parameters.table_weights[self.outcomes]
+        return Conditionals.of(SupportTable.of(self.supports), self._block, table_weights=weights)
+
+    @cached_property
+    def _covariance(self) -> Floats:
+        varying = np.ix_(*[self._conditionals.supports.modelled] * 2)
+        covariance = np.zeros_like(self._block)
+        covariance[varying] = np.linalg.inv(-2 * self._block[varying])
+        return covariance
+
+    @cached_property
+    def _deviations(self) -> Floats:
+        """A bound on each outcome's standard deviation given the others."""
+        table = self._conditionals.supports
+        bell = np.maximum(-2 * self._block.diagonal(), 1e-12) ** -0.5
+        return np.where(table.real, bell, np.minimum(bell, np.ptp(table.ends, axis=1) / 2))
+
+    @cached_property
+    def _spread(self) -> Floats:
+        """A root of the covariance of the outcomes' fields, with no needless column."""
+        loadings = self.estimate.parameters.loadings[self.outcomes]
+        _, sizes, axes = np.linalg.svd(loadings, full_matrices=False)
+        spread = loadings @ axes[sizes > 1e-9].T
+        return spread * np.where(np.cos(np.arange(len(spread))) @ spread < 0, -1, 1)
+
+    @cached_property
+    def _nodes(self) -> Floats:
+        """Opposite pairs of a Latin hypercube, with exactly the covariance of the fields."""
+        rank = self._spread.shape[1]
+        if not rank:
+            return np.zeros((1, len(self.outcomes)))
+        pairs = max(_NODES // 2, 2 ** math.ceil(math.log2(2 * rank)))
+        quantiles = [NormalDist().inv_cdf(0.5 + (i + 0.5) / (2 * pairs)) for i in range(pairs)]
+        generator = np.random.default_rng(0)
+        half = generator.permuted(np.tile(quantiles, (rank, 1)), axis=1).T
+        half *= generator.choice([-1, 1], half.shape)
+        half = half @ np.linalg.inv(np.linalg.cholesky(half.T @ half / pairs)).T
+        return np.stack([half, -half], axis=1).reshape(-1, rank) @ self._spread.T
+
+
+def _root(covariance: Floats) -> Floats:
+    variances, axes = np.linalg.eigh(covariance)
+    return (axes * np.sqrt(variances.clip(0))) @ axes.T

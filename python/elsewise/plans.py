@@ -1,0 +1,97 @@
+"""A caller's what-if, as values for the model's columns."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import narwhals as nw
+import numpy as np
+from numpy.typing import NDArray
+
+from elsewise.arrays import Floats, Integers
+from elsewise.encoding import Encoder
+from elsewise.roles import Role
+from elsewise.rows import Rows
+from elsewise.tables import Table, suggestion
+
+GivenPlan: TypeAlias = Mapping[Any, Any] | Literal["observed"]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Model columns and their encoded values, in one row for all units or in one row each."""
+
+    settings: tuple[tuple[Integers, Floats], ...]
+
+    @classmethod
+    def parse(cls, given: GivenPlan, encoder: Encoder, interventions: Role, table: Table) -> Plan:
+        if isinstance(given, str) and given == "observed":
+            return cls(())
+        if not isinstance(given, Mapping):
+            raise TypeError(f'A plan is {{intervention: value}} or "observed", but got {given!r}.')
+        known = {name: (name,) for name in interventions.names} | dict(interventions.groups)
+        by_column: dict[Hashable, NDArray[Any]] = {}
+        # A single column overrides its group, whichever comes first.
+        for key in sorted(given, key=lambda key: -len(known.get(key, ()))):
+            if key not in known:
+                raise ValueError(f"{key!r} is not an intervention. {suggestion(key, known)}")
+            values = _by_site(key, given[key], len(known[key]), table)
+            by_column |= dict(zip(known[key], values.T, strict=True))
+        return cls(
+            tuple(
+                (encoder.positions([name]), _encode(name, values, encoder))
+                for name, values in by_column.items()
+            )
+        )
+
+    def apply(self, rows: Rows) -> Floats:
+        planned = rows.x.copy(order="F")
+        span = slice(rows.first_row, rows.first_row + len(rows))
+        for columns, values in self.settings:
+            planned[:, columns] = values if len(values) == 1 else values[span]
+        return planned
+
+
+def _by_site(key: Hashable, given: Any, sites: int, table: Table) -> NDArray[Any]:
+    """(1 or units, sites)."""
+    index = None if table.frame is None else nw.maybe_get_index(table.frame)
+    if index is not None and isinstance(own := getattr(given, "index", None), type(index)):
+        given = (
+            given.reindex(index)
+            if own.is_unique and own.isin(index).all() and len(own) == len(index)
+            else given
+        )
+    values, units = np.asarray(given), table.rows
+    if sites > 1 and values.shape == (units,) == (sites,):
+        raise ValueError(
+            f"The {units} values for {key!r} could be one a unit or one a site. "
+            f"Give them the shape ({units}, 1) or (1, {sites})."
+        )
+    if values.ndim < 2:
+        values = values.reshape(-1, 1) if values.size == units else values.reshape(1, -1)
+    if values.ndim > 2 or len(values) not in (1, units) or values.shape[1] not in (1, sites):
+        by_site = (
+            f", {sites} values (one a site), or a ({units}, {sites}) table" if sites > 1 else ""
+        )
+        raise ValueError(
+            f"The plan for {key!r} has the wrong length: expected a scalar, {units} values "
+            f"(one a unit){by_site}, but got shape {np.shape(given)}."
+        )
+    return np.broadcast_to(values, (len(values), sites))
+
+
+def _encode(name: Hashable, values: NDArray[Any], encoder: Encoder) -> Floats:
+    cells, columns = Table(values[:, None]).cells(0), encoder.positions([name])
+    if np.isnan(cells.values).any():
+        row = int(np.isnan(cells.values).argmax())
+        raise ValueError(f"The plan for {name!r} has no value in row {row}. Give every unit one.")
+    constant = encoder.constant[columns]
+    encoded = encoder.encode_cells(name, cells, checked=not constant.all())
+    if (np.abs(encoded[:, constant]) > 1e-12).any():
+        raise ValueError(
+            f"Intervention {encoder.columns[columns[constant][0]]!r} never varies in the data, so "
+            "the effect of changing it cannot be estimated. Leave it as observed."
+        )
+    return encoded

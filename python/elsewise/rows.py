@@ -1,0 +1,52 @@
+"""A block of encoded units, one row each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from elsewise import _core
+from elsewise.arrays import Booleans, Floats, Keys
+
+
+@dataclass(frozen=True)
+class Rows:
+    """`x` is column-major. `weights`, if any, multiply each cell's loss and are shaped like `x`.
+
+    `keys` are hashes of the rows, which name their random streams and folds wherever they stand.
+    """
+
+    x: Floats
+    keys: Keys
+    weights: Floats | None = None
+    first_row: int = 0
+
+    @classmethod
+    def of(cls, x: Floats, weights: Floats | None = None, first_row: int = 0) -> Rows:
+        return cls(x, _core.hash_rows(x), weights, first_row)
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def pieces(self, rows: int) -> Iterator[Rows]:
+        """Views of at most `rows` rows, to bound the memory of results by row."""
+        for start in range(0, len(self), max(rows, 1)):
+            span = slice(start, start + max(rows, 1))
+            weights = None if self.weights is None else self.weights[span]
+            yield Rows(self.x[span], self.keys[span], weights, self.first_row + start)
+
+    def take(self, kept: Booleans) -> Rows:
+        """A copy of some rows, whose positions in the table are lost."""
+        weights = None if self.weights is None else self.weights[kept]
+        return Rows(self.x.T.compress(kept, axis=1).T, self.keys[kept], weights)
+
+    def with_distinct_keys(self) -> Rows:
+        """Gives identical rows streams of their own, as independent draws need."""
+        order = np.argsort(self.keys, kind="stable")
+        ranked = self.keys[order]
+        earlier = np.empty(len(order), np.uint64)
+        earlier[order] = np.arange(len(order)) - np.searchsorted(ranked, ranked)
+        copy = earlier + np.uint64(self.first_row)
+        return replace(self, keys=self.keys + (copy << np.uint64(32)))

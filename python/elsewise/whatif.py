@@ -1,0 +1,88 @@
+"""Counterfactuals for one-row units."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from elsewise.arrays import Floats
+from elsewise.blocks import Blocks, serial_blas
+from elsewise.encoding import Encoder
+from elsewise.outcomes import Clamped, OutcomeLaw
+from elsewise.plans import Plan
+from elsewise.progress import advance, progress
+from elsewise.results import INTERVAL_DRAWS, Counterfactual, critical_value, sample_quantiles
+from elsewise.rows import Rows
+from elsewise.tables import Table
+
+PIECE_CELLS = 2**20
+
+
+class UnitCounterfactual(Counterfactual):
+    def __init__(
+        self, law: OutcomeLaw, plan: Plan, encoder: Encoder, table: Table, rows: Blocks[Rows]
+    ) -> None:
+        self.outcomes = tuple(encoder.columns[t] for t in law.outcomes)
+        self.library = table.library
+        self._law, self._plan, self._encoder = law, plan, encoder
+        self._table, self._rows = table, rows
+
+    @cached_property
+    @serial_blas
+    def mean(self) -> Floats:
+        with progress("Counterfactual", total=self._table.rows, unit="units"):
+            means = np.vstack(self._rows.map(_means, self._law, self._plan).collect())
+        return self._decode(means, draws=False)
+
+    @serial_blas
+    def _quantiles(self, tail: float) -> tuple[Floats, Floats]:
+        if self._law.gaussian:
+            deviations = self._law.gaussian_deviations() * self._encoder.scale[self._law.outcomes]
+            reach = critical_value(tail) * deviations
+            return self.mean - reach, self.mean + reach
+        with progress("Intervals", total=self._table.rows, unit="units"):
+            ends = self._rows.map(_quantiles, self._law, self._plan, tail).collect()
+        lower, upper = self._decode(np.concatenate(ends, axis=1), draws=True)
+        return lower, upper
+
+    @serial_blas
+    def _sample(self, draws: int, seed: int) -> Floats:
+        with progress("Sampling", total=self._table.rows, unit="units"):
+            samples = self._rows.map(_samples, self._law, self._plan, draws, seed).collect()
+        return self._decode(np.concatenate(samples, axis=1), draws=True)
+
+    def _row_labels(self) -> dict[Hashable, Any]:
+        return self._table.row_labels()
+
+    def _decode(self, x: Floats, *, draws: bool) -> Floats:
+        """Unscales, and undoes the rounding that would leave a value just off its support."""
+        values = self._encoder.decode(x, self._law.outcomes)
+        for position, name in enumerate(self.outcomes):
+            support, column = self._encoder.variable(name).support, values[..., position]
+            ends = support.nearest(np.array([-np.inf, np.inf]))
+            column[...] = support.nearest(column) if draws else column.clip(*ends)
+        return values
+
+
+def _clamped(rows: Rows, law: OutcomeLaw, plan: Plan, draws: int = 1) -> Iterator[Clamped]:
+    for piece in rows.pieces(PIECE_CELLS // max(rows.x.shape[1], draws * len(law.outcomes))):
+        yield law.clamp(piece, plan.apply(piece))[0]
+        advance(len(piece))
+
+
+def _means(rows: Rows, law: OutcomeLaw, plan: Plan) -> Floats:
+    return np.vstack([law.means(units) for units in _clamped(rows, law, plan)])
+
+
+def _samples(rows: Rows, law: OutcomeLaw, plan: Plan, draws: int, seed: int) -> Floats:
+    rows = rows.with_distinct_keys()
+    return np.hstack([law.sample(units, draws, seed) for units in _clamped(rows, law, plan, draws)])
+
+
+def _quantiles(rows: Rows, law: OutcomeLaw, plan: Plan, tail: float) -> Floats:
+    pieces = _clamped(rows, law, plan, INTERVAL_DRAWS)
+    draws = (law.sample(units, INTERVAL_DRAWS, law.seed) for units in pieces)
+    return np.hstack([np.stack(sample_quantiles(each, tail)) for each in draws])
