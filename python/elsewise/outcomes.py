@@ -157,10 +157,11 @@ class OutcomeLaw:
 
     @cached_property
     def _deviations(self) -> Floats:
-        """A bound on each outcome's standard deviation given the others."""
+        """About the most that each outcome's standard deviation can be, given the others."""
         table = self._conditionals.supports
         bell = np.maximum(-2 * self._block.diagonal(), 1e-12) ** -0.5
-        return np.where(table.real, bell, np.minimum(bell, np.ptp(table.ends, axis=1) / 2))
+        # A plan can make a rare yes likely. Other columns keep about the spread they had: one.
+        return np.where(table.binary, np.ptp(table.ends, axis=1) / 2, np.minimum(bell, 1))
 
     @cached_property
     def _spread(self) -> Floats:

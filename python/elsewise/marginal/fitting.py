@@ -9,7 +9,7 @@ import numpy as np
 
 from elsewise.design import Design
 from elsewise.marginal.hypotheses import Hypothesis, hypotheses, spillovers
-from elsewise.marginal.inference import MarginalEstimate, Uncertainty
+from elsewise.marginal.inference import MarginalEstimate
 from elsewise.marginal.objective import PooledLoss
 from elsewise.marginal.search import Search
 from elsewise.marginal.trials import Trial
@@ -40,13 +40,13 @@ def fit_marginal(design: Design, options: Options) -> tuple[MarginalEstimate, ..
             "negative definite. Allow more edges among them, or declare bounded supports."
         )
     if not options.identifies(design.roles):
-        return (_finish(best, options, uncertain=False),)
+        return (_finish(best, options),)
     edges = best.trial.layout.edges
     for extra in spillovers(design, best.search.hypothesis.pools, edges):
         trial = best.trial.with_edges(edges | extra)
         others.append(_Found(best.search.score(trial), trial, best.search))
     rivals = [each for each in others if each.score <= best.score + best.search.margin]
-    return tuple(_finish(each, options, uncertain=True) for each in [best, *rivals[:_MOST_RIVALS]])
+    return tuple(_finish(each, options) for each in [best, *rivals[:_MOST_RIVALS]])
 
 
 def _search(design: Design, hypothesis: Hypothesis, options: Options, rival: float) -> list[_Found]:
@@ -65,8 +65,8 @@ def _search(design: Design, hypothesis: Hypothesis, options: Options, rival: flo
     return _search(design, replace(hypothesis, basis=narrower), options, rival)
 
 
-def _finish(found: _Found, options: Options, *, uncertain: bool) -> MarginalEstimate:
-    trial = found.trial
+def _finish(found: _Found, options: Options) -> MarginalEstimate:
+    trial = _flattened(found.trial) or found.trial
     objective = PooledLoss(trial.design, trial.layout, options.loss)
     same_loss = options.loss == "pseudolikelihood"
     minimum = minimise(objective, trial.point, curvature=trial.curvature if same_loss else None)
@@ -74,5 +74,22 @@ def _finish(found: _Found, options: Options, *, uncertain: bool) -> MarginalEsti
         found.search.hypothesis.note,
         f"Converged: the Newton decrement is {abs(minimum.decrement):.0e}",
     ]
-    uncertainty = Uncertainty.at(objective, minimum.point) if uncertain else None
-    return MarginalEstimate(trial.layout, minimum.point, uncertainty, tuple(filter(None, notes)))
+    if trial is not found.trial:
+        notes.append("The data show no curvature, so the diagonal is zero")
+    return MarginalEstimate.at(objective, minimum.point, options, notes)
+
+
+def _flattened(trial: Trial) -> Trial | None:
+    """The fit without a diagonal, if supports are bounded and it is worse only by chance.
+
+    Each diagonal entry rests on one column alone, so a needless one is the noisiest entry of Θ.
+    """
+    layout, units = trial.layout, trial.design.units
+    freedom = len(layout.free_curved) + len(layout.tabled[0])
+    if not freedom or layout.supports.real.any():
+        return None
+    flat = replace(layout, diagonal=False)
+    start = np.delete(trial.point, np.r_[layout.spans["curvature"], layout.spans["tables"]])
+    fitted = Trial.fit(trial.design, flat, start)
+    chance = freedom + 3 * math.sqrt(2 * freedom)
+    return fitted if 2 * units * (fitted.value - trial.value) < chance else None

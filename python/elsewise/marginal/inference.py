@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -14,8 +14,11 @@ from elsewise.estimate import Estimate, Parameters, Sensitivity
 from elsewise.kernel import Conditionals, Loss
 from elsewise.marginal.layout import Layout
 from elsewise.marginal.objective import PooledLoss
+from elsewise.marginal.unit_fields import UnitStep, shrink_to_span
+from elsewise.options import Options
 from elsewise.rows import Rows
 from elsewise.solver.curvature import Curvature
+from elsewise.unit_fields import Subspace
 
 MOST_PARAMETERS = 5000
 _FLAT = 1e-11  # An eigenvalue of the Hessian, scaled to a unit diagonal, that is only rounding.
@@ -70,16 +73,31 @@ class Uncertainty:
 class MarginalEstimate(Estimate):
     layout: Layout
     point: Floats
+    parameters: Parameters
+    unit_step: UnitStep | None
     uncertainty: Uncertainty | None
     notes: tuple[str, ...]
 
-    @cached_property
-    def parameters(self) -> Parameters:  # type: ignore[override]
-        return self.layout.parameters(self.point)
+    @classmethod
+    def at(
+        cls, objective: PooledLoss, point: Floats, options: Options, notes: Iterable[str]
+    ) -> MarginalEstimate:
+        design, layout = objective.design, objective.layout
+        parameters = layout.parameters(point)
+        if isinstance(options.unit_fields, Subspace):
+            hessian = objective.evaluate(point, curvature=True).hessian
+            information = design.units * hessian.diagonal()[layout.spans["field"]]  # type: ignore[union-attr]
+            parameters = shrink_to_span(design, parameters, layout.basis, information)
+        uncertainty = Uncertainty.at(objective, point) if options.identifies(design.roles) else None
+        unit_step = UnitStep.if_useful(design, parameters)
+        return cls(layout, point, parameters, unit_step, uncertainty, tuple(filter(None, notes)))
 
     def unit_fields(self, rows: Rows, columns: Integers) -> Floats:
         loadings = self.parameters.loadings
-        return self.parameters.field[columns] + rows.x @ loadings @ loadings[columns].T
+        scores = rows.x @ loadings
+        if self.unit_step is not None:
+            scores = self.unit_step.solve(rows, scores)
+        return self.parameters.field[columns] + scores @ loadings[columns].T
 
     def variance(self, sensitivity: Sensitivity) -> float:
         if self.uncertainty is None:
