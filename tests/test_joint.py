@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import elsewise as ew
+import scenarios
 from elsewise.couplings import Graph, MaxDegree, RowBall, Sparse, Tied
 from elsewise.errors import ConvergenceError
-from elsewise.joint import JointModel, fit_joint
+from elsewise.joint import JointProblem, solve_joint
 from elsewise.kernel import Conditionals
 from elsewise.supports import Interval, Levels, Real, SupportTable, is_binary
 from elsewise.unit_fields import Box, SparseCombination, Subspace
@@ -87,8 +89,8 @@ def solve(x, supports, fields, couplings, *, loss="screening", diagonal=False, r
     p = len(supports)
     table, possible = SupportTable.of(supports), ~np.eye(p, dtype=bool)
     required = np.zeros((p, p), bool) if required is None else required
-    return fit_joint(
-        x, JointModel(range(p), table, fields, couplings, diagonal, loss, possible, required)
+    return solve_joint(
+        JointProblem(x, range(p), table, fields, couplings, diagonal, loss, possible, required)
     )
 
 
@@ -199,3 +201,79 @@ def test_a_coupling_with_no_finite_optimum_is_refused():
     with pytest.raises(ConvergenceError, match="1 and 4 has no finite optimum"):
         solve(x, [SIGNS] * P, fields, Sparse(0))
     assert solve(x, [SIGNS] * P, fields, Sparse(0, bound=1)).coupling[1, 4] == 1
+
+
+def fit_chain(study, x=None, **options):
+    sets = {"unit_fields": Subspace(study.basis, bound=2), "method": "joint"}
+    return ew.fit(study.x if x is None else x, **(study.known | sets | options))
+
+
+@pytest.mark.parametrize(
+    ("columns", "loss"), [("bounded", "screening"), ("mixed", "pseudolikelihood")]
+)
+def test_fit_answers_in_the_callers_units(columns, loss):
+    supports, fields = COLUMNS[columns], Subspace(BASIS * (np.arange(P) < 5)[:, None], bound=0.8)
+    x = simulate(supports)
+    model = ew.fit(
+        x,
+        support={t: support for t, support in enumerate(supports) if support},
+        condition_on=[5],
+        unit_fields=Subspace(BASIS, bound=0.8),
+        couplings=RowBall(0.3),
+        loss=loss,
+        method="joint",
+    )
+    direct = solve(x, supports, fields, RowBall(0.3), loss=loss, diagonal=True)
+    assert_allclose(model.coupling, direct.coupling, atol=1e-5)
+    assert_allclose(model.unit_field, direct.units.fields, atol=1e-4)
+
+
+def test_answers_depend_on_neither_row_order_nor_the_other_units_asked_about():
+    study = scenarios.chain(300, 4)
+    model, shuffled = fit_chain(study), fit_chain(study, study.x[::-1])
+    assert_allclose(shuffled.coupling, model.coupling, atol=1e-9)
+    assert shuffled.effect({"a": 1}).se == pytest.approx(model.effect({"a": 1}).se, rel=1e-3)
+    few = model.counterfactual({"a": 1}, data=study.x[:7]).mean
+    assert_allclose(few, model.counterfactual({"a": 1}).mean[:7], atol=1e-9)
+    assert "joint" in model.summary()
+
+
+def test_the_standard_error_matches_the_spread_over_samples():
+    studies = [scenarios.chain(150, 5, seed=seed) for seed in range(20)]
+    same_site = Tied(studies[0].labels * (studies[0].labels < 4))
+    models = [fit_chain(study, couplings=same_site) for study in studies]
+    effects = [model.effect({"a": 1}, {"a": -1}) for model in models]
+    spread = np.std([effect.estimate for effect in effects], ddof=1)
+    assert 0.65 < np.mean([effect.se for effect in effects]) / spread < 1.5
+
+
+def test_an_effect_that_the_fields_can_imitate_is_refused():
+    rng = np.random.default_rng(0)
+    a = rng.choice([-1.0, 1.0], (200, 1))
+    x = np.c_[a, a + rng.normal(size=(200, 4))]
+    fields = Subspace([0, 1, 1, 1, 1], bound=100)
+    star = Graph([(0, t) for t in range(1, 5)])
+    roles = {"interventions": [0], "outcomes": [1, 2, 3, 4], "condition_on": [0]}
+    model = ew.fit(x, **roles, unit_fields=fields, couplings=star, method="joint")
+    with pytest.raises(ValueError, match="not identified"):
+        model.effect({0: 1}, {0: -1}, outcome=1)
+
+
+def test_an_effect_that_a_constraint_assumes_away_is_refused():
+    with pytest.raises(ValueError, match="assumed rather than estimated"):
+        fit_chain(scenarios.chain(100, 3), couplings=RowBall(0)).effect({"a": 1})
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"method": "joint"}, "cannot work with LowRank"),
+        ({"method": "joint", "unit_fields": Subspace(BASIS)}, "finite bound on Subspace"),
+        ({"unit_fields": SparseCombination(BASIS, 1)}, "finite bound on SparseCombination"),
+        ({"unit_fields": Box(1), "loss": "screening"}, "needs bounded supports"),
+        ({"unit_fields": Box(1), "method": "marginal"}, "no marginal form"),
+    ],
+)
+def test_options_that_cannot_work_together_are_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        ew.fit(simulate([Real()] * P), **options)

@@ -8,6 +8,7 @@ from elsewise.blocks import serial_blas, split_table
 from elsewise.couplings import Couplings, Sparse
 from elsewise.design import LEAST_UNITS, Design
 from elsewise.encoding import DeclaredSupport, Encoder
+from elsewise.joint_estimate import fit_joint
 from elsewise.kernel import Loss
 from elsewise.marginal.fitting import fit_marginal
 from elsewise.model import Model
@@ -83,5 +84,5 @@ def fit(
 @serial_blas
 def fit_design(design: Design, options: Options, table: Table) -> Model:
     with progress("Fitting"):
-        estimates = fit_marginal(design, options)
+        estimates = fit_joint(design, options) if options.joint else fit_marginal(design, options)
     return Model(design, options, estimates, table)

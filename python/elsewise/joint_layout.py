@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from elsewise import _core
 from elsewise.arrays import Floats, Integers
 from elsewise.kernel import Conditionals
 from elsewise.supports import SupportTable
@@ -27,6 +28,12 @@ class JointLayout:
         self._factors = np.where(self._slots.sources < p, 2.0, 1.0)
         self._owners = (self._slots.coefficients / self._factors).astype(np.int64) - 1
 
+    def start(self, x: Floats) -> Floats:
+        """No coupling, and real columns wide enough to reach their values with no field."""
+        point, real = np.zeros(self.size), self._slots.supports.real
+        point[self.edges + np.flatnonzero(real[self.curved])] = -0.5 / np.mean(x[:, real] ** 2, 0)
+        return point
+
     def unpack(self, point: Floats) -> tuple[Floats, Floats]:
         """The coupling and the table weights."""
         coupling = self.off_diagonal(point)
@@ -49,7 +56,7 @@ class JointLayout:
 
     def metric(self, x: Floats, curvature: Floats, spreads: Floats) -> Floats:
         """About the diagonal of the mean loss's Hessian, from the curvatures of its cells."""
-        moments = curvature.T @ x**2 / len(x)
+        moments = _core.gram(curvature, x**2) / len(x)
         pairs = 4 * (moments + moments.T)[self.pairs]
         precisions = curvature.mean(axis=0) / spreads**2
         return np.concatenate(

@@ -11,7 +11,7 @@ from elsewise.kernel import Loss
 from elsewise.roles import Roles
 from elsewise.set_arguments import count
 from elsewise.supports import Real
-from elsewise.unit_fields import Box, LowRank, SparseCombination, UnitFields
+from elsewise.unit_fields import Box, LowRank, Shared, SparseCombination, UnitFields
 
 Method: TypeAlias = Literal["marginal", "joint"]
 
@@ -43,9 +43,21 @@ class Options:
                 f'method="marginal" cannot work with {type(self.unit_fields).__name__}, which has '
                 'no marginal form. Use method="joint", or a Subspace.'
             )
+        if self.joint and isinstance(self.unit_fields, LowRank):
+            raise ValueError(
+                'method="joint" cannot work with LowRank, whose basis only the marginal method '
+                "learns. Give a Subspace, SparseCombination or Box, or leave `method` out."
+            )
+        if self.joint and self.unit_fields.bound is None:
+            raise ValueError(
+                f"The joint method needs a finite bound on {type(self.unit_fields).__name__}, or a "
+                "unit's best field may be infinite. Pass `bound=`, the largest |θ_it| you expect."
+            )
 
     @property
     def joint(self) -> bool:
+        if isinstance(self.unit_fields, Shared):  # One field for all: the two methods coincide.
+            return False
         return self.method == "joint" or isinstance(self.unit_fields, Box | SparseCombination)
 
     def identifies(self, roles: Roles) -> bool:

@@ -9,9 +9,10 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from elsewise import _core
 from elsewise.arrays import Floats, Integers
@@ -40,7 +41,8 @@ class UnitOptima:
 class UnitProblems:
     """The losses of the rows of `x` as functions of their fields, which lie in `allowed`.
 
-    `spreads` holds the rough scale of each column, to compare their curvatures by.
+    `spreads` holds the rough scale of each column, to compare their curvatures by. `weights`
+    multiply the loss of each cell.
     """
 
     conditionals: Conditionals
@@ -48,6 +50,7 @@ class UnitProblems:
     allowed: JointFields
     loss: Loss
     spreads: Floats
+    weights: Floats | None = None
 
     def solve(self) -> UnitOptima:
         """The best field of each unit, from nothing but its own row."""
@@ -62,6 +65,7 @@ class UnitProblems:
             self.x[rows],
             loss=self.loss,
             offset=fields,
+            weights=_take(self.weights, rows),
             wanted=("row_value", "cell_gradient", "cell_curvature"),
         )
 
@@ -74,7 +78,7 @@ class UnitProblems:
         gradient, curvature = first.cell_gradient, first.cell_curvature
         rows, steps = np.arange(len(fields)), np.ones((len(fields), 1))
         for _ in range(_MOST_STEPS):
-            weights, here = self._weights(curvature), fields[rows]
+            weights, here = self._step_weights(curvature), fields[rows]
             target = self._project(here - gradient / weights, weights, _take(chosen, rows))
             gains = np.einsum("it,it->i", gradient, here - target)
             moving = gains > _NEGLIGIBLE_GAIN * np.maximum(np.abs(losses[rows]), 1)
@@ -120,7 +124,9 @@ class UnitProblems:
         if not len(rows):
             return optima
         x = self.x[rows]
-        rival = replace(self, x=x).descend(np.zeros_like(x), chosen[rows])
+        rival = replace(self, x=x, weights=_take(self.weights, rows)).descend(
+            np.zeros_like(x), chosen[rows]
+        )
         margin = 100 * _NEGLIGIBLE_GAIN * np.maximum(np.abs(rival.losses), 1)
         wins = rival.losses < optima.losses[rows] - margin
         if not wins.any():
@@ -136,14 +142,14 @@ class UnitProblems:
 
     def _promising_choice(self, allowed: SparseCombination, fields: Floats) -> Integers:
         slopes = self.evaluate(fields)
-        weights = self._weights(slopes.cell_curvature)
+        weights = self._step_weights(slopes.cell_curvature)
         target = fields - slopes.cell_gradient / weights
         chosen = _core.choose_vectors(
             target, weights, allowed.basis, allowed.nonzeros, allowed.limit
         )
         return np.sort(chosen, axis=1)
 
-    def _weights(self, curvature: Floats) -> Floats:
+    def _step_weights(self, curvature: Floats) -> Floats:
         variances = self.spreads**2
         greatest = (curvature / variances).max(axis=1, keepdims=True, initial=1e-30)
         return np.maximum(curvature, _FLATTEST * variances * greatest)
@@ -156,5 +162,5 @@ class UnitProblems:
         )
 
 
-def _take(chosen: Integers | None, rows: Integers) -> Integers | None:
-    return None if chosen is None else chosen[rows]
+def _take(array: NDArray[Any] | None, rows: Integers | slice) -> NDArray[Any] | None:
+    return None if array is None else array[rows]

@@ -1,0 +1,195 @@
+"""The joint method as an `Estimate`: to the caller's units and back, and its sampling variance."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import scipy.linalg
+from scipy import sparse
+
+from elsewise import _core
+from elsewise.arrays import Booleans, Floats, Integers
+from elsewise.design import Design
+from elsewise.errors import ConvergenceError
+from elsewise.estimate import Estimate, Parameters, Sensitivity
+from elsewise.joint import JointProblem, JointSolution, solve_from_elsewhere, solve_joint
+from elsewise.kernel import Conditionals
+from elsewise.marginal.hypotheses import hypotheses
+from elsewise.options import Options
+from elsewise.primitives import is_normalisable
+from elsewise.rows import Rows
+from elsewise.supports import SupportTable
+from elsewise.unit_fields import Box, Subspace
+from elsewise.unit_minimiser import JointFields, UnitProblems
+
+REFITS = 24
+
+
+def fit_joint(design: Design, options: Options) -> tuple[JointEstimate]:
+    solution = solve_joint(_problem(design, options))
+    if not is_normalisable(sparse.csr_array(solution.coupling), design.supports.real):
+        raise ValueError(
+            "The fitted coupling cannot be normalised: its block over the Real() columns is not "
+            'negative definite. Lower the bound on the unit fields, or use method="marginal".'
+        )
+    return (JointEstimate(design, options, solution),)
+
+
+@dataclass(frozen=True)
+class _Change:
+    """How a refit moves the outcomes' fields, on the encoder's scale; see `Sensitivity`."""
+
+    field: Floats
+    planned: Floats
+    observed: Floats
+
+    def along(self, sensitivity: Sensitivity) -> float:
+        return float(
+            self.field @ sensitivity.field
+            + np.vdot(self.planned, sensitivity.planned)
+            + np.vdot(self.observed, sensitivity.observed)
+        )
+
+
+@dataclass(frozen=True)
+class JointEstimate(Estimate):
+    """A unit's field is a point, its own minimiser. `solution` is in the caller's units."""
+
+    design: Design
+    options: Options
+    solution: JointSolution
+    freedom = REFITS
+
+    @cached_property
+    def parameters(self) -> Parameters:  # type: ignore[override]
+        scale = self.design.encoder.scale
+        coupling = sparse.csr_array(self.solution.coupling * np.outer(scale, scale))
+        no_loadings = np.empty((len(scale), 0))
+        return Parameters(np.zeros(len(scale)), coupling, self.solution.table_weights, no_loadings)
+
+    def unit_fields(self, rows: Rows, columns: Integers) -> Floats:
+        design, solution = self.design, self.solution
+        units = UnitProblems(
+            Conditionals.of(
+                _supports(design), solution.coupling, table_weights=solution.table_weights
+            ),
+            _decoded(design, rows.x),
+            _field_set(design, self.options),
+            self.options.loss,
+            design.encoder.scale,
+            rows.weights,
+        )
+        return self._encoded(units.solve().fields, solution.coupling)[:, columns]
+
+    def variance(self, sensitivity: Sensitivity) -> float:
+        drift, *refits = (change.along(sensitivity) for change in self._changes)
+        variance = float(np.mean(np.square(refits)))
+        return np.inf if drift**2 > variance / 300 else variance
+
+    def describe(self) -> list[str]:
+        return [
+            f"Converged, at a mean loss of {self.solution.loss:.10g}",
+            "The joint method has a bias of order 1/p, which its intervals do not include",
+        ]
+
+    @cached_property
+    def _changes(self) -> list[_Change]:
+        """That of a solution from another start, and then those of refits on reweighted units.
+
+        Exponential weights vary the fit as resampling would, but lose no unit, so a rare value
+        cannot vanish and send its coupling to infinity.
+        """
+        problem = replace(_problem(self.design, self.options), chosen=self.solution.units.chosen)
+        generator = np.random.default_rng(self.options.seed)
+        cells = np.ones(problem.x.shape) if problem.weights is None else problem.weights
+        try:
+            changes = [self._change(problem.x, solve_from_elsewhere(problem, self.solution))]
+            for _ in range(REFITS):
+                weights = cells * generator.exponential(size=(len(cells), 1))
+                refit = solve_joint(replace(problem, weights=weights))
+                changes.append(self._change(problem.x, refit))
+        except ConvergenceError as error:
+            raise ValueError(f"There is no standard error, as a refit failed. {error}") from error
+        interventions = self.design.encoder.positions(self.design.roles.interventions.names)
+        if not any(change.planned[:, interventions].any() for change in changes):
+            raise ValueError(
+                f"{self.options.couplings!r} alone decides the couplings from interventions to "
+                "outcomes, so the effect is assumed rather than estimated. Loosen that set."
+            )
+        return changes
+
+    def _change(self, x: Floats, refit: JointSolution) -> _Change:
+        """The units' own fields move too. A regression on their rows sums up how."""
+        encoder = self.design.encoder
+        outcomes = encoder.positions(self.design.roles.outcomes.names)
+        coupling = refit.coupling - self.solution.coupling
+        fields = self._encoded(refit.units.fields - self.solution.units.fields, coupling)[
+            :, outcomes
+        ]
+        products = _core.gram(fields, (x - encoder.centre) / encoder.scale) / len(x)
+        planned = 2 * (coupling * np.outer(encoder.scale, encoder.scale))[outcomes]
+        return _Change(fields.mean(axis=0), planned, products @ self._precision)
+
+    @cached_property
+    def _precision(self) -> Floats:
+        return scipy.linalg.pinvh(self.design.correlation, rtol=1e-10)
+
+    def _encoded(self, fields: Floats, coupling: Floats) -> Floats:
+        return (fields + 2 * coupling @ self.design.encoder.centre) * self.design.encoder.scale
+
+
+def _problem(design: Design, options: Options) -> JointProblem:
+    """Rows are sorted, so that no result depends on the order they came in."""
+    blocks = design.rows.collect()
+    x = _decoded(design, np.vstack([rows.x for rows in blocks]))
+    order = np.lexsort(x.T)
+    weights = None
+    if any(rows.weights is not None for rows in blocks):
+        weights = np.vstack(
+            [np.ones_like(r.x) if r.weights is None else r.weights for r in blocks]
+        )[order]
+    fields = _field_set(design, options)
+    possible, required = _edges(design, options, fields)
+    return JointProblem(
+        x[order],
+        design.encoder.columns,
+        _supports(design),
+        fields,
+        options.couplings,
+        options.diagonal,
+        options.loss,
+        possible,
+        required,
+        weights,
+    )
+
+
+def _edges(design: Design, options: Options, fields: JointFields) -> tuple[Booleans, Booleans]:
+    """The pairs that may be coupled, and those that must be, as the marginal method has them."""
+    basis = np.ones(len(design.correlation)) if isinstance(fields, Box) else fields.basis
+    stated = hypotheses(design, Subspace(basis), options.couplings)[0]
+    required = np.zeros_like(stated.allowed)
+    required[stated.required.t, stated.required.u] = True
+    required |= required.T
+    return stated.allowed | required, required
+
+
+def _field_set(design: Design, options: Options) -> JointFields:
+    """A column with no conditional has no field, so the bound must not hold the others to it."""
+    fields = options.unit_fields
+    assert isinstance(fields, JointFields)
+    if isinstance(fields, Box):
+        return fields
+    return replace(fields, basis=fields.basis * design.supports.modelled[:, None])
+
+
+def _supports(design: Design) -> SupportTable:
+    variables, owners = design.encoder.variables, design.encoder.owners
+    pairs = zip(owners, design.supports.modelled, strict=True)
+    return SupportTable.of([variables[v].support if modelled else None for v, modelled in pairs])
+
+
+def _decoded(design: Design, x: Floats) -> Floats:
+    return np.ascontiguousarray(design.encoder.decode(x, np.arange(x.shape[1])))
