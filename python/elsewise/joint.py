@@ -20,7 +20,8 @@ from elsewise.couplings import Couplings, Graph, MaxDegree, RowBall, Sparse, Tie
 from elsewise.errors import ConvergenceError
 from elsewise.joint_layout import JointLayout
 from elsewise.kernel import Loss, Pass
-from elsewise.solver.proximal import Prox, minimise
+from elsewise.solver.edge_terms import EdgeTerms
+from elsewise.solver.proximal import minimise
 from elsewise.supports import SupportTable
 from elsewise.unit_minimiser import JointFields, UnitOptima, UnitProblems
 
@@ -139,15 +140,18 @@ class _Profile:
         return 2 * np.sqrt((square - total**2 / len(x)).clip(min=0)) / len(x)
 
     def _descend(self, metric: Floats, tolerance: float) -> None:
+        problem, layout = self.problem, self.layout
+        span = slice(layout.edges)
+        terms = EdgeTerms(
+            problem.couplings, problem.columns, layout.pairs, span, metric, self.penalties
+        )
         try:
             self.point = minimise(
                 self._value_and_gradient,
                 self.point,
-                self._prox(metric),
+                terms.prox,
                 metric,
-                penalty=lambda point: float(
-                    np.sum(self.penalties * np.abs(point[: self.layout.edges]))
-                ),
+                penalty=terms.penalty,
                 tolerance=tolerance,
             ).point
         except ConvergenceError as error:
@@ -189,26 +193,6 @@ class _Profile:
             return math.inf, point
         total, count = units.evaluate(self.optima.fields), len(units.x)
         return total.value / count, self.layout.gradient(total.gradient) / count
-
-    def _prox(self, metric: Floats) -> Prox:
-        layout, couplings = self.layout, self.problem.couplings
-        weights = layout.off_diagonal(metric, elsewhere=1.0)
-        project = couplings.projector(self.problem.columns)
-
-        def prox(point: Floats, step: float) -> Floats:
-            if isinstance(couplings, RowBall | MaxDegree):
-                edges = project(layout.off_diagonal(point), weights)[layout.pairs]
-            else:
-                edges, threshold = (
-                    point[: layout.edges],
-                    step * self.penalties / metric[: layout.edges],
-                )
-                edges = (edges - edges.clip(-threshold, threshold)).clip(
-                    -couplings.limit, couplings.limit
-                )
-            return np.concatenate([edges, point[layout.edges :]])
-
-        return prox
 
     def _refuse_runaway(self, curvature_left: Floats) -> None:
         """A coupling that has lost all its curvature is on its way to infinity."""

@@ -36,17 +36,13 @@ class JointLayout:
 
     def unpack(self, point: Floats) -> tuple[Floats, Floats]:
         """The coupling and the table weights."""
-        coupling = self.off_diagonal(point)
+        coupling = np.zeros((len(self.tabled),) * 2)
+        coupling[self.pairs] = coupling.T[self.pairs] = point[self.label_of_pair]
         table_weights = np.zeros(self.tabled.shape)
         shapes = point[self.edges :]
         coupling[self.curved, self.curved] = shapes[: len(self.curved)]
         table_weights[self.tabled] = shapes[len(self.curved) :]
         return coupling, table_weights
-
-    def off_diagonal(self, point: Floats, elsewhere: float = 0.0) -> Floats:
-        matrix = np.full((len(self.tabled),) * 2, elsewhere)
-        matrix[self.pairs] = matrix.T[self.pairs] = point[self.label_of_pair]
-        return matrix
 
     def conditionals(self, point: Floats) -> Conditionals:
         return self._slots.with_coefficients(self._factors * point[self._owners])

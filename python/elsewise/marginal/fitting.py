@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from elsewise.design import Design
+from elsewise.estimate import Estimate
+from elsewise.marginal.constrained import constrain
 from elsewise.marginal.hypotheses import Hypothesis, hypotheses, spillovers
 from elsewise.marginal.inference import MarginalEstimate
 from elsewise.marginal.objective import PooledLoss
@@ -26,7 +28,7 @@ class _Found:
     search: Search
 
 
-def fit_marginal(design: Design, options: Options) -> tuple[MarginalEstimate, ...]:
+def fit_marginal(design: Design, options: Options) -> tuple[Estimate, ...]:
     """The best fit; then, if an effect may be asked for, the others that fit about as well."""
     found: list[_Found] = []
     for hypothesis in hypotheses(design, options.unit_fields, options.couplings):
@@ -39,14 +41,18 @@ def fit_marginal(design: Design, options: Options) -> tuple[MarginalEstimate, ..
             "The fitted coupling cannot be normalised: its block over the Real() columns is not "
             "negative definite. Allow more edges among them, or declare bounded supports."
         )
-    if not options.identifies(design.roles):
-        return (_finish(best, options),)
+    rivals = _rivals(best, others) if options.identifies(design.roles) else []
+    estimates = tuple(_finish(each, options) for each in [best, *rivals])
+    return constrain(estimates, design, best.search.hypothesis, options)
+
+
+def _rivals(best: _Found, others: list[_Found]) -> list[_Found]:
     edges = best.trial.layout.edges
-    for extra in spillovers(design, best.search.hypothesis.pools, edges):
+    for extra in spillovers(best.trial.design, best.search.hypothesis.pools, edges):
         trial = best.trial.with_edges(edges | extra)
         others.append(_Found(best.search.score(trial), trial, best.search))
     rivals = [each for each in others if each.score <= best.score + best.search.margin]
-    return tuple(_finish(each, options) for each in [best, *rivals[:_MOST_RIVALS]])
+    return rivals[:_MOST_RIVALS]
 
 
 def _search(design: Design, hypothesis: Hypothesis, options: Options, rival: float) -> list[_Found]:
