@@ -3,18 +3,23 @@
 from elsewise.couplings import Graph, MaxDegree, RowBall, Sparse, Tied
 from elsewise.errors import ConvergenceError
 from elsewise.fitting import fit
+from elsewise.model import Model
 from elsewise.primitives import sample, screening_loss
+from elsewise.results import Counterfactual, Effect
 from elsewise.supports import Interval, Levels, Real
 from elsewise.unit_fields import Box, LowRank, Shared, SparseCombination, Subspace
 
 __all__ = [
     "Box",
     "ConvergenceError",
+    "Counterfactual",
+    "Effect",
     "Graph",
     "Interval",
     "Levels",
     "LowRank",
     "MaxDegree",
+    "Model",
     "Real",
     "RowBall",
     "Shared",

@@ -1,4 +1,4 @@
-"""Names for the kinds of array that cross module boundaries."""
+"""Names for the kinds of array that cross module boundaries, and a typed grouped sum."""
 
 from typing import TypeAlias
 
@@ -9,3 +9,8 @@ Floats: TypeAlias = NDArray[np.float64]
 Integers: TypeAlias = NDArray[np.int64]
 Booleans: TypeAlias = NDArray[np.bool_]
 Keys: TypeAlias = NDArray[np.uint64]
+
+
+def sum_by(groups: Integers, values: Floats | Booleans, count: int = 0) -> Floats:
+    """The total of `values` in each of at least `count` groups."""
+    return np.bincount(groups, values, count).astype(float, copy=False)

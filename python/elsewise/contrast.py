@@ -36,7 +36,7 @@ class Contrast:
         for piece in rows.pieces(PIECE_CELLS // rows.x.shape[1]):
             first, second = self.first.apply(piece), self.second.apply(piece)
             positions = np.arange(len(piece)) + piece.first_row
-            kept = (np.abs(first - second) > 1e-12).any(axis=1)
+            kept = np.abs(first - second).max(axis=1) > 1e-12
             if self.chosen is not None:
                 kept &= self.chosen[positions]
             if kept.all():
@@ -56,7 +56,7 @@ class _Span:
 
 
 class UnitEffect(Effect):
-    """`laws` are the best fit's and its rivals'. `sites` are the positions of the outcomes averaged."""
+    """`laws` are those of the best fit and its rivals. `sites` picks the outcomes to average."""
 
     def __init__(
         self,
@@ -87,7 +87,7 @@ class UnitEffect(Effect):
     def _measure(self, weights: Floats) -> list[_Span]:
         """The effect on weights·y by each fit that identifies it, the best one first."""
         estimate = float(self._totals @ weights) / self._count
-        among_units = max(weights @ self._products @ weights / self._count - estimate**2, 0)
+        among_units = max(float(weights @ self._products @ weights) / self._count - estimate**2, 0)
         if not (weights * [each is not None for each in self._laws[0].supports]).any():
             return [_Span(estimate, 0.0, math.inf)]
         sums = self._rows.sum(_responses, self._laws, self._contrast, weights)
@@ -96,7 +96,7 @@ class UnitEffect(Effect):
             sensitivity = Sensitivity(law.outcomes, *(part / self._count for part in parts))
             variance = law.estimate.variance(sensitivity) + among_units / self._count
             if math.isfinite(variance):
-                shift = (total - sums[0][0]) / self._count
+                shift = float(total - sums[0][0]) / self._count
                 spans.append(_Span(estimate + shift, math.sqrt(variance), law.estimate.freedom))
             elif not spans:
                 raise ValueError(

@@ -23,7 +23,7 @@ _TILT = 0.1  # The step in the field, in standard deviations, that measures a re
 
 @dataclass(frozen=True)
 class Clamped:
-    """Units under a plan. `fields` has each outcome's expected field from all but other outcomes."""
+    """Units under a plan. `fields` is each outcome's expected field, less the other outcomes'."""
 
     planned: Floats
     fields: Floats
@@ -64,14 +64,11 @@ class OutcomeLaw:
         samples = max(2**14 // self.variety, 4)
         count = min(len(nodes), 2 ** int(math.log2(samples / 2)))
         first = (units.keys >> np.uint64(40)).astype(np.int64) * count
-        chosen = (nodes[(first + stream) % len(nodes)] for stream in range(count))
-        return (
-            sum(
-                self._solve(units, fields + node, samples // count, stream)
-                for stream, node in enumerate(chosen)
-            )
-            / count
-        )  # type: ignore[return-value]
+        total = np.zeros_like(fields)
+        for stream in range(count):
+            node = nodes[(first + stream) % len(nodes)]
+            total += self._solve(units, fields + node, samples // count, stream)
+        return total / count
 
     def response(self, units: Clamped, weights: Floats) -> tuple[Floats, Floats]:
         """Rough means, and the derivative of that of weights·y along each outcome's field.

@@ -42,7 +42,7 @@ def sample(
     columns or one for each. `clamp` holds columns fixed, at a scalar or at one value a row.
     """
     sweeps, seed = count("sweeps", sweeps, least=1), count("seed", seed, least=0)
-    field = _finite_matrix("unit_field", np.atleast_2d(unit_field))  # type: ignore[arg-type]
+    field = _finite_matrix("unit_field", np.atleast_2d(unit_field))
     n, p = field.shape
     entries = _symmetric_entries(coupling, p)
     supports = _per_column(support, p)
@@ -69,7 +69,7 @@ def screening_loss(
     """(1/n) Σ_i Σ_t exp(−h_it (x_it − m_t) − Θ_tt (x_it² − q_t)), on bounded supports.
 
     h_it = θ_it + 2 Σ_{u≠t} Θ_tu x_iu, and m_t and q_t are the means of x and x² under the uniform
-    measure. `unit_field` is (n, p), or (p,) if shared. A sparse coupling's gradient has its pattern.
+    measure. `unit_field` is (n, p), or (p,) if shared. A sparse coupling keeps its pattern.
     """
     data, field = np.asarray(x, dtype=float), np.asarray(unit_field, dtype=float)
     if data.ndim != 2 or not data.size or field.shape not in (data.shape, data.shape[1:]):
@@ -135,7 +135,8 @@ def _finite_matrix(name: str, values: ArrayLike) -> Floats:
     if not np.isfinite(matrix).all():
         row, column = np.argwhere(~np.isfinite(matrix))[0]
         raise ValueError(
-            f"`{name}` must be finite, but holds {matrix[row, column]} in row {row}, column {column}."
+            f"`{name}` must be finite, but holds {matrix[row, column]} in row {row}, "
+            f"column {column}."
         )
     return matrix
 

@@ -118,7 +118,7 @@ def suggestion(name: object, known: Iterable[Hashable]) -> str:
 
 def _as_matrix(data: Any) -> NDArray[Any]:
     if isinstance(data, np.ma.MaskedArray):
-        data = data.astype(float).filled(np.nan)
+        data = np.ma.filled(data.astype(float), np.nan)
     array = np.asarray(data) if isinstance(data, np.ndarray | list | tuple) else None
     if array is None or array.ndim != 2:
         shape = "" if array is None else f" of shape {array.shape}"

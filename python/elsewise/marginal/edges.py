@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from elsewise.arrays import Booleans, Floats, Integers
+from elsewise.arrays import Booleans, Floats, Integers, sum_by
 from elsewise.design import Design
 
 
@@ -23,6 +23,11 @@ class Edges:
     label: Integers
     weight: Floats
     names: Integers
+
+    @classmethod
+    def none(cls) -> Edges:
+        nothing = np.arange(0)
+        return cls(nothing, nothing, nothing, np.ones(0), nothing)
 
     @classmethod
     def singles(cls, design: Design, t: Integers, u: Integers) -> Edges:
@@ -66,6 +71,10 @@ class Edges:
     def without(self, names: Integers) -> Edges:
         return self.select(~np.isin(self.names, names))
 
-    def total(self, by_entry: Floats) -> Floats:
+    @property
+    def sizes(self) -> Integers:
+        return np.bincount(self.label, minlength=len(self))
+
+    def total(self, by_entry: Floats | Booleans) -> Floats:
         """Sums over each parameter's entries."""
-        return np.bincount(self.label, by_entry, len(self)).astype(float)
+        return sum_by(self.label, by_entry, len(self))

@@ -10,7 +10,8 @@ import numpy as np
 from elsewise.design import Design
 from elsewise.estimate import Estimate
 from elsewise.marginal.constrained import constrain
-from elsewise.marginal.hypotheses import Hypothesis, hypotheses, spillovers
+from elsewise.marginal.groups import spillovers
+from elsewise.marginal.hypotheses import Hypothesis, hypotheses
 from elsewise.marginal.inference import MarginalEstimate
 from elsewise.marginal.objective import PooledLoss
 from elsewise.marginal.search import Search

@@ -12,6 +12,7 @@ from elsewise.arrays import Booleans, Floats, Integers
 from elsewise.couplings import Couplings, Graph, Tied
 from elsewise.design import Design
 from elsewise.marginal.edges import Edges
+from elsewise.marginal.groups import group_series, offset_pools
 from elsewise.unit_fields import LowRank, Subspace, UnitFields
 
 _MOST_FREE_COVARIATES = 30
@@ -37,9 +38,9 @@ class Hypothesis:
 def hypotheses(design: Design, unit_fields: UnitFields, couplings: Couplings) -> list[Hypothesis]:
     """The structure as stated, followed by one for each proxy that might not be a proxy."""
     p, encoder, roles = len(design.correlation), design.encoder, design.roles
-    every, nothing = np.arange(p), Edges.singles(design, np.arange(0), np.arange(0))
+    every, nothing = np.arange(p), Edges.none()
     rank = unit_fields.rank if isinstance(unit_fields, LowRank) else 0
-    series = _series(design)
+    series = group_series(design)
     basis = np.empty((p, 0))
     if isinstance(unit_fields, Subspace):
         basis = unit_fields.basis
@@ -55,7 +56,7 @@ def hypotheses(design: Design, unit_fields: UnitFields, couplings: Couplings) ->
 
     allowed = design.can_couple(every[:, None], every)
     required = _required(design, series, known_basis=isinstance(unit_fields, Subspace))
-    stated = Hypothesis(basis, rank, required, _pools(design, series), allowed)
+    stated = Hypothesis(basis, rank, required, offset_pools(design, series), allowed)
     if not (roles.proxies and roles.causal):
         return [stated]
 
@@ -78,49 +79,8 @@ def hypotheses(design: Design, unit_fields: UnitFields, couplings: Couplings) ->
     return [stated, *freed] if len(roles.proxies) > 2 else [stated]
 
 
-def spillovers(design: Design, pools: Edges, chosen: Edges) -> list[Edges]:
-    """Pools from interventions to outcomes, one site further off than any that was chosen."""
-    encoder, roles = design.encoder, design.roles
-    if not (roles.grouped and len(pools)):
-        return []
-    site, side = np.zeros(len(encoder.columns), int), np.zeros(len(encoder.columns), int)
-    for role, sign in ((roles.interventions, -1), (roles.outcomes, 1)):
-        for _, names in role.groups:
-            for position, name in enumerate(names):
-                site[encoder.positions([name])], side[encoder.positions([name])] = position, sign
-
-    def offsets(edges: Edges) -> Floats:
-        """Each parameter's common offset from intervention to outcome, or NaN if it has none."""
-        across = side[edges.t] * side[edges.u] < 0
-        offset = np.where(across, (site[edges.u] - site[edges.t]) * side[edges.u], np.nan)
-        sizes = edges.total(np.ones(len(offset)))
-        mean = edges.total(offset) / sizes
-        return np.where(edges.total((offset - mean[edges.label]) ** 2) == 0, mean, np.nan)
-
-    near = side[chosen.t] * side[chosen.u] < 0
-    reached = ((site[chosen.u] - site[chosen.t]) * side[chosen.u])[near]
-    reached = reached[np.abs(reached) <= site.max() // 2]
-    found = offsets(pools)
-    further = [found == reached.min(initial=0) - 1, found == reached.max(initial=0) + 1]
-    return [pools.select(mask) for mask in further if mask.any()]
-
-
 def _within(edges: Edges, allowed: Booleans) -> Booleans:
-    return edges.total(1.0 * ~allowed[edges.t, edges.u]) == 0
-
-
-def _series(design: Design) -> list[Integers]:
-    """Each group's model columns, site by site. A group of categories has one for each label."""
-    series: list[Integers] = []
-    for group, names in design.roles.groups:
-        variables = [design.encoder.variable(name) for name in names]
-        if len({variable.labels if variable.one_hot else () for variable in variables}) > 1:
-            raise ValueError(
-                f"The columns of group {group!r} have different categories. Give them the same "
-                "categorical type."
-            )
-        series += list(design.encoder.positions(names).reshape(len(names), -1).T)
-    return series
+    return edges.total(~allowed[edges.t, edges.u]) == 0
 
 
 def _independent(basis: Floats) -> Floats:
@@ -135,7 +95,7 @@ def _independent(basis: Floats) -> Floats:
 
 
 def _required(design: Design, series: list[Integers], *, known_basis: bool) -> Edges:
-    """The edges that no penalty may drop, because an effect runs through them or is biased without."""
+    """The edges that no penalty may drop: an effect runs through them, or needs them adjusted."""
     encoder, roles, p = design.encoder, design.roles, len(design.correlation)
     interventions = encoder.positions(roles.interventions.names)
     outcomes = encoder.positions(roles.outcomes.names)
@@ -155,31 +115,3 @@ def _required(design: Design, series: list[Integers], *, known_basis: bool) -> E
     return same_site | Edges.singles(
         design, interventions if aligned else interventions[:, None], outcomes
     )
-
-
-def _pools(design: Design, series: list[Integers]) -> Edges:
-    """Edges between two groups at one offset, along a line or round a ring; and a column's to a group."""
-    if not series:
-        return Edges.singles(design, np.arange(0), np.arange(0))
-    sites = len(series[0])
-    here, there = np.divmod(np.arange(sites * sites), sites)
-    offset = there - here
-    wrapped = (offset + sites // 2) % sites - sites // 2
-    ring = (wrapped != 0) & (np.abs(wrapped) <= sites // 4)
-    parts = []
-    for number, (j, k) in enumerate(itertools.combinations_with_replacement(range(len(series)), 2)):
-        for mask, shift, base in (((offset != 0), offset, sites), (ring, wrapped, 3 * sites)):
-            kept = mask & ((j != k) | (shift > 0))
-            parts.append(
-                (
-                    series[j][here[kept]],
-                    series[k][there[kept]],
-                    4 * sites * number + base + shift[kept],
-                )
-            )
-    first = 4 * sites * len(series) ** 2
-    loose = np.setdiff1d(np.arange(len(design.correlation)), np.concatenate(series))
-    for number, (column, columns) in enumerate(itertools.product(loose, series), start=first):
-        parts.append((np.full(sites, column), columns, np.full(sites, number)))
-    pools = Edges.pools(design, *map(np.concatenate, zip(*parts, strict=True)))
-    return pools.select(pools.total(np.ones(len(pools.t))) > 1)

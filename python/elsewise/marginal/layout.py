@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
-from elsewise.arrays import Booleans, Floats, Integers
+from elsewise.arrays import Booleans, Floats, Integers, sum_by
 from elsewise.estimate import Parameters, Sensitivity
 from elsewise.kernel import Conditionals, arrange_slots
 from elsewise.marginal.edges import Edges
@@ -21,7 +22,7 @@ from elsewise.supports import SupportTable
 
 @dataclass(frozen=True)
 class Jacobian:
-    """Triplets of d(slot coefficient)/d(parameter). A `square` one is `value` times the parameter."""
+    """Entries of d(slot)/d(parameter): `value`, times the parameter itself if `square`."""
 
     slot: Integers
     parameter: Integers
@@ -116,9 +117,9 @@ class Layout:
         pinned = self.curved[:0] if self.diagonal else self.curved
         parts: list[list[np.ndarray]] = []
 
-        def link(*triplet: object, square: bool = False) -> None:
+        def link(*entries: ArrayLike, square: bool = False) -> None:
             """Target column, source, parameter and value, broadcast together."""
-            parts.append([a.ravel() for a in np.broadcast_arrays(*triplet, square)])  # type: ignore[call-overload]
+            parts.append([a.ravel() for a in np.broadcast_arrays(*entries, square)])
 
         link(self.modelled, constant, self.indices("field"), 1.0)
         link(self.free_curved, constant + 1, self.indices("curvature"), 1.0)
@@ -160,7 +161,7 @@ class Layout:
             np.where(links.square, values**2 / 2, values) if self.rank else values
         )
         basis = np.hstack([self.basis, self.loadings(point)]) if self.rank else self.basis
-        return slots.with_coefficients(np.bincount(links.slot, terms), basis)
+        return slots.with_coefficients(sum_by(links.slot, terms), basis)
 
     def _derivatives(self, point: Floats) -> Floats:
         links = self._wiring[1]
@@ -171,7 +172,7 @@ class Layout:
     def chain(self, point: Floats, gradient: Floats) -> Floats:
         """The kernel's gradient, as one with respect to the parameters."""
         slots, links = self._wiring
-        chained = np.bincount(
+        chained = sum_by(
             links.parameter, self._derivatives(point) * gradient[links.slot], self.size
         )
         if self.rank:

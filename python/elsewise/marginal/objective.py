@@ -57,7 +57,7 @@ class PooledLoss:
             np.ones(len(layout.tabled[0])),
             reach[j] * reach[k],
             np.tile(steps[layout.modelled], layout.rank),
-            edges.total(sizes) / edges.total(np.ones_like(sizes)),
+            edges.total(sizes) / edges.sizes,
         ]
         return (np.concatenate(natural) / _PRIOR_SPREAD) ** 2 / self.design.units
 
@@ -134,7 +134,8 @@ class PooledLoss:
             cross = jacobian @ (mixed * loadings[:, [j]])
             hessian[:, span] += cross
             hessian[span] += cross.T
-        for j, k, triangle in zip(*np.tril_indices(layout.rank), outer, strict=True):
+        pairs = ((j, k) for j in range(layout.rank) for k in range(j + 1))
+        for (j, k), triangle in zip(pairs, outer, strict=True):
             square = (np.tril(triangle) + np.tril(triangle, -1).T)[np.ix_(modelled, modelled)]
             hessian[spans[j], spans[k]] += square
             if j != k:

@@ -12,19 +12,20 @@ from functools import cached_property
 
 import numpy as np
 
-from elsewise.arrays import Booleans, Floats
+from elsewise.arrays import Floats
 from elsewise.design import Design
 from elsewise.marginal.edges import Edges
+from elsewise.marginal.elimination import worth_keeping
 from elsewise.marginal.hypotheses import Hypothesis
 from elsewise.marginal.layout import Layout
 from elsewise.marginal.objective import PooledLoss
+from elsewise.marginal.proposals import propose
 from elsewise.marginal.trials import Trial
 from elsewise.solver.curvature import Curvature
 
 MOST_FACTORS = 20
 _MOST_ROUNDS = 30
 _OPENING_ROUNDS = 2  # Enough to compare ranks, before edges pile up to stand in for a factor.
-_PROPOSALS_A_COLUMN = 4
 
 
 @dataclass
@@ -118,7 +119,10 @@ class Search:
         trial, required = branch.trial, len(self.hypothesis.required)
         branch.rounds, branch.gain = branch.rounds + 1, 0
         present = trial.layout.edges
-        wider = replace(trial.layout, edges=present | self._proposals(trial))
+        wider = replace(
+            trial.layout,
+            edges=present | propose(trial, self.hypothesis, self.single_price, self.price),
+        )
         if len(wider.edges) == required:
             return
         point = wider.carry(trial.point, trial.layout)
@@ -129,110 +133,10 @@ class Search:
         # Wald's test misjudges an edge that predicts almost perfectly, so if dropping does harm,
         # the round is tried again with additions alone.
         for fixed in dict.fromkeys([required, len(present)]):
-            kept = self._eliminate(objective, curvature, stepped, fixed)
+            kept = worth_keeping(objective, curvature, stepped, self.prices(wider.edges), fixed)
             if kept[: len(present)].all() and not kept[len(present) :].any():
                 return
             candidate = trial.with_edges(wider.edges.select(kept))
             if (score := self.score(candidate)) < branch.score:
                 branch.trial, branch.score, branch.gain = candidate, score, branch.score - score
                 return
-
-    def _proposals(self, trial: Trial) -> Edges:
-        """The absent edges and pools whose scores stand out."""
-        hypothesis, present, units = self.hypothesis, trial.layout.edges, self.design.units
-        if not hypothesis.allowed.any():
-            return hypothesis.pools
-        slopes, variances = trial.residual_sums
-        # What is new in a column lies between its variance given all the others, and one. The
-        # first overstates a score, which is safe for a filter; the ranking takes the middle.
-        modelled = self.design.supports.modelled
-        fresh = np.where(modelled, np.maximum(variances, 1e-12), 0.05)
-
-        def information(t: np.ndarray, u: np.ndarray, power: float) -> Floats:
-            return (
-                2 * (variances[t] * fresh[u] ** power + variances[u] * fresh[t] ** power) + 1e-300
-            )
-
-        floor = np.sqrt(self.single_price / units * variances.clip(1e-12))
-        strong = np.abs(slopes) > np.outer(floor, np.sqrt(fresh))
-        strong &= hypothesis.allowed
-        strong[
-            present.t[present.names[present.label] >= 0],
-            present.u[present.names[present.label] >= 0],
-        ] = False
-        t, u = np.nonzero(np.triu(strong))
-        squares = units * slopes[t, u] ** 2
-        passed = squares / information(t, u, 1) > self.single_price / 2
-        t, u, ranks = t[passed], u[passed], (squares / information(t, u, 0.5))[passed]
-        most = max(_PROPOSALS_A_COLUMN, len(present) // len(slopes))
-        best = _best_of_each(np.concatenate([t, u]), np.tile(ranks, 2), most).reshape(2, -1)
-        # An edge must be wanted at both ends, or a hub would be offered every column at once.
-        chosen = best.all(axis=0) | _best_of_each(
-            np.concatenate([t, u]), np.tile(ranks, 2), 1
-        ).reshape(2, -1).any(axis=0)
-        singles = Edges.singles(self.design, t[chosen], u[chosen])
-
-        pools = hypothesis.pools.without(present.names)
-        if not len(pools):
-            return singles
-        pooled = units * pools.total(pools.weight * slopes[pools.t, pools.u]) ** 2
-        pooled /= pools.total(pools.weight**2 * information(pools.t, pools.u, 1))
-        most = 2 * max(len(self.design.roles.groups), 2) ** 2
-        return (
-            pools.select(
-                (pooled > self.price / 4) & _best_of_each(np.zeros(len(pools), int), pooled, most)
-            )
-            | singles
-        )
-
-    def _eliminate(
-        self, objective: PooledLoss, curvature: Curvature, point: Floats, fixed: int
-    ) -> Booleans:
-        """Which edges are worth their price on the quadratic model. The first `fixed` stay."""
-        layout = objective.layout
-        free = layout.indices("edges")[fixed:]
-        values = point[free]
-        needed = 2 * self.prices(layout.edges)[fixed:] / self.design.units
-        kept = np.ones(len(layout.edges), bool)
-        if not objective.dense:
-            kept[fixed:] = values**2 > needed * _local_variances(objective, curvature)[fixed:]
-        elif len(free):
-            kept[fixed:] = _drop_in_turn(values, curvature.inverse()[np.ix_(free, free)], needed)
-        return kept
-
-
-def _best_of_each(owner: np.ndarray, merit: Floats, most: int) -> Booleans:
-    """Marks the `most` entries of highest merit for each owner."""
-    order = np.lexsort((-merit, owner))
-    place = np.arange(len(order)) - np.searchsorted(owner[order], owner[order])
-    best = np.zeros(len(order), bool)
-    best[order] = place < most
-    return best
-
-
-def _drop_in_turn(values: Floats, covariance: Floats, needed: Floats) -> Booleans:
-    """Backward elimination: conditioning on each zero is one column of a pivoted Cholesky factor."""
-    kept, variances = np.ones(len(values), bool), covariance.diagonal().copy()
-    factor = np.empty_like(covariance)
-    for dropped in range(len(values)):
-        worth = np.where(kept, values**2 / (needed * np.maximum(variances, 1e-300)), np.inf)
-        weakest = int(worth.argmin())
-        if worth[weakest] >= 1:
-            break
-        deviation = math.sqrt(variances[weakest])
-        factor[dropped] = (
-            covariance[weakest] - factor[:dropped, weakest] @ factor[:dropped]
-        ) / deviation
-        values = values - factor[dropped] * (values[weakest] / deviation)
-        variances -= factor[dropped] ** 2
-        kept[weakest] = False
-    return kept
-
-
-def _local_variances(objective: PooledLoss, curvature: Curvature) -> Floats:
-    """Each edge's entry of the inverse Hessian, allowing for the edges next to it alone."""
-    span = objective.layout.spans["edges"]
-    block = curvature.matrix[span][:, span]
-    diagonal = block.diagonal()
-    overlap = block.power(2) @ (1 / diagonal) / diagonal - 1
-    return (1 + overlap) / diagonal

@@ -41,7 +41,7 @@ class UnitStep:
             field=parameters.field,
             table_weights=parameters.table_weights,
         )
-        return cls(conditionals, loadings, np.linalg.inv(prior))
+        return cls(conditionals, loadings, np.linalg.inv(prior).astype(float))
 
     def solve(self, rows: Rows, start: Floats) -> Floats:
         """A fixed number of damped Newton steps, so that no unit's answer depends on another's."""
