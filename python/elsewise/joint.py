@@ -28,6 +28,7 @@ from elsewise.unit_minimiser import JointFields, UnitOptima, UnitProblems
 _TOLERANCE = 1e-6
 _ROUGH_TOLERANCE = 1e-2
 _MOST_ROUNDS = 200
+_NOISE_ROUNDS = 3
 _FALSE_EDGES = 0.1  # How many a penalty at the noise level lets through, on average.
 
 
@@ -68,8 +69,11 @@ def solve_joint(problem: JointProblem) -> JointSolution:
         return profile.solve()
     optional = profile.optional
     standard_errors = -NormalDist().inv_cdf(_FALSE_EDGES / 2 / max(optional.sum(), 1))
-    profile.penalties = optional * standard_errors * profile.gradient_noise()
-    return _Profile(_on_edges_of(profile.solve(), problem)).solve()
+    # What the fit has yet to explain counts as noise, so the level is measured again as it improves.
+    for _ in range(_NOISE_ROUNDS):
+        profile.penalties = optional * standard_errors * profile.gradient_noise()
+        selection = profile.solve()
+    return _Profile(_on_edges_of(selection, problem)).solve()
 
 
 def solve_from_elsewhere(problem: JointProblem, solution: JointSolution) -> JointSolution:

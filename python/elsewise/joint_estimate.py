@@ -112,8 +112,10 @@ class JointEstimate(Estimate):
                 changes.append(self._change(problem.x, refit))
         except ConvergenceError as error:
             raise ValueError(f"There is no standard error, as a refit failed. {error}") from error
-        interventions = self.design.encoder.positions(self.design.roles.interventions.names)
-        if not any(change.planned[:, interventions].any() for change in changes):
+        encoder, roles = self.design.encoder, self.design.roles
+        paths = np.ix_(*(encoder.positions(r.names) for r in (roles.outcomes, roles.interventions)))
+        moves = any(change.planned[:, paths[1]].any() for change in changes)
+        if not (moves and self.solution.coupling[paths].any()):
             raise ValueError(
                 f"{self.options.couplings!r} alone decides the couplings from interventions to "
                 "outcomes, so the effect is assumed rather than estimated. Loosen that set."
