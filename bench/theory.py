@@ -1,8 +1,8 @@
 """The paper's rates, and where the joint estimator stops following them.
 
-    python bench/theory.py columns    field and counterfactual MSE against p (Corollary 1)
-    python bench/theory.py units      coupling error against n, joint beside marginal
-    python bench/theory.py speed      eq. (9) beside cvxpy with Clarabel
+python bench/theory.py columns    field and counterfactual MSE against p (Corollary 1)
+python bench/theory.py units      coupling error against n, joint beside marginal
+python bench/theory.py speed      eq. (9) beside cvxpy with Clarabel
 """
 
 import argparse

@@ -69,7 +69,7 @@ def solve_joint(problem: JointProblem) -> JointSolution:
         return profile.solve()
     optional = profile.optional
     standard_errors = -NormalDist().inv_cdf(_FALSE_EDGES / 2 / max(optional.sum(), 1))
-    # What the fit has yet to explain counts as noise, so the level is measured again as it improves.
+    # What the fit has yet to explain counts as noise, so the level is measured anew each round.
     for _ in range(_NOISE_ROUNDS):
         profile.penalties = optional * standard_errors * profile.gradient_noise()
         selection = profile.solve()
