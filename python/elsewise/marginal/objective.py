@@ -18,6 +18,7 @@ from elsewise.solver.smooth import Evaluation
 MOST_DENSE_PARAMETERS = 2000
 _MOST_COLUMNS_FOR_LOADINGS = 150  # Beyond this the loadings' exact curvature costs too many passes.
 _PRIOR_SPREAD = 5.0
+_LOADING_SPREAD = 1.0  # Tighter, to shorten the valley in which a factor becomes one column.
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class PooledLoss:
             (steps**2 * discrete)[layout.free_curved],
             np.ones(len(layout.tabled[0])),
             reach[j] * reach[k],
-            np.tile(steps[layout.modelled], layout.rank),
+            np.tile(steps[layout.modelled], layout.rank) * _PRIOR_SPREAD / _LOADING_SPREAD,
             edges.total(sizes) / edges.sizes,
         ]
         return (np.concatenate(natural) / _PRIOR_SPREAD) ** 2 / self.design.units

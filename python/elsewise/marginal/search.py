@@ -20,6 +20,7 @@ from elsewise.marginal.hypotheses import Hypothesis
 from elsewise.marginal.layout import Layout
 from elsewise.marginal.objective import PooledLoss
 from elsewise.marginal.proposals import propose
+from elsewise.marginal.starts import can_split, split_partial_correlations
 from elsewise.marginal.trials import Trial
 from elsewise.solver.curvature import Curvature
 
@@ -28,7 +29,7 @@ _MOST_ROUNDS = 30
 _OPENING_ROUNDS = 2  # Enough to compare ranks, before edges pile up to stand in for a factor.
 
 
-@dataclass
+@dataclass(eq=False)
 class Branch:
     """The search for edges at one rank. `gain` is how far the last round lowered the score."""
 
@@ -81,15 +82,32 @@ class Search:
         layout = Layout(
             self.design.supports, self.diagonal, hypothesis.basis, 0, hypothesis.required
         )
-        bare = Trial.fit(self.design, layout)
-        for _ in range(hypothesis.rank or 0):
-            bare = bare.with_factor()
-        branches = [self._open(bare)]
-        while hypothesis.rank is None and self._has_room(bare.layout):
-            bare = bare.with_factor()
-            branches.append(self._open(bare))
+        ladder = [Trial.fit(self.design, layout)]
+        splits = can_split(ladder[0], hypothesis)
+
+        def from_components(rank: int) -> Branch:
+            while len(ladder) <= rank:
+                ladder.append(ladder[-1].with_factor())
+            return self._open(ladder[rank])
+
+        def opened(rank: int) -> Branch:
+            if not (splits and rank):
+                return from_components(rank)
+            return self._open(split_partial_correlations(ladder[0], rank, self.single_price))
+
+        branches = [opened(hypothesis.rank or 0)]
+        while hypothesis.rank is None and self._has_room(layout, len(branches)):
+            branches.append(opened(len(branches)))
             if branches[-1].score >= branches[-2].score and math.isfinite(branches[-2].score):
                 break
+        best = self._complete(branches, rival)[0]
+        if splits and best.trial.layout.rank:
+            second_opinion = from_components(best.trial.layout.rank)
+            branches[branches.index(best)] = self._complete([best, second_opinion], rival)[0]
+        return sorted(branches, key=lambda branch: branch.score)
+
+    def _complete(self, branches: list[Branch], rival: float) -> list[Branch]:
+        """Runs each to its end, best first, unless it gains too slowly ever to catch up."""
         for branch in sorted(branches, key=lambda branch: branch.score):
             while branch.gain > 0 and branch.rounds < _MOST_ROUNDS:
                 rival = min(rival, *(other.score for other in branches))
@@ -98,9 +116,9 @@ class Search:
                 self._advance(branch)
         return sorted(branches, key=lambda branch: branch.score)
 
-    def _has_room(self, layout: Layout) -> bool:
-        """Whether one more factor would leave no more parameters than there are pairs."""
-        p, rank = len(layout.modelled), layout.rank + 1
+    def _has_room(self, layout: Layout, rank: int) -> bool:
+        """Whether so many factors would leave no more parameters than there are pairs."""
+        p = len(layout.modelled)
         used = np.isin(layout.edges.t, layout.modelled) & np.isin(layout.edges.u, layout.modelled)
         taken = len(np.unique(layout.edges.label[used])) + len(layout.indices("covariance"))
         if self.design.roles.proxies:  # Covariates' free edges leave their loadings idle.

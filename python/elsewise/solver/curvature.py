@@ -13,20 +13,20 @@ _LEAST_DAMPING = 1e-12
 
 
 class Curvature:
-    """A matrix scaled to a unit diagonal, and damped just enough to be definite.
+    """A matrix scaled to a unit diagonal, with `damping` added, or more to make it definite.
 
     A dense one is factorised. A sparse one, whose factor would fill in, is solved roughly by
     conjugate gradients, which is all that a search direction needs.
     """
 
-    def __init__(self, matrix: Floats | sparse.csr_array) -> None:
-        self.matrix = matrix
+    def __init__(self, matrix: Floats | sparse.csr_array, damping: float = 0.0) -> None:
+        self.matrix, self.damping = matrix, max(damping, _LEAST_DAMPING)
         diagonal = matrix.diagonal()
         self._scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1))
         self._factor = None if sparse.issparse(matrix) else self._factorise()
 
     def _factorise(self) -> Floats:
-        for damping in _LEAST_DAMPING * 100.0 ** np.arange(9):
+        for damping in self.damping * 100.0 ** np.arange(9):
             scaled = self.matrix * self._scale * self._scale[:, None]
             scaled.flat[:: len(scaled) + 1] += damping
             factor, failed = lapack.dpotrf(scaled.T, lower=True, overwrite_a=True)
@@ -40,7 +40,8 @@ class Curvature:
         from scipy.sparse.linalg import cg
 
         jacobi = sparse.diags_array(self._scale**2)
-        return cg(self.matrix, right, rtol=1e-4, maxiter=200, M=jacobi)[0]
+        damped = self.matrix + sparse.diags_array(self.damping / self._scale**2)
+        return cg(damped, right, rtol=1e-4, maxiter=200, M=jacobi)[0]
 
     def inverse(self) -> Floats:
         """Of a dense matrix only."""

@@ -21,6 +21,7 @@ from elsewise.solver.curvature import Curvature
 
 MOST_STEPS = 1000
 _MEMORY = 20
+_FIRST_DAMPING = 1e-4
 _MOST_HALVINGS = 50
 _ROUNDING = 1e-13  # Of the value: a smaller rise is taken for rounding.
 _FAR = 1e-2  # A fall in the value after which remembered steps describe another place.
@@ -93,8 +94,12 @@ def minimise(
         if (bend := float(step @ change)) > 1e-10 * decrement * 0.5**halvings:
             history.append((step, change, bend))
         point, here, previous = point + step, there, decrement
-        if here.hessian is not None:
-            curvature, age = Curvature(here.hessian), 0
+        if halvings > 1:
+            # The curvature is too flat somewhere, as in a curved valley: Levenberg's remedy.
+            damping = min(max(10 * curvature.damping, _FIRST_DAMPING), 1)
+            curvature = Curvature(curvature.matrix, damping)
+        elif here.hessian is not None:
+            curvature, age = Curvature(here.hessian, curvature.damping / 10), 0
             if refreshed_value - here.value > _FAR:
                 history.clear()
             else:
