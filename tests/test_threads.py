@@ -1,0 +1,69 @@
+"""Threads, the GIL, signals and forks."""
+
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_limits
+
+import elsewise as ew
+import scenarios
+from elsewise import _core, progress
+
+
+def spins(sweeps, rows=1000):
+    return ew.sample(np.zeros((rows, 20)), np.zeros((20, 20)), scenarios.SPINS, sweeps=sweeps)
+
+
+def answers():
+    study = scenarios.chain(2000, 4, support=ew.Interval(-1, 1))
+    model = ew.fit(study.x, **study.groups, support=study.support)
+    what_if, effect = model.counterfactual({"a": 1}), model.effect({"a": 1}, {"a": 0})
+    return [study.x, model.coupling, model.unit_field, what_if.mean, what_if.sample(2), effect.se]
+
+
+def test_the_bits_do_not_depend_on_the_thread_count():
+    with threadpool_limits(1):
+        assert _core.thread_count() == 1
+        alone = answers()
+    with threadpool_limits(3):
+        assert all(map(np.array_equal, alone, answers()))
+
+
+def test_ctrl_c_from_another_thread_stops_a_long_call():
+    """The timer's thread can send the signal only if the call has released the GIL."""
+    threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+    start = time.monotonic()
+    with threadpool_limits(2), pytest.raises(KeyboardInterrupt):
+        spins(10**7)
+    assert time.monotonic() - start < 5
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_works():
+    with threadpool_limits(2):
+        expected = spins(5)
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            assert np.array_equal(pool.apply_async(spins, [5]).get(timeout=30), expected)
+
+
+@pytest.mark.parametrize(("name", "shown"), [("baseline", "baseline"), ("sse9", "is 'sse9', but")])
+def test_the_environment_forces_an_instruction_set(name, shown):
+    command = [sys.executable, "-c", "from elsewise import _core; print(_core.selected_isa())"]
+    run = subprocess.run(command, env=os.environ | {"ELSEWISE_ISA": name}, capture_output=True)
+    assert shown in (run.stdout + run.stderr).decode()
+
+
+def test_only_long_work_shows_a_bar(monkeypatch, capsys):
+    x = spins(1)
+    ew.fit(x[:, :4])
+    assert not capsys.readouterr().err
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    ew.fit(x[:, :4])
+    assert "Fitting" in capsys.readouterr().err or os.environ.get("TQDM_DISABLE")
