@@ -26,8 +26,8 @@ class Parameters:
 class Sensitivity:
     """The derivatives of a mean outcome, which moves when the outcomes' fields do.
 
-    With dη = dθ_0 + 2 dΘ z + dM x for a planned row z, an observed row x and M = loadings loadingsᵀ,
-    and χ the response to η: `field` is the mean of χ, `planned` of χ zᵀ, and `observed` of χ xᵀ.
+    Those are η = θ_0 + 2Θz + Mx, for a planned row z, an observed row x and M = loadings loadingsᵀ.
+    With χ the response to η, `field` is the mean of χ, `planned` of χzᵀ, and `observed` of χxᵀ.
     The rows of all three follow `outcomes`.
     """
 

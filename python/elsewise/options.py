@@ -85,5 +85,5 @@ class Options:
             if not self.diagonal:
                 raise ValueError(
                     f"diagonal=False leaves column {variable.name!r}, which is Real(), with no "
-                    "density that can be normalised. Declare an Interval for it, or allow a diagonal."
+                    "density that can be normalised. Declare an Interval, or allow a diagonal."
                 )

@@ -94,7 +94,7 @@ class Effect(ABC):
     @property
     @abstractmethod
     def by_unit(self) -> Any:
-        """A frame of each unit's id, and its mean effect's "estimate", "lower" and "upper" (95%)."""
+        """Each unit's id, and its mean effect's "estimate", "lower" and "upper" (95%)."""
 
     @property
     @abstractmethod

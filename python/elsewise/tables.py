@@ -158,8 +158,8 @@ def _from_series(series: nw.Series[Any], name: Hashable) -> Cells:
         raise _unusable(name, dtype)
     missing = series.is_null().to_list()
     objects = [None if gap else v for v, gap in zip(series.to_list(), missing, strict=True)]
-    if nw.is_ordered_categorical(series):
-        labels = tuple(series.cat.get_categories().to_list())
+    if isinstance(dtype, nw.Enum):
+        labels = tuple(dtype.categories)
         return Cells(_positions(objects, labels), labels, ordered=True)
     return _from_objects(objects, name, categorical=dtype == nw.Categorical)
 

@@ -1,0 +1,80 @@
+"""Refusing the what-ifs that a one-row model cannot answer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from elsewise.arrays import Integers
+from elsewise.couplings import Graph, Tied
+from elsewise.design import Design
+from elsewise.estimate import Estimate, Sensitivity
+from elsewise.marginal.inference import MarginalEstimate
+from elsewise.options import Options
+from elsewise.plans import Plan
+from elsewise.unit_fields import Shared
+
+IMITATED = (
+    "The effect is not identified: the hidden field can imitate the outcomes' couplings exactly. "
+    "Free fewer couplings, lower the rank, or add proxies or sites."
+)
+_WAYS_TO_IDENTIFY = """say which of these holds:
+- groups, interventions={"a": [...]} and outcomes={"y": [...]}: each is measured at several sites;
+- proxies=[...]: two or more columns reflect the confounder and act on nothing;
+- a known structure: Subspace, SparseCombination, Box, Graph or Tied;
+- unit_fields=Shared(): nothing is hidden.
+For units followed over time, use fit_panel."""
+
+
+def require_assumptions(design: Design, options: Options) -> None:
+    """The caller must have said something that tells an effect from confounding."""
+    if not design.roles.causal:
+        raise ValueError(
+            "This is a graphical model, with no what-ifs. Name `interventions` and `outcomes` "
+            f"in `fit`, and {_WAYS_TO_IDENTIFY}"
+        )
+    if not options.identifies(design.roles):
+        raise ValueError(
+            "The effect is not identified: a hidden factor can imitate it, and no data can "
+            f"tell them apart. Fit again and {_WAYS_TO_IDENTIFY}"
+        )
+
+
+def require_evidence(
+    design: Design, options: Options, estimate: Estimate, plans: Sequence[Plan]
+) -> None:
+    """The data must determine the couplings through which these plans act."""
+    settings = [columns for plan in plans for columns, _ in plan.settings]
+    if not settings:
+        return
+    encoder, moved = design.encoder, np.unique(np.concatenate(settings))
+    outcomes = encoder.positions(design.roles.outcomes.names)
+    linked = estimate.parameters.coupling[moved][:, outcomes].nnz
+    if isinstance(options.couplings, Graph | Tied) and not linked:
+        raise ValueError(
+            f"The graph has no edge from {encoder.columns[moved[0]]!r} to an outcome, so it "
+            "assumes the effect away. Add the edges to estimate it."
+        )
+    for group, names in design.roles.interventions.repeated:
+        sites = encoder.positions(names).reshape(len(names), -1)
+        hidden = not (isinstance(options.unit_fields, Shared) or design.roles.proxies)
+        if hidden and np.isin(sites, moved).any() and all(_same(design, each) for each in sites.T):
+            raise ValueError(
+                f"Intervention {group!r} is the same at every site of each unit, so the unit's "
+                "hidden field can imitate its effect. It must vary within units."
+            )
+    if isinstance(estimate, MarginalEstimate) and estimate.uncertainty is not None:
+        # Arbitrary weights on those couplings, so that no flat direction cancels by symmetry.
+        weights = np.zeros((len(outcomes), len(encoder.columns)))
+        weights[:, moved] = np.random.default_rng(0).uniform(1, 2, (len(outcomes), len(moved)))
+        probe = Sensitivity(outcomes, np.zeros(len(outcomes)), weights, np.zeros_like(weights))
+        if np.isinf(estimate.variance(probe)):
+            raise ValueError(IMITATED)
+
+
+def _same(design: Design, columns: Integers) -> bool:
+    """Whether the columns are equal in every row."""
+    centre, scale = design.encoder.centre[columns], design.encoder.scale[columns]
+    covariance = design.correlation[np.ix_(columns, columns)] * scale * scale[:, None]
+    return bool(max(np.ptp(covariance), np.ptp(centre) ** 2) <= 1e-10 * covariance.max())
