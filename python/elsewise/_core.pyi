@@ -49,3 +49,21 @@ def gibbs(
     sweeps: int,
     averaged: int,
 ) -> Floats: ...
+
+ERROR_BINS: int
+BINS_PER_FOLD: float
+
+def posterior(
+    conditionals: Conditionals,
+    recorded: Floats,
+    start: Floats,
+    suspect: Floats,
+    keys: Keys,
+    seed: int,
+    sweeps: int,
+    averaged: int,
+    edges: Integers,
+    rates: Floats,
+    sizes: Floats,
+    /,
+) -> dict[str, Floats]: ...

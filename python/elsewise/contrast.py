@@ -12,6 +12,7 @@ import numpy as np
 
 from elsewise.arrays import Booleans, Floats
 from elsewise.blocks import Blocks, add, serial_blas
+from elsewise.drift import count_differing
 from elsewise.encoding import Encoder
 from elsewise.estimate import Sensitivity
 from elsewise.outcomes import Clamped, OutcomeLaw
@@ -141,13 +142,13 @@ def _union(spans: Sequence[_Span], tail: float) -> tuple[float, float]:
     return min(mid - reach for mid, reach in reaches), max(mid + reach for mid, reach in reaches)
 
 
-def _moments(rows: Rows, law: OutcomeLaw, contrast: Contrast) -> tuple[int, Floats, Floats]:
+def _moments(rows: Rows, law: OutcomeLaw, contrast: Contrast) -> tuple[float, Floats, Floats]:
     width = len(law.outcomes)
-    sums = 0, np.zeros(width), np.zeros((width, width))
+    sums = 0.0, np.zeros(width), np.zeros((width, width))
     for _, piece, *plans in contrast.pieces(rows):
         first, second = map(law.means, law.clamp(piece, *plans))
         gaps = first - second
-        sums = add(sums, (len(gaps), gaps.sum(axis=0), gaps.T @ gaps))
+        sums = add(sums, (count_differing(piece, *plans), gaps.sum(axis=0), gaps.T @ gaps))
     return sums
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -31,6 +32,8 @@ class Design:
     rows: Blocks[Rows]
     units: int
     correlation: Floats
+    missing: int = 0
+    """How many cells are NaN in `rows`. They count as zeros in `correlation`."""
 
     @classmethod
     def of(cls, tables: Blocks[Table], encoder: Encoder, roles: Roles) -> Design:
@@ -39,8 +42,9 @@ class Design:
                 f"A model may have {MOST_COLUMNS} columns, but this has {len(encoder.columns)}."
             )
         rows = tables.map(encode_rows, encoder)
-        units, products = rows.sum(_count_and_products)
-        design = cls(encoder, roles, rows, units, products / units)
+        missing = rows.sum(count_missing, encoder, roles)
+        units, products = rows.sum(_count_and_products, missing > 0)
+        design = cls(encoder, roles, rows, units, products / units, missing)
         if not design.supports.modelled.any():
             raise ValueError("Every column is constant or conditioned on: there is nothing to fit.")
         design._refuse_copies()
@@ -125,15 +129,23 @@ def support_table(encoder: Encoder, roles: Roles) -> SupportTable:
     return SupportTable.of([None if g else s for s, g in zip(encoder.supports, given, strict=True)])
 
 
-def encode_rows(table: Table, encoder: Encoder) -> Rows:
-    x = encoder.encode(table)
-    if np.isnan(x.sum()):
-        row, t = np.argwhere(np.isnan(x))[0]
-        raise ValueError(
-            f"Column {encoder.variables[encoder.owners[t]].name!r} is missing in row "
-            f"{table.first_row + row}. Fill or drop the missing cells."
-        )
+def encode_rows(table: Table, encoder: Encoder, unchecked: Sequence[Hashable] = ()) -> Rows:
+    x = encoder.encode(table, unchecked=unchecked)
     return Rows.of(x, _one_hot_weights(x, encoder), table.first_row)
+
+
+def count_missing(rows: Rows, encoder: Encoder, roles: Roles) -> int:
+    """Refuses a missing cell in a column that has no conditional to fill it from."""
+    if not np.isnan(rows.x.sum()):
+        return 0
+    missing = np.isnan(rows.x)
+    for name in roles.conditioning:
+        if (gaps := missing[:, encoder.positions([name])[0]]).any():
+            raise ValueError(
+                f"Column {name!r} is missing in row {rows.first_row + int(gaps.argmax())}, but it "
+                "is in `condition_on`, so the model cannot fill it. Take it out of `condition_on`."
+            )
+    return int(missing.sum())
 
 
 def _one_hot_weights(x: Floats, encoder: Encoder) -> Floats | None:
@@ -156,8 +168,8 @@ def _pivoted_root(matrix: Floats) -> Floats:
     return root
 
 
-def _count_and_products(rows: Rows) -> tuple[int, Floats]:
-    return len(rows), _core.gram(rows.x)
+def _count_and_products(rows: Rows, gaps: bool) -> tuple[int, Floats]:
+    return len(rows), _core.gram(np.nan_to_num(rows.x) if gaps else rows.x)
 
 
 def _is_weighted(rows: Rows) -> int:

@@ -11,6 +11,7 @@ from elsewise.encoding import DeclaredSupport, Encoder
 from elsewise.joint_estimate import fit_joint
 from elsewise.kernel import Loss
 from elsewise.marginal.fitting import fit_marginal
+from elsewise.missing.fitting import fit_incomplete
 from elsewise.model import Model
 from elsewise.options import Method, Options
 from elsewise.progress import progress
@@ -42,6 +43,7 @@ def fit(
 
     Args:
         data: A 2-D array, whose columns are named 0 to p − 1, or a pandas, Polars or PyArrow table.
+            Cells may be missing, if why they are depends only on what is observed.
         interventions: Columns, or `{name: columns}` for a variable measured at several sites.
         outcomes: Likewise. With neither, the result is a graphical model.
         covariates: Likewise. By default, every other column.
@@ -84,5 +86,8 @@ def fit(
 @serial_blas
 def fit_design(design: Design, options: Options, table: Table) -> Model:
     with progress("Fitting"):
-        estimates = fit_joint(design, options) if options.joint else fit_marginal(design, options)
+        if design.missing:
+            estimates = fit_incomplete(design, options)
+        else:
+            estimates = (fit_joint if options.joint else fit_marginal)(design, options)
     return Model(design, options, estimates, table)

@@ -12,12 +12,14 @@ import numpy as np
 from elsewise.arrays import Booleans, Floats, Integers
 from elsewise.blocks import Blocks, serial_blas, split_table
 from elsewise.contrast import Contrast, UnitEffect
-from elsewise.design import Design, encode_rows
+from elsewise.design import Design, count_missing, encode_rows
 from elsewise.encoding import Encoder
 from elsewise.estimate import Estimate
+from elsewise.missing.imputation import impute_table
 from elsewise.options import Options
 from elsewise.outcomes import OutcomeLaw
 from elsewise.plans import GivenPlan, Plan
+from elsewise.posterior import Posterior, pooled_conditionals
 from elsewise.progress import progress
 from elsewise.results import Counterfactual, Effect, Text
 from elsewise.roles import Roles
@@ -62,7 +64,7 @@ class Model:
     def unit_field(self) -> Floats:
         """θ_i, of shape (n, p), in the user's units. It is zero where a column has no conditional."""
         every = np.arange(len(self.encoder.columns))
-        fields = np.vstack(self.design.rows.map(_unit_fields, self.estimates[0], every).collect())
+        fields = np.vstack(self.rows.map(_unit_fields, self.estimates[0], every).collect())
         fields /= self.encoder.scale
         fields -= 2 * self.coupling @ self.encoder.centre
         fields[:, ~self.design.supports.modelled] = 0
@@ -100,6 +102,27 @@ class Model:
         with progress("Effect"):
             return UnitEffect(self._laws, contrast, self._sites(outcome), self.encoder, table, rows)
 
+    @serial_blas
+    def impute(self, *, data: Any = None) -> Any:
+        """The table in its own type, with each missing cell at its expectation given the unit's row.
+
+        A column with a missing cell comes back as floats, so a yes or no is the chance of a yes.
+        An unordered category takes its most probable label. `data` holds other units to fill.
+        """
+        return impute_table(*self._units(data), self.encoder)
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        """The distribution of a unit's true row given its record."""
+        pooled = pooled_conditionals(self.estimates[0].parameters, self.design.supports)
+        return Posterior.of(pooled, self.encoder.owners, self.options.seed)
+
+    @cached_property
+    def rows(self) -> Blocks[Rows]:
+        """The model's own units, with missing cells at their expected values."""
+        rows = self.design.rows
+        return rows.map(self.posterior.settle) if self.design.missing else rows
+
     def summary(self) -> Text:
         """What was fitted and chosen, and each effect beside that of plain adjustment."""
         return summarise(self)
@@ -130,11 +153,16 @@ class Model:
 
     def _units(self, data: Any) -> tuple[Table, Blocks[Rows]]:
         if data is None:
-            return self.table, self.design.rows
+            return self.table, self.rows
         table = Table(data)
         if not table.rows:
             raise ValueError("`data` has no rows, so there is no unit to answer for.")
-        return table, split_table(table).map(encode_rows, self.encoder)
+        return table, self._read(table)
+
+    def _read(self, table: Table) -> Blocks[Rows]:
+        rows = split_table(table).map(encode_rows, self.encoder)
+        missing = rows.sum(count_missing, self.encoder, self.roles)
+        return rows.map(self.posterior.settle) if missing else rows
 
     def _plan(self, plan: GivenPlan, table: Table) -> Plan:
         return Plan.parse(plan, self.encoder, self.roles.interventions, table)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from statistics import NormalDist
 import numpy as np
 
 from elsewise.arrays import Floats, Integers, Keys
+from elsewise.drift import DRAWS, Drift
 from elsewise.estimate import Estimate
 from elsewise.kernel import Conditionals, standard_normals
 from elsewise.rows import Rows
@@ -28,6 +30,7 @@ class Clamped:
     planned: Floats
     fields: Floats
     keys: Keys
+    drift: Drift | None = None
 
 
 @dataclass(frozen=True)
@@ -42,19 +45,37 @@ class OutcomeLaw:
 
     def clamp(self, rows: Rows, *plans: Floats) -> list[Clamped]:
         own = self.estimate.unit_fields(rows, self.outcomes)
-        return [Clamped(planned, own + planned @ self._incoming, rows.keys) for planned in plans]
+        drifts = (Drift.of(rows, planned, self._incoming, self._inferred) for planned in plans)
+        return [
+            Clamped(planned, own + planned @ self._incoming, rows.keys, drift)
+            for planned, drift in zip(plans, drifts, strict=True)
+        ]
 
     def means(self, units: Clamped) -> Floats:
         """(rows, outcomes), averaged over what is not known of each unit's field."""
         if self.gaussian:
             return units.fields @ self._covariance
-        return sum(self.means_by_node(units)) / len(self._nodes)  # type: ignore[return-value]
+        return sum(self.means_by_node(units)) / self._node_count(units)  # type: ignore[return-value]
 
     def means_by_node(self, units: Clamped) -> Iterator[Floats]:
-        """The means at each of some equally likely values of the unit's field."""
-        samples = min(max(2**20 // self.variety, 256), 2**14)
-        for stream, node in enumerate(self._nodes):
-            yield self._solve(units, units.fields + node, samples // len(self._nodes), stream)
+        """The means at each of some equally likely values of the unit's field and true row."""
+        samples, nodes = min(max(2**20 // self.variety, 256), 2**14), self._nodes
+        plain = (
+            self._solve(units, units.fields + node, samples // len(nodes), stream)
+            for stream, node in enumerate(nodes)
+        )
+        if (drift := units.drift) is None:
+            yield from plain
+            return
+        some = Clamped(*(part[drift.rows] for part in (units.planned, units.fields, units.keys)))
+        shifts = drift.nodes(self._node_count(units))
+        for stream, (shift, certain) in enumerate(zip(shifts, itertools.cycle(plain))):
+            means, fields = certain.copy(), some.fields + nodes[stream % len(nodes)] + shift
+            means[drift.rows] = self._solve(some, fields, samples // len(shifts), stream)
+            yield means
+
+    def _node_count(self, units: Clamped) -> int:
+        return len(self._nodes) if units.drift is None else max(len(self._nodes), DRAWS)
 
     def rough_means(self, units: Clamped, tilt: Floats | float = 0.0) -> Floats:
         """As `means`, but good only for averages over units: each takes as few nodes as will do."""
@@ -86,6 +107,8 @@ class OutcomeLaw:
         keys = (units.keys + np.arange(draws, dtype=np.uint64)[:, None]).ravel()
         normals = standard_normals(keys, rank + width * self.gaussian, seed=2 * seed)
         fields = np.tile(units.fields, (draws, 1)) + normals[:, :rank] @ self._spread.T
+        if units.drift is not None:
+            fields.reshape(draws, -1, width)[:, units.drift.rows] += units.drift.sample(draws, seed)
         if self.gaussian:
             states = fields @ self._covariance + normals[:, rank:] @ _root(self._covariance)
         else:
@@ -100,10 +123,14 @@ class OutcomeLaw:
         table = self._conditionals.supports
         return bool((table.real == table.modelled).all())
 
-    def gaussian_deviations(self) -> Floats:
-        """The predictive standard deviation of each outcome, if all are real."""
+    def gaussian_deviations(self, units: Clamped) -> Floats:
+        """The predictive standard deviation of each unit's outcomes, if all are real."""
         doubt = np.square(self._covariance @ self._spread).sum(axis=1)
-        return np.sqrt(self._covariance.diagonal() + doubt)
+        variances = np.tile(self._covariance.diagonal() + doubt, (len(units.keys), 1))
+        if units.drift is not None:
+            shifts = units.drift.sample(2 * DRAWS) @ self._covariance
+            variances[units.drift.rows] += np.square(shifts).mean(axis=0)
+        return np.sqrt(variances)
 
     @cached_property
     def relaxation(self) -> float:
@@ -139,6 +166,11 @@ class OutcomeLaw:
         incoming = 2 * self.estimate.parameters.coupling[:, self.outcomes].toarray()
         incoming[self.outcomes] = 0
         return incoming
+
+    @cached_property
+    def _inferred(self) -> Floats:
+        loadings = self.estimate.parameters.loadings
+        return loadings @ loadings[self.outcomes].T
 
     @cached_property
     def _conditionals(self) -> Conditionals:

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from elsewise import _core
 from elsewise.arrays import Booleans, Floats, Keys
+
+if TYPE_CHECKING:
+    from elsewise.posterior import Doubt
 
 
 @dataclass(frozen=True)
@@ -16,12 +20,14 @@ class Rows:
     """`x` is column-major. `weights`, if any, multiply each cell's loss and are shaped like `x`.
 
     `keys` are hashes of the rows, which name their random streams and folds wherever they stand.
+    `x` is NaN where missing, until a posterior puts expected values there and adds the `doubt`.
     """
 
     x: Floats
     keys: Keys
     weights: Floats | None = None
     first_row: int = 0
+    doubt: Doubt | None = None
 
     @classmethod
     def of(cls, x: Floats, weights: Floats | None = None, first_row: int = 0) -> Rows:
@@ -35,12 +41,14 @@ class Rows:
         for start in range(0, len(self), max(rows, 1)):
             span = slice(start, start + max(rows, 1))
             weights = None if self.weights is None else self.weights[span]
-            yield Rows(self.x[span], self.keys[span], weights, self.first_row + start)
+            doubt = None if self.doubt is None else self.doubt[span]
+            yield Rows(self.x[span], self.keys[span], weights, self.first_row + start, doubt)
 
     def take(self, kept: Booleans) -> Rows:
         """A copy of some rows, whose positions in the table are lost."""
         weights = None if self.weights is None else self.weights[kept]
-        return Rows(self.x.T.compress(kept, axis=1).T, self.keys[kept], weights)
+        doubt = None if self.doubt is None else self.doubt[kept]
+        return Rows(self.x.T.compress(kept, axis=1).T, self.keys[kept], weights, 0, doubt)
 
     def with_distinct_keys(self) -> Rows:
         """Gives identical rows streams of their own, as independent draws need."""
@@ -49,4 +57,5 @@ class Rows:
         earlier = np.empty(len(order), np.uint64)
         earlier[order] = np.arange(len(order)) - np.searchsorted(ranked, ranked)
         copy = earlier + np.uint64(self.first_row)
-        return replace(self, keys=self.keys + (copy << np.uint64(32)))
+        keys = self.keys + (copy << np.uint64(32))
+        return replace(self, keys=keys, doubt=self.doubt and replace(self.doubt, keys=keys))

@@ -40,8 +40,8 @@ class UnitCounterfactual(Counterfactual):
     @serial_blas
     def _quantiles(self, tail: float) -> tuple[Floats, Floats]:
         if self._law.gaussian:
-            deviations = self._law.gaussian_deviations() * self._encoder.scale[self._law.outcomes]
-            reach = critical_value(tail) * deviations
+            deviations = np.vstack(self._rows.map(_deviations, self._law, self._plan).collect())
+            reach = critical_value(tail) * deviations * self._encoder.scale[self._law.outcomes]
             return self.mean - reach, self.mean + reach
         with progress("Intervals", total=self._table.rows, unit="units"):
             ends = self._rows.map(_quantiles, self._law, self._plan, tail).collect()
@@ -75,6 +75,10 @@ def _clamped(rows: Rows, law: OutcomeLaw, plan: Plan, draws: int = 1) -> Iterato
 
 def _means(rows: Rows, law: OutcomeLaw, plan: Plan) -> Floats:
     return np.vstack([law.means(units) for units in _clamped(rows, law, plan)])
+
+
+def _deviations(rows: Rows, law: OutcomeLaw, plan: Plan) -> Floats:
+    return np.vstack([law.gaussian_deviations(units) for units in _clamped(rows, law, plan)])
 
 
 def _samples(rows: Rows, law: OutcomeLaw, plan: Plan, draws: int, seed: int) -> Floats:

@@ -29,7 +29,22 @@ class _Found:
     search: Search
 
 
+@dataclass(frozen=True)
+class Choice:
+    """A structure that the search settled on, not yet polished."""
+
+    trial: Trial
+    hypothesis: Hypothesis
+    notes: tuple[str, ...]
+
+
 def fit_marginal(design: Design, options: Options) -> tuple[Estimate, ...]:
+    choices = choose_structures(design, options)
+    estimates = tuple(_finish(choice, options) for choice in choices)
+    return constrain(estimates, design, choices[0].hypothesis, options)
+
+
+def choose_structures(design: Design, options: Options) -> list[Choice]:
     """The best fit; then, if an effect may be asked for, the others that fit about as well."""
     found: list[_Found] = []
     for hypothesis in hypotheses(design, options.unit_fields, options.couplings):
@@ -43,8 +58,7 @@ def fit_marginal(design: Design, options: Options) -> tuple[Estimate, ...]:
             "negative definite. Allow more edges among them, or declare bounded supports."
         )
     rivals = _rivals(best, others) if options.identifies(design.roles) else []
-    estimates = tuple(_finish(each, options) for each in [best, *rivals])
-    return constrain(estimates, design, best.search.hypothesis, options)
+    return [_choose(each) for each in [best, *rivals]]
 
 
 def _rivals(best: _Found, others: list[_Found]) -> list[_Found]:
@@ -72,17 +86,18 @@ def _search(design: Design, hypothesis: Hypothesis, options: Options, rival: flo
     return _search(design, replace(hypothesis, basis=narrower), options, rival)
 
 
-def _finish(found: _Found, options: Options) -> MarginalEstimate:
-    trial = _flattened(found.trial) or found.trial
+def _choose(found: _Found) -> Choice:
+    hypothesis, flat = found.search.hypothesis, _flattened(found.trial)
+    note = "The data show no curvature, so the diagonal is zero" if flat else ""
+    return Choice(flat or found.trial, hypothesis, (hypothesis.note, note))
+
+
+def _finish(choice: Choice, options: Options) -> MarginalEstimate:
+    trial = choice.trial
     objective = PooledLoss(trial.design, trial.layout, options.loss)
     same_loss = options.loss == "pseudolikelihood"
     minimum = minimise(objective, trial.point, curvature=trial.curvature if same_loss else None)
-    notes = [
-        found.search.hypothesis.note,
-        f"Converged: the Newton decrement is {abs(minimum.decrement):.0e}",
-    ]
-    if trial is not found.trial:
-        notes.append("The data show no curvature, so the diagonal is zero")
+    notes = [*choice.notes, f"Converged: the Newton decrement is {abs(minimum.decrement):.0e}"]
     return MarginalEstimate.at(objective, minimum.point, options, notes)
 
 

@@ -51,11 +51,11 @@ class Uncertainty:
         hessian += (blind / scale[:, None]) @ (blind / scale[:, None]).T
         bread = Curvature(hessian).inverse()
         meat = design.rows.sum(
-            _score_products,
+            score_products,
             layout.conditionals(point),
             objective.loss,
             layout.rank,
-            _full_jacobian(layout, point),
+            full_jacobian(layout, point),
         )
         widest = int(np.diff(layout.slots.starts).max())
         return cls(
@@ -111,7 +111,7 @@ class MarginalEstimate(Estimate):
         return list(self.notes)
 
 
-def _full_jacobian(layout: Layout, point: Floats) -> sparse.csr_array:
+def full_jacobian(layout: Layout, point: Floats) -> sparse.csr_array:
     """(parameters, entries of the kernel's gradient)."""
     p = len(layout.supports)
     learned = (np.arange(layout.rank)[:, None] * p + layout.modelled).ravel()
@@ -122,7 +122,7 @@ def _full_jacobian(layout: Layout, point: Floats) -> sparse.csr_array:
     return sparse.hstack([layout.slot_jacobian(point), direct], format="csr")
 
 
-def _score_products(
+def score_products(
     rows: Rows, conditionals: Conditionals, loss: Loss, learned: int, jacobian: sparse.csr_array
 ) -> Floats:
     total = np.zeros((jacobian.shape[0],) * 2)

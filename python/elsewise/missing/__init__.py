@@ -1,0 +1,1 @@
+"""Fitting with missing cells, and filling them."""

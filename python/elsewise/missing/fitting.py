@@ -1,0 +1,112 @@
+"""The marginal method with missing cells: the loss's gradient, averaged over them, is made zero."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from elsewise.arrays import Floats
+from elsewise.blocks import Blocks
+from elsewise.design import Design
+from elsewise.errors import ConvergenceError
+from elsewise.estimate import Estimate
+from elsewise.marginal.constrained import constrain
+from elsewise.marginal.fitting import Choice, choose_structures
+from elsewise.marginal.inference import MarginalEstimate
+from elsewise.marginal.layout import Layout
+from elsewise.marginal.objective import PooledLoss
+from elsewise.missing.completion import Gaps, find_gaps
+from elsewise.missing.inference import allow_for_gaps
+from elsewise.missing.working import fit_working_model
+from elsewise.options import Options
+from elsewise.posterior import Posterior
+from elsewise.solver.smooth import minimise
+
+_MOST_ROUNDS = 200
+_DRAWN_CELLS = 2**19  # A small table can afford more copies.
+_LEAST_COPIES, _MOST_COPIES = 3, 32
+_LONGEST_LEAP = 10
+
+
+def fit_incomplete(design: Design, options: Options) -> tuple[Estimate, ...]:
+    """As `fit_marginal`, for cells that are missing at random."""
+    if options.joint:
+        raise ValueError(
+            f"The joint method cannot work with missing cells, and the table has {design.missing}: "
+            "it has no distribution of unit fields to fill them from. Use the marginal method, with "
+            "LowRank, Subspace or Shared."
+        )
+    posterior, gaps, products = fit_working_model(design, find_gaps(design), options.seed)
+    cells = design.units * len(products)
+    # An edge is seen only where both of its ends are, but the loss counts it where either is.
+    rows = gaps.map(Gaps.completed, posterior, 1, 1 - design.missing / cells)
+    drafted = replace(design, rows=rows, correlation=products, missing=0)
+    choices = choose_structures(drafted, options)
+    copies = min(max(_DRAWN_CELLS // cells, _LEAST_COPIES), _MOST_COPIES)
+    estimates, completed = [], []
+    for choice in choices:
+        estimate, its_design = _Settling(drafted, gaps, choice, options, copies).run()
+        estimates.append(estimate)
+        completed = completed or [its_design]
+    return constrain(tuple(estimates), completed[0], choices[0].hypothesis, options)
+
+
+@dataclass(frozen=True)
+class _Settling:
+    """Stochastic EM. Every round reuses the same random numbers, so it has a fixed point to reach."""
+
+    design: Design
+    gaps: Blocks[Gaps]
+    choice: Choice
+    options: Options
+    copies: int
+
+    def run(self) -> tuple[MarginalEstimate, Design]:
+        trial, units = self.choice.trial, self.design.units
+        layout, point = trial.layout, trial.point
+        curvature = trial.curvature if self.options.loss == "pseudolikelihood" else None
+        gaps = self.gaps.map(Gaps.with_doubt, self._posterior(point))
+        enough, previous = 0.02 + 0.002 * layout.size, None
+        for done in range(1, _MOST_ROUNDS + 1):
+            posterior = self._posterior(point)
+            rows = gaps.map(Gaps.completed, posterior, self.copies)
+            objective = PooledLoss(replace(self.design, rows=rows), layout, self.options.loss)
+            found = minimise(objective, point, tolerance=enough / 10 / units, curvature=curvature)
+            step, point, curvature = found.point - point, found.point, found.curvature
+            if previous is None:
+                previous = step
+                continue
+            # Steps are measured in squared standard errors, and shrink by `rate` a round.
+            pull = units * (curvature.matrix @ previous)
+            size = units * step @ (curvature.matrix @ step)
+            rate = min(step @ pull / max(previous @ pull, 1e-300), 1 - 1 / _LONGEST_LEAP**2)
+            jitters = rate < 0.1 and size < 0.05 * layout.size  # Discrete draws flip to and fro.
+            if jitters or size < enough * (1 - rate):
+                notes = [*self.choice.notes, f"Missing cells: converged in {done} rounds of EM"]
+                estimate = MarginalEstimate.at(objective, point, self.options, notes)
+                return allow_for_gaps(
+                    estimate, objective, gaps, posterior, self.copies
+                ), objective.design
+            previous, leap = step, point + step * min(rate / (1 - rate), _LONGEST_LEAP)
+            if rate > 0.5 and _is_proper(layout, leap):
+                point, previous = leap, None
+        raise ConvergenceError(
+            f"The fit did not converge in {_MOST_ROUNDS} rounds of filling the missing cells. Look "
+            "for columns that are seldom observed together, or that determine one another."
+        )
+
+    def _posterior(self, point: Floats) -> Posterior:
+        conditionals = self.choice.trial.layout.conditionals(point)
+        return Posterior.of(conditionals, self.design.encoder.owners, self.options.seed)
+
+
+def _is_proper(layout: Layout, point: Floats) -> bool:
+    """Whether the pooled model has a density, and so a posterior to draw from."""
+    real = layout.supports.real
+    if not real.any():
+        return True
+    parameters = layout.parameters(point)
+    loadings = parameters.loadings[real]
+    block = parameters.coupling[real][:, real].toarray() + loadings @ loadings.T / 2
+    return bool(np.linalg.eigvalsh(block)[-1] < 0)

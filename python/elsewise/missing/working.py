@@ -1,0 +1,56 @@
+"""A Gaussian with every edge, whose draws complete the table before any structure is chosen.
+
+Draws from a sparser model would hide the edges it lacks. These may lie off a column's support, which
+does no harm: a missing cell enters the loss only through other columns' fields.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from elsewise import _core
+from elsewise.arrays import Floats
+from elsewise.blocks import Blocks
+from elsewise.design import Design
+from elsewise.kernel import Conditionals
+from elsewise.missing.completion import Gaps
+from elsewise.posterior import Posterior
+from elsewise.progress import advance
+from elsewise.supports import Real, SupportTable
+
+_MOST_ROUNDS = 50
+
+
+def fit_working_model(
+    design: Design, gaps: Blocks[Gaps], seed: int
+) -> tuple[Posterior, Blocks[Gaps], Floats]:
+    """Its posterior, the gaps with chains to suit it, and the completed table's cross-products."""
+    p, units = len(design.correlation), design.units
+    mean, products = np.zeros(p), design.correlation
+    for done in range(_MOST_ROUNDS):
+        posterior = _posterior(design, mean, products, seed)
+        if done.bit_count() <= 1:  # The chains' lengths settle sooner than the moments do.
+            gaps = gaps.map(Gaps.with_doubt, posterior)
+        previous = products
+        mean, products = (total / units for total in gaps.sum(_moments, posterior))
+        advance()
+        if np.abs(products - previous).max() * math.sqrt(units) < 0.3:
+            break
+    return posterior, gaps, products
+
+
+def _posterior(design: Design, mean: Floats, products: Floats, seed: int) -> Posterior:
+    p = len(mean)
+    ridge = 0.25 * p / (p + design.units)
+    precision = np.linalg.inv(products - np.outer(mean, mean) + ridge * np.eye(p))
+    supports = SupportTable.of([None if fixed else Real() for fixed in design.encoder.constant])
+    conditionals = Conditionals.of(supports, -precision / 2, field=precision @ mean)
+    return Posterior.of(conditionals, np.arange(p), seed)
+
+
+def _moments(gaps: Gaps, posterior: Posterior) -> tuple[Floats, Floats]:
+    (draw,) = gaps.doubt(posterior).draws(1)
+    whole, weighted = gaps.whole.x, draw * np.sqrt(gaps.shares)[:, None]
+    return whole.sum(axis=0) + gaps.shares @ draw, _core.gram(whole) + _core.gram(weighted)
