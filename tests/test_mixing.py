@@ -114,3 +114,25 @@ def test_a_model_that_nothing_mixes_is_refused(monkeypatch):
     monkeypatch.setattr(mixing, "_relaxation", lambda *_: math.inf)
     with pytest.raises(ew.ConvergenceError, match="strongly coupled"):
         chosen(clique(15, 3.0))
+
+
+def test_a_counterfactual_crosses_to_the_mode_that_the_plan_favours():
+    """Ten outcomes move as one, and a chain begun at the observed ones would stay there."""
+    p, rng = 10, np.random.default_rng(0)
+    states = np.array(list(itertools.product([-1, 1], repeat=p)))
+    heights = (states @ clique(p, 2.6) * states).sum(axis=1)
+    dose = rng.choice([-1, 1], 3000)
+    chances = softmax(0.06 * dose[:, None] * states.sum(axis=1) + heights, axis=1)
+    drawn = states[(chances.cumsum(axis=1) < rng.random((3000, 1))).sum(axis=1)]
+    labels = np.pad(1 - np.eye(p, dtype=int), (1, 0), constant_values=2)
+    labels[0, 0] = 0
+    model = ew.fit(
+        np.column_stack([dose, drawn]),
+        interventions=[0],
+        outcomes=list(range(1, p + 1)),
+        unit_fields=ew.Shared(),
+        couplings=ew.Tied(labels),
+    )
+    coupling = model.coupling
+    truth = enumerated(coupling[1:, 1:], model.unit_field[0, 1:] + 2 * coupling[0, 1:])
+    assert np.abs(model.counterfactual({0: 1}).mean - truth).max() < 1e-8

@@ -14,12 +14,13 @@ import numpy as np
 from elsewise.arrays import Floats, Integers, Keys
 from elsewise.drift import DRAWS, Drift
 from elsewise.estimate import Estimate
-from elsewise.kernel import Conditionals, standard_normals
+from elsewise.kernel import standard_normals
+from elsewise.mixing import choose_sampler, largest_deviations
 from elsewise.rows import Rows
-from elsewise.supports import Support, SupportTable
+from elsewise.samplers import Density, Sampler
+from elsewise.supports import Support
 
 _NODES = 16
-_MOST_RELAXATION = 50.0
 _TILT = 0.1  # The step in the field, in standard deviations, that measures a response.
 
 
@@ -97,7 +98,7 @@ class OutcomeLaw:
         That is Cov(y, weights·y), which by symmetry is how the means move under a tilt along the
         weights. Both sides of the difference share their random numbers.
         """
-        size = _TILT / (np.abs(weights) * self._deviations).max()
+        size = _TILT / (np.abs(weights) * largest_deviations(self._density)).max()
         above, below = (self.rough_means(units, sign * size * weights) for sign in (1, -1))
         return (above + below) / 2, (above - below) / (2 * size)
 
@@ -113,14 +114,12 @@ class OutcomeLaw:
             states = fields @ self._covariance + normals[:, rank:] @ _root(self._covariance)
         else:
             start = np.tile(units.planned[:, self.outcomes], (draws, 1))
-            states = self._conditionals.run_chains(
-                start, keys, sweeps=self.burn_in + 1, seed=2 * seed + 1, offset=fields
-            )
+            states = self.sampler.draw(start, keys, fields, seed=2 * seed + 1)
         return states.reshape(draws, -1, width)
 
     @cached_property
     def gaussian(self) -> bool:
-        table = self._conditionals.supports
+        table = self._density.conditionals.supports
         return bool((table.real == table.modelled).all())
 
     def gaussian_deviations(self, units: Clamped) -> Floats:
@@ -133,29 +132,14 @@ class OutcomeLaw:
         return np.sqrt(variances)
 
     @cached_property
-    def relaxation(self) -> float:
-        """About how many sweeps a chain takes to forget, from Dobrushin's bound on influence."""
-        influence = 2 * np.abs(self._block - np.diag(self._block.diagonal()))
-        radius = np.linalg.eigvalsh(influence * self._deviations * self._deviations[:, None])[-1]
-        return 1 / max(1 - radius, 1 / _MOST_RELAXATION) if radius > 0 else 0.0
-
-    @property
-    def burn_in(self) -> int:
-        return math.ceil(4 * self.relaxation)
+    def sampler(self) -> Sampler:
+        return choose_sampler(self._density, self.estimate.parameters.field[self.outcomes])
 
     def _solve(self, units: Clamped, fields: Floats, samples: int, stream: int) -> Floats:
         if self.gaussian:
             return fields @ self._covariance
-        # Outcomes that are not coupled have their exact means after one sweep.
-        averaged = math.ceil(samples * max(1, self.relaxation / 3)) if self.relaxation else 1
-        return self._conditionals.run_chains(
-            units.planned[:, self.outcomes],
-            units.keys,
-            sweeps=self.burn_in + averaged,
-            averaged=averaged,
-            seed=self.seed * 2**16 + stream,
-            offset=fields,
-        )
+        start, seed = units.planned[:, self.outcomes], self.seed * 2**16 + stream
+        return self.sampler.means(start, units.keys, fields, samples=samples, seed=seed)
 
     @cached_property
     def _block(self) -> Floats:
@@ -173,24 +157,16 @@ class OutcomeLaw:
         return loadings @ loadings[self.outcomes].T
 
     @cached_property
-    def _conditionals(self) -> Conditionals:
+    def _density(self) -> Density:
         weights = self.estimate.parameters.table_weights[self.outcomes]
-        return Conditionals.of(SupportTable.of(self.supports), self._block, table_weights=weights)
+        return Density(self.supports, self._block, weights)
 
     @cached_property
     def _covariance(self) -> Floats:
-        varying = np.ix_(*[self._conditionals.supports.modelled] * 2)
+        varying = np.ix_(*[self._density.conditionals.supports.modelled] * 2)
         covariance = np.zeros_like(self._block)
         covariance[varying] = np.linalg.inv(-2 * self._block[varying])
         return covariance
-
-    @cached_property
-    def _deviations(self) -> Floats:
-        """About the most that each outcome's standard deviation can be, given the others."""
-        table = self._conditionals.supports
-        bell = np.maximum(-2 * self._block.diagonal(), 1e-12) ** -0.5
-        # A plan can make a rare yes likely. Other columns keep about the spread they had: one.
-        return np.where(table.binary, np.ptp(table.ends, axis=1) / 2, np.minimum(bell, 1))
 
     @cached_property
     def _spread(self) -> Floats:

@@ -39,7 +39,9 @@ class Density:
     def states(self) -> float:
         """How many values a row can take."""
         varying = [support for support in self.supports if support is not None]
-        return math.prod(float(len(s.values)) if isinstance(s, Levels) else math.inf for s in varying)
+        return math.prod(
+            float(len(s.values)) if isinstance(s, Levels) else math.inf for s in varying
+        )
 
     def exponent(self, x: Floats) -> Floats:
         """xᵀΘx and the levels' base weights, along the last axis."""
@@ -70,6 +72,9 @@ class Sampler(ABC):
     ) -> Floats:
         """With about the accuracy of `samples` draws, however slowly a chain moves."""
 
+    @abstractmethod
+    def describe(self) -> str: ...
+
     @property
     def burn_in(self) -> int:
         return math.ceil(_BURN_IN * self.relaxation)
@@ -82,6 +87,11 @@ class Sampler(ABC):
 @dataclass(frozen=True)
 class Gibbs(Sampler):
     """A step is a sweep through the columns."""
+
+    def describe(self) -> str:
+        if not self.relaxation:
+            return "The outcomes are not coupled to each other, so draws are exact"
+        return "What-ifs come from Gibbs sampling"
 
     def step(self, state: Floats, keys: Keys, fields: Floats, steps: int, seed: int) -> Floats:
         chains = self.density.conditionals
@@ -102,6 +112,11 @@ class Gibbs(Sampler):
 @dataclass(frozen=True)
 class Enumeration(Sampler):
     """Exact sums over every state."""
+
+    def describe(self) -> str:
+        return (
+            f"Chains would mix slowly, so what-ifs are exact sums over {len(self._states)} states"
+        )
 
     def draw(self, start: Floats, keys: Keys, fields: Floats, *, seed: int) -> Floats:
         uniform = Conditionals.of(SupportTable.of([_UNIFORM]), np.zeros((1, 1)))
@@ -148,6 +163,9 @@ class Tempering(Sampler):
 
     powers: tuple[float, ...] = (1.0,)
 
+    def describe(self) -> str:
+        return f"Plain chains would mix slowly, so they are tempered on {len(self.powers)} levels"
+
     def step(self, state: Floats, keys: Keys, fields: Floats, steps: int, seed: int) -> Floats:
         for latest in itertools.islice(self._rounds(state, keys, fields, seed), steps):
             state = latest
@@ -166,7 +184,7 @@ class Tempering(Sampler):
         return total / averaged
 
     def _rounds(self, state: Floats, keys: Keys, fields: Floats, seed: int) -> Iterator[Floats]:
-        """Even and odd pairs take turns to trade, which carries a state steadily along the ladder."""
+        """Even and odd pairs take turns to trade, which carries a state along the ladder."""
         powers, (rows, width) = np.array(self.powers), fields.shape
         shape = rows, len(powers), width
         spare = np.zeros((rows, len(powers) // 2))

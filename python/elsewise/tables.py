@@ -13,7 +13,7 @@ import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 
-from elsewise.arrays import Floats
+from elsewise.arrays import Floats, Integers
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,10 @@ class Table:
             elif self.frame is not None:
                 whole = rows >= self.rows
                 yield self if whole else Table(self.frame[start : start + rows], first_row=start)
+
+    def take(self, rows: Integers) -> Any:
+        """Some rows, of the input's own type."""
+        return self.frame[rows].to_native() if self.frame is not None else self.array[rows]  # type: ignore[index]
 
     def row_labels(self) -> dict[Hashable, Any]:
         """What identifies a row: the levels of a pandas index, or else its position as "unit"."""
