@@ -43,10 +43,14 @@ def linear_table(n=2000, seed=0):
     ],
 )
 def test_known_structure_meets_its_targets(simulate, options, coupling_error, error):
-    study = simulate(seed=11, **options)
-    model = ew.fit(study.x, **study.known)
-    assert np.abs(model.coupling - study.coupling).max() <= coupling_error
-    assert scenarios.rmse(model.counterfactual(ALL).mean, study.true_means(1, 100)) <= error
+    errors = []
+    # With 500 units the error varies by 5% between seeds, so small studies are averaged.
+    for seed in range(4 if "n" in options else 1):
+        study = simulate(seed=seed, **options)
+        model = ew.fit(study.x, **study.known)
+        assert np.abs(model.coupling - study.coupling).max() <= coupling_error
+        errors.append(scenarios.rmse(model.counterfactual(ALL).mean, study.true_means(1, 100)))
+    assert np.mean(errors) <= error
 
 
 def test_groups_alone_identify_the_effect(study, model):

@@ -15,6 +15,7 @@ from elsewise.blocks import Blocks, add, serial_blas
 from elsewise.drift import count_differing
 from elsewise.encoding import Encoder
 from elsewise.estimate import Sensitivity
+from elsewise.identification import IMITATED
 from elsewise.outcomes import Clamped, OutcomeLaw
 from elsewise.plans import Plan
 from elsewise.progress import advance, progress
@@ -100,11 +101,7 @@ class UnitEffect(Effect):
                 shift = float(total - sums[0][0]) / self._count
                 spans.append(_Span(estimate + shift, math.sqrt(variance), law.estimate.freedom))
             elif not spans:
-                raise ValueError(
-                    "The effect is not identified: the hidden field can imitate the couplings from "
-                    "interventions to outcomes exactly. Free fewer couplings, lower the rank, add "
-                    "proxies or sites, or check that interventions vary within units."
-                )
+                raise ValueError(IMITATED)
         return spans
 
     def _quantiles(self, tail: float) -> tuple[float, float]:

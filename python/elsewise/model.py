@@ -15,6 +15,7 @@ from elsewise.contrast import Contrast, UnitEffect
 from elsewise.design import Design, count_missing, encode_rows
 from elsewise.encoding import Encoder
 from elsewise.estimate import Estimate
+from elsewise.identification import require_assumptions, require_evidence
 from elsewise.missing.imputation import impute_table
 from elsewise.options import Options
 from elsewise.outcomes import OutcomeLaw
@@ -49,7 +50,7 @@ class Model:
 
     @property
     def columns(self) -> list[Hashable]:
-        """The names along every axis of length p. A category has one for each label but its first."""
+        """The names along every axis of length p. A category has one a label, bar the first."""
         return list(self.encoder.columns)
 
     @cached_property
@@ -62,7 +63,7 @@ class Model:
     @cached_property
     @serial_blas
     def unit_field(self) -> Floats:
-        """θ_i, of shape (n, p), in the user's units. It is zero where a column has no conditional."""
+        """θ_i, of shape (n, p), in the user's units; zero where a column has no conditional."""
         every = np.arange(len(self.encoder.columns))
         fields = np.vstack(self.rows.map(_unit_fields, self.estimates[0], every).collect())
         fields /= self.encoder.scale
@@ -76,9 +77,11 @@ class Model:
         A plan maps a column or a group to a scalar or to values by unit; a group also takes values
         by site, or a (units, sites) table. `data` holds other units to answer for.
         """
-        self._require_identified()
+        require_assumptions(self.design, self.options)
         table, rows = self._units(data)
-        return UnitCounterfactual(self._laws[0], self._plan(plan, table), self.encoder, table, rows)
+        parsed = self._plan(plan, table)
+        require_evidence(self.design, self.options, self.estimates[0], [parsed])
+        return UnitCounterfactual(self._laws[0], parsed, self.encoder, table, rows)
 
     @serial_blas
     def effect(
@@ -94,10 +97,10 @@ class Model:
 
         `outcome` picks a column or a group. `units` narrows the average, by a mask or by ids.
         """
-        self._require_identified()
+        require_assumptions(self.design, self.options)
         table, rows = self._units(data)
         plans = self._plan(first, table), self._plan(second, table)
-        self._require_path(plans)
+        require_evidence(self.design, self.options, self.estimates[0], plans)
         contrast = Contrast(*plans, None if units is None else _chosen(units, table))
         with progress("Effect"):
             return UnitEffect(self._laws, contrast, self._sites(outcome), self.encoder, table, rows)
@@ -182,36 +185,6 @@ class Model:
         return [
             role.names.index(name) for name in (role.names if outcome is None else known[outcome])
         ]
-
-    def _require_identified(self) -> None:
-        if not self.roles.causal:
-            raise ValueError(
-                "This is a graphical model, with no what-ifs. Name `interventions` and `outcomes` "
-                f"in `fit`, and {_WAYS_TO_IDENTIFY}"
-            )
-        if not self.options.identifies(self.roles):
-            raise ValueError(
-                "The effect is not identified: a hidden factor can imitate it, and no data can "
-                f"tell them apart. Fit again and {_WAYS_TO_IDENTIFY}"
-            )
-
-    def _require_path(self, plans: tuple[Plan, Plan]) -> None:
-        moved = [t for plan in plans for columns, _ in plan.settings for t in columns]
-        coupling = self.estimates[0].parameters.coupling
-        given_graph = hasattr(self.options.couplings, "edge_labels")
-        if moved and given_graph and not coupling[moved][:, self._laws[0].outcomes].nnz:
-            raise ValueError(
-                f"The graph has no edge from {self.columns[moved[0]]!r} to an outcome, so it "
-                "assumes the effect away. Add the edges to estimate it."
-            )
-
-
-_WAYS_TO_IDENTIFY = """say which of these holds:
-- groups, interventions={"a": [...]} and outcomes={"y": [...]}: each is measured at several sites;
-- proxies=[...]: two or more columns reflect the confounder and act on nothing;
-- a known structure: Subspace, SparseCombination, Box, Graph or Tied;
-- unit_fields=Shared(): nothing is hidden.
-For units followed over time, use fit_panel."""
 
 
 def _unit_fields(rows: Rows, estimate: Estimate, columns: Integers) -> Floats:
