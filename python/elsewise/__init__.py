@@ -1,5 +1,6 @@
 """Unit-level counterfactuals under hidden confounding."""
 
+from elsewise import robust
 from elsewise.couplings import Graph, MaxDegree, RowBall, Sparse, Tied
 from elsewise.errors import ConvergenceError
 from elsewise.fitting import fit
@@ -28,6 +29,7 @@ __all__ = [
     "Subspace",
     "Tied",
     "fit",
+    "robust",
     "sample",
     "screening_loss",
 ]

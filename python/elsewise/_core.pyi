@@ -1,6 +1,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from elsewise.arrays import Floats, Integers, Keys
 from elsewise.kernel import Conditionals
 
@@ -30,6 +33,19 @@ def log(x: Floats, /) -> Floats: ...
 def log1p(x: Floats, /) -> Floats: ...
 def hash_rows(x: Floats, /) -> Keys: ...
 def gram(a: Floats, b: Floats | None = None) -> Floats: ...
+def place_cells(
+    levels: NDArray[np.uint8],
+    scores: Floats,
+    fitted: Floats,
+    shares: Floats,
+    precisions: Floats,
+    bins_per_unit: Floats,
+    level_count: int,
+    bins: int,
+    /,
+) -> NDArray[np.uint16]: ...
+def tally_places(places: NDArray[np.unsignedinteger], weights: Floats, size: int, /) -> Floats: ...
+def total_places(places: NDArray[np.uint16], tables: Floats, /) -> Floats: ...
 def loss(
     conditionals: Conditionals,
     x: Floats,

@@ -41,10 +41,14 @@ class Design:
             raise ValueError(
                 f"A model may have {MOST_COLUMNS} columns, but this has {len(encoder.columns)}."
             )
-        rows = tables.map(encode_rows, encoder)
+        return cls.of_rows(tables.map(encode_rows, encoder), encoder, roles)
+
+    @classmethod
+    def of_rows(cls, rows: Blocks[Rows], encoder: Encoder, roles: Roles) -> Design:
+        """A unit whose cells all weigh less than one counts as that fraction of a unit."""
         missing = rows.sum(count_missing, encoder, roles)
         units, products = rows.sum(_count_and_products, missing > 0)
-        design = cls(encoder, roles, rows, units, products / units, missing)
+        design = cls(encoder, roles, rows, round(units), products / units, missing)
         if not design.supports.modelled.any():
             raise ValueError("Every column is constant or conditioned on: there is nothing to fit.")
         design._refuse_copies()
@@ -168,8 +172,12 @@ def _pivoted_root(matrix: Floats) -> Floats:
     return root
 
 
-def _count_and_products(rows: Rows, gaps: bool) -> tuple[int, Floats]:
-    return len(rows), _core.gram(np.nan_to_num(rows.x) if gaps else rows.x)
+def _count_and_products(rows: Rows, gaps: bool) -> tuple[float, Floats]:
+    x = np.nan_to_num(rows.x) if gaps else rows.x
+    if rows.weights is None:
+        return len(rows), _core.gram(x)
+    weights = rows.weights.max(axis=1, keepdims=True)
+    return float(weights.sum()), _core.gram(x * np.sqrt(weights))
 
 
 def _is_weighted(rows: Rows) -> int:

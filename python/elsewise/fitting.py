@@ -15,6 +15,7 @@ from elsewise.missing.fitting import fit_incomplete
 from elsewise.model import Model
 from elsewise.options import Method, Options
 from elsewise.progress import progress
+from elsewise.robust.fitting import Contamination, screened_design
 from elsewise.roles import Roles, Selection
 from elsewise.tables import Table
 from elsewise.unit_fields import LowRank, UnitFields
@@ -35,6 +36,7 @@ def fit(
     diagonal: bool = True,
     loss: Loss = "pseudolikelihood",
     method: Method | None = None,
+    robust: bool | float = False,
     seed: int = 0,
 ) -> Model:
     """Fits the density exp(θ_i·x + xᵀΘx) to a table with one row x for each unit i.
@@ -56,6 +58,7 @@ def fit(
         loss: "pseudolikelihood", or the paper's "screening".
         method: "marginal" integrates θ_i out, and "joint" minimises over every θ_i. The default
             is marginal wherever `unit_fields` has a marginal form.
+        robust: Whether to set contaminated rows aside, or an upper bound on their share.
         seed: Fixes the random numbers behind the model's answers.
     """
     options = Options(
@@ -64,6 +67,7 @@ def fit(
         diagonal=diagonal,
         loss=loss,
         method=method,
+        robust=robust,
         seed=seed,
     )
     table = Table(data)
@@ -80,14 +84,19 @@ def fit(
     tables = split_table(table)
     encoder = Encoder.learn(tables, roles.used, roles.spread_over_groups(support))
     options.check(encoder, roles)
+    if robust:
+        design, contamination = screened_design(tables, encoder, roles, options)
+        return fit_design(design, options, table, contamination)
     return fit_design(Design.of(tables, encoder, roles), options, table)
 
 
 @serial_blas
-def fit_design(design: Design, options: Options, table: Table) -> Model:
+def fit_design(
+    design: Design, options: Options, table: Table, contamination: Contamination | None = None
+) -> Model:
     with progress("Fitting"):
         if design.missing:
             estimates = fit_incomplete(design, options)
         else:
             estimates = (fit_joint if options.joint else fit_marginal)(design, options)
-    return Model(design, options, estimates, table)
+    return Model(design, options, estimates, table, contamination)

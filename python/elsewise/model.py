@@ -23,6 +23,9 @@ from elsewise.plans import GivenPlan, Plan
 from elsewise.posterior import Posterior, pooled_conditionals
 from elsewise.progress import progress
 from elsewise.results import Counterfactual, Effect, Text
+from elsewise.robust.bound import NOT_ROBUST
+from elsewise.robust.fitting import Contamination, field_moves
+from elsewise.robust.width import width
 from elsewise.roles import Roles
 from elsewise.rows import Rows
 from elsewise.summary import summarise
@@ -39,6 +42,8 @@ class Model:
     estimates: tuple[Estimate, ...]
     """The best fit, followed by others that the data cannot rule out."""
     table: Table
+    contamination: Contamination | None = None
+    """What a robust fit learned of it. `design` then holds only the rows that passed."""
 
     @property
     def encoder(self) -> Encoder:
@@ -71,6 +76,16 @@ class Model:
         fields[:, ~self.design.supports.modelled] = 0
         return fields
 
+    @cached_property
+    def outliers(self) -> Booleans:
+        """Of shape (n,): the units that a robust fit judged to be contaminated."""
+        return self._outliers(self.table)
+
+    @property
+    def width(self) -> float:
+        """max_t Σ_{u≠t} |2Θ_tu|, with supports mapped to [−1, 1]. Infinite with a Real() edge."""
+        return width(self.estimates[0].parameters.coupling, self.encoder)
+
     def counterfactual(self, plan: GivenPlan, *, data: Any = None) -> Counterfactual:
         """Each unit's outcomes had its interventions followed `plan`, its covariates unchanged.
 
@@ -96,12 +111,16 @@ class Model:
         """The mean outcome under `first` less that under `second`, over units where they differ.
 
         `outcome` picks a column or a group. `units` narrows the average, by a mask or by ids.
+        Without it, a robust fit leaves its outliers out.
         """
         require_assumptions(self.design, self.options)
         table, rows = self._units(data)
         plans = self._plan(first, table), self._plan(second, table)
         require_evidence(self.design, self.options, self.estimates[0], plans)
-        contrast = Contrast(*plans, None if units is None else _chosen(units, table))
+        chosen = None if units is None else _chosen(units, table)
+        if chosen is None and self.contamination:
+            chosen = ~(self.outliers if data is None else self._outliers(table))
+        contrast = Contrast(*plans, chosen)
         with progress("Effect"):
             return UnitEffect(self._laws, contrast, self._sites(outcome), self.encoder, table, rows)
 
@@ -123,6 +142,8 @@ class Model:
     @cached_property
     def rows(self) -> Blocks[Rows]:
         """The model's own units, with missing cells at their expected values."""
+        if self.contamination:
+            return self._read(self.table)
         rows = self.design.rows
         return rows.map(self.posterior.settle) if self.design.missing else rows
 
@@ -136,12 +157,12 @@ class Model:
         from elsewise.fitting import fit_design
         from elsewise.unit_fields import Shared
 
-        return fit_design(
-            self.design, replace(self.options, unit_fields=Shared(), method=None), self.table
-        )
+        options = replace(self.options, unit_fields=Shared(), method=None)
+        return fit_design(self.design, options, self.table, self.contamination)
 
     def __repr__(self) -> str:
-        return f"Model({self.design.units} units, {len(self.columns)} columns)"
+        units = self.contamination.units if self.contamination else self.design.units
+        return f"Model({units} units, {len(self.columns)} columns)"
 
     @cached_property
     def _laws(self) -> list[OutcomeLaw]:
@@ -166,6 +187,15 @@ class Model:
         rows = split_table(table).map(encode_rows, self.encoder)
         missing = rows.sum(count_missing, self.encoder, self.roles)
         return rows.map(self.posterior.settle) if missing else rows
+
+    @serial_blas
+    def _outliers(self, table: Table) -> Booleans:
+        if self.contamination is None:
+            raise ValueError(NOT_ROBUST)
+        loadings = self.estimates[0].parameters.loadings
+        moves = field_moves(self.design, self.options.unit_fields, loadings)
+        marks = split_table(table).map(self.contamination.outliers, self.encoder, moves)
+        return np.concatenate(marks.collect())
 
     def _plan(self, plan: GivenPlan, table: Table) -> Plan:
         return Plan.parse(plan, self.encoder, self.roles.interventions, table)

@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias, get_args
 from elsewise.couplings import Couplings, Graph, Tied
 from elsewise.encoding import Encoder
 from elsewise.kernel import Loss
+from elsewise.robust.bound import check_robust
 from elsewise.roles import Roles
 from elsewise.set_arguments import count
 from elsewise.supports import Real
@@ -24,6 +25,7 @@ class Options:
     loss: Loss
     method: Method | None
     seed: int
+    robust: bool | float = False
 
     def __post_init__(self) -> None:
         for name, kinds in (("unit_fields", UnitFields), ("couplings", Couplings)):
@@ -38,6 +40,7 @@ class Options:
             if (value := getattr(self, name)) not in values:
                 raise ValueError(f"`{name}` must be one of {values}, but got {value!r}.")
         count("seed", self.seed, least=0)
+        check_robust(self.robust)
         if self.method == "marginal" and isinstance(self.unit_fields, Box | SparseCombination):
             raise ValueError(
                 f'method="marginal" cannot work with {type(self.unit_fields).__name__}, which has '

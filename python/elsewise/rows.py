@@ -50,6 +50,14 @@ class Rows:
         doubt = None if self.doubt is None else self.doubt[kept]
         return Rows(self.x.T.compress(kept, axis=1).T, self.keys[kept], weights, 0, doubt)
 
+    def weighed(self, weights: Floats) -> Rows:
+        """With each row's cells multiplied by its weight. Rows of weight zero are left out."""
+        rows, weights = self if weights.all() else self.take(weights > 0), weights[weights > 0]
+        if (weights == 1).all():
+            return rows
+        cells = np.broadcast_to(weights[:, None], rows.x.shape)
+        return replace(rows, weights=cells if rows.weights is None else cells * rows.weights)
+
     def with_distinct_keys(self) -> Rows:
         """Gives identical rows streams of their own, as independent draws need."""
         order = np.argsort(self.keys, kind="stable")

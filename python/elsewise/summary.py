@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from elsewise.results import Effect, Text
+from elsewise.robust.width import describe_width
 from elsewise.supports import Interval, Levels
 from elsewise.variables import Variable
 
@@ -22,14 +23,18 @@ def summarise(model: Model) -> Text:
     options, encoder, roles = model.options, model.encoder, model.roles
     parameters = model.estimates[0].parameters
     edges = sparse.triu(parameters.coupling, 1)
+    units = model.contamination.units if model.contamination else model.design.units
     lines = [
-        f"{model.design.units} units and {len(model.columns)} columns, fitted by the "
+        f"{units} units and {len(model.columns)} columns, fitted by the "
         f"{'joint' if options.joint else 'marginal'} method with the {options.loss} loss",
         f"Unit fields: {type(options.unit_fields).__name__}"
         + ("" if options.joint else f", with {parameters.loadings.shape[1]} hidden factors found"),
         f"Couplings: {type(options.couplings).__name__}, with {edges.count_nonzero()} edges",
         *model.estimates[0].describe(),
+        *describe_width(model.width, encoder),
     ]
+    if model.contamination:
+        lines += model.contamination.describe(int(model.outliers.sum()))
     if constant := [
         name for name, fixed in zip(model.columns, encoder.constant, strict=True) if fixed
     ]:

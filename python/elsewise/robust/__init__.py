@@ -1,0 +1,10 @@
+"""Fitting when a share of the rows is arbitrary.
+
+`fit(robust=True)` is the practical route. The estimators named here are those of Prasad,
+Srinivasan, Balakrishnan and Ravikumar (2020), which come with proofs and suit small problems.
+"""
+
+from elsewise.robust.exhaustive import net, yatracos
+from elsewise.robust.interval import interval_mean
+
+__all__ = ["interval_mean", "net", "yatracos"]

@@ -1,0 +1,140 @@
+"""Wild values in continuous columns, which no count of levels can see."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtri, stdtrit
+
+from elsewise.arrays import Booleans, Floats, Integers
+from elsewise.robust.patterns import moments
+
+_FALSE_ALARMS = 1e-3  # The share of Gaussian rows that cross the fence.
+_LARGEST_TAIL = 3e-5  # Four standard deviations.
+_MARGINAL_REACH = 1.5  # A column's own spread holds the confounder, whose tails are unknown.
+_ROWS_A_PREDICTOR = 5
+_MOST_ROUNDS = 8
+_FARTHEST = 1e30
+
+
+@dataclass(frozen=True)
+class Fence:
+    """Each continuous column's residual, given the discrete columns and then given all others.
+
+    A row is standardised by `centre` and `scale`, multiplied by `residuals` and shifted by
+    `offsets`. It is wild if any result lies beyond ±1. Residual j is that of column `targets[j]`,
+    and needs a `complete[j]` row if it is given all the others.
+    """
+
+    centre: Floats
+    scale: Floats
+    residuals: Floats
+    offsets: Floats
+    targets: Integers
+    complete: Booleans
+
+    @classmethod
+    def learn(cls, values: Floats, slack: Floats) -> Fence:
+        """`slack` widens each column's fence, and is zero for a discrete column."""
+        continuous = np.flatnonzero(slack)
+        centre = medians(values)
+        middle = middle_ranks(values, centre)
+        scale = spreads(values - centre, middle)
+        z, whole = _standardised(values, centre, scale), ~np.isnan(values).any(axis=1)
+        twice = whole.sum() >= _ROWS_A_PREDICTOR * len(centre)
+        targets = np.tile(continuous, 1 + twice)
+        complete = np.arange(len(targets)) >= len(continuous)
+        reaches = slack[targets] * np.where(complete, 1, _MARGINAL_REACH)
+        reaches *= reach(len(values) - twice * len(centre), len(continuous))
+
+        distances = np.abs(z[:, continuous] / reaches[~complete]).max(axis=1)
+        for _ in range(_MOST_ROUNDS):
+            # No weight is zero, so a group that a strong effect puts far out is still fitted.
+            weights = np.maximum(distances, 1) ** -8.0 * (whole | ~twice) + 1e-300
+            residuals = _residuals(moments(z, weights)[1], slack > 0)[:, : len(targets)]
+            found = _blanked(z @ residuals, values, targets, complete)
+            offsets = medians(found)
+            found -= offsets
+            limits = reaches * np.maximum(spreads(found, middle[targets]), 1e-7)
+            wild, distances = distances > 1, _largest(found / limits)
+            if np.array_equal(wild, distances > 1):
+                break
+        return cls(centre, scale, residuals / limits, offsets / limits, targets, complete)
+
+    def distances(self, values: Floats, excused: Floats | None = None) -> Floats:
+        """How far out each row is, after its best shift along the columns of `excused`."""
+        found = _standardised(values, self.centre, self.scale) @ self.residuals - self.offsets
+        found = _blanked(found, values, self.targets, self.complete)
+        if excused is not None and excused.size:
+            moves = np.zeros_like(excused)
+            moves[self.targets] = excused[self.targets] / self.scale[self.targets, None]
+            moves = self.residuals.T @ moves
+            seen = ~np.isnan(found)
+            normal = np.einsum("ij,jk,jl->ikl", seen, moves, moves)
+            pull = np.where(seen, found, 0) @ moves
+            found -= np.einsum("ikl,il->ik", np.linalg.pinv(normal), pull) @ moves.T
+        return _largest(found)
+
+
+def reach(rows: int, tests: int) -> float:
+    """The fence in robust deviations. Those are 37% efficient, so few rows need it wider."""
+    tail = min(_FALSE_ALARMS / (2 * tests), _LARGEST_TAIL)
+    return -float(stdtrit(max(0.37 * rows, 3), tail))
+
+
+def medians(values: Floats) -> Floats:
+    return _order_statistics(values, np.full(values.shape[1], 0.5))
+
+
+def middle_ranks(values: Floats, centre: Floats) -> Floats:
+    """The rank, as a share, of the median deviation among values that are not at the centre."""
+    return (1 + (values == centre).sum(axis=0) / (~np.isnan(values)).sum(axis=0).clip(1)) / 2
+
+
+def spreads(deviations: Floats, ranks: Floats) -> Floats:
+    """Standard deviations from the absolute deviations at these ranks; one for a constant."""
+    found = _order_statistics(np.abs(deviations), ranks) / ndtri(0.75)
+    return np.where(found > 0, found, 1)
+
+
+def _order_statistics(values: Floats, ranks: Floats) -> Floats:
+    """Midway between neighbours where a rank falls between two, so that signs do not matter."""
+    ordered = np.sort(values.T, axis=1)
+    places = ranks * ((~np.isnan(ordered)).sum(axis=1).clip(1) - 1)
+    below, above = (
+        ordered[np.arange(len(ranks)), rounded(places).astype(int)]
+        for rounded in (np.floor, np.ceil)
+    )
+    return np.nan_to_num((below + above) / 2)
+
+
+def _standardised(values: Floats, centre: Floats, scale: Floats) -> Floats:
+    z = np.clip((values - centre) / scale, -_FARTHEST, _FARTHEST)
+    z[np.isnan(z)] = 0
+    return z
+
+
+def _blanked(found: Floats, values: Floats, targets: Integers, complete: Booleans) -> Floats:
+    if (missing := np.isnan(values)).any():
+        found[missing[:, targets] | missing.any(axis=1, keepdims=True) & complete] = np.nan
+    return found
+
+
+def _largest(found: Floats) -> Floats:
+    return np.fmax.reduce(np.abs(found), axis=1, initial=0)
+
+
+def _residuals(covariance: Floats, continuous: Booleans) -> Floats:
+    """(columns, 2 × continuous): coefficients of the two kinds of least-squares residual."""
+    deviations = np.sqrt(covariance.diagonal().clip(1e-290))
+    correlation = covariance / np.outer(deviations, deviations)
+    np.fill_diagonal(correlation, 1 + 1e-9)
+    marginal = np.eye(len(continuous))[:, continuous]
+    marginal[~continuous] = -np.linalg.solve(
+        correlation[~continuous][:, ~continuous], correlation[~continuous][:, continuous]
+    )
+    precision = np.linalg.inv(correlation)
+    conditional = (precision / precision.diagonal())[:, continuous]
+    ratios = deviations[continuous] / deviations[:, None]
+    return np.hstack([marginal * ratios, conditional * ratios])

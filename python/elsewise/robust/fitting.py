@@ -1,0 +1,121 @@
+"""`fit(robust=...)`: screen the rows, then hand the usual estimators a weighted design."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from elsewise.arrays import Booleans, Floats
+from elsewise.blocks import Blocks
+from elsewise.design import Design, count_missing, encode_rows
+from elsewise.encoding import Encoder
+from elsewise.options import Options
+from elsewise.progress import progress
+from elsewise.robust.bound import describe_outliers, held_to_bound
+from elsewise.robust.fence import medians
+from elsewise.robust.sample import Sample
+from elsewise.robust.screen import Screen
+from elsewise.roles import Roles
+from elsewise.rows import Rows
+from elsewise.supports import Interval, Levels
+from elsewise.tables import Table
+from elsewise.unit_fields import Shared, Subspace, UnitFields
+
+MOST_COLUMNS = 2000
+
+
+@dataclass(frozen=True)
+class Contamination:
+    """A robust fit's screen, and the weight that it left out of `units` units."""
+
+    screen: Screen
+    units: int
+    set_aside: float
+
+    def outliers(self, table: Table, encoder: Encoder, excused: Floats) -> Booleans:
+        """Which rows are more likely contaminated than not. See `field_moves` for `excused`."""
+        return self.screen.log_odds(_numbers(table, encoder), excused) > 0
+
+    def describe(self, outliers: int) -> list[str]:
+        return describe_outliers(outliers, self.units, self.set_aside, self.screen.cutoff)
+
+
+def screened_design(
+    tables: Blocks[Table], encoder: Encoder, roles: Roles, options: Options
+) -> tuple[Design, Contamination]:
+    """The design of the rows that pass the screen, scaled by those rows alone."""
+    if (columns := len(encoder.columns)) > MOST_COLUMNS:
+        raise ValueError(f"A robust fit may have {MOST_COLUMNS} columns, but this has {columns}.")
+    units = tables.sum(_count)
+    sample = Sample.draw(tables, partial(_numbers, encoder=encoder), units, columns)
+    hidden = not isinstance(options.unit_fields, Shared)
+    with progress("Screening"):
+        screen = Screen.learn(sample, _slack(encoder, roles), encoder.owners, hidden=hidden)
+    cutoff = held_to_bound(screen.log_odds(sample.values), sample.counts, options.robust, units)
+    screen = replace(screen, cutoff=cutoff)
+
+    origin = medians(sample.values)
+    total, *sums = tables.sum(_weighted_moments, encoder, screen, origin)
+    encoder = _rescaled(encoder, origin, *sums)
+    design = Design.of_rows(tables.map(_kept_rows, encoder, roles, screen), encoder, roles)
+    return design, Contamination(screen, units, units - total)
+
+
+def field_moves(design: Design, unit_fields: UnitFields, loadings: Floats) -> Floats:
+    """(p, k): the directions in which a unit's own field moves its row, in the user's units."""
+    scale = design.encoder.scale[:, None]
+    if isinstance(unit_fields, Subspace):
+        loadings = unit_fields.basis * scale
+    return scale * (design.correlation @ loadings)
+
+
+def _count(table: Table) -> int:
+    return table.rows
+
+
+def _numbers(table: Table, encoder: Encoder) -> Floats:
+    """The model's columns in the user's units, since a wild value would spoil any scaling."""
+    plain = (
+        replace(v, means=(0.0,) * len(v.means), deviations=(1.0,) * len(v.means))
+        for v in encoder.variables
+    )
+    return np.ascontiguousarray(Encoder(tuple(plain)).encode(table))
+
+
+def _slack(encoder: Encoder, roles: Roles) -> Floats:
+    """Twice the reach for a column that the model does not take to be Gaussian."""
+    slack = np.array([2.0 if isinstance(s, Interval) else 1.0 for s in encoder.supports])
+    slack[encoder.positions(roles.conditioning)] = 2
+    return slack * ~encoder.constant * [not isinstance(s, Levels) for s in encoder.supports]
+
+
+def _weighted_moments(
+    table: Table, encoder: Encoder, screen: Screen, origin: Floats
+) -> tuple[float, Floats, Floats, Floats]:
+    """The total weight; and by column, that of its observed cells and their first two moments."""
+    values = _numbers(table, encoder)
+    weights, seen = screen.weights(values), ~np.isnan(values)
+    gaps = np.where(seen, values - origin, 0)
+    return float(weights.sum()), weights @ seen, weights @ gaps, weights @ gaps**2
+
+
+def _rescaled(
+    encoder: Encoder, origin: Floats, totals: Floats, first: Floats, second: Floats
+) -> Encoder:
+    shifts = first / totals.clip(1e-300)
+    variances = second / totals.clip(1e-300) - shifts**2
+    deviations = np.sqrt(np.where(variances > 1e-12 * shifts**2, variances, 0))
+    variables = []
+    for variable in encoder.variables:
+        own = encoder.positions([variable.name])
+        means, spreads = (tuple(each[own].tolist()) for each in (origin + shifts, deviations))
+        variables.append(replace(variable, means=means, deviations=spreads))
+    return Encoder(tuple(variables))
+
+
+def _kept_rows(table: Table, encoder: Encoder, roles: Roles, screen: Screen) -> Rows:
+    rows = encode_rows(table, encoder)
+    count_missing(rows, encoder, roles)  # Refuses a bad row while its position is still known.
+    return rows.weighed(screen.weights(_numbers(table, encoder)))

@@ -1,0 +1,134 @@
+"""The working model beside rivals for its rows, fitted together by expectation-maximisation.
+
+The first component is the model. A background has no parameter but its share: the columns made
+independent, their dependence reversed, or every level equally likely. A cluster follows the model
+except in its own columns, where it has a distribution of its own.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import gammaln
+
+from elsewise.arrays import Booleans, Floats
+from elsewise.robust.patterns import Patterns, Regression, smooth_link
+
+BACKGROUNDS = 3
+LEAST_COPIES = 8  # A resampled table repeats rows too, but hardly ever this often.
+_NEGLIGIBLE = 1e-4
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """`tables` holds log-probabilities: (components, columns, bins, levels).
+
+    The components are the model, then `backgrounds` of those, then clusters.
+    """
+
+    regression: Regression
+    tables: Floats
+    shares: Floats
+    backgrounds: int
+
+    def log_joint(self, patterns: Patterns, weights: Floats) -> Floats:
+        """(rows, components). `weights` is what each row weighed in the model's fit."""
+        places = self.regression.places(patterns, weights)
+        return patterns.total(places, self.tables) + np.log(self.shares)
+
+
+def posterior(log_joint: Floats) -> tuple[Floats, Floats]:
+    """Each row's chance of each component, and its log-probability."""
+    by_component = np.ascontiguousarray(log_joint.T)
+    top = by_component.max(axis=0)
+    odds = np.exp(np.maximum(by_component - top, -50))
+    total = odds.sum(axis=0)
+    return (odds / total).T, top + np.log(total)
+
+
+@dataclass(frozen=True)
+class State:
+    """A mixture on a sample, after one step from some memberships.
+
+    `credited` is how many of a row's copies the mixture accounts for: the rest were pasted.
+    """
+
+    patterns: Patterns
+    counts: Floats
+    mixture: Mixture
+    own: Booleans
+    marginals: Floats
+    chances: Floats
+    credited: Floats
+    log_probability: Floats
+
+    @classmethod
+    def step(
+        cls, patterns: Patterns, counts: Floats, members: Floats, backgrounds: int = 0
+    ) -> State:
+        """`members` is (rows, components): how many of each row's copies belong to each."""
+        regression = Regression.fit(patterns, members[:, 0])
+        places = regression.places(patterns, members[:, 0] / counts)
+        fitted = np.delete(members, slice(1, 1 + backgrounds), axis=1)
+        tally = patterns.tally(places, np.where(fitted > _NEGLIGIBLE, fitted, 0))
+        by_level = tally.sum(axis=2)
+        present = by_level.sum(axis=0) > 0
+        smoothed = by_level + 0.5 * present / present.sum(axis=1, keepdims=True).clip(1) + 1e-9
+        marginals = smoothed / smoothed.sum(axis=2, keepdims=True)
+
+        link, flat = np.log(smooth_link(tally[0])), -np.log(present.sum(axis=1).clip(1))
+        logs = np.log(marginals)[:, :, None]
+        gains = (by_level[1:] * logs[1:, :, 0]).sum(axis=2)
+        gains -= np.einsum("ktbl,tbl->kt", tally[1:], link)
+        own = gains > column_prices(present, counts.sum())
+        rivals = np.broadcast_arrays(logs[0], link[:, ::-1], flat[:, None, None])[:backgrounds]
+        tables = np.stack([link, *rivals, *np.where(own[:, :, None, None], logs[1:], link)])
+
+        shares = members.sum(axis=0).clip(1e-9) / members.sum()
+        chances, log_probability = posterior(patterns.total(places, tables) + np.log(shares))
+        mixture = Mixture(regression, tables, shares, backgrounds)
+        credited = _credited(counts, log_probability, members.sum())
+        return cls(patterns, counts, mixture, own, marginals, chances, credited, log_probability)
+
+    @cached_property
+    def members(self) -> Floats:
+        return self.chances * self.credited[:, None]
+
+    def advance(self, members: Floats | None = None, backgrounds: int | None = None) -> State:
+        return State.step(
+            self.patterns,
+            self.counts,
+            self.members if members is None else members,
+            self.mixture.backgrounds if backgrounds is None else backgrounds,
+        )
+
+    @cached_property
+    def value(self) -> float:
+        """The log-likelihood, in which each pasted row has just the probability that it shows."""
+        units, pasted = self.counts.sum(), self.credited < self.counts
+        copies = self.counts[pasted]
+        rest = self.log_probability[~pasted] + np.log(self.credited.sum() / units)
+        return float(self.counts[~pasted] @ rest + copies @ np.log(copies / units))
+
+    @cached_property
+    def prices(self) -> Floats:
+        """BIC's charge for each cluster."""
+        units = self.counts.sum()
+        return self.own @ column_prices(self.marginals[0] > 1e-8, units) + np.log(units)
+
+
+def column_prices(present: Booleans, units: float) -> Floats:
+    """What a cluster must gain in each column to have it as its own."""
+    return (present.sum(axis=1) - 1).clip(1) * np.log(units) / 2
+
+
+def _credited(counts: Floats, log_probability: Floats, total: float) -> Floats:
+    """All of a row's copies, unless no row of the table should have had nearly so many."""
+    credited, rows = counts.copy(), np.flatnonzero(counts >= LEAST_COPIES)
+    copies, log_expected = counts[rows], log_probability[rows] + np.log(total)
+    log_chance = np.log(total) + (copies - 1) * log_expected - gammaln(copies + 1)
+    pasted = (log_chance - np.exp(log_expected) < -5) & (log_expected < np.log(copies / 5))
+    credited[rows[pasted]] = np.exp(log_expected[pasted])
+    return credited

@@ -1,0 +1,122 @@
+"""Finding the rivals that deserve a place in the mixture."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from elsewise.arrays import Booleans, Floats
+from elsewise.progress import advance
+from elsewise.robust.mixture import BACKGROUNDS, LEAST_COPIES, State
+from elsewise.robust.patterns import Patterns, moments
+from elsewise.robust.seeds import seeds
+
+_MOST_ROUNDS = 6
+_MOST_STEPS = 60
+_GRACE = 4  # Steps for a seed to take shape before it is judged.
+_LEAST_PURITY = 0.75
+
+
+def search(patterns: Patterns, counts: Floats) -> State:
+    """Adds clusters while they pay for themselves, and then the backgrounds if they do."""
+    state = bare = _settle(State.step(patterns, counts, counts[:, None]))
+    for _ in range(_MOST_ROUNDS):
+        wider = _settle(state.advance(_seeded(state)))
+        if len(wider.own) <= len(state.own) or _score(wider) <= _score(state):
+            break
+        state = wider
+    best = _with_backgrounds(state, state)
+    # Clusters may only have been standing in for a background.
+    return best if state is bare else _with_backgrounds(bare, best)
+
+
+def _score(state: State) -> float:
+    """The log-likelihood, less the price of the rivals."""
+    # Estimating the model's p²/2 slopes costs it about p²/4, and a rival wins a little back.
+    price = 2 * np.log(state.counts.sum()) + 0.03 * state.own.shape[1] ** 2 / 4
+    return state.value - float(state.prices.sum() + price * bool(state.mixture.backgrounds))
+
+
+def _seeded(state: State) -> Floats:
+    """Memberships with new clusters, which take most of their rows' weight from the model."""
+    clean, added = state.members[:, 0].copy(), []
+    for rows in seeds(state.patterns.scores, clean, state.mixture.regression):
+        added.append(0.9 * clean * rows)
+        clean -= added[-1]
+    return np.column_stack([clean, state.members[:, 1:], *added])
+
+
+def _settle(state: State) -> State:
+    """Steps until the likelihood stands still, dropping the clusters that fail."""
+    for step in range(_MOST_STEPS):
+        advance()
+        kept = _deserving(state, step)
+        members = state.members[:, np.r_[True, kept]]
+        members[:, 0] += state.members[:, 1:][:, ~kept].sum(axis=1)
+        previous, state = state, state.advance(members)
+        judged = step >= 2 * _GRACE or not len(state.own)
+        if judged and kept.all() and state.value < previous.value + 1:
+            break
+    return state
+
+
+def _deserving(state: State, step: int) -> Booleans:
+    """A cluster must pay its price, and stand apart: one that shades into the model is its tail."""
+    chances, members = state.chances[:, 1:], state.members[:, 1:]
+    sizes, kept = members.sum(axis=0), state.own.any(axis=1)
+    # Twins share their rows, which hides the worth of each. The smaller gives way.
+    overlap = members.T @ chances
+    twins = overlap > 0.5 * np.sqrt(np.outer(overlap.diagonal(), overlap.diagonal()))
+    rank = np.argsort(np.argsort(sizes, kind="stable"))
+    smaller = (twins & kept & (rank[:, None] < rank)).any(axis=1)
+    kept &= ~smaller & (sizes >= LEAST_COPIES)
+    if step < _GRACE or smaller.any():
+        return kept
+    purity = 1 - state.chances[:, 0] @ members / sizes.clip(1e-300)
+    gains = -state.credited @ np.log((1 - chances).clip(1e-20)) - sizes
+    return kept & (gains > state.prices) & (purity > _LEAST_PURITY * min(step / (2 * _GRACE), 1))
+
+
+def _with_backgrounds(state: State, rival: State) -> State:
+    """`state` with the backgrounds added, if that beats `rival`."""
+    clean, start = state.members[:, :1], np.full(BACKGROUNDS, 0.02)
+    wider = state.advance(
+        np.hstack([clean * (1 - start.sum()), clean * start, state.members[:, 1:]]), BACKGROUNDS
+    )
+    for step in range(_MOST_STEPS):
+        advance()
+        previous, wider = wider, wider.advance(_reshared(wider))
+        rise = wider.value - previous.value
+        if step >= 2 and _score(wider) + 10 * max(rise, 0) < _score(rival):
+            return rival
+        if step >= 2 and np.abs(wider.mixture.shares - previous.mixture.shares).max() < 5e-4:
+            break
+    return max(rival, wider, key=_score)
+
+
+def _reshared(state: State) -> Floats:
+    """Memberships after more steps on the shares alone, which are cheap and slow to settle."""
+    ratios, shares = state.chances / state.mixture.shares, state.mixture.shares
+    weights = state.credited / state.credited.sum()
+    for _ in range(20):
+        shares = shares * (weights / (ratios @ shares) @ ratios)
+    return ratios * shares * (state.credited / (ratios @ shares))[:, None]
+
+
+def confounded(state: State) -> Booleans:
+    """Which clusters a unit field could explain: they are not stuck, and keep their couplings."""
+    overall = state.mixture.regression.covariance
+    precision = np.linalg.inv(overall + 0.05 * np.eye(len(overall)))
+    # The larger a cluster, the more it takes to call it a fault.
+    level = np.where(state.mixture.shares[1 + state.mixture.backgrounds :] < 0.15, 0.9, 0.98)
+    stuck = (state.own & (state.marginals[1:].max(axis=2) > level[:, None])).sum(axis=1)
+    verdicts = 2 * stuck < state.own.sum(axis=1)
+    for k in np.flatnonzero(verdicts):
+        members = state.members[:, 1 + state.mixture.backgrounds + k]
+        _, within = moments(state.patterns.scores, members)
+        variances = np.outer(within.diagonal(), within.diagonal())
+        couplings = np.triu(-precision * np.outer(state.own[k], state.own[k]), 1)
+        # Under weak couplings a covariance is about the coupling times the two variances.
+        expected = float((couplings**2 * variances).sum())
+        noise = np.sqrt(expected / members.sum())
+        verdicts[k] = (couplings * within).sum() + 3 * noise >= expected / 3
+    return verdicts

@@ -1,0 +1,91 @@
+"""What a robust fit learns about contamination: a weight for any row, from that row alone."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from elsewise.arrays import Booleans, Floats, Integers, Keys
+from elsewise.robust.bound import CERTAIN, clean_chances
+from elsewise.robust.fence import Fence
+from elsewise.robust.mixture import LEAST_COPIES, Mixture, posterior
+from elsewise.robust.patterns import Binning
+from elsewise.robust.rivals import confounded, search
+from elsewise.robust.sample import Sample, exact_keys
+
+
+@dataclass(frozen=True)
+class Rivals:
+    """A mixture with more than the model in it. The `genuine` components are not contamination."""
+
+    binning: Binning
+    mixture: Mixture
+    genuine: Booleans
+
+    def log_odds(self, values: Floats) -> Floats:
+        """Of each row's being contaminated."""
+        patterns = self.binning.patterns(values)
+        chances, _ = posterior(self.mixture.log_joint(patterns, np.zeros(len(values))))
+        chances, _ = posterior(self.mixture.log_joint(patterns, chances[:, 0]))
+        return np.log((chances @ ~self.genuine + 1e-22) / (chances @ self.genuine))
+
+
+@dataclass(frozen=True)
+class Screen:
+    """Three checks on a row in the user's units: wild values, pasted copies, and rival models.
+
+    `pasted` holds the keys of much repeated rows, in rising order. A row whose log-odds of
+    contamination are below `cutoff` is kept whole, which is how a bound on the share is held.
+    """
+
+    fence: Fence | None
+    rivals: Rivals | None
+    pasted: Keys
+    pasted_log_odds: Floats
+    cutoff: float = -math.inf
+
+    @classmethod
+    def learn(cls, sample: Sample, slack: Floats, owners: Integers, *, hidden: bool) -> Screen:
+        """`hidden` says whether units have fields of their own. See `Fence` and `Binning`."""
+        fence = Fence.learn(sample.values, slack) if slack.any() else None
+        tame = np.ones(len(sample.keys), bool)
+        if fence is not None:
+            tame = fence.distances(sample.values) <= 1
+        log_odds = np.where(~tame & (sample.counts >= LEAST_COPIES), CERTAIN, -np.inf)
+        rivals = None
+        if 2 * tame.sum() > len(tame):
+            rest = sample.take(tame)
+            binning = Binning.learn(rest.values, rest.counts, owners)
+            state = search(binning.patterns(rest.values), rest.counts)
+            excess = np.flatnonzero(state.credited < rest.counts)
+            odds = rest.counts[excess] / state.credited[excess].clip(1e-20) - 1
+            log_odds[np.flatnonzero(tame)[excess]] = np.log(odds)
+            backgrounds = [False] * state.mixture.backgrounds
+            genuine = np.array([True, *backgrounds, *(confounded(state) & hidden)])
+            if not genuine.all():
+                rivals = Rivals(binning, state.mixture, genuine)
+        pasted = np.isfinite(log_odds)
+        return cls(fence, rivals, sample.keys[pasted], log_odds[pasted])
+
+    def log_odds(self, values: Floats, excused: Floats | None = None) -> Floats:
+        """Of each row's being contaminated. A shift along a column of `excused` is not wild."""
+        found = np.full(len(values), -np.inf)
+        if self.rivals is not None:
+            found = self.rivals.log_odds(values)
+        if self.fence is not None:
+            distances = self.fence.distances(values)
+            wild = distances > 1
+            if excused is not None:
+                distances[wild] = self.fence.distances(values[wild], excused)
+            found[wild] = np.where(distances[wild] > 1, CERTAIN + distances[wild], -np.inf)
+        if len(self.pasted):
+            keys = exact_keys(values)
+            place = np.searchsorted(self.pasted, keys).clip(max=len(self.pasted) - 1)
+            copies = np.where(self.pasted[place] == keys, self.pasted_log_odds[place], -np.inf)
+            found = np.maximum(found, copies)
+        return np.where(found < self.cutoff, -np.inf, found)
+
+    def weights(self, values: Floats) -> Floats:
+        return clean_chances(self.log_odds(values))
