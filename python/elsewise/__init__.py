@@ -10,6 +10,8 @@ from elsewise.results import Counterfactual, Effect
 from elsewise.supports import Interval, Levels, Real
 from elsewise.unit_fields import Box, LowRank, Shared, SparseCombination, Subspace
 
+__version__ = "0.1.0"
+
 __all__ = [
     "Box",
     "ConvergenceError",
