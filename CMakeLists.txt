@@ -3,6 +3,7 @@ project(elsewise LANGUAGES CXX)
 
 option(ELSEWISE_OPENMP "Run on several threads where the compiler has OpenMP" ON)
 option(ELSEWISE_WERROR "Treat warnings as errors" OFF)
+option(ELSEWISE_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -17,6 +18,13 @@ add_library(elsewise_options INTERFACE)
 target_include_directories(elsewise_options INTERFACE cpp)
 target_compile_options(elsewise_options INTERFACE
   -Wall -Wextra -Wpedantic -Wshadow -fno-math-errno $<$<BOOL:${ELSEWISE_WERROR}>:-Werror>)
+
+if(ELSEWISE_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+  target_compile_options(elsewise_options INTERFACE ${sanitizers} -fno-omit-frame-pointer)
+  target_compile_definitions(elsewise_options INTERFACE _GLIBCXX_ASSERTIONS)
+  target_link_options(elsewise_options INTERFACE ${sanitizers})
+endif()
 
 find_package(xsimd 14 CONFIG QUIET)
 if(xsimd_FOUND)
@@ -39,11 +47,17 @@ else()
 endif()
 
 file(GLOB core_sources CONFIGURE_DEPENDS cpp/core/*.cpp)
-add_library(elsewise_core STATIC ${core_sources})
-target_link_libraries(elsewise_core PUBLIC elsewise_options)
+add_library(elsewise_portable OBJECT ${core_sources})
+target_link_libraries(elsewise_portable PRIVATE elsewise_options)
 
-# Each kernel is compiled once an instruction set. The linker keeps the first copy that it meets of
-# an inline function from the standard library, so the sets go from the oldest to the newest.
+# What a program links to get the core. Of an inline function that several objects share, such as a
+# member of std::vector, the linker keeps the first copy that it meets. So the objects go from the
+# oldest instruction set to the newest, and no caller gets a copy newer than its own.
+# tools/check_instruction_sets.py holds a build to that.
+add_library(elsewise_core INTERFACE)
+target_link_libraries(elsewise_core INTERFACE elsewise_options $<TARGET_OBJECTS:elsewise_portable>)
+
+# Each kernel is compiled once an instruction set.
 set(instruction_sets baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND instruction_sets avx2 avx512)
@@ -57,11 +71,10 @@ foreach(isa IN LISTS instruction_sets)
   target_link_libraries(elsewise_${isa} PRIVATE elsewise_options)
   target_compile_definitions(elsewise_${isa} PRIVATE ELSEWISE_ISA=${isa})
   target_compile_options(elsewise_${isa} PRIVATE ${${isa}_flags})
-  list(APPEND kernel_objects $<TARGET_OBJECTS:elsewise_${isa}>)
+  target_link_libraries(elsewise_core INTERFACE $<TARGET_OBJECTS:elsewise_${isa}>)
 endforeach()
 
 file(GLOB binding_sources CONFIGURE_DEPENDS cpp/bindings/*.cpp)
 pybind11_add_module(_core NO_EXTRAS ${binding_sources})
-target_link_libraries(_core PRIVATE
-  "$<LINK_LIBRARY:WHOLE_ARCHIVE,elsewise_core>" ${kernel_objects})
+target_link_libraries(_core PRIVATE elsewise_core)
 install(TARGETS _core DESTINATION elsewise)
