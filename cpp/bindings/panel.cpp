@@ -1,0 +1,153 @@
+#include "core/panel.hpp"
+
+#include <algorithm>
+#include <string>
+
+#include "bindings/conditionals.hpp"
+
+namespace elsewise::bindings {
+namespace {
+
+using Optional = std::optional<Contiguous<>>;
+
+// Reads the Python classes `System` and `Cells`, checking all that the kernels index.
+struct HeldPanel {
+  HeldSupports table;
+  std::vector<Contiguous<>> columns;
+  Contiguous<bool> active;
+  Optional precision;
+  PanelModel model;
+  PanelData data;
+
+  HeldPanel(const py::handle& system, const Contiguous<>& parameters, const py::handle& cells)
+      : table(system.attr("supports")),
+        columns(cells.attr("columns").cast<std::vector<Contiguous<>>>()),
+        active(cells.attr("active")),
+        precision(cells.attr("precision").cast<Optional>()) {
+    require(active.ndim() == 3 && active.shape(0) == static_cast<Index>(table.supports.size()),
+            "expected a mask for each equation");
+    data.periods = active.shape(1);
+    data.units = active.shape(2);
+    data.active = {active.data(), active.shape(0) * data.periods, data.units, data.units, 1};
+    data.precision = input(precision, active.shape(0), data.units);
+    for (const auto& column : columns) {
+      data.columns.push_back(input(Optional(column), data.periods, data.units));
+    }
+    model.parameters = to_vector(parameters);
+    model.traits = system.attr("traits").cast<Index>();
+    read_equations(Contiguous<std::int64_t>(system.attr("equations")));
+    read_terms(Contiguous<std::int64_t>(system.attr("terms")));
+  }
+
+  bool has_parameters(Index first, Index count) const {
+    return first >= 0 && first + count <= static_cast<Index>(model.parameters.size());
+  }
+
+  void read_equations(const Contiguous<std::int64_t>& array) {
+    const auto rows = input(array);
+    require(rows.rows == active.shape(0) && rows.columns == 2, "expected a target and a shape");
+    for (Index e = 0; e < rows.rows; ++e) {
+      const Equation equation{table.supports[e], rows(e, 0), rows(e, 1), {}};
+      require(equation.support.kind != Support::Kind::given && equation.target >= 0 &&
+                  equation.target < static_cast<Index>(columns.size()) &&
+                  has_parameters(equation.shape, equation.shapes()),
+              "an equation is out of range");
+      model.equations.push_back(equation);
+    }
+  }
+
+  void read_terms(const Contiguous<std::int64_t>& array) {
+    const auto rows = input(array);
+    require(rows.columns == 6, "a term is an equation, column, lag, parameter, step and trait");
+    for (Index k = 0; k < rows.rows; ++k) {
+      const Term term{rows(k, 1), rows(k, 2), rows(k, 3), rows(k, 4), rows(k, 5)};
+      require(rows(k, 0) >= 0 && rows(k, 0) < active.shape(0) && term.column >= -1 &&
+                  term.column < static_cast<Index>(columns.size()) && term.lag >= 0 &&
+                  (term.step == 0 || term.step == 1) &&
+                  has_parameters(term.parameter, term.step ? data.periods : 1) &&
+                  term.trait >= -1 && term.trait < model.traits,
+              "a term is out of range");
+      model.equations[rows(k, 0)].terms.push_back(term);
+    }
+  }
+
+  // Adds an array with a last axis of units to `results`, and returns it as a matrix.
+  Output allocate(py::dict& results, const std::string& name, std::vector<Index> shape) const {
+    Index rows = 1;
+    for (const Index length : shape) rows *= length;
+    shape.push_back(data.units);
+    Contiguous<> array(shape);
+    results[name.c_str()] = array;
+    return {array.mutable_data(), rows, data.units, data.units, 1};
+  }
+
+  std::vector<Index> cell_shape() const { return {active.shape(0), data.periods}; }
+};
+
+py::dict integrate(const py::handle& system, const Contiguous<>& parameters,
+                   const py::handle& cells, const Optional& known,
+                   const std::vector<std::string>& wanted) {
+  const HeldPanel held(system, parameters, cells);
+  const Contiguous<> features(cells.attr("features"));
+  const auto weights = cells.attr("weights").cast<Optional>();
+  const Index d = held.model.traits, n = held.data.units, count = parameters.size();
+  Integration job;
+  job.features = input(features);
+  require(job.features.columns == n && held.has_parameters(0, d * (job.features.rows + d)),
+          "the features do not match the units or the parameters");
+  require(!weights || weights->size() == n, "expected a weight for each unit");
+  if (weights) job.weights = {weights->data(), 1, n, n, 1};
+  job.known = input(known, d, n);
+
+  py::dict results;
+  const auto offer = [&](const std::string& name, const std::vector<Index>& shape) {
+    const bool asked = std::find(wanted.begin(), wanted.end(), name) != wanted.end();
+    return asked ? held.allocate(results, name, shape) : Output{};
+  };
+  job.values = offer("values", {});
+  job.scores = offer("scores", {count});
+  job.position = offer("position", {d});
+  job.covariance = offer("covariance", {d, d});
+  job.information = offer("information", {d, d});
+  job.curvature = offer("curvature", held.cell_shape());
+  job.residual = offer("residual", held.cell_shape());
+  std::vector<double> sums(1 + count);
+  job.sums = sums.data();
+  {
+    const py::gil_scoped_release unlocked;
+    dispatch([&](auto isa) { integrate_panel<isa()>(held.model, held.data, job); });
+  }
+  results["value"] = sums[0];
+  results["gradient"] = Contiguous<>(count, sums.data() + 1);
+  return results;
+}
+
+py::dict roll(const py::handle& system, const Contiguous<>& parameters, const py::handle& cells,
+              const Contiguous<>& traits, const std::optional<Contiguous<std::uint64_t>>& keys,
+              std::uint64_t seed, bool densities) {
+  const HeldPanel held(system, parameters, cells);
+  require(!keys || keys->size() == held.data.units, "expected a key for each unit");
+  Rollout job;
+  job.traits = input(Optional(traits), held.model.traits, held.data.units);
+  job.keys = keys ? keys->data() : nullptr;
+  job.seed = seed;
+  py::dict results;
+  job.values = held.allocate(results, "values", held.cell_shape());
+  job.means = held.allocate(results, "means", held.cell_shape());
+  if (densities) job.log_density = held.allocate(results, "log_density", held.cell_shape());
+  {
+    const py::gil_scoped_release unlocked;
+    dispatch([&](auto isa) { roll_panel<isa()>(held.model, held.data, job); });
+  }
+  return results;
+}
+
+const Bindings bindings([](py::module_& module) {
+  module.def("integrate_panel", integrate, "system"_a, "parameters"_a, "cells"_a, "known"_a,
+             "wanted"_a);
+  module.def("roll_panel", roll, "system"_a, "parameters"_a, "cells"_a, "traits"_a, "keys"_a,
+             "seed"_a, "densities"_a);
+});
+
+}  // namespace
+}  // namespace elsewise::bindings

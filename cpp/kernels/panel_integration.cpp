@@ -1,0 +1,250 @@
+#include <memory>
+
+#include "core/parallel.hpp"
+#include "kernels/panel_cells.hpp"
+
+namespace elsewise {
+namespace ELSEWISE_ISA {
+namespace {
+
+// One thread's work. The traits are centre + root · position, so a singular prior does no harm.
+class Integrator {
+ public:
+  Integrator(const PanelModel& model, const PanelData& data, const Integration& job)
+      : model_(model),
+        job_(job),
+        group_(model, data),
+        d_(model.traits),
+        f_(job.features.rows),
+        features_(f_),
+        scores_(model.parameters.size()),
+        sums_(1 + scores_.size()) {
+    for (Index e = 0; e < static_cast<Index>(model.equations.size()); ++e) {
+      cells_.emplace_back(model, e, data.periods);
+      gaussian_ = gaussian_ && cells_.back().real();
+    }
+    for (Vectors* vector : {&centre_, &position_, &traits_, &pull_, &real_pull_, &step_, &ascent_,
+                            &offset_, &shift_, &total_pull_}) {
+      vector->resize(d_);
+    }
+    for (Vectors* matrix :
+         {&information_, &real_information_, &rooted_, &factor_, &inverse_, &half_, &covariance_}) {
+      matrix->resize(d_ * d_);
+    }
+  }
+
+  void run(Index first, Index last) {
+    clear(sums_);
+    for (; first < last; first += kLanes) {
+      read(first);
+      const Vec value = job_.known ? condition() : integrate();
+      differentiate();
+      write(value);
+    }
+  }
+
+  void add_sums() const {
+    for (std::size_t k = 0; k < sums_.size(); ++k) job_.sums[k] += xsimd::reduce_add(sums_[k]);
+  }
+
+ private:
+  static constexpr int kMostSteps = 200;
+  static constexpr double kTolerance = 1e-14;  // On the squared Newton decrement.
+
+  static void clear(Vectors& values) { std::fill(values.begin(), values.end(), Vec(0.)); }
+  Index stride() const { return f_ + d_; }
+  const double* root(Index row, Index column) const {
+    return &model_.parameters[row * stride() + f_ + column];
+  }
+  Vec root_times(Index row, const Vec* x) const { return dot(d_, root(row, 0), x); }
+  Vec transposed_times(Index column, const Vec* x) const {
+    return dot(d_, root(0, column), x, stride());
+  }
+
+  void read(Index first) {
+    group_.read(first);
+    group_.get_all(job_.features, features_.data());
+    for (Cells& cells : cells_) cells.read(group_);
+    for (Index j = 0; j < d_; ++j) {
+      centre_[j] = dot(f_, &model_.parameters[j * stride()], features_.data());
+    }
+  }
+
+  void place_traits() {
+    for (Index j = 0; j < d_; ++j) traits_[j] = centre_[j] + root_times(j, position_.data());
+  }
+
+  // Evaluates the real equations, or the others, and adds their derivatives in the traits.
+  Vec evaluate(bool real) {
+    Vec value(0.);
+    for (Cells& cells : cells_) {
+      if (cells.real() != real) continue;
+      value += cells.evaluate(traits_.data());
+      cells.add_pull(pull_.data());
+      cells.add_information(information_.data());
+    }
+    return value;
+  }
+
+  Vec condition() {
+    group_.get_all(job_.known, position_.data());
+    place_traits();
+    for (Vectors* values : {&pull_, &information_, &inverse_}) clear(*values);
+    clear(ascent_);
+    return evaluate(true) + evaluate(false);
+  }
+
+  // Leaves the gradient in the position in `ascent_`, and Newton's step in `step_`.
+  Vec newton_step() {
+    for (Index j = 0; j < d_; ++j) {
+      for (Index k = 0; k < d_; ++k)
+        rooted_[k * d_ + j] = transposed_times(k, &information_[j * d_]);
+    }
+    for (Index j = 0; j < d_; ++j) {
+      for (Index k = 0; k <= j; ++k) factor_[j * d_ + k] = transposed_times(j, &rooted_[k * d_]);
+      factor_[j * d_ + j] += 1.;
+      step_[j] = ascent_[j] = transposed_times(j, pull_.data()) - position_[j];
+    }
+    factorise(d_, factor_.data());
+    solve(d_, factor_.data(), step_.data());
+    return dot(d_, step_.data(), ascent_.data());
+  }
+
+  // The log posterior at the current position, up to a constant. The real equations are quadratic
+  // in the traits, so their expansion about the centre stands in for their cells.
+  Vec expand(Vec* others) {
+    place_traits();
+    Vec value = -0.5 * dot(d_, position_.data(), position_.data());
+    for (Index j = 0; j < d_; ++j) offset_[j] = traits_[j] - centre_[j];
+    for (Index j = 0; j < d_; ++j) {
+      pull_[j] = real_pull_[j] - dot(d_, &real_information_[j * d_], offset_.data());
+      value += 0.5 * (pull_[j] + real_pull_[j]) * offset_[j];
+    }
+    information_ = real_information_;
+    *others = evaluate(false);
+    return value + *others;
+  }
+
+  // Damped Newton. A lane that has converged stays put, so a unit never feels its neighbours.
+  // Returns the log-density of the equations that are not real.
+  Vec climb() {
+    Vectors &last = shift_, &direction = total_pull_;
+    Vec best(-INFINITY), length(1.), others;
+    for (int count = 0; count < kMostSteps; ++count) {
+      const Vec value = expand(&others), decrement = newton_step();
+      const Mask better = value >= best - 1e-10 * (1. + abs(best));
+      const Mask moving = ~better | (decrement > Vec(kTolerance));
+      if (xsimd::none(moving & (value == value))) return others;
+      best = select(better, value, best);
+      length = select(better, Vec(1.), 0.5 * length);
+      for (Index j = 0; j < d_; ++j) {
+        last[j] = select(better, position_[j], last[j]);
+        direction[j] = select(better, step_[j], direction[j]);
+        position_[j] = select(moving, fma(length, direction[j], last[j]), position_[j]);
+      }
+    }
+    return select(newton_step() > Vec(1e-6), Vec(-INFINITY), others);
+  }
+
+  Vec integrate() {
+    for (Vectors* values : {&position_, &pull_, &information_}) clear(*values);
+    traits_ = centre_;
+    evaluate(true);
+    real_pull_ = pull_;
+    real_information_ = information_;
+    newton_step();
+    position_ = step_;
+    Vec value(0.);
+    if (gaussian_) {
+      expand(&value);
+      clear(ascent_);
+    } else {
+      value = climb();
+    }
+    for (Cells& cells : cells_) {
+      if (cells.real()) value += cells.evaluate(traits_.data());
+    }
+    for (Index j = 0; j < d_; ++j) {
+      value += log(factor_[j * d_ + j]) - 0.5 * position_[j] * position_[j];
+    }
+    invert(d_, factor_.data(), inverse_.data());
+    return value;
+  }
+
+  // The mode moves with the parameters, and the log-determinant with the mode. That dependence
+  // enters through one solve, whose result is also the posterior mean less the mode.
+  void differentiate() {
+    for (Index j = 0; j < d_; ++j) {
+      for (Index k = 0; k < d_; ++k) half_[j * d_ + k] = root_times(j, &inverse_[k * d_]);
+      for (Index k = 0; k < d_; ++k) covariance_[j * d_ + k] = root_times(k, &half_[j * d_]);
+    }
+    clear(total_pull_);
+    for (Cells& cells : cells_) cells.add_skew_pull(covariance_.data(), total_pull_.data());
+    for (Index j = 0; j < d_; ++j) step_[j] = dot(d_, &half_[j], total_pull_.data(), d_);
+    for (Index j = 0; j < d_; ++j) shift_[j] = root_times(j, step_.data());
+    clear(total_pull_);
+    clear(scores_);
+    for (Cells& cells : cells_) {
+      cells.add_scores(group_, traits_.data(), shift_.data(), scores_.data(), total_pull_.data());
+    }
+    for (Index j = 0; j < d_; ++j) {
+      Vec* row = &scores_[j * stride()];
+      for (Index k = 0; k < f_; ++k) row[k] = total_pull_[j] * features_[k];
+      for (Index k = 0; k < d_; ++k) {
+        row[f_ + k] = total_pull_[j] * position_[k] + pull_[j] * step_[k] -
+                      dot(d_, &information_[j * d_], &half_[k], 1, d_);
+      }
+    }
+  }
+
+  void write(Vec value) {
+    value +=
+        dot(d_, step_.data(), ascent_.data());  // Cancels what stopping short of the mode costs.
+    const Vec weight = job_.weights ? group_.get(job_.weights, 0) : Vec(1.);
+    sums_[0] += select(weight != Vec(0.), weight * value, Vec(0.));
+    for (std::size_t k = 0; k < scores_.size(); ++k) {
+      sums_[k + 1] = fma(weight, scores_[k], sums_[k + 1]);
+    }
+    for (Index j = 0; j < d_; ++j) position_[j] += step_[j];
+    group_.put_all(job_.values, &value);
+    group_.put_all(job_.scores, scores_.data());
+    group_.put_all(job_.position, position_.data());
+    group_.put_all(job_.covariance, inverse_.data());
+    group_.put_all(job_.information, information_.data());
+    for (const Cells& cells : cells_) cells.write(group_, job_);
+  }
+
+  const PanelModel& model_;
+  const Integration& job_;
+  UnitGroup group_;
+  const Index d_, f_;
+  std::vector<Cells> cells_;
+  bool gaussian_ = true;
+  Vectors features_, scores_, sums_;
+  Vectors centre_, position_, traits_, offset_, shift_, step_, ascent_;
+  Vectors pull_, real_pull_, total_pull_;   // Gradients in the traits.
+  Vectors information_, real_information_;  // Minus Hessians in the traits.
+  Vectors rooted_, factor_, inverse_;       // Towards the position's posterior covariance.
+  Vectors half_, covariance_;               // Cov(traits, position) and Cov(traits).
+};
+
+}  // namespace
+}  // namespace ELSEWISE_ISA
+
+using namespace ELSEWISE_ISA;
+
+template <>
+void integrate_panel<kIsa>(const PanelModel& model, const PanelData& data, const Integration& job) {
+  std::vector<std::unique_ptr<Integrator>> integrators(thread_count());
+  const Index step = units_per_task(data);
+  parallel_for(
+      ceil_divide(data.units, step),
+      [&](Index task, const Worker& worker) {
+        auto& integrator = integrators[worker.index()];
+        if (!integrator) integrator = std::make_unique<Integrator>(model, data, job);
+        integrator->run(task * step, std::min((task + 1) * step, data.units));
+      },
+      [&](Index, const Worker& worker) { integrators[worker.index()]->add_sums(); });
+}
+
+}  // namespace elsewise

@@ -1,0 +1,52 @@
+// Small dense linear algebra, with a different matrix in each lane. Matrices are row-major.
+#pragma once
+
+#include <algorithm>
+
+#include "kernels/simd.hpp"
+
+namespace elsewise::ELSEWISE_ISA {
+
+// Σ a[k · a_step] b[k · b_step]. Either side may hold plain numbers, shared by the lanes.
+template <class A, class B>
+Vec dot(Index count, const A* a, const B* b, Index a_step = 1, Index b_step = 1) {
+  Vec even(0.), odd(0.);
+  Index k = 0;
+  for (; k + 1 < count; k += 2) {
+    even = fma(Vec(a[k * a_step]), Vec(b[k * b_step]), even);
+    odd = fma(Vec(a[(k + 1) * a_step]), Vec(b[(k + 1) * b_step]), odd);
+  }
+  if (k < count) even = fma(Vec(a[k * a_step]), Vec(b[k * b_step]), even);
+  return even + odd;
+}
+
+// Overwrites the lower triangle with its Cholesky factor, whose diagonal is stored inverted.
+// The matrix must be at least the identity, which also bounds pivots that rounding has spoilt.
+inline void factorise(Index d, Vec* matrix) {
+  for (Index j = 0; j < d; ++j) {
+    Vec* row = matrix + j * d;
+    for (Index k = 0; k < j; ++k) {
+      row[k] = (row[k] - dot(k, row, matrix + k * d)) * matrix[k * d + k];
+    }
+    row[j] = 1. / sqrt(max(row[j] - dot(j, row, row), Vec(1.)));
+  }
+}
+
+// Overwrites x with the solution of (factor · factorᵀ) solution = x.
+inline void solve(Index d, const Vec* factor, Vec* x) {
+  for (Index j = 0; j < d; ++j) x[j] = (x[j] - dot(j, factor + j * d, x)) * factor[j * d + j];
+  for (Index j = d - 1; j >= 0; --j) {
+    for (Index k = j + 1; k < d; ++k) x[j] -= factor[k * d + j] * x[k];
+    x[j] *= factor[j * d + j];
+  }
+}
+
+inline void invert(Index d, const Vec* factor, Vec* inverse) {
+  std::fill_n(inverse, d * d, Vec(0.));
+  for (Index j = 0; j < d; ++j) {
+    inverse[j * d + j] = 1.;
+    solve(d, factor, inverse + j * d);
+  }
+}
+
+}  // namespace elsewise::ELSEWISE_ISA
