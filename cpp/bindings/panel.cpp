@@ -10,7 +10,7 @@ namespace {
 
 using Optional = std::optional<Contiguous<>>;
 
-// Reads the Python classes `System` and `Cells`, checking all that the kernels index.
+// Reads the Python classes `System` and `Inputs`, checking all that the kernels index.
 struct HeldPanel {
   HeldSupports table;
   std::vector<Contiguous<>> columns;
@@ -19,11 +19,11 @@ struct HeldPanel {
   PanelModel model;
   PanelData data;
 
-  HeldPanel(const py::handle& system, const Contiguous<>& parameters, const py::handle& cells)
+  HeldPanel(const py::handle& system, const Contiguous<>& parameters, const py::handle& inputs)
       : table(system.attr("supports")),
-        columns(cells.attr("columns").cast<std::vector<Contiguous<>>>()),
-        active(cells.attr("active")),
-        precision(cells.attr("precision").cast<Optional>()) {
+        columns(inputs.attr("columns").cast<std::vector<Contiguous<>>>()),
+        active(inputs.attr("active")),
+        precision(inputs.attr("precision").cast<Optional>()) {
     require(active.ndim() == 3 && active.shape(0) == static_cast<Index>(table.supports.size()),
             "expected a mask for each equation");
     data.periods = active.shape(1);
@@ -34,9 +34,9 @@ struct HeldPanel {
       data.columns.push_back(input(Optional(column), data.periods, data.units));
     }
     model.parameters = to_vector(parameters);
-    model.traits = system.attr("traits").cast<Index>();
-    read_equations(Contiguous<std::int64_t>(system.attr("equations")));
-    read_terms(Contiguous<std::int64_t>(system.attr("terms")));
+    model.traits = static_cast<Index>(py::len(system.attr("traits")));
+    read_equations(Contiguous<std::int64_t>(system.attr("equation_table")));
+    read_terms(Contiguous<std::int64_t>(system.attr("term_table")));
   }
 
   bool has_parameters(Index first, Index count) const {
@@ -85,11 +85,11 @@ struct HeldPanel {
 };
 
 py::dict integrate(const py::handle& system, const Contiguous<>& parameters,
-                   const py::handle& cells, const Optional& known,
+                   const py::handle& inputs, const Optional& known,
                    const std::vector<std::string>& wanted) {
-  const HeldPanel held(system, parameters, cells);
-  const Contiguous<> features(cells.attr("features"));
-  const auto weights = cells.attr("weights").cast<Optional>();
+  const HeldPanel held(system, parameters, inputs);
+  const Contiguous<> features(inputs.attr("features"));
+  const auto weights = inputs.attr("weights").cast<Optional>();
   const Index d = held.model.traits, n = held.data.units, count = parameters.size();
   Integration job;
   job.features = input(features);
@@ -109,6 +109,8 @@ py::dict integrate(const py::handle& system, const Contiguous<>& parameters,
   job.position = offer("position", {d});
   job.covariance = offer("covariance", {d, d});
   job.information = offer("information", {d, d});
+  job.pull = offer("pull", {d});
+  job.mode_pull = offer("mode_pull", {d});
   job.curvature = offer("curvature", held.cell_shape());
   job.residual = offer("residual", held.cell_shape());
   std::vector<double> sums(1 + count);
@@ -122,10 +124,10 @@ py::dict integrate(const py::handle& system, const Contiguous<>& parameters,
   return results;
 }
 
-py::dict roll(const py::handle& system, const Contiguous<>& parameters, const py::handle& cells,
+py::dict roll(const py::handle& system, const Contiguous<>& parameters, const py::handle& inputs,
               const Contiguous<>& traits, const std::optional<Contiguous<std::uint64_t>>& keys,
               std::uint64_t seed, bool densities) {
-  const HeldPanel held(system, parameters, cells);
+  const HeldPanel held(system, parameters, inputs);
   require(!keys || keys->size() == held.data.units, "expected a key for each unit");
   Rollout job;
   job.traits = input(Optional(traits), held.model.traits, held.data.units);
@@ -143,9 +145,9 @@ py::dict roll(const py::handle& system, const Contiguous<>& parameters, const py
 }
 
 const Bindings bindings([](py::module_& module) {
-  module.def("integrate_panel", integrate, "system"_a, "parameters"_a, "cells"_a, "known"_a,
+  module.def("integrate_panel", integrate, "system"_a, "parameters"_a, "inputs"_a, "known"_a,
              "wanted"_a);
-  module.def("roll_panel", roll, "system"_a, "parameters"_a, "cells"_a, "traits"_a, "keys"_a,
+  module.def("roll_panel", roll, "system"_a, "parameters"_a, "inputs"_a, "traits"_a, "keys"_a,
              "seed"_a, "densities"_a);
 });
 

@@ -64,6 +64,8 @@ struct Integration {
   Output position;     // (traits, units): the posterior mean.
   Output covariance;   // (traits², units): the posterior covariance of the position.
   Output information;  // (traits², units): what the unit's rows say about its traits.
+  Output pull;         // (traits, units): the derivative in the traits' prior mean.
+  Output mode_pull;    // The same, of the cells' log-density at the mode alone.
   Output curvature;    // Like `active`: minus the second derivative in the sum of the terms.
   Output residual;     // Like `active`: the value less its conditional mean.
 };

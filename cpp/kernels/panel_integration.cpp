@@ -211,6 +211,8 @@ class Integrator {
     group_.put_all(job_.position, position_.data());
     group_.put_all(job_.covariance, inverse_.data());
     group_.put_all(job_.information, information_.data());
+    group_.put_all(job_.pull, total_pull_.data());
+    group_.put_all(job_.mode_pull, pull_.data());
     for (const Cells& cells : cells_) cells.write(group_, job_);
   }
 

@@ -5,6 +5,8 @@ from elsewise.couplings import Graph, MaxDegree, RowBall, Sparse, Tied
 from elsewise.errors import ConvergenceError
 from elsewise.fitting import fit
 from elsewise.model import Model
+from elsewise.panel.fitting import fit_panel
+from elsewise.panel.model import PanelModel
 from elsewise.primitives import sample, screening_loss
 from elsewise.results import Counterfactual, Effect
 from elsewise.supports import Interval, Levels, Real
@@ -23,6 +25,7 @@ __all__ = [
     "LowRank",
     "MaxDegree",
     "Model",
+    "PanelModel",
     "Real",
     "RowBall",
     "Shared",
@@ -31,6 +34,7 @@ __all__ = [
     "Subspace",
     "Tied",
     "fit",
+    "fit_panel",
     "robust",
     "sample",
     "screening_loss",

@@ -6,6 +6,8 @@ from numpy.typing import NDArray
 
 from elsewise.arrays import Floats, Integers, Keys
 from elsewise.kernel import Conditionals
+from elsewise.panel.kernel import Inputs
+from elsewise.panel.system import System
 
 def project_on_box(fields: Floats, bound: float, /) -> Floats: ...
 def project_on_span(
@@ -83,3 +85,15 @@ def posterior(
     sizes: Floats,
     /,
 ) -> dict[str, Floats]: ...
+def integrate_panel(
+    system: System, parameters: Floats, inputs: Inputs, known: Floats | None, wanted: Sequence[str]
+) -> dict[str, Any]: ...
+def roll_panel(
+    system: System,
+    parameters: Floats,
+    inputs: Inputs,
+    traits: Floats,
+    keys: Keys | None,
+    seed: int,
+    densities: bool,
+) -> dict[str, Any]: ...

@@ -27,10 +27,7 @@ class Plan:
 
     @classmethod
     def parse(cls, given: GivenPlan, encoder: Encoder, interventions: Role, table: Table) -> Plan:
-        if isinstance(given, str) and given == "observed":
-            return cls(())
-        if not isinstance(given, Mapping):
-            raise TypeError(f'A plan is {{intervention: value}} or "observed", but got {given!r}.')
+        given = as_mapping(given)
         known = {name: (name,) for name in interventions.names} | dict(interventions.groups)
         by_column: dict[Hashable, NDArray[Any]] = {}
         # A single column overrides its group, whichever comes first.
@@ -52,6 +49,14 @@ class Plan:
         for columns, values in self.settings:
             planned[:, columns] = values if len(values) == 1 else values[span]
         return planned
+
+
+def as_mapping(given: GivenPlan) -> Mapping[Any, Any]:
+    if isinstance(given, str) and given == "observed":
+        return {}
+    if not isinstance(given, Mapping):
+        raise TypeError(f'A plan is {{intervention: value}} or "observed", but got {given!r}.')
+    return given
 
 
 def _by_site(key: Hashable, given: Any, sites: int, table: Table) -> NDArray[Any]:

@@ -1,0 +1,65 @@
+"""From grids to everything that a panel model keeps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from elsewise.arrays import Floats
+from elsewise.blocks import Blocks
+from elsewise.panel.design import Design
+from elsewise.panel.fit import Fit
+from elsewise.panel.grid import Grid
+from elsewise.panel.kernel import Inputs, prepare
+from elsewise.panel.likelihood import maximise
+from elsewise.panel.pilot import draw_pilot
+from elsewise.panel.search import Request, fit_order, search, with_window
+from elsewise.panel.uncertainty import Uncertainty, measure_uncertainty
+
+# Squared distances to the optimum, in standard errors.
+_TIGHT = 1e-9
+_TIGHT_IF_LARGE = 1e-5
+
+
+@dataclass(frozen=True)
+class Estimate:
+    fit: Fit
+    uncertainty: Uncertainty | None
+    """None if there is no intervention."""
+    average: Floats
+    """The mean over units of their features and positions."""
+    forecasters: tuple[Fit, ...]
+    """The fits whose imputations are averaged."""
+
+
+def estimate(
+    grids: Blocks[Grid], design: Design, lags: int | None, factors: int | None
+) -> Estimate:
+    """Searches on a pilot sample, and fits the chosen order to every unit, by its weight."""
+    pilot = draw_pilot(grids, design)
+    sampled = pilot.units < design.units
+    candidates = search(pilot, design, Request(lags, factors, sampled))
+    optimum = candidates[0]
+    order = with_window(pilot, design, optimum.system.order)
+    if not sampled or order != optimum.system.order:
+        optimum = fit_order(pilot, design, order, optimum, tolerance=0.1 if sampled else _TIGHT)
+    system = optimum.system
+    inputs = grids.map(prepare, system)
+    if sampled:
+        optimum = maximise(
+            inputs,
+            system,
+            optimum.parameters,
+            tolerance=_TIGHT_IF_LARGE,
+            curvature=optimum.curvature,
+        )
+    fit, uncertainty = Fit.of(optimum, pilot, inputs), None
+    if design.assignments:
+        uncertainty = measure_uncertainty(fit, optimum, pilot, inputs, sampled=sampled)
+    features = inputs.sum(_feature_sums) / optimum.units
+    return Estimate(fit, uncertainty, np.append(features, np.zeros(len(system.traits))), (fit,))
+
+
+def _feature_sums(inputs: Inputs) -> Floats:
+    return inputs.features @ inputs.weights

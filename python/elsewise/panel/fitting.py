@@ -1,0 +1,98 @@
+"""`fit_panel`."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any, Literal
+
+from elsewise.blocks import Blocks, serial_blas
+from elsewise.encoding import DeclaredSupport, Encoder
+from elsewise.panel.design import learn_design
+from elsewise.panel.estimation import estimate
+from elsewise.panel.model import PanelModel
+from elsewise.panel.reading import Labels, Panel, Roles, as_table
+from elsewise.panel.timeline import Timeline
+from elsewise.progress import progress
+from elsewise.roles import Selection
+from elsewise.set_arguments import count
+from elsewise.supports import Real
+from elsewise.tables import Table
+
+MOST_DYNAMIC_COLUMNS = 12
+
+
+@serial_blas
+def fit_panel(
+    data: Any,
+    *,
+    unit: Hashable,
+    time: Hashable,
+    outcomes: Selection,
+    interventions: Selection = None,
+    covariates: Selection = None,
+    lags: int | Literal["auto"] = "auto",
+    factors: int | Literal["auto"] = "auto",
+    support: DeclaredSupport = None,
+    seed: int = 0,
+) -> PanelModel:
+    """Fits a long table, with one row a unit and period, whose interventions may react to outcomes.
+
+    Args:
+        data: A pandas, Polars or PyArrow table. Columns that are not named are ignored.
+        unit: The column or index level of unit ids.
+        time: The column or index level of times: numbers, dates or periods, evenly spaced.
+        outcomes: Real, binary, ordered or bounded columns.
+        interventions: Binary, continuous or categorical columns. With none, the model only
+            forecasts and imputes.
+        covariates: Columns to adjust for, which the interventions and outcomes do not affect.
+        lags: How many earlier periods an outcome depends on.
+        factors: How many patterns over time the hidden confounder drifts along.
+        support: `{column: support}`, or one for all the outcomes. Inferred if left out.
+        seed: Fixes the draws behind answers that have no closed form.
+    """
+    fixed = _order("lags", lags), _order("factors", factors)
+    seed, table = count("seed", seed, least=0), as_table(data)
+    roles = Roles.parse(table, unit, time, outcomes, interventions, covariates)
+    times = Labels.of(table, time)
+    timeline = Timeline.learn(time, times.distinct(), times.categories())
+    encoder = _learn_encoder(table, roles, support)
+    panel = Panel.read(table, times, roles, timeline, encoder)
+    with progress("Fitting"):
+        fitted = estimate(panel.grids, learn_design(panel.grids, roles, encoder), *fixed)
+    return PanelModel(roles, timeline, encoder, fitted, seed, panel)
+
+
+def _order(name: str, value: object) -> int | None:
+    if isinstance(value, str) and value != "auto":
+        raise ValueError(f'`{name}` must be "auto" or a whole number, but got {value!r}.')
+    return None if isinstance(value, str) else count(name, value, least=0)
+
+
+def _learn_encoder(table: Table, roles: Roles, support: DeclaredSupport) -> Encoder:
+    """Outcomes, interventions, then covariates, in an order that the caller's lists do not sway.
+
+    Real outcomes come last in their chain: given discrete ones, they are then exactly Gaussian.
+    """
+    names = roles.outcomes + roles.interventions + roles.covariates
+    declared = support if hasattr(support, "items") else dict.fromkeys(roles.outcomes, support)
+    learned = Encoder.learn(Blocks([table]), names, declared)  # type: ignore[arg-type]
+    for variable in map(learned.variable, roles.outcomes):
+        if variable.one_hot:
+            raise ValueError(
+                f"The outcome {variable.name!r} has {len(variable.labels)} categories in no order. "
+                "Make it an ordered categorical, or use one yes/no column for each category."
+            )
+        if not variable.deviations[0]:
+            raise ValueError(
+                f"The outcome {variable.name!r} never varies, so nothing can explain it."
+            )
+    outcomes = sorted(roles.outcomes, key=lambda n: (learned.variable(n).support == Real(), str(n)))
+    ordered = (*outcomes, *sorted(roles.interventions, key=str), *roles.covariates)
+    encoder = Encoder(tuple(map(learned.variable, ordered)))
+    dynamic = len(encoder.positions(roles.outcomes + roles.interventions))
+    if dynamic > MOST_DYNAMIC_COLUMNS:
+        raise ValueError(
+            f"A panel may have {MOST_DYNAMIC_COLUMNS} outcomes and interventions, counting each "
+            f"category but the first, but got {dynamic}. Fit fewer at a time, or merge categories."
+        )
+    return encoder

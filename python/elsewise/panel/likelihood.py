@@ -1,0 +1,151 @@
+"""The objective of a panel fit, its starting point, and its minimum."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from elsewise.arrays import Floats, Integers
+from elsewise.blocks import Blocks
+from elsewise.panel.information import information
+from elsewise.panel.kernel import Inputs
+from elsewise.panel.system import Equation, System
+from elsewise.solver.curvature import Curvature
+from elsewise.solver.smooth import Evaluation, minimise
+from elsewise.supports import Levels, is_binary
+
+# Prior precisions. They only keep parameters finite where the data would send them to infinity, as
+# in a period when every unit had the same outcome. For two levels they are on the log odds.
+_FAINT = 1e-6
+_OUTCOME_ODDS = 1 / 10**2
+_WORKING_ODDS = 1 / 5**2
+_FEATURE = 1 / 3**2
+_PINNED = 1e10
+_GAUGE = 0.5
+_PATIENCE = 15
+_FAR = 0.1
+
+
+@dataclass(frozen=True)
+class Optimum:
+    system: System
+    parameters: Floats
+    deviance: float
+    curvature: Curvature
+    """Of the mean over units."""
+    units: float
+
+
+class Objective:
+    """Minus the log-likelihood and log prior, over the number of units.
+
+    The loadings can make up for factors that are mixed, rescaled or shifted. A penalty holds the
+    factors orthonormal to one another and to a constant, which settles that at no cost in fit.
+    """
+
+    def __init__(self, blocks: Blocks[Inputs], system: System, *, refresh: bool = True) -> None:
+        self.blocks, self.system = blocks, system
+        self.units = blocks.sum(_weight)
+        self._ridge = prior_precisions(system)
+        self._age = _PATIENCE if refresh else 0
+        self._lowest, self._refreshed = np.inf, -np.inf
+        if system.order.factors:
+            periods = np.flatnonzero(blocks.sum(outcome_counts, system).sum(axis=0))
+            starts = [system.places["factor", k].start for k in range(system.order.factors)]
+            self._factors = np.add.outer(starts, periods)
+
+    def evaluate(self, point: Floats, *, curvature: bool) -> Evaluation:
+        # The matrix costs about ten passes, and changes little unless the fit has moved far.
+        moved = self._refreshed - self._lowest > _FAR * self.units
+        curvature &= moved or self._age >= _PATIENCE
+        value, gradient, matrix = self.blocks.sum(_sums, self.system, point, curvature)
+        if not np.isfinite(value):
+            return Evaluation(np.inf, np.zeros_like(point))
+        self._age, self._lowest = self._age + 1, min(self._lowest, -value)
+        if curvature:
+            self._age, self._refreshed = 0, -value
+        value, gradient = self._ridge @ point**2 / 2 - value, self._ridge * point - gradient
+        if self.system.order.factors:
+            misfit, jacobian = _orthonormality(point[self._factors])
+            places, stiffness = self._factors.ravel(), _GAUGE * self.units
+            value += stiffness * misfit @ misfit / 2
+            gradient[places] += stiffness * misfit @ jacobian
+            if curvature:
+                matrix[np.ix_(places, places)] += stiffness * jacobian.T @ jacobian
+        if curvature:
+            matrix.flat[:: len(point) + 1] += self._ridge
+        return Evaluation(
+            value / self.units, gradient / self.units, matrix / self.units if curvature else None
+        )
+
+
+def _orthonormality(factors: Floats) -> tuple[Floats, Floats]:
+    """How far the factors' means and second moments are from 0 and I, and the Jacobian of that."""
+    count, periods = factors.shape
+    identity = np.eye(count)
+    misfit = np.append((factors @ factors.T / periods - identity) / 2, factors.mean(axis=1))
+    one_sided = identity[:, None, :, None] * factors[None, :, None, :]
+    moments = (one_sided + one_sided.swapaxes(0, 1)).reshape(count**2, -1) / 2
+    return misfit, np.concatenate([moments, identity.repeat(periods, axis=1)]) / periods
+
+
+def _weight(inputs: Inputs) -> float:
+    return float(inputs.weights.sum())
+
+
+def outcome_counts(inputs: Inputs, system: System) -> Integers:
+    """How many cells each outcome has in each period."""
+    return np.count_nonzero(inputs.active[: system.design.outcomes] & (inputs.weights > 0), axis=2)
+
+
+def _sums(
+    inputs: Inputs, system: System, parameters: Floats, curvature: bool
+) -> tuple[float, Floats, Floats]:
+    with np.errstate(invalid="ignore", over="ignore"):  # A wild trial step is rejected by value.
+        if curvature:
+            integral, matrix = information(inputs, system, parameters)
+        else:
+            integral, matrix = inputs.integrate(system, parameters), np.empty(0)
+        if not np.abs(integral.gradient).max() < 1e100:
+            return -np.inf, np.zeros_like(parameters), matrix
+    return integral.value, integral.gradient, matrix
+
+
+def _precision(system: System, equation: Equation) -> float:
+    support = system.design.supports[equation.column]
+    if not isinstance(support, Levels):
+        return _FAINT
+    odds = _OUTCOME_ODDS if equation.kind == "outcome" else _WORKING_ODDS
+    return odds * (support.high - support.low) ** 2 if is_binary(support) else odds / 10
+
+
+def prior_precisions(system: System) -> Floats:
+    ridge = np.full(system.size, _FAINT)
+    for name, place in system.places.items():
+        if len(name) > 1 and isinstance(name[1], Equation):
+            ridge[place] = _precision(system, name[1])
+    features = len(system.features)
+    for row, trait in zip(system.trait_map(ridge), system.traits, strict=True):
+        row[:] = _precision(system, trait.equation)
+        row[:features] = np.maximum(row[:features], _FEATURE)
+        # Nothing shows how units that never had an intervention would respond to it.
+        for k, feature in enumerate(system.features):
+            if trait.kind == "response" and feature[0] == "ever":
+                row[k] = _PINNED
+    return ridge
+
+
+def maximise(
+    blocks: Blocks[Inputs],
+    system: System,
+    start: Floats,
+    *,
+    tolerance: float,
+    curvature: Curvature | None = None,
+) -> Optimum:
+    """`tolerance` bounds the squared distance to the optimum, in standard errors."""
+    objective = Objective(blocks, system, refresh=curvature is None)
+    units = objective.units
+    minimum = minimise(objective, start, tolerance=tolerance / units, curvature=curvature)
+    return Optimum(system, minimum.point, 2 * units * minimum.value, minimum.curvature, units)

@@ -1,0 +1,185 @@
+"""A fitted panel."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from elsewise.arrays import Floats
+from elsewise.blocks import serial_blas
+from elsewise.encoding import Encoder
+from elsewise.panel.contrast import Contrast
+from elsewise.panel.counterfactual import PanelCounterfactual
+from elsewise.panel.effect import PanelEffect
+from elsewise.panel.estimation import Estimate
+from elsewise.panel.fit import Fit
+from elsewise.panel.imputation import impute
+from elsewise.panel.plans import PlanReader
+from elsewise.panel.reading import Labels, Panel, Roles, as_table
+from elsewise.panel.scene import within
+from elsewise.panel.steps import Step, same_period_effects
+from elsewise.panel.summary import summarise
+from elsewise.panel.timeline import Timeline
+from elsewise.panel.uncertainty import Uncertainty
+from elsewise.plans import GivenPlan
+from elsewise.progress import progress
+from elsewise.results import Text
+from elsewise.tables import Table, suggestion
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PanelModel:
+    """What `fit_panel` returns. `data=` answers for other units, each from its own rows."""
+
+    roles: Roles
+    timeline: Timeline
+    encoder: Encoder
+    estimate: Estimate
+    seed: int
+    panel: Panel
+    """The table that was fitted."""
+
+    @property
+    def fit(self) -> Fit:
+        return self.estimate.fit
+
+    @property
+    def uncertainty(self) -> Uncertainty:
+        if self.estimate.uncertainty is None:
+            raise ValueError(
+                "This panel has no interventions, so it has no effects: it only forecasts and "
+                "imputes. Name `interventions` in `fit_panel`."
+            )
+        return self.estimate.uncertainty
+
+    @property
+    def lags(self) -> int:
+        """How many earlier periods an outcome depends on."""
+        return self.fit.order.window
+
+    @property
+    def factors(self) -> int:
+        """How many patterns over time the hidden confounder drifts along."""
+        return self.fit.order.factors
+
+    @property
+    def same_period(self) -> float | dict[tuple[Hashable, Hashable], float]:
+        """The mean immediate effect of one unit of the intervention, in the outcome's units.
+
+        With several outcomes or interventions, a dict by (outcome, intervention).
+        """
+        estimates = {(step.outcome, step.intervention): step.estimate for step in self.steps}
+        return estimates if len(estimates) > 1 else self.steps[0].estimate
+
+    @cached_property
+    def steps(self) -> tuple[Step, ...]:
+        """Each same-period effect, with its standard error."""
+        return same_period_effects(self)
+
+    def counterfactual(
+        self, plan: GivenPlan = "observed", *, start: Any = None, data: Any = None
+    ) -> PanelCounterfactual:
+        """Each unit's outcomes had its interventions followed `plan` from the time `start` on.
+
+        A plan maps an intervention to a scalar, one value a period, {time: value}, or one value a
+        row. `start` defaults to the first period with a full history.
+        """
+        reader = self._reader(start, data)
+        return PanelCounterfactual(self, reader.panel, reader.read(plan), reader.start)
+
+    def effect(
+        self,
+        first: GivenPlan,
+        second: GivenPlan = "observed",
+        *,
+        start: Any = None,
+        outcome: Hashable | None = None,
+        units: Any = None,
+        data: Any = None,
+    ) -> PanelEffect:
+        """The mean outcome under `first` less that under `second`.
+
+        It averages each unit's rows from the first, at or after `start`, where the plans differ.
+        `units` narrows that to some ids, or by a mask over the rows or the sorted ids.
+        """
+        _ = self.uncertainty
+        reader = self._reader(start, data)
+        contrast = Contrast(
+            self.fit.extended(reader.panel.length),
+            reader.read(first),
+            reader.read(second),
+            reader.start,
+            self._outcome(outcome),
+            self.seed,
+            None if units is None else reader.panel.keys_of(units),
+        )
+        return PanelEffect(self, reader.panel, contrast)
+
+    @serial_blas
+    def impute(self, *, data: Any = None) -> Any:
+        """The table, with each missing outcome replaced by its expectation, as a float.
+
+        To forecast, add rows for future periods and leave their outcomes missing.
+        """
+        panel = self._panel(data)
+        fits = [fit.extended(panel.length) for fit in self.estimate.forecasters]
+        with progress("Imputing", unit="batches"):
+            filled = panel.by_row(panel.grids.map(impute, fits, self.seed))
+        values, outcomes = self.decode(filled, panel.table, draws=False), self.roles.outcomes
+        gaps = ~np.isnan(filled[:, self.encoder.positions(outcomes)]).all(axis=0)
+        return panel.table.replaced({outcomes[k]: values[:, k] for k in np.flatnonzero(gaps)})
+
+    def summary(self) -> Text:
+        """What was chosen, what became of every row, and the same-period and long-run effects."""
+        return summarise(self)
+
+    def decode(self, encoded: Floats, table: Table, *, draws: bool) -> Floats:
+        """(..., rows, outcomes) in the user's order and units, with the table's value for NaN."""
+        positions = self.encoder.positions(self.roles.outcomes)
+        values = self.encoder.decode(encoded[..., positions], positions)
+        for k, name in enumerate(self.roles.outcomes):
+            variable, cells = self.encoder.variable(name), values[..., k]
+            kept = variable.support.nearest(cells) if draws else within(variable.support, cells)
+            observed = variable.numbers(table.cells(name))[:, 0]
+            values[..., k] = np.where(np.isnan(cells), observed, kept)
+        return values
+
+    def __repr__(self) -> str:
+        design = self.fit.design
+        return (
+            f"PanelModel({design.units} units, {design.periods} periods, lags={self.lags}, "
+            f"factors={self.factors})"
+        )
+
+    def _panel(self, data: Any) -> Panel:
+        if data is None:
+            return self.panel
+        table = as_table(data)
+        times = Labels.of(table, self.roles.time)
+        return Panel.read(table, times, self.roles, self.timeline, self.encoder)
+
+    def _reader(self, start: Any, data: Any) -> PlanReader:
+        panel = self._panel(data)
+        period = self.lags if start is None else panel.period_of(start, self.timeline)
+        if period < self.lags:
+            raise ValueError(
+                f"`start` must be {self.timeline.label(self.lags)} or later, the first period with "
+                f"the {self.lags} earlier ones that the model's lags need, but got {start!r}. "
+                "Start later, or fit with fewer `lags`."
+            )
+        return PlanReader(self.roles.interventions, self.encoder, self.timeline, panel, period)
+
+    def _outcome(self, outcome: Hashable | None) -> int:
+        outcomes = self.roles.outcomes
+        if outcome is None and len(outcomes) > 1:
+            raise ValueError(
+                f"There are {len(outcomes)} outcomes, so pick one with `outcome=`. "
+                + suggestion("", outcomes)
+            )
+        if outcome is not None and outcome not in outcomes:
+            raise ValueError(f"{outcome!r} is not an outcome. {suggestion(outcome, outcomes)}")
+        return int(self.encoder.positions([outcomes[0] if outcome is None else outcome])[0])

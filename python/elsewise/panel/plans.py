@@ -1,0 +1,117 @@
+"""A caller's what-if, as values for each period or row of a panel."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from elsewise.arrays import Booleans, Floats, Integers
+from elsewise.encoding import Encoder
+from elsewise.panel.grid import Grid, carry_forward
+from elsewise.panel.reading import Panel, spread
+from elsewise.panel.timeline import Timeline
+from elsewise.plans import GivenPlan, as_mapping
+from elsewise.tables import Table, suggestion
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Encoded values of one intervention's model columns. NaN leaves a cell as observed."""
+
+    columns: Integers
+    values: Floats
+    """(columns, 1), (columns, periods), or (columns, rows) if `by_row`."""
+    by_row: bool = False
+    added: bool = False
+    """Whether the values are added to the observed ones."""
+
+    def cells(self, grid: Grid) -> Floats:
+        observed = grid.filled[self.columns]
+        if self.added:
+            return observed + self.values[:, :, None]
+        cells = spread(self.values, grid.rows) if self.by_row else self.values[:, :, None]
+        if self.by_row and not grid.complete:
+            cells = np.where(grid.rows < 0, carry_forward(cells), cells)
+        return np.where(np.isnan(cells), observed, cells) if np.isnan(cells).any() else cells
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: tuple[Setting, ...]
+
+    def columns(self, grid: Grid, begun: Booleans) -> list[Floats]:
+        """Every model column with its gaps filled, following the plan in the `begun` cells."""
+        columns = list(grid.filled)
+        for setting in self.settings:
+            for column, cells in zip(setting.columns, setting.cells(grid), strict=True):
+                columns[column] = np.where(begun, cells, columns[column])
+        return columns
+
+    @property
+    def changed(self) -> set[int]:
+        return {int(column) for setting in self.settings for column in setting.columns}
+
+
+@dataclass(frozen=True)
+class PlanReader:
+    interventions: tuple[Hashable, ...]
+    encoder: Encoder
+    timeline: Timeline
+    panel: Panel
+    start: int
+
+    def read(self, given: GivenPlan) -> Plan:
+        return Plan(tuple(self._setting(*item) for item in as_mapping(given).items()))
+
+    def _setting(self, name: Hashable, given: Any) -> Setting:
+        if name not in self.interventions:
+            known = suggestion(name, self.interventions) if self.interventions else "There is none."
+            raise ValueError(f"{name!r} is not an intervention of this model. {known}")
+        given, periods = self._align(given)
+        values, columns = np.asarray(given), self.encoder.positions([name])
+        values = values[:, 0] if values.shape[1:] == (1,) else values
+        by_row = periods is None and values.shape == (self.panel.table.rows,)
+        if periods is None and values.ndim and not by_row:
+            periods = self._periods(name, values.shape)
+        cells = Table(values.reshape(-1, 1)).cells(0)
+        encoded = self.encoder.encode_cells(name, cells).T
+        # A copy of the table's own column may have its gaps.
+        gaps = np.isnan(self.panel.table.cells(name).values) if by_row else np.False_
+        if (missing := np.isnan(cells.values) & ~gaps).any():
+            raise ValueError(
+                f"The plan for {name!r} has no value at position {missing.argmax()}. Give it one."
+            )
+        if periods is None:
+            return Setting(columns, encoded, by_row)
+        by_period = np.full((len(columns), self.panel.length), np.nan)
+        by_period[:, periods] = encoded
+        return Setting(columns, by_period)
+
+    def _align(self, given: Any) -> tuple[Any, Integers | None]:
+        """Values that carry labels go by them: to the table's rows, or else to periods."""
+        index = nw.maybe_get_index(self.panel.table.frame)  # type: ignore[arg-type]
+        if nw.dependencies.is_pandas_series(given):
+            own = given.index
+            if len(own) == self.panel.table.rows:
+                same = index is not None and own.is_unique and index.isin(own).all()
+                return given.reindex(index) if same else given, None
+            if own.tolist() != list(range(len(own))):
+                given = given.to_dict()
+        if not isinstance(given, Mapping):
+            return given, None
+        periods = np.array([self.panel.period_of(time, self.timeline) for time in given], np.int64)
+        return list(given.values()), periods
+
+    def _periods(self, name: Hashable, shape: tuple[int, ...]) -> Integers:
+        present, every = np.unique(self.panel.periods), np.arange(self.panel.length)
+        for periods in (present, every, present[present >= self.start]):
+            if shape == periods.shape:
+                return periods
+        raise ValueError(
+            f"The plan for {name!r} has the wrong length: expected a scalar, {len(present)} values "
+            f"(one a period) or {self.panel.table.rows} (one a row), but got shape {shape}."
+        )

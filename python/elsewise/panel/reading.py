@@ -1,0 +1,257 @@
+"""From a long table to blocks of whole units."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from numpy.typing import NDArray
+
+from elsewise.arrays import Floats, Integers, Keys
+from elsewise.blocks import Blocks
+from elsewise.encoding import Encoder
+from elsewise.panel.grid import Grid
+from elsewise.panel.timeline import Timeline
+from elsewise.roles import Role, Selection
+from elsewise.tables import Table, suggestion
+
+_BLOCK_CELLS = 2**17
+MOST_EMPTY_CELLS = 2**26
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The table's columns by their part in the model."""
+
+    unit: Hashable
+    time: Hashable
+    outcomes: tuple[Hashable, ...]
+    interventions: tuple[Hashable, ...]
+    covariates: tuple[Hashable, ...]
+
+    @classmethod
+    def parse(cls, table: Table, unit: Hashable, time: Hashable, *selections: Selection) -> Roles:
+        """The selections are of the outcomes, the interventions and the covariates."""
+        if any(isinstance(selection, Mapping) for selection in selections):
+            raise TypeError("A panel takes lists of columns, not groups: its rows are the sites.")
+        outcomes, interventions, covariates = (Role.parse(s, table).names for s in selections)
+        if not outcomes:
+            raise ValueError("`outcomes` is empty. Name at least one column.")
+        names = (unit, time, *outcomes, *interventions, *covariates)
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"Column {repeated[0]!r} is repeated among the roles. Give it one.")
+        return cls(unit, time, outcomes, interventions, covariates)
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A column of ids or times: its distinct values in order, and each row's place among them."""
+
+    series: nw.Series[Any]
+    codes: Integers
+    examples: Integers
+    """A row that holds each distinct value."""
+
+    @classmethod
+    def of(cls, table: Table, name: Hashable) -> Labels:
+        series = _column_or_level(table, name)
+        missing = (
+            series.is_null() | series.is_nan() if series.dtype.is_float() else series.is_null()
+        )
+        if missing.any():
+            raise ValueError(
+                f"Every row needs a unit and a time, but {name!r} is missing in row "
+                f"{missing.arg_true()[0]}. Fill it in, or drop the row."
+            )
+        codes = _rank(series, name)
+        examples = np.empty(codes.max() + 1, np.int64)
+        examples[codes] = np.arange(len(codes))
+        return cls(series, codes, examples)
+
+    def distinct(self) -> list[Any]:
+        return self.series[self.examples].to_list()
+
+    def categories(self) -> list[Any]:
+        ordered = nw.is_ordered_categorical(self.series)
+        return self.series.cat.get_categories().to_list() if ordered else []
+
+    def at(self, rows: Integers) -> Any:
+        """The values in these rows, of the column's own type and free of any index."""
+        return nw.maybe_reset_index(self.series[rows])
+
+
+@dataclass(frozen=True)
+class Panel:
+    """A table, and the same values as grids."""
+
+    table: Table
+    units: Labels
+    times: Labels
+    periods: Integers
+    """The period of each distinct time."""
+    length: int
+    """The number of periods in each grid."""
+    grids: Blocks[Grid]
+
+    @classmethod
+    def read(
+        cls, table: Table, times: Labels, roles: Roles, timeline: Timeline, encoder: Encoder
+    ) -> Panel:
+        """The grids run past the timeline's end if the table does."""
+        units = Labels.of(table, roles.unit)
+        periods = timeline.periods(times.distinct())
+        rows = _arrange(units, times, periods, max(len(timeline), int(periods.max()) + 1))
+        ids = units.series[units.examples].to_numpy()
+        keys, x = _keys(ids), encoder.encode(table)
+        width = max(_BLOCK_CELLS // len(rows) // 8, 32) * 8
+        grids = []
+        for first in range(0, len(ids), width):
+            part = slice(first, first + width)
+            held = np.ascontiguousarray(rows[:, part])
+            weights = np.ones(held.shape[1])
+            outcomes = len(roles.outcomes)
+            grids.append(Grid(spread(x.T, held), held, ids[part], keys[part], weights, outcomes))
+        return cls(table, units, times, periods, len(rows), Blocks(grids))
+
+    def period_of(self, time: Any, timeline: Timeline) -> int:
+        period = int(timeline.periods([time])[0])
+        if period >= self.length:
+            raise ValueError(
+                f"{time!r} is after the last period of the table. Add rows for it, with their "
+                "outcomes missing, or name an earlier time."
+            )
+        return period
+
+    def keys_of(self, units: Any) -> Keys:
+        """Of the units named by their ids, or by a mask over the rows or over the sorted ids."""
+        lone = isinstance(units, str) or not isinstance(units, Iterable)
+        given = np.asarray([units] if lone else list(units) if isinstance(units, set) else units)
+        ids = self.units.series[self.units.examples]
+        if given.dtype == bool and given.shape == (self.table.rows,):
+            places = self.units.codes[given]
+        elif given.dtype == bool and given.shape == (len(ids),):
+            places = np.flatnonzero(given)
+        elif given.dtype == bool or given.ndim != 1:
+            raise ValueError(
+                f"`units` takes ids, or a mask over the {self.table.rows} rows or the {len(ids)} "
+                f"units, but got {given.dtype} values of shape {given.shape}."
+            )
+        else:
+            known = {value: place for place, value in enumerate(ids.to_list())}
+            names = [units] if lone else [getattr(u, "as_py", lambda u=u: u)() for u in units]
+            if unknown := [name for name in names if name not in known]:
+                raise ValueError(
+                    f"There is no unit {unknown[0]!r}. {suggestion(unknown[0], known)}"
+                )
+            places = np.array([known[name] for name in names], np.int64)
+        if not len(places):
+            raise ValueError("`units` picks no unit. Name at least one, or leave it out.")
+        return _keys(ids.to_numpy()[np.unique(places)])
+
+    def by_row(self, parts: Blocks[tuple[Integers, Floats]]) -> Floats:
+        """Each block's `rows` and (..., columns, periods, units) cells as (..., rows, columns)."""
+        collected = parts.collect()
+        *leading, columns, _, _ = collected[0][1].shape
+        result = np.empty((*leading, self.table.rows, columns))
+        for rows, cells in collected:
+            present = rows >= 0
+            result[..., rows[present], :] = cells[..., present].swapaxes(-1, -2)
+        return result
+
+
+def spread(columns: Floats, rows: Integers) -> Floats:
+    """(columns, table rows) values as (columns, periods, units), NaN where there is no row."""
+    cells = columns.take(rows, axis=1, mode="wrap")
+    if rows.min() < 0:
+        cells[:, rows < 0] = np.nan
+    return cells
+
+
+def _column_or_level(table: Table, name: Hashable) -> nw.Series[Any]:
+    assert table.frame is not None
+    index = nw.maybe_get_index(table.frame)
+    if index is not None and name in index.names and name not in table.names:
+        level = index.get_level_values(name).to_series(index=range(table.rows))
+        return nw.from_native(level, series_only=True)
+    return table.series(name)
+
+
+def _rank(series: nw.Series[Any], name: Hashable) -> Integers:
+    """Each value's place among the distinct ones."""
+    values = series.to_numpy()
+    if values.dtype.kind in "iu" and int(values.max()) - int(values.min()) <= 4 * len(values):
+        offsets = np.subtract(values, values.min(), dtype=np.int64, casting="unsafe")
+        present = np.zeros(offsets.max() + 1, bool)
+        present[offsets] = True
+        return offsets if present.all() else (present.cumsum() - 1)[offsets]
+    if values.dtype.kind in "biufmM":
+        return np.searchsorted(np.unique(values), values)
+    objects = values.tolist()
+    try:
+        places = {value: place for place, value in enumerate(sorted(set(objects)))}
+    except TypeError:
+        kinds = " and ".join(sorted({type(value).__name__ for value in objects}))
+        raise TypeError(
+            f"Column {name!r} holds {kinds}, which is ambiguous. Convert it to one plain type."
+        ) from None
+    return np.fromiter(map(places.__getitem__, objects), np.int64, len(objects))
+
+
+def _arrange(units: Labels, times: Labels, periods: Integers, length: int) -> Integers:
+    """The table's row for each period and unit, or −1."""
+    count, width = len(units.codes), len(units.examples)
+    if length * width > max(MOST_EMPTY_CELLS, 10 * count):
+        raise ValueError(
+            f"{width} units over {length} periods make {length * width} cells, of which only "
+            f"{count} have a row. Past {MOST_EMPTY_CELLS} cells, a tenth must have one. Use "
+            "coarser periods, or count time from each unit's first row."
+        )
+    cells = (periods * width)[times.codes] + units.codes
+    rows = np.full(length * width, -1)
+    rows[cells] = np.arange(count)
+    if np.count_nonzero(rows >= 0) < count:
+        row = int(np.argmax(rows[cells] != np.arange(count)))
+        raise ValueError(
+            f"Unit {units.series[[row]].to_list()[0]!r} is repeated in period "
+            f"{times.series[[row]].to_list()[0]}, in rows {row} and {rows[cells[row]]}. A panel "
+            "has one row a unit and period: drop the duplicates, or average them."
+        )
+    return rows.reshape(length, width)
+
+
+def _keys(ids: NDArray[Any]) -> Keys:
+    """Well-mixed bits that depend on the id alone; 7, 7.0 and "7" agree."""
+    if ids.dtype.kind in "iu":
+        return mix(ids.astype(np.uint64))
+    return mix(np.array([_number(value) for value in ids.tolist()], np.uint64))
+
+
+def _number(value: object) -> int:
+    text = str(value).removesuffix(".0")
+    if text.removeprefix("-").isdecimal() and len(text) < 21:
+        return int(text) % 2**64
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
+
+
+def mix(keys: Keys) -> Keys:
+    """SplitMix64's output function."""
+    keys = keys + 0x9E3779B97F4A7C15
+    keys = (keys ^ (keys >> 30)) * 0xBF58476D1CE4E5B9
+    keys = (keys ^ (keys >> 27)) * 0x94D049BB133111EB
+    return keys ^ (keys >> 31)
+
+
+def as_table(data: Any) -> Table:
+    table = Table(data)
+    if table.frame is None:
+        raise TypeError(
+            "A panel is a pandas, Polars or PyArrow table with named columns, but got "
+            f"{type(data).__name__}. Wrap it in a dataframe."
+        )
+    if not table.rows:
+        raise ValueError("The table has no rows.")
+    return table
