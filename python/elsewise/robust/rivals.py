@@ -109,7 +109,7 @@ def confounded(state: State) -> Booleans:
     # The larger a cluster, the more it takes to call it a fault.
     level = np.where(state.mixture.shares[1 + state.mixture.backgrounds :] < 0.15, 0.9, 0.98)
     stuck = (state.own & (state.marginals[1:].max(axis=2) > level[:, None])).sum(axis=1)
-    verdicts = 2 * stuck < state.own.sum(axis=1)
+    verdicts = 3 * stuck < state.own.sum(axis=1)
     for k in np.flatnonzero(verdicts):
         members = state.members[:, 1 + state.mixture.backgrounds + k]
         _, within = moments(state.patterns.scores, members)

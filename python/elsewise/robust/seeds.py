@@ -7,7 +7,6 @@ import numpy as np
 from elsewise.arrays import Booleans, Floats
 from elsewise.robust.patterns import Regression
 
-_COMPONENTS = 2
 _TAIL = 0.02
 _STARTS = (128, 24, 24, 24, 24)  # How many directions each step of the pursuit takes on.
 _MOST_PURSUED = 8
@@ -15,11 +14,20 @@ _GAUSSIAN_TAIL = 1.5  # The mean of max(s, 0)⁴ for a standard normal s.
 
 
 def seeds(scores: Floats, weights: Floats, regression: Regression) -> list[Booleans]:
-    """Sets of rows. A large cluster shows in a principal component, a small one as a heavy tail."""
+    """Sets of rows: the far ends of directions along which a cluster would show.
+
+    A large one shows in the first principal component, a distant one as a heavy tail, and one that
+    is neither as many weak couplings, once the few strong ones are clipped.
+    """
     variances, axes = np.linalg.eigh(regression.covariance)
-    white = (scores - regression.centre) @ (axes / np.sqrt(variances + 0.05))
+    whitening = axes / np.sqrt(variances + 0.05)
+    white = (scores - regression.centre) @ whitening
     found = _heavy_tails(white.astype(np.float32), (weights / weights.sum()).astype(np.float32))
-    for along in white[:, -_COMPONENTS:].T:
+    couplings = -whitening @ whitening.T
+    np.fill_diagonal(couplings, 0)
+    limit = 3 * np.median(np.abs(couplings))
+    weak = np.linalg.eigh(couplings.clip(-limit, limit)).eigenvectors[:, -1]
+    for along in (white[:, -1], scores @ weak):
         for signed in (along, -along):
             cut = np.quantile(signed, 1 - _TAIL, weights=weights, method="inverted_cdf")
             found.append(signed >= cut - 1e-9)
