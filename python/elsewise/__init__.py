@@ -1,6 +1,6 @@
 """Unit-level counterfactuals under hidden confounding."""
 
-from elsewise import robust
+from elsewise import plot, robust
 from elsewise.couplings import Graph, MaxDegree, RowBall, Sparse, Tied
 from elsewise.errors import ConvergenceError
 from elsewise.fitting import fit
@@ -35,6 +35,7 @@ __all__ = [
     "Tied",
     "fit",
     "fit_panel",
+    "plot",
     "robust",
     "sample",
     "screening_loss",

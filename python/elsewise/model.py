@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,10 +13,13 @@ from elsewise.arrays import Booleans, Floats, Integers
 from elsewise.blocks import Blocks, serial_blas, split_table
 from elsewise.contrast import Contrast, UnitEffect
 from elsewise.design import Design, count_missing, encode_rows
+from elsewise.diagnostics.one_row import OneRowSubject
+from elsewise.diagnostics.report import Diagnosis
 from elsewise.encoding import Encoder
 from elsewise.estimate import Estimate
 from elsewise.identification import require_assumptions, require_evidence
 from elsewise.missing.imputation import impute_table
+from elsewise.notebook import model_html
 from elsewise.options import Options
 from elsewise.outcomes import OutcomeLaw
 from elsewise.plans import GivenPlan, Plan
@@ -31,6 +34,9 @@ from elsewise.rows import Rows
 from elsewise.summary import summarise
 from elsewise.tables import Table, suggestion
 from elsewise.whatif import UnitCounterfactual
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,7 +102,7 @@ class Model:
         table, rows = self._units(data)
         parsed = self._plan(plan, table)
         require_evidence(self.design, self.options, self.estimates[0], [parsed])
-        return UnitCounterfactual(self._laws[0], parsed, self.encoder, table, rows)
+        return UnitCounterfactual(self._laws[0], parsed, self.encoder, self.roles, table, rows)
 
     @serial_blas
     def effect(
@@ -150,6 +156,32 @@ class Model:
     def summary(self) -> Text:
         """What was fitted and chosen, and each effect beside that of plain adjustment."""
         return summarise(self)
+
+    def diagnose(
+        self,
+        first: GivenPlan | None = None,
+        second: GivenPlan = "observed",
+        *,
+        outcome: Hashable | None = None,
+    ) -> Diagnosis:
+        """Checks of the model and of one effect, by default the first intervention's."""
+        return Diagnosis(OneRowSubject(self, first, second, outcome))
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """The coupling as a heat map. See `elsewise.plot` for more."""
+        from elsewise import plot
+
+        return plot.coupling(self, ax)
+
+    def _repr_html_(self) -> str:
+        roles = self.roles
+        named = {
+            name.capitalize(): list(dict(role.groups) or role.names)
+            for name in ("interventions", "outcomes", "covariates")
+            for role in [getattr(roles, name)]
+        }
+        facts = named | {"Proxies": roles.proxies, "Fit": self.estimates[0].describe()}
+        return model_html(repr(self), facts.items())
 
     @cached_property
     def adjusted(self) -> Model:

@@ -7,13 +7,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from numbers import Real
 from statistics import NormalDist
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from elsewise.arrays import Floats
+from elsewise.notebook import counterfactual_html, effect_html, text_html
 from elsewise.set_arguments import count
 from elsewise.tables import new_frame
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 INTERVAL_DRAWS = 1000
 MOST_SAMPLED_CELLS = 2**30
@@ -24,6 +28,9 @@ class Text(str):
 
     def __repr__(self) -> str:
         return str(self)
+
+    def _repr_html_(self) -> str:
+        return text_html(self)
 
 
 class Counterfactual(ABC):
@@ -66,6 +73,22 @@ class Counterfactual(ABC):
             columns |= {f"{outcome}_{end}": values[:, position] for end, values in ends.items()}
         return new_frame(columns, self.library)
 
+    def plot(
+        self,
+        ax: Axes | None = None,
+        *,
+        unit: Any = None,
+        outcome: Hashable | None = None,
+        level: float = 0.95,
+    ) -> Axes:
+        """One unit's observed and what-if paths: see `elsewise.plot.paths`."""
+        from elsewise import plot
+
+        return plot.paths(self, ax, unit=unit, outcome=outcome, level=level)
+
+    def _repr_html_(self) -> str:
+        return counterfactual_html(self)
+
     def __repr__(self) -> str:
         return f"Counterfactual({len(self.mean)} rows, {len(self.outcomes)} outcome columns)"
 
@@ -100,6 +123,15 @@ class Effect(ABC):
     @abstractmethod
     def by_time(self) -> Any:
         """The same for each period, or for each site of a group of outcomes."""
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """The effect by period or site, or by unit if there is one site. See `elsewise.plot`."""
+        from elsewise import plot
+
+        return (plot.effect_by_time if len(self.by_time) > 1 else plot.unit_effects)(self, ax)
+
+    def _repr_html_(self) -> str:
+        return effect_html(self)
 
     def __repr__(self) -> str:
         lower, upper = self.interval()

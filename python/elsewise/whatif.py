@@ -15,6 +15,7 @@ from elsewise.outcomes import Clamped, OutcomeLaw
 from elsewise.plans import Plan
 from elsewise.progress import advance, progress
 from elsewise.results import INTERVAL_DRAWS, Counterfactual, critical_value, sample_quantiles
+from elsewise.roles import Roles
 from elsewise.rows import Rows
 from elsewise.tables import Table
 
@@ -23,12 +24,18 @@ PIECE_CELLS = 2**20
 
 class UnitCounterfactual(Counterfactual):
     def __init__(
-        self, law: OutcomeLaw, plan: Plan, encoder: Encoder, table: Table, rows: Blocks[Rows]
+        self,
+        law: OutcomeLaw,
+        plan: Plan,
+        encoder: Encoder,
+        roles: Roles,
+        table: Table,
+        rows: Blocks[Rows],
     ) -> None:
         self.outcomes = tuple(encoder.columns[t] for t in law.outcomes)
         self.library = table.library
         self._law, self._plan, self._encoder = law, plan, encoder
-        self._table, self._rows = table, rows
+        self._roles, self._table, self._rows = roles, table, rows
 
     @cached_property
     @serial_blas

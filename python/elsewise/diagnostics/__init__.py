@@ -1,0 +1,1 @@
+"""The checks behind `diagnose()`. Each is written once, over a `Subject`."""

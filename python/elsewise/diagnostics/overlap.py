@@ -1,0 +1,87 @@
+"""Where a what-if asks about interventions that units like this one hardly ever had."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from elsewise.arrays import Floats
+from elsewise.diagnostics.check import Check
+from elsewise.diagnostics.regression import chances, mean_of, partial_out
+from elsewise.diagnostics.subject import Cells, Subject
+from elsewise.tables import new_frame
+
+RARE = 0.05
+_TOO_MANY = 0.2
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Overlap(Check):
+    """A chance is that of a planned intervention, given the site, covariates and hidden traits.
+
+    For an intervention with more than two values it is that of one so far from the expected.
+    """
+
+    title = "Overlap"
+    by_unit: Any
+    """Each unit's id, its mean "chance" under the less likely plan, and "extrapolated"."""
+    extrapolated: float
+    """The share of units whose chance is below 5%."""
+    rare: tuple[float, float]
+    """For each plan, the share of planned interventions with a chance below 5%."""
+    outside: tuple[float, float]
+    """For each plan, the share that lies outside the range in the data."""
+
+
+def overlap(subject: Subject) -> Overlap:
+    cells = subject.cells
+    asked = cells.asked & np.isfinite(cells.intervention)
+    first, second = (np.where(asked, chance, np.nan) for chance in _chances(subject))
+    units = np.flatnonzero(asked.any(axis=0))
+    labels, order = subject.unit_labels(units)
+    chance = np.minimum(mean_of(first, 0), mean_of(second, 0))[0, units[order]]
+    frame = new_frame(labels | {"chance": chance, "extrapolated": chance < RARE}, subject.library)
+    extrapolated = float(np.mean(chance < RARE))
+    rare = float(np.mean(first[asked] < RARE)), float(np.mean(second[asked] < RARE))
+    outside = _outside(cells, cells.plans[0][asked]), _outside(cells, cells.plans[1][asked])
+    verdict = (
+        f"For {(chance < RARE).sum()} of {len(units)} units a plan is extrapolation: units like "
+        f"them had under a {RARE:.0%} chance of it. That holds for {rare[0]:.0%} of the first "
+        f"plan's interventions, and {rare[1]:.0%} of the second's."
+    )
+    for name, share in zip(("first", "second"), outside, strict=True):
+        if share:
+            verdict += (
+                f" {share:.0%} of the {name} plan lies outside the range in the data, "
+                f"{cells.levels[0]:.4g} to {cells.levels[-1]:.4g}."
+            )
+    poor = max(extrapolated, *rare) > _TOO_MANY or any(outside)
+    if poor:
+        verdict += " There the answer rests on the model's form. `by_unit` names the units."
+    return Overlap("warning" if poor else "ok", verdict, frame, extrapolated, rare, outside)
+
+
+def _chances(subject: Subject) -> list[Floats]:
+    """What a unit did have is no extrapolation, however unlikely it was."""
+    from scipy.special import ndtr
+
+    cells, hidden = subject.cells, subject.hidden
+    actual, (low, high) = cells.intervention, cells.levels[[0, -1]]
+    features = [*cells.covariates, hidden.outcome, hidden.intervention]
+    if len(cells.levels) == 2:
+        on = chances((actual - low) / (high - low), features)
+        found = [np.where(plan > (low + high) / 2, on, 1 - on) for plan in cells.plans]
+    else:
+        left = partial_out(actual, features)
+        spread = max(np.sqrt(np.square(left).sum() / np.isfinite(actual).sum()), 1e-300)
+        found = [2 * ndtr(-np.abs(plan - actual + left) / spread) for plan in cells.plans]
+    same = [np.abs(plan - actual) <= 1e-9 * (high - low) for plan in cells.plans]
+    return [np.where(had, np.maximum(c, RARE), c) for had, c in zip(same, found, strict=True)]
+
+
+def _outside(cells: Cells, planned: Floats) -> float:
+    low, high = cells.levels[[0, -1]]
+    slack = 0.01 * (high - low)
+    return float(np.mean((planned < low - slack) | (planned > high + slack)))

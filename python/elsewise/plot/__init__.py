@@ -1,0 +1,33 @@
+"""Plots. Each draws on `ax`, or on a new figure, and returns the `Axes`. They need matplotlib."""
+
+from elsewise.plot.answers import effect_by_exposure, effect_by_time, paths, unit_effects
+from elsewise.plot.checks import (
+    calibration,
+    check,
+    confounding,
+    convergence,
+    dependence,
+    overlap,
+    placebo,
+    prediction,
+    sensitivity,
+)
+from elsewise.plot.models import coupling, treated
+
+__all__ = [
+    "calibration",
+    "check",
+    "confounding",
+    "convergence",
+    "coupling",
+    "dependence",
+    "effect_by_exposure",
+    "effect_by_time",
+    "overlap",
+    "paths",
+    "placebo",
+    "prediction",
+    "sensitivity",
+    "treated",
+    "unit_effects",
+]

@@ -1,0 +1,125 @@
+"""Plots of counterfactuals and effects."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+import narwhals as nw
+import numpy as np
+
+from elsewise.arrays import Floats
+from elsewise.contrast import UnitEffect
+from elsewise.plot import canvas, one_row
+from elsewise.plot.canvas import BLUE, DARK, GREY, ORANGE
+from elsewise.results import Counterfactual, Effect, tail_of
+from elsewise.whatif import UnitCounterfactual
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_NAMED_UNITS = 30
+_BINS = 100
+
+
+def paths(
+    what_if: Counterfactual,
+    ax: Axes | None = None,
+    *,
+    unit: Any = None,
+    outcome: Hashable | None = None,
+    level: float = 0.95,
+) -> Axes:
+    """A unit's observed outcomes, and its what-if mean with a predictive band.
+
+    By default the unit is the first whose interventions the plan changes, and the outcome the first.
+    """
+    canvas.require(what_if, Counterfactual, "`counterfactual`")
+    tail_of(level)
+    timed = not isinstance(what_if, UnitCounterfactual)
+    path, ax = one_row.path(what_if, unit, outcome, level), canvas.axes(ax)
+    x = canvas.time_axis(ax, path.axis, path.labels, timed=timed)
+    canvas.line(ax, x, path.observed, color=DARK, label="observed")
+    canvas.line(ax, x, path.mean, color=BLUE, label="what-if mean")
+    canvas.band(ax, x, path.lower, path.upper, f"{100 * level:g}% band")
+    if path.changed.any():
+        marks = np.full(path.changed.sum(), 0.02)
+        ax.plot(x[path.changed], marks, "^", markersize=4, color=ORANGE, label="plan differs",
+                transform=ax.get_xaxis_transform())  # fmt: skip
+    ax.margins(y=0.08)
+    ax.set_ylabel(canvas.name(path.outcome))
+    canvas.title(ax, f"Unit {canvas.name(path.unit)}")
+    canvas.legend(ax)
+    return ax
+
+
+def effect_by_time(effect: Effect, ax: Axes | None = None) -> Axes:
+    """The effect in each period, or at each site, with 95% intervals."""
+    canvas.require(effect, Effect, "`effect`")
+    return _curve(effect, effect.by_time, ax)
+
+
+def effect_by_exposure(effect: Effect, ax: Axes | None = None) -> Axes:
+    """The effect by the number of periods since each unit's two plans first differed."""
+    canvas.require(effect, Effect, "`effect`")
+    if not _timed(effect):
+        raise ValueError(
+            "Time since the intervention began needs a model from `fit_panel`, as sites have no "
+            "order in time. Use `effect_by_time` for the effect at each site."
+        )
+    ax = _curve(effect, effect.by_exposure, ax)  # type: ignore[attr-defined]
+    ax.set_xlabel("periods since the intervention began")
+    return ax
+
+
+def unit_effects(effect: Effect, ax: Axes | None = None) -> Axes:
+    """Each unit's effect and its 95% interval, from the least to the greatest."""
+    canvas.require(effect, Effect, "`effect`")
+    _, ids, figures = _split(effect.by_unit)
+    order, ax = np.argsort(figures[0], kind="stable"), canvas.axes(ax)
+    estimates, lower, upper = figures[:, order]
+    if len(ids) <= _MOST_NAMED_UNITS:
+        x = np.arange(len(ids))
+        ax.plot(x, estimates, "o", color=BLUE, label="unit's effect")
+        ax.vlines(x, lower, upper, color=BLUE, alpha=0.5, label="95% interval")
+        canvas.time_axis(ax, "unit", [ids[i] for i in order], timed=False)
+        canvas.name_ticks(ax.xaxis, [ids[i] for i in order], most=_MOST_NAMED_UNITS)
+    else:
+        ranks = np.linspace(0, 100, len(ids))
+        ax.plot(ranks, estimates, color=BLUE, label="unit's effect")
+        # Thousands of intervals side by side would show only their extremes.
+        bins = np.array_split(np.stack([ranks, lower, upper]), min(_BINS, len(ids)), axis=1)
+        middles, lows, highs = np.array([np.median(part, axis=1) for part in bins]).T
+        canvas.band(ax, middles, lows, highs, "typical 95% interval")
+        ax.set_xlabel(f"percentile among {len(ids):,} units")
+    return _finish(ax, effect, "Effect by unit")
+
+
+def _curve(effect: Effect, frame: Any, ax: Axes | None) -> Axes:
+    axis, labels, (estimates, lower, upper) = _split(frame)
+    ax = canvas.axes(ax)
+    x = canvas.time_axis(ax, axis, labels, timed=_timed(effect))
+    canvas.line(ax, x, estimates, color=BLUE, label="effect")
+    canvas.band(ax, x, lower, upper, "95% interval")
+    return _finish(ax, effect, f"Effect by {canvas.name(axis)}")
+
+
+def _finish(ax: Axes, effect: Effect, title: str) -> Axes:
+    ax.axhline(effect.estimate, color=DARK, linestyle="--", linewidth=1, label="average")
+    ax.axhline(0, color=GREY, linewidth=0.8, zorder=0)
+    ax.set_ylabel("effect")
+    canvas.title(ax, title)
+    canvas.legend(ax)
+    return ax
+
+
+def _timed(effect: Effect) -> bool:
+    return not isinstance(effect, UnitEffect)
+
+
+def _split(table: Any) -> tuple[Hashable, list[Any], Floats]:
+    """A result's frame as the name of its ids, the ids, and its last three columns."""
+    frame = nw.from_native(table, eager_only=True)
+    columns = [column.to_list() for column in frame.iter_columns()]
+    ids = columns[0] if len(columns) == 4 else list(zip(*columns[:-3], strict=True))
+    return frame.columns[0], ids, np.array(columns[-3:], float)

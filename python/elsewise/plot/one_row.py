@@ -1,0 +1,78 @@
+"""What the plots show of a one-row model."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from elsewise.blocks import Blocks
+from elsewise.model import Model
+from elsewise.plot.sources import Couplings, Path, Schedule, choose, codes, levels
+from elsewise.roles import Names, Role
+from elsewise.tables import Table
+from elsewise.whatif import UnitCounterfactual
+
+
+def path(what_if: UnitCounterfactual, unit: Any, outcome: Hashable | None, level: float) -> Path:
+    encoder, plan, roles = what_if._encoder, what_if._plan, what_if._roles
+    ids, blocks = _ids(what_if._table), what_if._rows.collect()
+    if unit is None:
+        unit = ids[np.concatenate([(plan.apply(b) != b.x).any(axis=1) for b in blocks]).argmax()]
+    _, position = choose(
+        "unit", unit, {name: place for place, name in reversed(list(enumerate(ids)))}
+    )
+    block = next(b for b in reversed(blocks) if b.first_row <= position)
+    row = replace(
+        block.take(np.arange(len(block)) == position - block.first_row), first_row=position
+    )
+    alone = UnitCounterfactual(what_if._law, plan, encoder, roles, what_if._table, Blocks([row]))
+    outcome, names = choose("outcome", outcome, _variables(roles.outcomes, "outcome"))
+    sites = [what_if.outcomes.index(name) for name in names]
+    observed = [what_if._table.cells(name) for name in names]
+    moved = plan.apply(row)[0] != row.x[0]
+    changed = np.zeros(len(names), bool)
+    for _, group in roles.interventions.repeated:
+        if len(group) == len(names):
+            changed |= moved[encoder.positions(group)].reshape(len(names), -1).any(axis=1)
+    return Path(
+        unit,
+        outcome,
+        "site",
+        names,
+        np.array(
+            [
+                encoder.variable(n).numbers(c)[position, 0]
+                for n, c in zip(names, observed, strict=True)
+            ]
+        ),
+        *(cells[0, sites] for cells in (alone.mean, *alone.interval(level))),
+        changed,
+    )
+
+
+def schedule(model: Model, intervention: Hashable | None) -> Schedule:
+    encoder, known = model.encoder, _variables(model.roles.interventions, "the interventions")
+    intervention, names = choose("intervention", intervention, known)
+    x = np.vstack([rows.x for rows in model.design.rows.collect()])
+    values = np.array([codes(encoder, name, x[:, encoder.positions([name])]) for name in names])
+    return Schedule(intervention, "site", names, _ids(model.table), values, levels(encoder, names))
+
+
+def couplings(model: Model) -> Couplings:
+    values = model.estimates[0].parameters.coupling.toarray()
+    np.fill_diagonal(values, 0)
+    return Couplings(model.columns, model.columns, values)
+
+
+def _variables(role: Role, together: str) -> dict[Hashable, Names]:
+    """The groups, or else all the columns as if they were one; and then each column alone."""
+    several = {together: role.names} if len(role.names) > 1 else {}
+    return (dict(role.groups) or several) | {name: (name,) for name in role.names}
+
+
+def _ids(table: Table) -> list[Any]:
+    parts = [ids.tolist() for ids in table.row_labels().values()]
+    return parts[0] if len(parts) == 1 else list(zip(*parts, strict=True))
