@@ -36,15 +36,17 @@ def clean_chances(log_odds: Floats) -> Floats:
     return np.where(chances < _SLIGHT, 0, np.where(chances > 1 - _SLIGHT, 1, chances))
 
 
-def held_to_bound(log_odds: Floats, counts: Floats, robust: bool | float, units: int) -> float:
+def held_to_bound(
+    log_odds: Floats, counts: Floats, robust: bool | float, units: int, *, least: int = LEAST_UNITS
+) -> float:
     """The log-odds below which units are kept whole. `counts` weighs a sample of the `units`."""
     order, size = np.argsort(-log_odds, kind="stable"), counts.sum()
     shares = np.cumsum((counts * (1 - clean_chances(log_odds)))[order]) / size
-    if shares[-1] >= 0.5 or round((1 - shares[-1]) * units) < LEAST_UNITS:
+    if shares[-1] >= 0.5 or round((1 - shares[-1]) * units) < least:
         raise ValueError(
             f"Most of the data would be set aside, or too little left: {shares[-1]:.0%} of the "
             f"{units} units look contaminated, where a robust fit needs more than half, and "
-            f"{LEAST_UNITS} or more, to be genuine. Remove repeated rows, transform skewed columns "
+            f"{least} or more, to be genuine. Remove repeated rows, transform skewed columns "
             "or split unlike groups, or fit with robust=False."
         )
     if isinstance(robust, bool | np.bool_):

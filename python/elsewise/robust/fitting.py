@@ -16,6 +16,7 @@ from elsewise.progress import progress
 from elsewise.robust.bound import describe_outliers, held_to_bound
 from elsewise.robust.fence import medians
 from elsewise.robust.sample import Sample
+from elsewise.robust.scaling import rescaled, unscaled
 from elsewise.robust.screen import Screen
 from elsewise.roles import Roles
 from elsewise.rows import Rows
@@ -58,7 +59,8 @@ def screened_design(
 
     origin = medians(sample.values)
     total, *sums = tables.sum(_weighted_moments, encoder, screen, origin)
-    encoder = _rescaled(encoder, origin, *sums)
+    shifts, deviations = _mean_and_deviation(*sums)
+    encoder = rescaled(encoder, origin + shifts, deviations)
     design = Design.of_rows(tables.map(_kept_rows, encoder, roles, screen), encoder, roles)
     return design, Contamination(screen, units, units - total)
 
@@ -76,12 +78,7 @@ def _count(table: Table) -> int:
 
 
 def _numbers(table: Table, encoder: Encoder) -> Floats:
-    """The model's columns in the user's units, since a wild value would spoil any scaling."""
-    plain = (
-        replace(v, means=(0.0,) * len(v.means), deviations=(1.0,) * len(v.means))
-        for v in encoder.variables
-    )
-    return np.ascontiguousarray(Encoder(tuple(plain)).encode(table))
+    return np.ascontiguousarray(unscaled(encoder).encode(table))
 
 
 def _slack(encoder: Encoder, roles: Roles) -> Floats:
@@ -101,18 +98,10 @@ def _weighted_moments(
     return float(weights.sum()), weights @ seen, weights @ gaps, weights @ gaps**2
 
 
-def _rescaled(
-    encoder: Encoder, origin: Floats, totals: Floats, first: Floats, second: Floats
-) -> Encoder:
-    shifts = first / totals.clip(1e-300)
-    variances = second / totals.clip(1e-300) - shifts**2
-    deviations = np.sqrt(np.where(variances > 1e-12 * shifts**2, variances, 0))
-    variables = []
-    for variable in encoder.variables:
-        own = encoder.positions([variable.name])
-        means, spreads = (tuple(each[own].tolist()) for each in (origin + shifts, deviations))
-        variables.append(replace(variable, means=means, deviations=spreads))
-    return Encoder(tuple(variables))
+def _mean_and_deviation(totals: Floats, first: Floats, second: Floats) -> tuple[Floats, Floats]:
+    means = first / totals.clip(1e-300)
+    variances = second / totals.clip(1e-300) - means**2
+    return means, np.sqrt(np.where(variances > 1e-12 * means**2, variances, 0))
 
 
 def _kept_rows(table: Table, encoder: Encoder, roles: Roles, screen: Screen) -> Rows:

@@ -1,0 +1,182 @@
+"""How far a unit's course over time strays from those of the others, in one continuous outcome."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import chdtri
+
+from elsewise.arrays import Booleans, Floats
+from elsewise.robust.fence import medians, middle_ranks, reach, spreads
+
+_MOST_FACTORS = 4
+_LEAST_RESPONSES = 20
+_SWEEPS = 10
+_RARE = 1e-4
+
+
+@dataclass(frozen=True)
+class Cells:
+    """`outcome` is (periods, units), NaN where unusable; the others have a first axis of terms."""
+
+    outcome: Floats
+    interventions: Floats
+    others: Floats
+
+    @property
+    def terms(self) -> Floats:
+        return np.concatenate([self.interventions, self.others])
+
+
+@dataclass(frozen=True)
+class Traits:
+    """By unit. `responses` and their `variances` per unit of noise are (units, interventions)."""
+
+    level: Floats
+    responses: Floats
+    variances: Floats
+    noise: Floats
+    worst: Floats
+    freedom: Floats
+
+
+@dataclass(frozen=True)
+class Course:
+    """A regression in which each unit has its own level, drift and response, all unshrunken.
+
+    No hidden confounder, however large, then shows in a unit's residuals. The remaining fields say
+    what is usual for a genuine unit.
+    """
+
+    periods: Floats
+    slopes: Floats
+    factors: Floats
+    noise: float = 1.0
+    most_noise: float = 1.0
+    most_residual: float = 1.0
+    level: tuple[float, float] = (0.0, 1.0)
+    responses: Floats | None = None
+    """(2, interventions): the usual response, and its variance among units."""
+    reach: float = 4.0
+
+    @classmethod
+    def learn(cls, cells: Cells, kept: Booleans, *, drift: bool) -> Course:
+        """The regression is on the `kept` units, and what is usual is a median over them all."""
+        outcome = cells.outcome[:, kept]
+        seen = ~np.isnan(outcome)
+        stacked = np.concatenate([np.nan_to_num(outcome)[None], cells.terms[..., kept]])
+        within, periods = _two_way(stacked, seen)
+        flat = within.reshape(len(within), -1)
+        products = flat @ flat.T
+        ridge = 1e-9 * np.diag(np.square(stacked[1:]).sum(axis=(1, 2)) + 1)
+        slopes = np.linalg.solve(products[1:, 1:] + ridge, products[1:, 0])
+        factors = np.empty((len(seen), 0))
+        if drift:
+            factors = _factors(within[0] - np.tensordot(slopes, within[1:], 1))
+        return cls(periods[0] - slopes @ periods[1:], slopes, factors)._calibrated(cells)
+
+    def traits(self, cells: Cells) -> Traits:
+        left = cells.outcome - self.periods[:, None] - np.tensordot(self.slopes, cells.terms, 1)
+        seen, own = ~np.isnan(left), len(cells.interventions)
+        shared = np.broadcast_to(self.factors.T[..., None], (self.factors.shape[1], *left.shape))
+        terms, _ = _less_unit_means(np.concatenate([cells.interventions, shared]), seen)
+        left, level = _less_unit_means(np.nan_to_num(left), seen)
+        by_unit = np.ascontiguousarray(terms.transpose(2, 0, 1))
+        products = by_unit @ by_unit.swapaxes(1, 2)
+        inverse = np.linalg.inv(products + 1e-6 * np.eye(len(terms)))
+        coefficients = inverse @ (by_unit @ left.T[..., None])
+        left = left.T - (coefficients * by_unit).sum(axis=1)
+        freedom = np.rint(seen.sum(axis=0) - 1 - (inverse * products).sum(axis=(1, 2)))
+        noise = np.sqrt(np.square(left).sum(axis=1) / freedom.clip(1))
+        return Traits(
+            np.where(seen.any(axis=0), level, np.nan),
+            coefficients[:, :own, 0],
+            np.diagonal(inverse, axis1=1, axis2=2)[:, :own],
+            np.where(freedom > 0, noise, np.nan),
+            np.where(freedom > 0, np.abs(left).max(axis=1), np.nan),
+            freedom.clip(1),
+        )
+
+    def strays(self, cells: Cells) -> Floats:
+        """(4, units): noise, worst residual and response over their limits; level in deviations."""
+        traits = self.traits(cells)
+        by_chance = self.noise * np.sqrt(chdtri(traits.freedom, _RARE) / traits.freedom)
+        response = np.zeros(len(by_chance))
+        if self.responses is not None:
+            usual, among = self.responses
+            sizes = np.sqrt(among + self.noise**2 * traits.variances)
+            response = (np.abs(traits.responses - usual) / sizes).max(axis=1, initial=0)
+        found = [
+            traits.noise / np.maximum(by_chance, self.most_noise),
+            traits.worst / self.most_residual,
+            response / self.reach,
+            np.abs(traits.level - self.level[0]) / self.level[1],
+        ]
+        return np.nan_to_num(np.array(found))
+
+    def _calibrated(self, cells: Cells) -> Course:
+        """Real units differ in their noise, so limits follow its spread on a log scale."""
+        traits = self.traits(cells)
+        unbiased = traits.noise / np.sqrt(chdtri(traits.freedom, 0.5) / traits.freedom)
+        varies = np.fmax.reduce(cells.outcome) > np.fmin.reduce(cells.outcome)
+        sizes = np.array([unbiased, traits.worst])[:, varies & (traits.noise > 0)].T
+        far = reach(len(sizes), 1)
+        if len(sizes) < 3:
+            return replace(self, most_noise=np.inf, most_residual=np.inf, level=(0.0, np.inf))
+        middle, spread = _centre_and_spread(np.log(sizes + 1e-9))
+        noise, (most_noise, most_residual) = np.exp(middle[0]), np.exp(middle + far * spread)
+        level, breadth = _centre_and_spread(traits.level[:, None])
+        pairs = zip(traits.responses.T, noise**2 * traits.variances.T, strict=True)
+        return replace(
+            self,
+            noise=noise,
+            most_noise=max(most_noise, 2 * noise),
+            most_residual=max(most_residual, 1.25 * far * noise),
+            level=(level[0], max(breadth[0], noise)),
+            responses=np.reshape([_usual_response(*pair, noise) for pair in pairs], (-1, 2)).T,
+            reach=far,
+        )
+
+
+def _centre_and_spread(values: Floats) -> tuple[Floats, Floats]:
+    centre = medians(values)
+    return centre, spreads(values - centre, middle_ranks(values, centre))
+
+
+def _usual_response(responses: Floats, errors: Floats, noise: float) -> tuple[float, float]:
+    """The median, and the variance among units that gives the gaps from it a normal's median size."""
+    known = errors < 1e3 * noise**2
+    if known.sum() < _LEAST_RESPONSES:
+        return 0.0, np.inf
+    usual = float(np.median(responses[known]))
+    needed = (responses[known] - usual) ** 2 / chdtri(1, 0.5) - errors[known]
+    return usual, max(float(np.median(needed)), 0)
+
+
+def _less_unit_means(cells: Floats, seen: Booleans) -> tuple[Floats, Floats]:
+    means = (cells * seen).sum(axis=-2) / seen.sum(axis=0).clip(1)
+    return (cells - means[..., None, :]) * seen, means
+
+
+def _two_way(cells: Floats, seen: Booleans) -> tuple[Floats, Floats]:
+    """The cells less unit and period effects, and the period effects."""
+    periods, counts = np.zeros(cells.shape[:2]), seen.sum(axis=1)
+    for _ in range(1 if seen[counts > 0].all() else _SWEEPS):
+        cells, _ = _less_unit_means(cells, seen)
+        step = cells.sum(axis=2) / counts.clip(1)
+        cells, periods = (cells - step[..., None]) * seen, periods + step
+    return cells, periods
+
+
+def _factors(residuals: Floats) -> Floats:
+    """(periods, k): the patterns over time that stand clear of the noise."""
+    periods, units = residuals.shape
+    wide = periods <= units
+    values, vectors = np.linalg.eigh(residuals @ residuals.T if wide else residuals.T @ residuals)
+    edge = 1.5 * (1 + np.sqrt(min(periods / units, units / periods))) ** 2 * np.median(values)
+    count = min(
+        int((values > max(edge, 1e-9)).sum()), _MOST_FACTORS, (min(periods, units) - 2) // 4
+    )
+    chosen = np.arange(len(values) - max(count, 0), len(values))
+    return vectors[:, chosen] if wide else residuals @ vectors[:, chosen] / np.sqrt(values[chosen])

@@ -1,0 +1,227 @@
+"""`fit_panel(robust=...)`: a weight for each unit, from its own history alone."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from elsewise.arrays import Booleans, Floats, Integers, Keys
+from elsewise.blocks import Blocks
+from elsewise.encoding import Encoder
+from elsewise.panel.grid import Grid, lagged
+from elsewise.panel.reading import Panel
+from elsewise.robust.bound import CERTAIN, clean_chances, held_to_bound
+from elsewise.robust.courses import Cells, Course
+from elsewise.robust.fence import medians, middle_ranks, spreads
+from elsewise.robust.mixture import LEAST_COPIES
+from elsewise.robust.sample import Sample, exact_keys
+from elsewise.robust.scaling import rescaled, unscaled
+from elsewise.robust.screen import Screen
+from elsewise.supports import Levels
+
+_SAMPLE_CELLS, _LEAST_SAMPLE = 2**17, 1000
+_ROUNDS = 3
+_ABSURD = 50.0  # Robust deviations, for a covariate or a dose, whose tails are not modelled.
+_FAR_LEVEL = 6.0  # A unit this far out is left out of the fit, but may well be genuine.
+_ABSURD_LEVEL = 20.0
+_MOST_PATTERN_CELLS = 500
+
+
+@dataclass(frozen=True)
+class Watch:
+    """The checks on one continuous outcome: a regression without lags, and one with.
+
+    `allowance` multiplies each limit for the units whose intervention varies, so that what most of
+    them show is taken for the effect. `restless` says that a genuine unit never stays constant.
+    """
+
+    column: int
+    dynamic: int
+    courses: tuple[Course, ...]
+    allowance: Floats
+    restless: bool
+
+    @classmethod
+    def learn(cls, grid: Grid, column: int, dynamic: int, sane: Booleans) -> Watch:
+        values, varies = grid.values[column], grid.varies(column)
+        steps = np.abs(np.diff(values, axis=0))
+        ties = (steps[:, varies] == 0).sum() / max((~np.isnan(steps[:, varies])).sum(), 1)
+        ranges = np.nan_to_num(np.fmax.reduce(values) - np.fmin.reduce(values))
+        kept = sane & (ranges <= 4 * np.median(ranges[varies]) if varies.any() else True)
+        watch = cls(column, dynamic, (), np.ones((4, 1)), bool(ties < 0.02))
+        switches, cells = watch._switches(grid), watch._cells(grid)
+        for round_ in range(_ROUNDS):
+            # Drift comes in late, or the wild units' own pattern would pass for a factor.
+            kept |= kept.sum() < 2
+            courses = tuple(Course.learn(each, kept, drift=round_ > 0) for each in cells)
+            strays = _strays(courses, cells)
+            usual = np.median(strays[:, switches], axis=1) if switches.any() else np.zeros(4)
+            allowance = np.maximum(usual * [2, 2, 0, 3], 1)[:, None]
+            kept = sane & ((strays / np.where(switches, allowance, 1)).max(axis=0) <= 1)
+        return replace(watch, courses=courses, allowance=allowance)
+
+    def distances(self, grid: Grid, *, marking: bool) -> Floats:
+        strays = _strays(self.courses, self._cells(grid))
+        strays /= np.where(self._switches(grid), self.allowance, 1)
+        strays[-1] *= _FAR_LEVEL / _ABSURD_LEVEL if marking else 1
+        stuck = ~grid.varies(self.column) & (grid.seen[self.column].sum(axis=0) >= 4)
+        return np.maximum(strays.max(axis=0), 2.0 * (stuck & self.restless))
+
+    def _switches(self, grid: Grid) -> Booleans:
+        varying = [grid.varies(column) for column in range(grid.outcomes, self.dynamic)]
+        return np.any([np.zeros(grid.units, bool), *varying], axis=0)
+
+    def _cells(self, grid: Grid) -> list[Cells]:
+        filled, outcome = grid.filled.clip(-1e30, 1e30), grid.values[self.column].clip(-1e30, 1e30)
+        given, covariates = filled[grid.outcomes : self.dynamic], filled[self.dynamic :]
+        outcome = np.where(grid.seen[grid.outcomes : self.dynamic].all(axis=0), outcome, np.nan)
+        past = [lagged(filled[t], 1) for t in (self.column, *range(grid.outcomes, self.dynamic))]
+        following = np.where(lagged(grid.seen[self.column], 1), outcome, np.nan)
+        return [
+            Cells(outcome, given, covariates),
+            Cells(following, given, np.vstack([past, covariates])),
+        ]
+
+
+def _strays(courses: tuple[Course, ...], cells: list[Cells]) -> Floats:
+    static, dynamic = (course.strays(each) for course, each in zip(courses, cells, strict=True))
+    return np.vstack([np.maximum(static[:-1], dynamic[:-1]), static[-1] / _FAR_LEVEL])
+
+
+@dataclass(frozen=True)
+class PanelScreen:
+    """Judges encoded grids over the first `periods` periods.
+
+    A value of the columns `bounded` is absurd beyond its entry of `limits`. `patterns` screens the
+    histories of discrete outcomes, and `pasted` holds the keys of much repeated continuous ones.
+    """
+
+    periods: int
+    bounded: Integers
+    limits: Floats
+    watches: tuple[Watch, ...] = ()
+    patterns: Screen | None = None
+    pasted: Keys | None = None
+    cutoff: float = -math.inf
+
+    @classmethod
+    def learn(cls, grid: Grid, encoder: Encoder, dynamic: int, limits: Floats) -> PanelScreen:
+        continuous = _continuous(encoder)
+        bounded = continuous[continuous >= grid.outcomes]
+        screen = cls(grid.periods, bounded, limits[bounded])
+        watched = continuous[continuous < grid.outcomes]
+        # A unit whose outcomes never change may just have a large confounder, however many agree.
+        histories = _histories(grid)[_changing(grid)]
+        if not len(histories):
+            return screen
+        sample = Sample.merged(histories, exact_keys(histories), np.ones(len(histories)))
+        if len(watched):
+            largest = np.fmax.reduce(np.abs(grid.values[watched]), axis=1) / limits[watched, None]
+            sane = (screen._absurdity(grid) <= 1) & ~(largest > 1).any(axis=0)
+            watches = tuple(Watch.learn(grid, int(t), dynamic, sane) for t in watched)
+            repeated = (sample.counts >= LEAST_COPIES) & any(watch.restless for watch in watches)
+            return replace(screen, watches=watches, pasted=sample.keys[repeated])
+        if (width := histories.shape[1]) > _MOST_PATTERN_CELLS:
+            return replace(screen, pasted=sample.keys[sample.counts >= LEAST_COPIES])
+        patterns = Screen.learn(sample, np.zeros(width), np.arange(width), hidden=True)
+        return replace(screen, patterns=patterns)
+
+    def log_odds(self, grid: Grid, *, marking: bool = False) -> Floats:
+        """Of each unit's being contaminated: enough to be left out of a fit, or to be marked."""
+        if grid.periods > self.periods:
+            grid = replace(
+                grid, values=grid.values[:, : self.periods], rows=grid.rows[: self.periods]
+            )
+        distances = [
+            self._absurdity(grid),
+            *(w.distances(grid, marking=marking) for w in self.watches),
+        ]
+        if self.pasted is not None and len(self.pasted):
+            distances.append(2.0 * np.isin(exact_keys(_histories(grid)), self.pasted))
+        worst = np.max(distances, axis=0)
+        found = np.where(worst > 1, CERTAIN + worst, -np.inf)
+        if self.patterns is not None:
+            odds = self.patterns.log_odds(_histories(grid))
+            found = np.maximum(found, np.where(_changing(grid), odds, -np.inf))
+        return np.where(found < self.cutoff, -np.inf, found)
+
+    def weighed(self, grid: Grid) -> Grid:
+        """For fitting. Units of no weight are left out, so that their values touch no sum."""
+        weights = clean_chances(self.log_odds(grid))
+        return replace(grid, weights=weights).take(np.flatnonzero(weights))
+
+    def marked(self, grid: Grid) -> Grid:
+        """For answering: outliers have no weight, so effects do not average over them."""
+        return replace(grid, weights=1.0 * (self.log_odds(grid, marking=True) <= 0))
+
+    def _absurdity(self, grid: Grid) -> Floats:
+        sizes = np.abs(grid.values[self.bounded]) / self.limits[:, None, None]
+        return np.fmax.reduce(sizes, axis=(0, 1), initial=0)
+
+
+def screen_panel(
+    read: Callable[[Encoder], Panel], encoder: Encoder, dynamic: int, robust: bool | float
+) -> tuple[Panel, Encoder, PanelScreen]:
+    """Reads the panel on a scale that wild values do not set, and learns its screen.
+
+    The first `dynamic` columns are the outcomes and the interventions.
+    """
+    panel = read(unscaled(encoder))
+    units = len(panel.units.examples)
+    rate = max(_SAMPLE_CELLS / panel.length, _LEAST_SAMPLE) / units
+    sample = Grid.join(panel.grids.map(_drawn, rate).collect())
+    continuous = _continuous(encoder)
+    values = sample.values[continuous].reshape(len(continuous), sample.rows.size).T
+    middle = medians(values)
+    far = _ABSURD * spreads(values - middle, middle_ranks(values, middle))
+    sane = np.where(np.abs(values - middle) <= far, values, np.nan)
+    centre, scale, limits = (
+        encoder.centre.copy(),
+        encoder.scale * ~encoder.constant,
+        np.ones(len(encoder.columns)),
+    )
+    for t, column, reach in zip(continuous, sane.T, far, strict=True):
+        if len(seen := column[~np.isnan(column)]) and np.ptp(seen):
+            centre[t], scale[t] = seen.mean(), seen.std()
+        limits[t] = max(reach / scale[t], _ABSURD)
+    encoder = rescaled(encoder, centre, scale)
+
+    sample = _encoded(sample, encoder)
+    screen = PanelScreen.learn(sample, encoder, dynamic, limits)
+    cutoff = held_to_bound(screen.log_odds(sample), sample.weights, robust, units, least=2)
+    screen = replace(screen, cutoff=cutoff)
+    grids = panel.grids.map(_encoded, encoder).map(screen.marked)
+    return replace(panel, grids=grids), encoder, screen
+
+
+def count_weights(grids: Blocks[Grid]) -> float:
+    return grids.sum(_weight)
+
+
+def _weight(grid: Grid) -> float:
+    return float(grid.weights.sum())
+
+
+def _continuous(encoder: Encoder) -> Integers:
+    return np.flatnonzero(~encoder.constant & [not isinstance(s, Levels) for s in encoder.supports])
+
+
+def _drawn(grid: Grid, rate: float) -> Grid:
+    return grid.take(np.flatnonzero(grid.keys / 2.0**64 <= rate))
+
+
+def _encoded(grid: Grid, encoder: Encoder) -> Grid:
+    centre, scale = encoder.centre[:, None, None], encoder.scale[:, None, None]
+    return replace(grid, values=(grid.values - centre) / scale)
+
+
+def _histories(grid: Grid) -> Floats:
+    """(units, periods × outcomes), in order of time."""
+    return grid.values[: grid.outcomes].T.reshape(grid.units, grid.periods * grid.outcomes)
+
+
+def _changing(grid: Grid) -> Booleans:
+    return np.any([grid.varies(column) for column in range(grid.outcomes)], axis=0)

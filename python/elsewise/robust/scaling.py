@@ -1,0 +1,24 @@
+"""Encoders on other scales, since one wild value sets a column's mean and deviation."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from elsewise.arrays import Floats
+from elsewise.encoding import Encoder
+
+
+def rescaled(encoder: Encoder, means: Floats, deviations: Floats) -> Encoder:
+    variables = []
+    for variable in encoder.variables:
+        own = encoder.positions([variable.name])
+        centre, scale = tuple(means[own].tolist()), tuple(deviations[own].tolist())
+        variables.append(replace(variable, means=centre, deviations=scale))
+    return replace(encoder, variables=tuple(variables))
+
+
+def unscaled(encoder: Encoder) -> Encoder:
+    """Gives the model's columns in the user's units."""
+    return rescaled(encoder, np.zeros(len(encoder.columns)), np.ones(len(encoder.columns)))
