@@ -64,3 +64,22 @@ def contaminated(kind, epsilon, *, n=10_000, p=40, strength=0.1, support=SPINS, 
         rivals = {"reversed": -coupling, "uniform": 0 * coupling}
         x[bad] = draw(m, (rivals | {"another graph": regular_graph(p, rng, strength)})[kind])
     return Contaminated(x, bad, coupling)
+
+
+WILD = {
+    "plus 5": lambda y, rng: y + 5,
+    "plus 10": lambda y, rng: y + 10,
+    "minus 50": lambda y, rng: y - 50,
+    "scattered": lambda y, rng: y + 10 * rng.normal(size=len(y)),
+    "times 10": lambda y, rng: 10 * y,
+    "stuck at 1e12": lambda y, rng: np.full(len(y), 1e12),
+}
+
+
+def wild_while_treated(frame, kind, share=0.05, seed=0):
+    """A copy of a panel in which some units' treated outcomes are wild, and a mask of those units."""
+    rng, frame = np.random.default_rng(seed), frame.copy()
+    units = frame["unit"].nunique()
+    rows = (rng.permutation(units) < share * units)[frame["unit"]] & (frame["a"] == 1)
+    frame.loc[rows, "y"] = WILD[kind](frame.loc[rows, "y"], rng)
+    return frame, np.isin(np.arange(units), frame["unit"][rows])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from functools import partial
 from typing import Any, Literal
 
 from elsewise.blocks import Blocks, serial_blas
@@ -13,6 +14,8 @@ from elsewise.panel.model import PanelModel
 from elsewise.panel.reading import Labels, Panel, Roles, as_table
 from elsewise.panel.timeline import Timeline
 from elsewise.progress import progress
+from elsewise.robust.bound import check_robust
+from elsewise.robust.panel import screen_panel
 from elsewise.roles import Selection
 from elsewise.set_arguments import count
 from elsewise.supports import Real
@@ -33,6 +36,7 @@ def fit_panel(
     lags: int | Literal["auto"] = "auto",
     factors: int | Literal["auto"] = "auto",
     support: DeclaredSupport = None,
+    robust: bool | float = False,
     seed: int = 0,
 ) -> PanelModel:
     """Fits a long table, with one row a unit and period, whose interventions may react to outcomes.
@@ -48,18 +52,26 @@ def fit_panel(
         lags: How many earlier periods an outcome depends on.
         factors: How many patterns over time the hidden confounder drifts along.
         support: `{column: support}`, or one for all the outcomes. Inferred if left out.
+        robust: Whether to set contaminated units aside, or an upper bound on their share.
         seed: Fixes the draws behind answers that have no closed form.
     """
     fixed = _order("lags", lags), _order("factors", factors)
+    check_robust(robust)
     seed, table = count("seed", seed, least=0), as_table(data)
     roles = Roles.parse(table, unit, time, outcomes, interventions, covariates)
     times = Labels.of(table, time)
     timeline = Timeline.learn(time, times.distinct(), times.categories())
     encoder = _learn_encoder(table, roles, support)
-    panel = Panel.read(table, times, roles, timeline, encoder)
+    read, screen = partial(Panel.read, table, times, roles, timeline), None
+    if robust:
+        panel, encoder, screen = screen_panel(read, encoder, roles, robust)
+        grids = panel.grids.map(screen.weighed)
+    else:
+        panel = read(encoder)
+        grids = panel.grids
     with progress("Fitting"):
-        fitted = estimate(panel.grids, learn_design(panel.grids, roles, encoder), *fixed)
-    return PanelModel(roles, timeline, encoder, fitted, seed, panel)
+        fitted = estimate(grids, learn_design(grids, roles, encoder), *fixed)
+    return PanelModel(roles, timeline, encoder, fitted, seed, panel, screen)
 
 
 def _order(name: str, value: object) -> int | None:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from elsewise.arrays import Floats
+from elsewise.arrays import Booleans, Floats
 from elsewise.blocks import serial_blas
 from elsewise.encoding import Encoder
 from elsewise.panel.contrast import Contrast
@@ -28,6 +28,8 @@ from elsewise.panel.uncertainty import Uncertainty
 from elsewise.plans import GivenPlan
 from elsewise.progress import progress
 from elsewise.results import Text
+from elsewise.robust.bound import NOT_ROBUST
+from elsewise.robust.panel import PanelScreen, is_outlier
 from elsewise.tables import Table, suggestion
 
 
@@ -42,6 +44,7 @@ class PanelModel:
     seed: int
     panel: Panel
     """The table that was fitted."""
+    screen: PanelScreen | None = None
 
     @property
     def fit(self) -> Fit:
@@ -65,6 +68,13 @@ class PanelModel:
     def factors(self) -> int:
         """How many patterns over time the hidden confounder drifts along."""
         return self.fit.order.factors
+
+    @property
+    def outliers(self) -> Booleans:
+        """One entry a unit, in the order of the sorted ids: those judged to be contaminated."""
+        if self.screen is None:
+            raise ValueError(NOT_ROBUST)
+        return np.concatenate(self.panel.grids.map(is_outlier).collect())
 
     @property
     def same_period(self) -> float | dict[tuple[Hashable, Hashable], float]:
@@ -160,7 +170,8 @@ class PanelModel:
             return self.panel
         table = as_table(data)
         times = Labels.of(table, self.roles.time)
-        return Panel.read(table, times, self.roles, self.timeline, self.encoder)
+        panel = Panel.read(table, times, self.roles, self.timeline, self.encoder)
+        return replace(panel, grids=panel.grids.map(self.screen.marked)) if self.screen else panel
 
     def _reader(self, start: Any, data: Any) -> PlanReader:
         panel = self._panel(data)

@@ -15,6 +15,7 @@ from elsewise.panel.kernel import active_cells
 from elsewise.panel.steps import Step, long_run_effects, settles
 from elsewise.panel.system import System
 from elsewise.results import Text
+from elsewise.robust.bound import describe_outliers
 
 if TYPE_CHECKING:
     from elsewise.panel.model import PanelModel
@@ -40,6 +41,9 @@ def summarise(model: PanelModel) -> Text:
         *(f"  {n} {fate}" for n, fate in zip(counts, _FATES, strict=True) if n and fate != "used"),
         *_choices(model),
     ]
+    if model.screen:
+        marks, cutoff = model.outliers, model.screen.cutoff
+        lines += describe_outliers(int(marks.sum()), len(marks), len(marks) - design.units, cutoff)
     if design.assignments:
         lines += _effects(model)
     return Text("\n".join(lines))

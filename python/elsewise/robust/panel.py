@@ -9,10 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from elsewise.arrays import Booleans, Floats, Integers, Keys
-from elsewise.blocks import Blocks
 from elsewise.encoding import Encoder
 from elsewise.panel.grid import Grid, lagged
-from elsewise.panel.reading import Panel
+from elsewise.panel.reading import Panel, Roles
 from elsewise.robust.bound import CERTAIN, clean_chances, held_to_bound
 from elsewise.robust.courses import Cells, Course
 from elsewise.robust.fence import medians, middle_ranks, spreads
@@ -151,6 +150,8 @@ class PanelScreen:
     def weighed(self, grid: Grid) -> Grid:
         """For fitting. Units of no weight are left out, so that their values touch no sum."""
         weights = clean_chances(self.log_odds(grid))
+        if not weights.any():  # A block may not be empty.
+            return replace(grid, values=grid.values.clip(-_ABSURD, _ABSURD), weights=weights)
         return replace(grid, weights=weights).take(np.flatnonzero(weights))
 
     def marked(self, grid: Grid) -> Grid:
@@ -163,12 +164,9 @@ class PanelScreen:
 
 
 def screen_panel(
-    read: Callable[[Encoder], Panel], encoder: Encoder, dynamic: int, robust: bool | float
+    read: Callable[[Encoder], Panel], encoder: Encoder, roles: Roles, robust: bool | float
 ) -> tuple[Panel, Encoder, PanelScreen]:
-    """Reads the panel on a scale that wild values do not set, and learns its screen.
-
-    The first `dynamic` columns are the outcomes and the interventions.
-    """
+    """Reads the panel on a scale that wild values do not set, and learns its screen."""
     panel = read(unscaled(encoder))
     units = len(panel.units.examples)
     rate = max(_SAMPLE_CELLS / panel.length, _LEAST_SAMPLE) / units
@@ -190,6 +188,7 @@ def screen_panel(
     encoder = rescaled(encoder, centre, scale)
 
     sample = _encoded(sample, encoder)
+    dynamic = len(encoder.positions(roles.outcomes + roles.interventions))
     screen = PanelScreen.learn(sample, encoder, dynamic, limits)
     cutoff = held_to_bound(screen.log_odds(sample), sample.weights, robust, units, least=2)
     screen = replace(screen, cutoff=cutoff)
@@ -197,12 +196,8 @@ def screen_panel(
     return replace(panel, grids=grids), encoder, screen
 
 
-def count_weights(grids: Blocks[Grid]) -> float:
-    return grids.sum(_weight)
-
-
-def _weight(grid: Grid) -> float:
-    return float(grid.weights.sum())
+def is_outlier(grid: Grid) -> Booleans:
+    return grid.weights == 0
 
 
 def _continuous(encoder: Encoder) -> Integers:
