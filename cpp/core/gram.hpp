@@ -6,8 +6,8 @@
 
 namespace elsewise {
 
-// Writes aᵀb to `out`, which is row-major and starts at zero. The columns of a and b must be
-// contiguous. When they are one matrix, half the work is saved.
+// Writes aᵀb to `out`, which is row-major and starts at zero. When a and b are one object,
+// half the work is saved.
 template <Isa>
 void gram(const Input& a, const Input& b, double* out);
 

@@ -20,7 +20,12 @@ struct Pseudolikelihood {
 
   template <bool Second>
   CellLoss<Conditional::kCapacity> at(Vec x, Vec field) const {
-    const auto moments = conditional.template moments<Second>(field);
+    return from<Second>(conditional.template moments<Second>(field), x, field);
+  }
+
+  template <bool Second>
+  CellLoss<Conditional::kCapacity> from(const Moments<Conditional::kCapacity>& moments, Vec x,
+                                        Vec field) const {
     CellLoss<Conditional::kCapacity> cell;
     cell.value = moments.log_normaliser;
     for (Index a = 0; a < conditional.statistics(); ++a) {
@@ -30,6 +35,20 @@ struct Pseudolikelihood {
       for (Index b = 0; Second && b <= a; ++b) cell.second[a][b] = moments.covariance[a][b];
     }
     return cell;
+  }
+};
+
+// The logarithm is half the cost of a logistic loss. A row's cells can share one, by multiplying
+// their arguments together, if they are weighted alike.
+struct SharedLogarithm : Pseudolikelihood<Binary> {
+  static constexpr Index kMostFactors = 1000;  // Each is at most 2, so the product stays finite.
+
+  template <bool Second>
+  CellLoss<Binary::kCapacity> at(Vec x, Vec field, double* product) const {
+    Vec odds;
+    const auto moments = conditional.moments_but_logarithm<Second>(field, odds);
+    store(product, load(product) * (1. + odds));
+    return from<Second>(moments, x, field);
   }
 };
 

@@ -20,11 +20,22 @@ class Binary {
 
   template <bool Second>
   Moments<kCapacity> moments(Vec field) const {
+    Vec odds;
+    Moments<kCapacity> m = moments_but_logarithm<Second>(field, odds);
+    m.log_normaliser += log1p(odds);
+    return m;
+  }
+
+  // The log-normaliser lacks log(1 + odds), where `odds`, at most one, are the rarer level's.
+  template <bool Second>
+  Moments<kCapacity> moments_but_logarithm(Vec field, Vec& odds) const {
     const double gap = high_ - low_, sum = high_ + low_;
-    const Vec logit = log_odds(field), odds = exp(-abs(logit)), likelier = 1. / (1. + odds);
+    const Vec logit = log_odds(field);
+    odds = exp(-abs(logit));
+    const Vec likelier = 1. / (1. + odds);
     const Vec chance = select(logit > Vec(0.), likelier, odds * likelier);
     Moments<kCapacity> m;
-    m.log_normaliser = (field + curvature_ * low_) * low_ + max(logit, Vec(0.)) + log1p(odds);
+    m.log_normaliser = (field + curvature_ * low_) * low_ + max(logit, Vec(0.));
     m.mean[0] = fma(chance, Vec(gap), Vec(low_));
     m.mean[1] = fma(chance, Vec(gap * sum), Vec(low_ * low_));
     if constexpr (Second) {

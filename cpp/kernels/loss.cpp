@@ -63,16 +63,17 @@ class Accumulator {
         width_(model.constant() + 1),
         second_order_(pass.blocks || pass.cell_curvature),
         keeps_cells_(pass.offset || pass.cell_gradient || !dense.empty()),
+        weighted_by_row_(!pass.weights || pass.weights.column_stride == 0),
         x_(width_),
         cells_(keeps_cells_ ? p_ : 1),
-        weights_(pass.weights ? p_ : 1),
+        weights_(weighted_by_row_ ? 1 : p_),
         curvatures_(pass.cell_curvature ? p_ : 0),
         first_(kMostStatistics),
         second_(second_order_ ? triangle(kMostStatistics, 0) : 0),
         weighted_(pass.blocks ? widest_row(model) : 0),
         pulled_(pass.learned),
         pulled_twice_(pass.outer ? triangle(pass.learned, 0) : 0),
-        values_(1),
+        values_(2),
         features_(widest_row(model)) {
     const LossSizes sizes(model, pass.learned);
     gradient_.resize(sizes.gradient);
@@ -93,6 +94,7 @@ class Accumulator {
         add_column(t, block);
       }
       block += size * size;
+      if ((p_ - 1 - t) % SharedLogarithm::kMostFactors == 0) take_logarithms();
     }
     if (!dense_.empty()) {
       add_dot_products({cells_.columns(), p_}, {x_.columns(), width_}, kTileRows,
@@ -139,14 +141,17 @@ class Accumulator {
                     pass_.offset ? cells_.columns() : nullptr, cells_.columns());
     }
     if (pass_.weights) {
-      weights_.read(pass_.weights, first);
+      Input distinct = pass_.weights;
+      distinct.columns = weighted_by_row_ ? 1 : p_;
+      weights_.read(distinct, first);
     } else {
       weights_.fill(0, 1);
     }
-    for (Index t = 0; t < (pass_.weights ? p_ : 1); ++t) {
+    for (Index t = 0; t < (weighted_by_row_ ? 1 : p_); ++t) {
       std::fill(weights_[t] + rows_, weights_[t] + kTileRows, 0.);
     }
     values_.fill(0, 0);
+    values_.fill(1, 1);
     for (Index j = 0; j < pass_.learned; ++j) pulled_.fill(j, 0);
     for (Index pair = 0; pass_.outer && pair < triangle(pass_.learned, 0); ++pair) {
       pulled_twice_.fill(pair, 0);
@@ -164,14 +169,18 @@ class Accumulator {
     const auto shape = model_.shape(t);
     with_conditional(model_.supports[t], shape.values, [&](const auto& conditional) {
       using Conditional = std::decay_t<decltype(conditional)>;
-      const auto run = [&](const auto& loss) {
-        second_order_ ? differentiate<true>(loss, t, cells) : differentiate<false>(loss, t, cells);
+      const auto run = [&](const auto& each) {
+        second_order_ ? differentiate<true>(each, t, cells) : differentiate<false>(each, t, cells);
       };
       if (pass_.loss == Loss::screening) {
         run(Screening<Conditional>(conditional, shape.values, model_.supports[t]));
-      } else {
-        run(Pseudolikelihood<Conditional>{conditional, shape.values});
+        return;
       }
+      const Pseudolikelihood<Conditional> loss{conditional, shape.values};
+      if constexpr (std::is_same_v<Conditional, Binary>) {
+        if (weighted_by_row_) return run(SharedLogarithm{loss});
+      }
+      run(loss);
     });
     if (dense_.empty() || pass_.blocks || pass_.row_gradient) {
       for (Index i = 0; i < count; ++i) features_[i] = x_[model_.sources[begin + i]];
@@ -185,19 +194,33 @@ class Accumulator {
   // Replaces each field in `cells` with the loss's derivative there.
   template <bool Second, class CellFunction>
   [[gnu::flatten]] void differentiate(const CellFunction loss, Index t, double* cells) {
-    const double *x = x_[t], *weights = weights_[pass_.weights ? t : 0];
-    double* values = values_[0];
+    const double *x = x_[t], *weights = weights_[weighted_by_row_ ? 0 : t];
+    double *values = values_[0], *products = values_[1], *shape_slopes = first_[1];
     for (Index row = 0; row < kTileRows; row += kLanes) {
       const Vec weight = load(weights + row);
-      const auto cell = loss.template at<Second>(load(x + row), load(cells + row));
+      const auto cell = [&] {
+        if constexpr (std::is_same_v<CellFunction, SharedLogarithm>) {
+          return loss.template at<Second>(load(x + row), load(cells + row), products + row);
+        } else {
+          return loss.template at<Second>(load(x + row), load(cells + row));
+        }
+      }();
       store(values + row, fma(weight, cell.value, load(values + row)));
       for (Index a = 0; a < loss.conditional.statistics(); ++a) {
-        store((a == 0 ? cells : first_[a]) + row, weight * cell.first[a]);
+        store((a == 0 ? cells : a == 1 ? shape_slopes : first_[a]) + row, weight * cell.first[a]);
         for (Index b = 0; Second && b <= a; ++b) {
           store(second_[triangle(a, b)] + row, weight * cell.second[a][b]);
         }
       }
     }
+  }
+
+  void take_logarithms() {
+    for (Index row = 0; row < kTileRows; row += kLanes) {
+      const Vec logarithm = log(load(values_[1] + row));
+      store(values_[0] + row, fma(load(weights_[0] + row), logarithm, load(values_[0] + row)));
+    }
+    values_.fill(1, 1);
   }
 
   void add_gradient(Index t, const double* cells) {
@@ -227,7 +250,7 @@ class Accumulator {
       }
     }
     const Columns weighted{weighted_.columns(), size};
-    add_dot_products(weighted, {features_.data(), count}, kTileRows, block, size, true);
+    add_dot_products<3, 4>(weighted, {features_.data(), count}, kTileRows, block, size, true);
     if (pass_.mixed) {
       add_dot_products(weighted, {x_.columns(), p_}, kTileRows, mixed_.data() + begin * p_, p_);
     }
@@ -278,7 +301,7 @@ class Accumulator {
   const LossPass& pass_;
   const Buffer& dense_;
   const Index p_, width_;
-  const bool second_order_, keeps_cells_;
+  const bool second_order_, keeps_cells_, weighted_by_row_;
   Index first_row_ = 0, rows_ = 0;
 
   Tile x_;      // The data, the scores and the constant.
@@ -287,7 +310,7 @@ class Accumulator {
   Tile first_, second_;         // One column's derivatives, by statistic.
   Tile weighted_;               // Its features times its second derivative.
   Tile pulled_, pulled_twice_;  // Derivatives with respect to the learned scores.
-  Tile values_;
+  Tile values_;                 // Each row's loss, and the product whose logarithm it still lacks.
   std::vector<const double*> features_;
 
   double value_ = 0;

@@ -6,8 +6,13 @@
 
 namespace elsewise::ELSEWISE_ISA {
 
-// The side of a square of running sums that, with its operands, fills the vector registers.
-constexpr int kSquare = kIsa == Isa::avx512 ? 4 : 3;
+// Keeps the compiler from loading a vector afresh for each product that it enters.
+inline Vec in_register(Vec value) {
+#ifdef ELSEWISE_X86
+  __asm__("" : "+v"(value.data));
+#endif
+  return value;
+}
 
 // A list of columns. Asking past its end gives the last one, so that a ragged edge can reuse the
 // full-size code and discard the surplus.
@@ -17,32 +22,47 @@ struct Columns {
   const double* operator[](Index i) const { return pointers[std::min(i, count - 1)]; }
 };
 
+// Adds the totals of the first `count` vectors to as many numbers.
+template <int Width>
+[[gnu::always_inline]] inline void add_totals(const Vec (&sums)[Width], Index count, double* out) {
+  double totals[Width];
+  if constexpr (Width == kLanes) {
+    const Vec together = xsimd::haddp(sums);
+    if (count >= Width) return store(out, load(out) + together);
+    store(totals, together);
+  } else {
+    for (int j = 0; j < Width; ++j) totals[j] = xsimd::reduce_add(sums[j]);
+  }
+  for (Index j = 0; j < std::min<Index>(Width, count); ++j) out[j] += totals[j];
+}
+
 // out[i * stride + j] += a[i] · b[j] over `length` rows, a multiple of the lanes. With `lower`,
-// only the entries with j ≤ i are sure to be added.
-template <int Height = kSquare, int Width = kSquare>
+// only the entries with j ≤ i are sure to be added. The default block of running sums fills the
+// vector registers, and each of its rows reduces to one vector.
+template <int Height = 3, int Width = kLanes>
 void add_dot_products(Columns a, Columns b, Index length, double* out, Index stride,
                       bool lower = false) {
-  for (Index i0 = 0; i0 < a.count; i0 += Height) {
-    for (Index j0 = 0; j0 < (lower ? std::min(b.count, i0 + Height) : b.count); j0 += Width) {
-      const double *left[Height], *right[Width];
+  for (Index j0 = 0; j0 < b.count; j0 += Width) {
+    const double* right[Width];
+    for (int j = 0; j < Width; ++j) right[j] = b[j0 + j];
+    for (Index i0 = lower ? j0 : 0; i0 < a.count; i0 += Height) {
+      const double* left[Height];
       Vec sums[Height][Width];
-      for (int i = 0; i < Height; ++i) left[i] = a[i0 + i];
-      for (int j = 0; j < Width; ++j) right[j] = b[j0 + j];
-      for (auto& row : sums) std::fill_n(row, Width, Vec(0.));
-      for (Index row = 0; row < length; row += kLanes) {
-        for (int i = 0; i < Height; ++i) {
-          const Vec value = load(left[i] + row);
-          for (int j = 0; j < Width; ++j) sums[i][j] = fma(value, load(right[j] + row), sums[i][j]);
-        }
-      }
-      double totals[Height][Width];
       for (int i = 0; i < Height; ++i) {
-        for (int j = 0; j < Width; ++j) totals[i][j] = xsimd::reduce_add(sums[i][j]);
+        left[i] = a[i0 + i];
+        for (int j = 0; j < Width; ++j) sums[i][j] = 0.;
       }
-      for (Index i = 0; i < std::min<Index>(Height, a.count - i0); ++i) {
-        for (Index j = 0; j < std::min<Index>(Width, b.count - j0); ++j) {
-          out[(i0 + i) * stride + j0 + j] += totals[i][j];
+      for (Index row = 0; row < length; row += kLanes) {
+        Vec values[Height];
+        for (int i = 0; i < Height; ++i) values[i] = load(left[i] + row);
+        for (int j = 0; j < Width; ++j) {
+          const Vec other = in_register(load(right[j] + row));
+          for (int i = 0; i < Height; ++i) sums[i][j] = fma(values[i], other, sums[i][j]);
         }
+      }
+#pragma GCC unroll 4
+      for (int i = 0; i < Height; ++i) {
+        if (i0 + i < a.count) add_totals(sums[i], b.count - j0, out + (i0 + i) * stride + j0);
       }
     }
   }
@@ -52,7 +72,7 @@ void add_dot_products(Columns a, Columns b, Index length, double* out, Index str
 // Without `start` the sums begin at zero.
 template <int Height, class Source>
 void combine(Source source, const Input& weights, const double* const* start, double* const* out) {
-  constexpr int kVectors = Height == 1 ? 8 : Height == 4 && kIsa == Isa::avx512 ? 4 : 2;
+  constexpr int kVectors = Height == 1 ? 8 : kIsa == Isa::avx512 ? 4 : 2;
   for (Index row = 0; row < kTileRows; row += kVectors * kLanes) {
     Vec sums[Height][kVectors];
     for (int i = 0; i < Height; ++i) {
@@ -79,14 +99,17 @@ void combine(Source source, const Input& weights, const double* const* start, do
 inline void combine_dense(const double* const* columns, Input weights, const double* const* start,
                           double* const* out) {
   const auto source = [columns](Index j) { return columns[j]; };
-  for (Index i = 0; i < weights.rows;) {
-    Input rest = weights;
-    rest.data = &weights(i, 0);
-    const bool four = i + 4 <= weights.rows;
-    (four ? combine<4, decltype(source)>
-          : combine<1, decltype(source)>)(source, rest, start ? start + i : nullptr, out + i);
-    i += four ? 4 : 1;
-  }
+  Index i = 0;
+  const auto take = [&](auto height) {
+    for (; i + height() <= weights.rows; i += height()) {
+      Input rest = weights;
+      rest.data = &weights(i, 0);
+      combine<height()>(source, rest, start ? start + i : nullptr, out + i);
+    }
+  };
+  take(std::integral_constant<int, 6>{});
+  take(std::integral_constant<int, 2>{});
+  take(std::integral_constant<int, 1>{});
 }
 
 // out = start + Σ coefficients[s] tile[sources[s]], over `count` slots.

@@ -30,12 +30,15 @@ class Tile {
     const Squares squares(source, rows);
     for (Index row = 0; row < squares.rows; row += kLanes) {
       for (Index column = 0; column < squares.columns; column += kLanes) {
+        prefetch(&source(first + row, 0), kLanes * (source.row_stride + column), kLanes * kLanes);
         transpose(&source(first + row, column), source.row_stride, pointers_[column] + row,
                   kStride);
       }
     }
     for (Index column = 0; column < source.columns; ++column) {
       const Index done = column < squares.columns ? squares.rows : 0;
+      if (source.row_stride == 1)
+        prefetch(&source(first, column), 2 * source.column_stride, kTileRows);
       copy(&source(first, column), source.row_stride, pointers_[column], 1, done, rows);
       std::fill(pointers_[column] + rows, pointers_[column] + kTileRows,
                 pointers_[column][rows - 1]);
@@ -47,6 +50,7 @@ class Tile {
     const Squares squares(target, rows);
     for (Index row = 0; row < squares.rows; row += kLanes) {
       for (Index column = 0; column < squares.columns; column += kLanes) {
+        prefetch(&target(first + row, 0), kLanes * (target.row_stride + column), kLanes * kLanes);
         transpose(pointers_[column] + row, kStride, &target(first + row, column),
                   target.row_stride);
       }
@@ -70,10 +74,40 @@ class Tile {
           columns(matrix.columns / kLanes * kLanes) {}
   };
 
-  static void transpose(const double* from, Index from_stride, double* to, Index to_stride) {
+  // Runs this short end before the processor's own prefetcher has noticed them. The address is
+  // made as an integer because it may lie past the end of the matrix, which is harmless.
+  static void prefetch(const double* base, Index offset, Index count) {
+    const auto address = reinterpret_cast<std::uintptr_t>(base) + offset * sizeof(double);
+    for (Index i = 0; i < count; i += 8) {
+      __builtin_prefetch(reinterpret_cast<const void*>(address + i * sizeof(double)), 0, 2);
+    }
+  }
+
+  template <Index First>
+  struct Alternating {
+    static constexpr std::uint64_t get(std::size_t lane, std::size_t lanes) {
+      return First + lane / 2 + lane % 2 * lanes;
+    }
+  };
+
+  template <Index First>
+  static Vec interleave(Vec a, Vec b) {
+    return xsimd::shuffle(a, b, xsimd::make_batch_constant<std::uint64_t, Alternating<First>>());
+  }
+
+  [[gnu::flatten]] static void transpose(const double* from, Index from_stride, double* to,
+                                         Index to_stride) {
     Vec square[kLanes];
     for (Index i = 0; i < kLanes; ++i) square[i] = load(from + i * from_stride);
-    xsimd::transpose(square, square + kLanes);
+    // Repeated perfect shuffles. xsimd's own transpose goes through memory on AVX-512.
+    for (Index round = 1; round < kLanes; round *= 2) {
+      Vec next[kLanes];
+      for (Index i = 0; i < kLanes / 2; ++i) {
+        next[2 * i] = interleave<0>(square[i], square[i + kLanes / 2]);
+        next[2 * i + 1] = interleave<kLanes / 2>(square[i], square[i + kLanes / 2]);
+      }
+      for (Index i = 0; i < kLanes; ++i) square[i] = next[i];
+    }
     for (Index i = 0; i < kLanes; ++i) store(to + i * to_stride, square[i]);
   }
 

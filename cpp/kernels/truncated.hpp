@@ -41,9 +41,56 @@ class Truncated {
     return about<Second>(field, origin, powers);
   }
 
-  // Exact, by rejection under an exponential envelope on each slope: a tangent where the
-  // log-density is concave and a chord where it is convex. About half the proposals or more pass.
+  // Exact, by rejection under exponential envelopes: tangents where the log-density is concave and
+  // chords where it is convex. At least a third of the proposals pass.
   Vec draw(Vec field, Random& parent) const {
+    Random random = parent.fork();
+    const double half = (high_ - low_) / 2;
+    const bool nearly_straight = std::abs(curvature_) * half * half <= 1;
+    return clamp(nearly_straight ? draw_whole(field, random) : draw_by_slope(field, random), low_,
+                 high_);
+  }
+
+ private:
+  static constexpr double kGentle = 10;      // One rule spans the interval below this steepness.
+  static constexpr double kNegligible = 36;  // e⁻³⁶ is about one ulp.
+  static constexpr double kTiny = 1e-100;
+
+  struct Proposal {
+    Vec x, log_ratio;
+  };
+
+  template <class Propose>
+  static Vec first_accepted(Random& random, Propose propose) {
+    Vec x(0.);
+    for (Mask done(false); !xsimd::all(done);) {
+      // Two at once overlap their latencies, and make it predictable that the loop ends.
+      const Proposal pair[] = {propose(), propose()};
+#pragma GCC unroll 2
+      for (const Proposal& proposal : pair) {
+        x = select(done, x, proposal.x);
+        // A NaN ends the loop too.
+        done |= (random.uniform() <= exp(proposal.log_ratio)) | xsimd::isnan(proposal.log_ratio);
+      }
+    }
+    return x;
+  }
+
+  // Under one envelope, parallel to the log-density at the middle.
+  Vec draw_whole(Vec field, Random& random) const {
+    const double middle = (low_ + high_) / 2, half = (high_ - low_) / 2;
+    const Vec derivative = field + 2 * curvature_ * middle;
+    const Vec rate = max(abs(derivative), Vec(kTiny)), decay = expm1(-2 * half * rate);
+    const Vec sign = select(derivative < Vec(0.), Vec(-1.), Vec(1.)), scale = sign / rate;
+    const double excess = std::max(curvature_, 0.) * half * half;
+    const auto propose = [&] {
+      const Vec offset = fma(log1p(random.uniform() * decay), scale, sign * half);
+      return Proposal{middle + offset, fma(curvature_ * offset, offset, Vec(-excess))};
+    };
+    return curvature_ == 0 ? propose().x : first_accepted(random, propose);
+  }
+
+  Vec draw_by_slope(Vec field, Random& random) const {
     const auto slopes = split(field);
     const Envelope left(slopes[0], curvature_), right(slopes[1], curvature_);
     const Vec advantage =
@@ -53,28 +100,17 @@ class Truncated {
     const Vec left_mass = left.area * select(right_higher, lift, Vec(1.));
     const Vec total = left_mass + right.area * select(right_higher, Vec(1.), lift);
 
-    Random random = parent.fork();
-    Vec x(low_);
-    for (Mask done(false); !xsimd::all(done);) {
+    return first_accepted(random, [&] {
       const Mask on_left = random.uniform() * total < left_mass;
       const auto pick = [&](Vec a, Vec b) { return select(on_left, a, b); };
       const Vec distance =
           -log1p(random.uniform() * pick(left.decay, right.decay)) * pick(left.scale, right.scale);
-      const Vec log_ratio = curvature_ * (distance - pick(left.near, right.near)) *
-                            (distance - pick(left.far, right.far));
-      x = select(done, x,
-                 pick(slopes[0].top + slopes[0].direction * distance,
-                      slopes[1].top + slopes[1].direction * distance));
-      // Written as "not rejected" so that a NaN ends the loop.
-      done |= ~(random.uniform() > exp(log_ratio)) | xsimd::isnan(log_ratio);
-    }
-    return clamp(x, low_, high_);
+      return Proposal{pick(slopes[0].top + slopes[0].direction * distance,
+                           slopes[1].top + slopes[1].direction * distance),
+                      curvature_ * (distance - pick(left.near, right.near)) *
+                          (distance - pick(left.far, right.far))};
+    });
   }
-
- private:
-  static constexpr double kGentle = 10;      // One rule spans the interval below this steepness.
-  static constexpr double kNegligible = 36;  // e⁻³⁶ is about one ulp.
-  static constexpr double kTiny = 1e-100;
 
   // A stretch along which the log-density falls by steepness u - curvature u², u from `top`.
   struct Slope {
