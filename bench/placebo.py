@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 import elsewise as ew
+import panel_scenarios
 import scenarios
 
 
@@ -31,6 +32,24 @@ def curved(seed, units=5000):
     return ew.fit(x, interventions=[0], outcomes=[1], unit_fields=ew.Shared())
 
 
+def panel(simulate, seed, changes=None, **options):
+    frame = simulate(seed, **options).frame
+    roles = {"unit": "unit", "time": "time", "outcomes": ["y"], "interventions": ["a"]}
+    return ew.fit_panel(frame, **roles, **(changes or {}))
+
+
+def anticipated(simulate, seed, *, periods=4, **options):
+    """The effect begins some periods before the intervention is recorded."""
+    study = simulate(seed, **options)
+    frame = study.frame
+    frame["y"] += frame.groupby("unit")["a"].shift(-periods).fillna(frame["a"]) - frame["a"]
+    return study
+
+
+feedback, binary, drifting, staggered, common_date = (
+    partial(panel, getattr(panel_scenarios, name))
+    for name in ("feedback", "binary_feedback", "drifting", "staggered", "common_date")
+)
 chain, network = partial(one_row, scenarios.chain), partial(one_row, scenarios.network)
 RIGHT = {
     "chain": partial(chain, "known"),
@@ -40,12 +59,35 @@ RIGHT = {
     "chain, groups only, 600 units": partial(chain, "groups", n=600),
     "network": partial(network, "known"),
     **{f"proxies, case {case}": partial(proxies, case) for case in (1, 2, 3, 4)},
+    **{
+        f"feedback, γ = {gamma}, T = {periods}": partial(feedback, gamma=gamma, periods=periods)
+        for gamma, periods in [(0.5, 8), (0, 12), (-0.5, 12), (0.5, 30)]
+    },
+    "feedback, skewed confounder": partial(feedback, skewed=True),
+    "feedback, two periods late": partial(feedback, delay=2),
+    "binary feedback, γ = 1, T = 12": binary,
+    "binary feedback, γ = -1, T = 8": partial(binary, gamma=-1, periods=8),
+    "drifting confounder": drifting,
+    "combined": partial(feedback, units=500, periods=20, combined=True),
+    "staggered, γ = 0": partial(staggered, gamma=0),
+    "staggered, γ = 0.5": staggered,
+    "common date, 1 treated of 40": common_date,
+    "common date, 10 treated of 40": partial(common_date, treated=10),
+    "common date, 150 treated of 500": partial(common_date, units=500, treated=150),
 }
 WRONG = {
     "wrong: chain with nothing hidden": partial(
         chain, "known", changes={"unit_fields": ew.Shared()}
     ),
     "wrong: a curved covariate": curved,
+    "wrong: drifting, with factors=0": partial(drifting, changes={"factors": 0}),
+    "wrong: staggered, with factors=0": partial(staggered, changes={"factors": 0}),
+    "wrong: staggered, seen 4 periods ahead": partial(
+        panel, partial(anticipated, panel_scenarios.staggered)
+    ),
+    "wrong: common date, seen 2 periods ahead": partial(
+        panel, partial(anticipated, panel_scenarios.common_date, periods=2), units=200, treated=50
+    ),
 }
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from elsewise.arrays import Floats
-from elsewise.diagnostics.check import Check, Figure, Inapplicable
+from elsewise.diagnostics.check import Check, Figure, Inapplicable, Status
 from elsewise.diagnostics.regression import centred, correlation, partial_out, seen
 from elsewise.diagnostics.subject import Subject
 
@@ -68,10 +68,10 @@ def confounding(subject: Subject) -> Confounding:
             f" An estimator with other assumptions, {other.label}, "
             f"{'agrees' if agrees else 'disagrees'}: {other}."
         )
-    status = "note" if agrees is None else "ok" if agrees else "warning"
+    status: Status = "note" if agrees is None else "ok" if agrees else "warning"
     return Confounding(
         status, verdict, share, linked, compared.quantity, model, unadjusted, other, agrees
-    )  # type: ignore[arg-type]
+    )
 
 
 def sensitivity(subject: Subject) -> Sensitivity:

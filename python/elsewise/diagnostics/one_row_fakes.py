@@ -52,7 +52,7 @@ def _distant(intervention: Floats, coupled: Booleans) -> Iterator[tuple[str, Flo
     offsets = np.arange(len(coupled)) - np.arange(len(coupled))[:, None]
     for side, sign in (("an earlier", -1), ("a later", 1)):
         distances = np.where(~reached & (sign * offsets > 0), sign * offsets, np.inf)
-        if (found := np.isfinite(distances).any(axis=1)).any():
+        if (found := np.isfinite(distances.min(axis=1))).any():
             exposure = np.where(found[:, None], intervention[distances.argmin(axis=1)], np.nan)
             yield f"the intervention at {side} site", exposure
 

@@ -23,7 +23,7 @@ _MOST_REGRESSED = 2000
 
 @dataclass(frozen=True)
 class Units:
-    """A model's rows in the order of their keys, and where each stands in the table."""
+    """A model's rows, but for outliers, in the order of their keys; and where each stands in the table."""
 
     rows: Rows
     """A missing cell holds a posterior draw, which under the model is as good as the truth."""
@@ -35,9 +35,11 @@ class Units:
     def of(cls, model: Model) -> Units:
         blocks = [block.with_distinct_keys() for block in model.rows.collect()]
         x = np.vstack([b.x if b.doubt is None else next(b.doubt.draws(1)) for b in blocks])
-        observed = np.vstack([block.x for block in model.design.rows.collect()])
-        keys = np.concatenate([block.keys for block in model.design.rows.collect()])
+        observed = np.vstack([b.x if b.doubt is None else b.doubt.recorded for b in blocks])
+        keys = np.concatenate([block.keys for block in model.rows.collect()])
         order = np.argsort(keys, kind="stable")
+        if model.contamination:
+            order = order[~model.outliers[order]]
         weights = None
         if any(block.weights is not None for block in blocks):
             each = [np.ones_like(b.x) if b.weights is None else b.weights for b in blocks]
@@ -87,6 +89,7 @@ def _refit(model: Model, positions: Integers) -> Model:
     arguments: dict[str, Any] = {
         f.name: getattr(model.options, f.name) for f in fields(model.options)
     }
+    arguments["robust"] = False  # Outliers have been left out already.
     for name in ("interventions", "outcomes", "covariates"):
         role = getattr(roles, name)
         arguments[name] = dict(role.groups) or list(role.names)

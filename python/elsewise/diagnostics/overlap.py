@@ -26,7 +26,7 @@ class Overlap(Check):
 
     title = "Overlap"
     by_unit: Any
-    """Each unit's id, its mean "chance" under the less likely plan, and "extrapolated"."""
+    """Each unit's id; "chance", a mean over the less likely plan's changes; and "extrapolated"."""
     extrapolated: float
     """The share of units whose chance is below 5%."""
     rare: tuple[float, float]
@@ -41,7 +41,7 @@ def overlap(subject: Subject) -> Overlap:
     first, second = (np.where(asked, chance, np.nan) for chance in _chances(subject))
     units = np.flatnonzero(asked.any(axis=0))
     labels, order = subject.unit_labels(units)
-    chance = np.minimum(mean_of(first, 0), mean_of(second, 0))[0, units[order]]
+    chance = 1 - np.maximum(mean_of(1 - first, 0), mean_of(1 - second, 0))[0, units[order]]
     frame = new_frame(labels | {"chance": chance, "extrapolated": chance < RARE}, subject.library)
     extrapolated = float(np.mean(chance < RARE))
     rare = float(np.mean(first[asked] < RARE)), float(np.mean(second[asked] < RARE))
@@ -64,7 +64,7 @@ def overlap(subject: Subject) -> Overlap:
 
 
 def _chances(subject: Subject) -> list[Floats]:
-    """What a unit did have is no extrapolation, however unlikely it was."""
+    """NaN where a plan is what the unit had, which is no extrapolation however unlikely it was."""
     from scipy.special import ndtr
 
     cells, hidden = subject.cells, subject.hidden
@@ -78,7 +78,7 @@ def _chances(subject: Subject) -> list[Floats]:
         spread = max(np.sqrt(np.square(left).sum() / np.isfinite(actual).sum()), 1e-300)
         found = [2 * ndtr(-np.abs(plan - actual + left) / spread) for plan in cells.plans]
     same = [np.abs(plan - actual) <= 1e-9 * (high - low) for plan in cells.plans]
-    return [np.where(had, np.maximum(c, RARE), c) for had, c in zip(same, found, strict=True)]
+    return [np.where(had, np.nan, c) for had, c in zip(same, found, strict=True)]
 
 
 def _outside(cells: Cells, planned: Floats) -> float:

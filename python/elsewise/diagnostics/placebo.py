@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from elsewise.diagnostics.check import SIGNIFICANCE, Check, Figure, Inapplicable, Z
+from elsewise.diagnostics.check import SIGNIFICANCE, Check, Figure, Inapplicable, Status, Z
 from elsewise.diagnostics.subject import Moments, Subject
 
 _REDUNDANT = 1e-8
@@ -50,8 +50,8 @@ def placebo(subject: Subject) -> Placebo:
             f"Outcomes do differ by {shown[0]} for {shown[0].label}. The model takes that for an "
             "intervention that reacts to them. If instead units saw it coming, date it earlier."
         )
-    status = "warning" if p_value <= SIGNIFICANCE else "note" if remarks else "ok"
-    return Placebo(status, " ".join([verdict, *remarks]), p_value, effects, excused)  # type: ignore[arg-type]
+    status: Status = "warning" if p_value <= SIGNIFICANCE else "note" if remarks else "ok"
+    return Placebo(status, " ".join([verdict, *remarks]), p_value, effects, excused)
 
 
 def _p_value(moments: Moments, tested: slice) -> float:

@@ -83,14 +83,13 @@ def _joined(parts: Iterable[Floats]) -> Floats:
 
 
 def _observed(parts: Sequence[HeldOut]) -> Floats:
-    observed = _joined(part.observed for part in parts)
-    if not np.isfinite(observed).any():
+    if not any(np.isfinite(part.observed).any() for part in parts):
         raise Inapplicable("No outcome could be held out and still be predicted.")
-    return observed
+    return _joined(part.observed for part in parts)
 
 
 def _mean(label: str, values: Floats, expected: float | None = None) -> Figure:
     """With an interval that allows for dependence within a unit."""
-    mean, count = np.nanmean(values), np.isfinite(values).sum()
+    mean, count = float(np.nanmean(values)), np.isfinite(values).sum()
     scores = np.nansum(values - (mean if expected is None else expected), axis=0)
     return Figure.around(label, mean, Z * np.linalg.norm(scores) / count)

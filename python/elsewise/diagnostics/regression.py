@@ -94,7 +94,7 @@ def slope(
     instruments: Sequence[Floats] | None = None,
     combination: Sequence[float] = (1,),
 ) -> Figure:
-    """A combination of the first coefficients, with an interval that allows for dependence in a unit.
+    """A combination of the first coefficients, with an interval clustered by unit.
 
     With `instruments` the fit is by two-stage least squares.
     """

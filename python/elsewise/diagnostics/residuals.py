@@ -33,8 +33,10 @@ class CellLaws:
 
     @cached_property
     def variances(self) -> Floats:
-        cells, wanted = self.draw(0), ("cell_curvature",)
-        return self.conditionals.evaluate(cells, offset=self.fields, wanted=wanted).cell_curvature
+        cells, fields = self.draw(0), self.fields
+        return self.conditionals.evaluate(
+            cells, offset=fields, wanted=["cell_curvature"]
+        ).cell_curvature
 
     def draw(self, seed: int) -> Floats:
         return self._run(averaged=0, seed=seed)

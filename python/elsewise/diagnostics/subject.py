@@ -56,7 +56,7 @@ class Hidden:
     outcome: Floats
     """What the traits add to the outcome's conditional mean."""
     intervention: Floats
-    """The same for the intervention; zero if it has no conditional."""
+    """Their pull on the intervention, on any scale; zero if it has no conditional."""
     noise: Floats
     """The outcome less its conditional mean."""
     history: list[Floats]

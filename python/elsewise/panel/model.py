@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from elsewise.arrays import Booleans, Floats
 from elsewise.blocks import serial_blas
+from elsewise.diagnostics.panel import PanelSubject
+from elsewise.diagnostics.report import Diagnosis
 from elsewise.encoding import Encoder
+from elsewise.notebook import model_html
 from elsewise.panel.contrast import Contrast
 from elsewise.panel.counterfactual import PanelCounterfactual
 from elsewise.panel.effect import PanelEffect
@@ -31,6 +34,9 @@ from elsewise.results import Text
 from elsewise.robust.bound import NOT_ROBUST
 from elsewise.robust.panel import PanelScreen, is_outlier
 from elsewise.tables import Table, suggestion
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -146,6 +152,34 @@ class PanelModel:
     def summary(self) -> Text:
         """What was chosen, what became of every row, and the same-period and long-run effects."""
         return summarise(self)
+
+    def diagnose(
+        self,
+        first: GivenPlan | None = None,
+        second: GivenPlan = "observed",
+        *,
+        start: Any = None,
+        outcome: Hashable | None = None,
+    ) -> Diagnosis:
+        """Checks of the model and of one effect, by default the first intervention's."""
+        return Diagnosis(PanelSubject(self, first, second, start, outcome))
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Who was treated when, or with no intervention the coupling. See `elsewise.plot`."""
+        from elsewise import plot
+
+        return plot.treated(self, ax) if self.roles.interventions else plot.coupling(self, ax)
+
+    def _repr_html_(self) -> str:
+        roles, labels = self.roles, self.timeline.labels
+        facts = {
+            "Unit": [roles.unit],
+            "Time": [roles.time, f"from {labels[0]} to {labels[-1]}"],
+            "Interventions": roles.interventions,
+            "Outcomes": roles.outcomes,
+            "Covariates": roles.covariates,
+        }
+        return model_html(repr(self), facts.items())
 
     def decode(self, encoded: Floats, table: Table, *, draws: bool) -> Floats:
         """(..., rows, outcomes) in the user's order and units, with the table's value for NaN."""

@@ -9,8 +9,9 @@ import narwhals as nw
 import numpy as np
 
 from elsewise.arrays import Floats
-from elsewise.contrast import UnitEffect
-from elsewise.plot import canvas, one_row
+from elsewise.panel.counterfactual import PanelCounterfactual
+from elsewise.panel.effect import PanelEffect
+from elsewise.plot import canvas, one_row, panel
 from elsewise.plot.canvas import BLUE, DARK, GREY, ORANGE
 from elsewise.results import Counterfactual, Effect, tail_of
 from elsewise.whatif import UnitCounterfactual
@@ -32,12 +33,16 @@ def paths(
 ) -> Axes:
     """A unit's observed outcomes, and its what-if mean with a predictive band.
 
-    By default the unit is the first whose interventions the plan changes, and the outcome the first.
+    The defaults are the first unit whose interventions the plan changes, and the first outcome.
     """
     canvas.require(what_if, Counterfactual, "`counterfactual`")
     tail_of(level)
-    timed = not isinstance(what_if, UnitCounterfactual)
-    path, ax = one_row.path(what_if, unit, outcome, level), canvas.axes(ax)
+    if timed := isinstance(what_if, PanelCounterfactual):
+        path = panel.path(what_if, unit, outcome, level)
+    else:
+        assert isinstance(what_if, UnitCounterfactual)
+        path = one_row.path(what_if, unit, outcome, level)
+    ax = canvas.axes(ax)
     x = canvas.time_axis(ax, path.axis, path.labels, timed=timed)
     canvas.line(ax, x, path.observed, color=DARK, label="observed")
     canvas.line(ax, x, path.mean, color=BLUE, label="what-if mean")
@@ -62,12 +67,12 @@ def effect_by_time(effect: Effect, ax: Axes | None = None) -> Axes:
 def effect_by_exposure(effect: Effect, ax: Axes | None = None) -> Axes:
     """The effect by the number of periods since each unit's two plans first differed."""
     canvas.require(effect, Effect, "`effect`")
-    if not _timed(effect):
+    if not isinstance(effect, PanelEffect):
         raise ValueError(
             "Time since the intervention began needs a model from `fit_panel`, as sites have no "
             "order in time. Use `effect_by_time` for the effect at each site."
         )
-    ax = _curve(effect, effect.by_exposure, ax)  # type: ignore[attr-defined]
+    ax = _curve(effect, effect.by_exposure, ax)
     ax.set_xlabel("periods since the intervention began")
     return ax
 
@@ -98,7 +103,7 @@ def unit_effects(effect: Effect, ax: Axes | None = None) -> Axes:
 def _curve(effect: Effect, frame: Any, ax: Axes | None) -> Axes:
     axis, labels, (estimates, lower, upper) = _split(frame)
     ax = canvas.axes(ax)
-    x = canvas.time_axis(ax, axis, labels, timed=_timed(effect))
+    x = canvas.time_axis(ax, axis, labels, timed=isinstance(effect, PanelEffect))
     canvas.line(ax, x, estimates, color=BLUE, label="effect")
     canvas.band(ax, x, lower, upper, "95% interval")
     return _finish(ax, effect, f"Effect by {canvas.name(axis)}")
@@ -111,10 +116,6 @@ def _finish(ax: Axes, effect: Effect, title: str) -> Axes:
     canvas.title(ax, title)
     canvas.legend(ax)
     return ax
-
-
-def _timed(effect: Effect) -> bool:
-    return not isinstance(effect, UnitEffect)
 
 
 def _split(table: Any) -> tuple[Hashable, list[Any], Floats]:

@@ -9,14 +9,15 @@ import numpy as np
 
 from elsewise.arrays import Floats
 from elsewise.model import Model
-from elsewise.plot import canvas, one_row
+from elsewise.panel.model import PanelModel
+from elsewise.plot import canvas, one_row, panel
 from elsewise.plot.canvas import BLUE
 from elsewise.tables import suggestion
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-AnyModel: TypeAlias = Model
+AnyModel: TypeAlias = Model | PanelModel
 _MOST_NAMES = 30
 _MOST_SQUARES = 150
 _MISSING = "#bbbbbb"
@@ -32,8 +33,10 @@ def coupling(
     In a panel, the rows are the outcomes and the columns all that acts on them.
     """
     canvas.require(model, AnyModel, "`fit` or `fit_panel`")
-    found = one_row.couplings(model)
+    found = one_row.couplings(model) if isinstance(model, Model) else panel.couplings(model)
     rows, names, values = found.rows, found.columns, found.values
+    if not values.size:
+        raise ValueError("The model has no couplings to plot: no lag, intervention or covariate.")
     if columns is not None:
         if unknown := [column for column in columns if column not in names]:
             raise ValueError(f"{unknown[0]!r} is not a column. {suggestion(unknown[0], names)}")
@@ -62,7 +65,11 @@ def treated(
 ) -> Axes:
     """Who had which intervention when. Units are sorted by when they first had it, and how much."""
     canvas.require(model, AnyModel, "`fit` or `fit_panel`")
-    schedule, ax = one_row.schedule(model, intervention), canvas.axes(ax)
+    if isinstance(model, Model):
+        schedule = one_row.schedule(model, intervention)
+    else:
+        schedule = panel.schedule(model, intervention)
+    ax = canvas.axes(ax)
     from matplotlib import colormaps, colors, patches
 
     values, levels = schedule.values, schedule.levels
@@ -82,7 +89,9 @@ def treated(
             np.isnan(shown), np.nan, np.abs(shown[..., None] - list(levels)).argmin(-1)
         )
         ax.imshow(shown, cmap=shades, vmin=-0.5, vmax=len(palette) - 0.5, **_CELLS)
-        keys = [(shades(k), label) for k, label in enumerate(levels.values())]
+        keys: list[tuple[Any, Any]] = [
+            (shades(k), label) for k, label in enumerate(levels.values())
+        ]
         keys += [(_MISSING, "missing")] * bool(np.isnan(shown).any())
         ax.legend(
             [patches.Patch(facecolor=colour, edgecolor=_MISSING) for colour, _ in keys],

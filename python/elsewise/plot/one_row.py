@@ -31,33 +31,21 @@ def path(what_if: UnitCounterfactual, unit: Any, outcome: Hashable | None, level
     alone = UnitCounterfactual(what_if._law, plan, encoder, roles, what_if._table, Blocks([row]))
     outcome, names = choose("outcome", outcome, _variables(roles.outcomes, "outcome"))
     sites = [what_if.outcomes.index(name) for name in names]
-    observed = [what_if._table.cells(name) for name in names]
+    observed = [encoder.variable(n).numbers(what_if._table.cells(n))[position, 0] for n in names]
     moved = plan.apply(row)[0] != row.x[0]
     changed = np.zeros(len(names), bool)
     for _, group in roles.interventions.repeated:
         if len(group) == len(names):
             changed |= moved[encoder.positions(group)].reshape(len(names), -1).any(axis=1)
-    return Path(
-        unit,
-        outcome,
-        "site",
-        names,
-        np.array(
-            [
-                encoder.variable(n).numbers(c)[position, 0]
-                for n, c in zip(names, observed, strict=True)
-            ]
-        ),
-        *(cells[0, sites] for cells in (alone.mean, *alone.interval(level))),
-        changed,
-    )
+    mean, lower, upper = (cells[0, sites] for cells in (alone.mean, *alone.interval(level)))
+    return Path(unit, outcome, "site", names, np.array(observed), mean, lower, upper, changed)
 
 
 def schedule(model: Model, intervention: Hashable | None) -> Schedule:
     encoder, known = model.encoder, _variables(model.roles.interventions, "the interventions")
     intervention, names = choose("intervention", intervention, known)
-    x = np.vstack([rows.x for rows in model.design.rows.collect()])
-    values = np.array([codes(encoder, name, x[:, encoder.positions([name])]) for name in names])
+    encoded = (encoder.encode_cells(name, model.table.cells(name)) for name in names)
+    values = np.array([codes(encoder, *pair) for pair in zip(names, encoded, strict=True)])
     return Schedule(intervention, "site", names, _ids(model.table), values, levels(encoder, names))
 
 
