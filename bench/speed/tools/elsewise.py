@@ -1,0 +1,101 @@
+"""Our side of every race, through public names only."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+import elsewise as ew
+
+SPINS = ew.Levels([-1, 1])
+PANEL = {"unit": "unit", "time": "time", "outcomes": ["y"]}
+
+
+def ising(x):
+    return lambda: ew.fit(x, unit_fields=ew.Shared()).coupling
+
+
+def plain(x):
+    return lambda: ew.fit(x).coupling
+
+
+def robust(x):
+    return lambda: ew.fit(x, robust=True).coupling
+
+
+def dense_screening(x, field, coupling):
+    def call():
+        loss = ew.screening_loss(x, field, coupling, SPINS)
+        gradient = loss.coupling_gradient
+        return loss.value, loss.field_gradient, gradient.data if is_sparse else gradient
+
+    is_sparse = sparse.issparse(coupling)
+    return call
+
+
+def sparse_screening(x, field, coupling):
+    return dense_screening(x, field, sparse.csr_array(coupling))
+
+
+def spins(field, coupling, sweeps, support=SPINS):
+    coupling = sparse.csr_array(coupling)
+    return lambda: ew.sample(field, coupling, support, sweeps=sweeps)
+
+
+def truncated(field, coupling, sweeps):
+    return spins(field, coupling, sweeps, ew.Interval(-1, 1))
+
+
+def joint(x, basis):
+    def call():
+        sets = {"unit_fields": ew.Subspace(basis, bound=1), "couplings": ew.RowBall(1)}
+        model = ew.fit(x, **sets, method="joint", loss="screening", diagonal=False)
+        return model.unit_field, model.coupling
+
+    return call
+
+
+def _panel_effect(frame, start, **options):
+    model = ew.fit_panel(frame, **PANEL, interventions=["a"], **options)
+    return model.effect({"a": 1}, {"a": 0}, start=start)
+
+
+def default_panel(start, options=None, **columns):
+    frame = pd.DataFrame(columns)
+
+    def call():
+        effect = _panel_effect(frame, start, **options or {})
+        return effect.estimate, effect.se
+
+    return call
+
+
+def lagged_panel(**inputs):
+    return default_panel(**inputs, options={"lags": 1, "factors": 0})
+
+
+def unit_effects(**columns):
+    frame = pd.DataFrame(columns)
+    return lambda: _panel_effect(frame, None).by_unit.sort_values("unit")["estimate"].to_numpy()
+
+
+def complete(panels):
+    unit, time = np.indices(panels.shape[1:]).reshape(2, -1)
+    frames = [pd.DataFrame({"unit": unit, "time": time, "y": y.ravel()}) for y in panels]
+    return lambda: np.reshape(
+        [ew.fit_panel(f, **PANEL).impute()["y"] for f in frames], panels.shape
+    )
+
+
+def wrong_cells(x):
+    return lambda: ew.correct_errors(x, covariates=list(range(x.shape[1])), clean=None).probability
+
+
+def impute(x):
+    return lambda: ew.fit(x).impute()
+
+
+def startup():
+    return lambda: subprocess.check_call([sys.executable, "-c", "import elsewise"])
