@@ -2,11 +2,9 @@
 
 python bench/theory.py columns    field and counterfactual MSE against p (Corollary 1)
 python bench/theory.py units      coupling error against n, joint beside marginal
-python bench/theory.py speed      eq. (9) beside cvxpy with Clarabel
 """
 
 import argparse
-import time
 from dataclasses import replace
 
 import numpy as np
@@ -54,33 +52,8 @@ def against_units(seeds: range) -> None:
         print(f"| {n} | {joint_error:.4f} | {error:.4f} | {error * n**0.5:.2f} |", flush=True)
 
 
-def beside_cvxpy(seeds: range) -> None:
-    import cvxpy as cp
-
-    print("| Seed | elsewise, CPU s | cvxpy, CPU s | Ratio | Relative excess of our loss |")
-    print("|---" * 5 + "|")
-    for seed in seeds:
-        study = scenarios.chain(500, 10, seed=seed)
-        x, (n, p) = study.x, study.x.shape
-        sets = {"unit_fields": ew.Subspace(study.basis, bound=1), "couplings": ew.RowBall(1)}
-        started = time.process_time()
-        model = ew.fit(x, **sets, method="joint", loss="screening", diagonal=False)
-        fields, ours = model.unit_field, time.process_time() - started
-        reached = ew.screening_loss(x, fields, model.coupling, study.support).value
-
-        # With indicators for a basis, a bound on the coefficients is the bound on the fields.
-        scores, coupling = cp.Variable((n, 3)), cp.Variable((p, p), symmetric=True)
-        loss = cp.sum(cp.exp(-cp.multiply(scores @ study.basis.T + 2 * x @ coupling, x))) / n
-        limits = [cp.abs(scores) <= 1, cp.diag(coupling) == 0, cp.norm1(coupling, axis=1) <= 1]
-        started = time.process_time()
-        least = cp.Problem(cp.Minimize(loss), limits).solve(cp.CLARABEL)
-        theirs = time.process_time() - started
-        cells = f"{ours:.3f} | {theirs:.1f} | {theirs / ours:.0f} | {reached / least - 1:.0e}"
-        print(f"| {seed} | {cells} |", flush=True)
-
-
 if __name__ == "__main__":
-    tables = {"columns": against_columns, "units": against_units, "speed": beside_cvxpy}
+    tables = {"columns": against_columns, "units": against_units}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
