@@ -18,7 +18,7 @@ constexpr double kBinsPerFold = 8;
 struct Records {
   Input recorded;  // NaN where missing. A number may lie outside its support, but not a level.
   Input start;     // Like `recorded`, on the supports.
-  Input suspect;   // (rows, 1)
+  Input suspect;   // (rows, 1): zero, or a suspect row's weight in `counts`.
   const std::uint64_t* keys = nullptr;
   std::uint64_t seed = 0;
   Index sweeps = 0;

@@ -162,12 +162,13 @@ class Sampler {
       const Vec field = load(fields_[0] + row);
       const Vec fresh = loss.conditional.draw(field, forks_[row / kLanes]);
       Step step{fresh, fresh, 0.};
-      if (share_ > 0) step.mean = loss.conditional.template moments<false>(field).mean[0];
+      const bool levels = support.kind == Support::Kind::levels;
+      if (share_ > 0 && (levels || xsimd::any(here.missing)))
+        step.mean = loss.conditional.template moments<false>(field).mean[0];
       if (xsimd::any(here.suspect)) {
         const Vec density = exp(-loss.template at<false>(here.value, field).value);
-        const Step weighed = support.kind == Support::Kind::levels
-                                 ? weigh_level(v, row, here, density, step)
-                                 : weigh_number(loss.conditional, v, row, here, density, fresh);
+        const Step weighed = levels ? weigh_level(v, row, here, density, step)
+                                    : weigh_number(loss.conditional, v, row, here, density, fresh);
         step = {select(here.suspect, weighed.value, step.value),
                 select(here.suspect, weighed.mean, step.mean), weighed.chance};
       }
@@ -225,13 +226,14 @@ class Sampler {
     const Vec scale = 1. / (right + wrong);
     Step step{here.value, right * scale * here.value, wrong * scale};
     Vec remaining = random.uniform() - right * scale;
+    const Vec counted = select(here.suspect, share_ * load(suspect_[0] + row), Vec(0.));
     for (int i = 0; i < kCandidates; ++i) {
       const Vec chance = weights[i] * scale;
       step.value = select(remaining > Vec(0.), values[i], step.value);
       step.mean = fma(chance, values[i], step.mean);
       remaining -= chance;
       if (share_ > 0) {
-        bins[i].add(select(here.suspect, chance * share_, Vec(0.)), std::min(kLanes, rows_ - row),
+        bins[i].add(chance * counted, std::min(kLanes, rows_ - row),
                     counts_.data() + v * kErrorBins);
       }
     }

@@ -1,6 +1,7 @@
 """Unit-level counterfactuals under hidden confounding."""
 
 from elsewise import plot, robust
+from elsewise.correction.workflow import Correction, correct_errors
 from elsewise.couplings import Graph, MaxDegree, RowBall, Sparse, Tied
 from elsewise.errors import ConvergenceError
 from elsewise.fitting import fit
@@ -17,6 +18,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Box",
     "ConvergenceError",
+    "Correction",
     "Counterfactual",
     "Effect",
     "Graph",
@@ -33,6 +35,7 @@ __all__ = [
     "SparseCombination",
     "Subspace",
     "Tied",
+    "correct_errors",
     "fit",
     "fit_panel",
     "plot",

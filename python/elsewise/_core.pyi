@@ -97,3 +97,6 @@ def roll_panel(
     seed: int,
     densities: bool,
 ) -> dict[str, Any]: ...
+def sparse_errors(
+    terms: Floats, slopes: Floats, pull: Floats, bounds: Floats, most: int, /
+) -> Floats: ...

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -133,9 +132,9 @@ def support_table(encoder: Encoder, roles: Roles) -> SupportTable:
     return SupportTable.of([None if g else s for s, g in zip(encoder.supports, given, strict=True)])
 
 
-def encode_rows(table: Table, encoder: Encoder, unchecked: Sequence[Hashable] = ()) -> Rows:
-    x = encoder.encode(table, unchecked=unchecked)
-    return Rows.of(x, _one_hot_weights(x, encoder), table.first_row)
+def encode_rows(table: Table, encoder: Encoder) -> Rows:
+    x = encoder.encode(table)
+    return Rows.of(x, one_hot_weights(x, encoder), table.first_row)
 
 
 def count_missing(rows: Rows, encoder: Encoder, roles: Roles) -> int:
@@ -152,7 +151,7 @@ def count_missing(rows: Rows, encoder: Encoder, roles: Roles) -> int:
     return int(missing.sum())
 
 
-def _one_hot_weights(x: Floats, encoder: Encoder) -> Floats | None:
+def one_hot_weights(x: Floats, encoder: Encoder) -> Floats | None:
     """Zero where another label of the same category is on, which leaves a cell no choice."""
     categories = [encoder.positions([v.name]) for v in encoder.variables if v.one_hot]
     if not categories:

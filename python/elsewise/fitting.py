@@ -11,6 +11,7 @@ from elsewise.encoding import DeclaredSupport, Encoder
 from elsewise.joint_estimate import fit_joint
 from elsewise.kernel import Loss
 from elsewise.marginal.fitting import fit_marginal
+from elsewise.missing.faint import with_faint_edges
 from elsewise.missing.fitting import fit_incomplete
 from elsewise.model import Model
 from elsewise.options import Method, Options
@@ -94,9 +95,11 @@ def fit(
 def fit_design(
     design: Design, options: Options, table: Table, contamination: Contamination | None = None
 ) -> Model:
+    imputing = None
     with progress("Fitting"):
         if design.missing:
             estimates = fit_incomplete(design, options)
+            imputing = with_faint_edges(estimates[0].parameters, design, options)
         else:
             estimates = (fit_joint if options.joint else fit_marginal)(design, options)
-    return Model(design, options, estimates, table, contamination)
+    return Model(design, options, estimates, table, contamination, imputing)

@@ -16,7 +16,7 @@ from elsewise.design import Design, count_missing, encode_rows
 from elsewise.diagnostics.one_row import OneRowSubject
 from elsewise.diagnostics.report import Diagnosis
 from elsewise.encoding import Encoder
-from elsewise.estimate import Estimate
+from elsewise.estimate import Estimate, Parameters
 from elsewise.identification import require_assumptions, require_evidence
 from elsewise.missing.imputation import impute_table
 from elsewise.notebook import model_html
@@ -50,6 +50,8 @@ class Model:
     table: Table
     contamination: Contamination | None = None
     """What a robust fit learned of it. `design` then holds only the rows that passed."""
+    imputing: Parameters | None = None
+    """Parameters with faint edges added, if those predict missing cells better."""
 
     @property
     def encoder(self) -> Encoder:
@@ -137,7 +139,10 @@ class Model:
         A column with a missing cell comes back as floats, so a yes or no is the chance of a yes.
         An unordered category takes its most probable label. `data` holds other units to fill.
         """
-        return impute_table(*self._units(data), self.encoder)
+        if self.imputing is None:
+            return impute_table(*self._units(data), self.encoder)
+        best = replace(self.estimates[0], parameters=self.imputing)  # type: ignore[type-var]
+        return replace(self, estimates=(best,), imputing=None).impute(data=data)
 
     @cached_property
     def posterior(self) -> Posterior:

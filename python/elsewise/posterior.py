@@ -112,14 +112,19 @@ class Doubt:
         return np.asfortranarray(start)
 
     def run(
-        self, start: Floats, sweeps: int, *, stream: int, averaged: int = 0
+        self,
+        start: Floats,
+        sweeps: int,
+        *,
+        stream: int,
+        averaged: int = 0,
+        shares: Floats | float = 1.0,
     ) -> dict[str, Floats]:
         law = self.posterior
         seed = (law.seed * _STREAMS + stream) % 2**64
-        return _core.posterior(
-            *(law.conditionals, self.recorded, start, self.suspect[:, None] * 1.0, self.keys),
-            *(seed, sweeps, averaged, law.edges, law.rates, law.sizes),
-        )
+        record = self.recorded, start, (self.suspect * shares)[:, None], self.keys
+        errors = law.edges, law.rates, law.sizes
+        return _core.posterior(law.conditionals, *record, seed, sweeps, averaged, *errors)
 
     def summarise(self) -> Summary:
         """By averaging conditional means, which is exact for a row that lacks just one cell."""
@@ -169,3 +174,11 @@ def pooled_conditionals(parameters: Parameters, supports: SupportTable) -> Condi
     values = np.concatenate([plain.coefficients, -own, loadings.ravel()])
     starts, order = arrange_slots(targets, sources, p)
     return Conditionals(supports, starts, sources[order], values[order], loadings)
+
+
+def is_proper(parameters: Parameters, supports: SupportTable) -> bool:
+    """Whether the pooled model has a density, and so a posterior to draw from."""
+    real = supports.real
+    loadings = parameters.loadings[real]
+    block = parameters.coupling[real][:, real].toarray() + loadings @ loadings.T / 2
+    return bool((np.linalg.eigvalsh(block) < 0).all())

@@ -1,14 +1,16 @@
-"""Tables completed by draws, on which the ordinary loss is an average over the missing cells."""
+"""Tables completed by draws, on which the ordinary loss is an average over the true rows."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from elsewise.arrays import Floats, Integers
+from elsewise.arrays import Booleans, Floats, Integers, Keys
 from elsewise.blocks import Blocks
-from elsewise.design import Design
+from elsewise.design import one_hot_weights
+from elsewise.encoding import Encoder
 from elsewise.posterior import Doubt, Posterior
 from elsewise.rows import Rows
 
@@ -22,26 +24,30 @@ class Gaps:
 
     Equal rows have equal keys, so their draws would all err alike. They are pooled, and then given
     about as many stand-ins as the whole table has of them, whichever blocks they lie in.
+    With an encoder for `doubting`, every row is suspect and none is whole.
     """
 
     whole: Rows
     partial: Rows
     shares: Floats
+    doubting: Encoder | None
 
     @classmethod
-    def of(cls, rows: Rows, replicas: Integers) -> Gaps:
-        lacking = np.isnan(rows.x).any(axis=1)
+    def of(cls, rows: Rows, replicas: Integers, doubting: Encoder | None) -> Gaps:
+        lacking = _lacking(rows, doubting)
         keys, first, counts = np.unique(rows.keys[lacking], return_index=True, return_counts=True)
         many = replicas[_bucket(keys)]
         source = np.repeat(np.flatnonzero(lacking)[first], many)
         number = np.arange(len(source)) - np.repeat(np.cumsum(many) - many, many)
         x = np.asfortranarray(rows.x[source])
-        weights = ~np.isnan(x) * (1.0 if rows.weights is None else rows.weights[source])
-        partial = Rows(x, rows.keys[source] + number.astype(np.uint64), np.asfortranarray(weights))
-        return cls(rows.take(~lacking), partial, np.repeat(counts / many, many))
+        weights = None if rows.weights is None else np.asfortranarray(rows.weights[source])
+        partial = Rows(x, rows.keys[source] + number.astype(np.uint64), weights)
+        return cls(rows.take(~lacking), partial, np.repeat(counts / many, many), doubting)
 
     def with_doubt(self, posterior: Posterior) -> Gaps:
-        return replace(self, partial=replace(self.partial, doubt=posterior.doubt(self.partial)))
+        suspect = np.full(len(self.partial), self.doubting is not None)
+        doubt = posterior.doubt(self.partial, suspect)
+        return replace(self, partial=replace(self.partial, doubt=doubt))
 
     def doubt(self, posterior: Posterior) -> Doubt:
         """Under a posterior near the one that set the lengths of the chains."""
@@ -49,29 +55,44 @@ class Gaps:
         return replace(self.partial.doubt, posterior=posterior)
 
     def completed(self, posterior: Posterior, copies: int, worth: float = 1.0) -> Rows:
-        """Each unit has the weight `worth` in all, and a missing cell's own conditional none."""
+        return self.holding(list(self.doubt(posterior).draws(copies)), worth)
+
+    def holding(self, draws: Sequence[Floats], worth: float = 1.0) -> Rows:
+        """The whole rows and these draws of the others. Each unit has the weight `worth` in all."""
         whole, partial = self.whole, self.partial
-        x = np.hstack([whole.x.T, *(draw.T for draw in self.doubt(posterior).draws(copies))]).T
-        weights = np.empty_like(x, order="F")
-        weights[: len(whole)] = worth if whole.weights is None else worth * whole.weights
-        each = partial.weights * (self.shares * worth / copies)[:, None]
-        weights[len(whole) :] = np.tile(each, (copies, 1))
-        return Rows(
-            np.asfortranarray(x), np.concatenate([whole.keys, *[partial.keys] * copies]), weights
-        )
+        shares = self.shares[:, None] * worth / len(draws)
+        sure = np.full(whole.x.shape, worth) if whole.weights is None else worth * whole.weights
+        weights = _stacked([sure, *(self.weights(partial, x) * shares for x in draws)])
+        keys = np.concatenate([whole.keys, *[partial.keys] * len(draws)])
+        return Rows(_stacked([whole.x, *draws]), keys, None if (weights == 1).all() else weights)
+
+    def weights(self, stand_ins: Rows, draw: Floats) -> Floats:
+        """Those of a draw's cells. A missing cell's own conditional would only echo the model."""
+        doubting = self.doubting
+        weights = stand_ins.weights if doubting is None else one_hot_weights(draw, doubting)
+        return ~np.isnan(stand_ins.x) * (1.0 if weights is None else weights)
 
 
-def find_gaps(design: Design) -> Blocks[Gaps]:
-    counts = design.rows.sum(_count_partial_rows)
+def find_gaps(rows: Blocks[Rows], *, doubting: Encoder | None = None) -> Blocks[Gaps]:
+    counts = rows.sum(_count_by_bucket, doubting)
     # A bucket also holds unrelated rows, about as many as the typical one does.
     crowd = np.median(counts)
     replicas = (counts - crowd - 5 * np.sqrt(crowd)).clip(1, _MOST_REPLICAS).astype(np.int64)
-    return design.rows.map(Gaps.of, replicas)
+    return rows.map(Gaps.of, replicas, doubting)
 
 
-def _bucket(keys: np.ndarray) -> Integers:
+def _stacked(parts: Sequence[Floats]) -> Floats:
+    shape = sum(map(len, parts)), parts[0].shape[1]
+    return np.concatenate(parts, out=np.empty(shape, order="F"))
+
+
+def _lacking(rows: Rows, doubting: Encoder | None) -> Booleans:
+    return np.isnan(rows.x.sum(axis=1)) | (doubting is not None)
+
+
+def _bucket(keys: Keys) -> Integers:
     return (keys % _BUCKETS).astype(np.int64)
 
 
-def _count_partial_rows(rows: Rows) -> Integers:
-    return np.bincount(_bucket(rows.keys[np.isnan(rows.x).any(axis=1)]), minlength=_BUCKETS)
+def _count_by_bucket(rows: Rows, doubting: Encoder | None) -> Integers:
+    return np.bincount(_bucket(rows.keys[_lacking(rows, doubting)]), minlength=_BUCKETS)

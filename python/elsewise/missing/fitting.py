@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from elsewise.arrays import Floats
 from elsewise.blocks import Blocks
 from elsewise.design import Design
@@ -14,13 +12,12 @@ from elsewise.estimate import Estimate
 from elsewise.marginal.constrained import constrain
 from elsewise.marginal.fitting import Choice, choose_structures
 from elsewise.marginal.inference import MarginalEstimate
-from elsewise.marginal.layout import Layout
 from elsewise.marginal.objective import PooledLoss
 from elsewise.missing.completion import Gaps, find_gaps
 from elsewise.missing.inference import allow_for_gaps
 from elsewise.missing.working import fit_working_model
 from elsewise.options import Options
-from elsewise.posterior import Posterior
+from elsewise.posterior import Posterior, is_proper
 from elsewise.solver.smooth import minimise
 
 _MOST_ROUNDS = 200
@@ -37,19 +34,32 @@ def fit_incomplete(design: Design, options: Options) -> tuple[Estimate, ...]:
             "it has no distribution of unit fields to fill them from. Use the marginal method, with "
             "LowRank, Subspace or Shared."
         )
-    posterior, gaps, products = fit_working_model(design, find_gaps(design), options.seed)
+    posterior, gaps, products = fit_working_model(design, find_gaps(design.rows), options.seed)
     cells = design.units * len(products)
     # An edge is seen only where both of its ends are, but the loss counts it where either is.
     rows = gaps.map(Gaps.completed, posterior, 1, 1 - design.missing / cells)
     drafted = replace(design, rows=rows, correlation=products, missing=0)
-    choices = choose_structures(drafted, options)
+    return settle(
+        drafted,
+        gaps,
+        options,
+        Posterior.of(posterior.conditionals, design.encoder.owners, options.seed),
+    )
+
+
+def settle(
+    drafted: Design, gaps: Blocks[Gaps], options: Options, errors: Posterior
+) -> tuple[Estimate, ...]:
+    """Chooses structures on one draft of the true rows, then fits each to the record itself.
+
+    `errors` gives the law of errors, which stays fixed. Its conditionals are replaced.
+    """
+    choices, cells = choose_structures(drafted, options), drafted.units * len(drafted.correlation)
     copies = min(max(_DRAWN_CELLS // cells, _LEAST_COPIES), _MOST_COPIES)
-    estimates, completed = [], []
-    for choice in choices:
-        estimate, its_design = _Settling(drafted, gaps, choice, options, copies).run()
-        estimates.append(estimate)
-        completed = completed or [its_design]
-    return constrain(tuple(estimates), completed[0], choices[0].hypothesis, options)
+    settled = (_Settling(drafted, gaps, errors, each, options, copies).run() for each in choices)
+    best, completed = next(settled)
+    estimates = best, *(rival for rival, _ in settled)
+    return constrain(estimates, completed, choices[0].hypothesis, options)
 
 
 @dataclass(frozen=True)
@@ -58,6 +68,7 @@ class _Settling:
 
     design: Design
     gaps: Blocks[Gaps]
+    errors: Posterior
     choice: Choice
     options: Options
     copies: int
@@ -83,13 +94,16 @@ class _Settling:
             rate = min(step @ pull / max(previous @ pull, 1e-300), 1 - 1 / _LONGEST_LEAP**2)
             jitters = rate < 0.1 and size < 0.05 * layout.size  # Discrete draws flip to and fro.
             if jitters or size < enough * (1 - rate):
-                notes = [*self.choice.notes, f"Missing cells: converged in {done} rounds of EM"]
+                notes = [
+                    *self.choice.notes,
+                    f"Converged after {done} rounds of drawing the true rows",
+                ]
                 estimate = MarginalEstimate.at(objective, point, self.options, notes)
                 return allow_for_gaps(
                     estimate, objective, gaps, posterior, self.copies
                 ), objective.design
             previous, leap = step, point + step * min(rate / (1 - rate), _LONGEST_LEAP)
-            if rate > 0.5 and _is_proper(layout, leap):
+            if rate > 0.5 and is_proper(layout.parameters(leap), layout.supports):
                 point, previous = leap, None
         raise ConvergenceError(
             f"The fit did not converge in {_MOST_ROUNDS} rounds of filling the missing cells. Look "
@@ -97,16 +111,4 @@ class _Settling:
         )
 
     def _posterior(self, point: Floats) -> Posterior:
-        conditionals = self.choice.trial.layout.conditionals(point)
-        return Posterior.of(conditionals, self.design.encoder.owners, self.options.seed)
-
-
-def _is_proper(layout: Layout, point: Floats) -> bool:
-    """Whether the pooled model has a density, and so a posterior to draw from."""
-    real = layout.supports.real
-    if not real.any():
-        return True
-    parameters = layout.parameters(point)
-    loadings = parameters.loadings[real]
-    block = parameters.coupling[real][:, real].toarray() + loadings @ loadings.T / 2
-    return bool(np.linalg.eigvalsh(block)[-1] < 0)
+        return replace(self.errors, conditionals=self.choice.trial.layout.conditionals(point))

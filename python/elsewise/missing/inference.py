@@ -67,7 +67,11 @@ def _products(
         scores = statistics = np.zeros((len(piece), len(meat)))
         for x in replace(piece.doubt, posterior=posterior).draws(copies):
             by_row = conditionals.evaluate(
-                x, loss=loss, weights=piece.weights, learned=learned, wanted=["row_gradient"]
+                x,
+                loss=loss,
+                weights=gaps.weights(piece, x),
+                learned=learned,
+                wanted=["row_gradient"],
             ).row_gradient
             score = (jacobian @ by_row.T * root).T
             statistic = (jacobian @ density_gradient(conditionals, x, learned).T * root).T

@@ -34,7 +34,8 @@ def fit_working_model(
         if done.bit_count() <= 1:  # The chains' lengths settle sooner than the moments do.
             gaps = gaps.map(Gaps.with_doubt, posterior)
         previous = products
-        mean, products = (total / units for total in gaps.sum(_moments, posterior))
+        worth, totals, squares = gaps.sum(_moments, posterior)
+        mean, products = totals / worth, squares / worth
         advance()
         if np.abs(products - previous).max() * math.sqrt(units) < 0.3:
             break
@@ -50,7 +51,7 @@ def _posterior(design: Design, mean: Floats, products: Floats, seed: int) -> Pos
     return Posterior.of(conditionals, np.arange(p), seed)
 
 
-def _moments(gaps: Gaps, posterior: Posterior) -> tuple[Floats, Floats]:
-    (draw,) = gaps.doubt(posterior).draws(1)
-    whole, weighted = gaps.whole.x, draw * np.sqrt(gaps.shares)[:, None]
-    return whole.sum(axis=0) + gaps.shares @ draw, _core.gram(whole) + _core.gram(weighted)
+def _moments(gaps: Gaps, posterior: Posterior) -> tuple[float, Floats, Floats]:
+    rows = gaps.completed(posterior, 1)
+    worth = np.ones(len(rows)) if rows.weights is None else rows.weights.max(axis=1)
+    return worth.sum(), worth @ rows.x, _core.gram(rows.x * np.sqrt(worth)[:, None])

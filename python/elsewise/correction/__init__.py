@@ -1,0 +1,1 @@
+"""Measurement errors in covariates: Section 7 of the paper."""

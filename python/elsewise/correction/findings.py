@@ -1,0 +1,66 @@
+"""What an estimator makes of a block of units, and the posterior's way to find it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from elsewise.arrays import Floats
+from elsewise.correction.records import Reader, Records
+from elsewise.missing.imputation import likeliest_labels
+from elsewise.posterior import Doubt, Posterior
+from elsewise.rows import Rows
+from elsewise.supports import Levels
+
+_VOTES = 128
+
+
+@dataclass(frozen=True)
+class Findings:
+    """`rows` are the units as corrected. The rest have a column for each covariate.
+
+    `errors` and `corrected` are on the encoder's scale, but a category is corrected to the position
+    of a label, and its error is that of the 0/1 column for the label that was recorded.
+    """
+
+    rows: Rows
+    errors: Floats
+    chance: Floats
+    corrected: Floats
+
+
+@dataclass(frozen=True)
+class PosteriorEstimator:
+    posterior: Posterior
+
+    def find(self, records: Records, reader: Reader) -> Findings:
+        encoder, doubt = reader.encoder, self.posterior.doubt(records.rows, records.suspect)
+        summary = doubt.summarise()
+        errors, chance, corrected = np.zeros((3, *records.impossible.shape))
+        written = iter(records.written.T)
+        for j, name in enumerate(reader.covariates):
+            columns = encoder.positions([name])
+            t, value = columns[0], [next(written) for _ in columns][0]
+            support, mean = encoder.supports[t], summary.mean[:, t]
+            chance[:, j] = summary.chance[:, encoder.owners[t]].clip(0, 1)
+            chance[records.impossible[:, j], j] = 1
+            if encoder.variable(name).one_hot:
+                errors[:, j] = chance[:, j]
+                corrected[:, j] = likeliest_labels(
+                    encoder.decode(summary.mean[:, columns], columns)
+                )
+                continue
+            errors[:, j] = np.where(records.suspect & ~np.isnan(value), value - mean, 0)
+            corrected[:, j] = support.nearest(mean)
+            if isinstance(support, Levels) and len(support.values) > 2:
+                unsure = chance[:, j] >= 0.5
+                corrected[:, j] = support.nearest(value)
+                corrected[unsure, j] = _commonest(doubt[unsure], t, support)
+        return Findings(doubt.attach(records.rows, summary.mean), errors, chance, corrected)
+
+
+def _commonest(doubt: Doubt, column: int, support: Levels) -> Floats:
+    levels = np.array(support.values)
+    votes = sum(x[:, [column]] == levels for x in doubt.draws(_VOTES))
+    return levels[np.argmax(votes, axis=1)]

@@ -1,0 +1,71 @@
+"""A model that answers for units whose covariates may be wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from elsewise.arrays import Booleans
+from elsewise.blocks import Blocks, serial_blas, split_table
+from elsewise.correction.findings import Findings, PosteriorEstimator
+from elsewise.correction.records import Clean, Reader
+from elsewise.correction.sparse import SparseEstimator
+from elsewise.design import count_missing
+from elsewise.model import Model
+from elsewise.roles import Roles
+from elsewise.rows import Rows
+from elsewise.tables import Table
+from elsewise.unit_fields import Shared
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class CorrectedModel(Model):
+    """`design` holds what was fitted: the clean units, or else draws of every unit's true row.
+
+    A unit passed as `data` may have errors too, unless it has the `clean_column` and that says not.
+    """
+
+    doubted: tuple[Hashable, ...]
+    estimator: PosteriorEstimator | SparseEstimator
+    clean_column: Hashable | None
+    clean_mask: Booleans | None
+
+    @cached_property
+    @serial_blas
+    def findings(self) -> Blocks[Findings]:
+        return self._find(self.table, Clean(self.clean_mask, self.clean_column))
+
+    @cached_property
+    def rows(self) -> Blocks[Rows]:
+        """The model's own units at their expected true values."""
+        return self.findings.map(_rows)
+
+    @cached_property
+    def adjusted(self) -> Model:
+        if isinstance(self.options.unit_fields, Shared):
+            return self
+        plain = Model(self.design, self.options, self.estimates, self.table).adjusted
+        return replace(self, options=plain.options, estimates=plain.estimates)
+
+    def __repr__(self) -> str:
+        return f"CorrectedModel({len(self.columns)} columns, {len(self.doubted)} in doubt)"
+
+    def _read(self, table: Table) -> Blocks[Rows]:
+        return self._find(table, Clean(column=self.clean_column)).map(_rows)
+
+    def _find(self, table: Table, clean: Clean) -> Blocks[Findings]:
+        reader = Reader(self.encoder, self.doubted, clean)
+        return split_table(table).map(_find, reader, self.estimator, self.roles)
+
+
+def _find(
+    table: Table, reader: Reader, estimator: PosteriorEstimator | SparseEstimator, roles: Roles
+) -> Findings:
+    records = reader.read(table)
+    count_missing(records.rows, reader.encoder, roles)
+    return estimator.find(records, reader)
+
+
+def _rows(findings: Findings) -> Rows:
+    return findings.rows

@@ -1,0 +1,116 @@
+"""Learning the model and the errors together, when no unit is known to be clean.
+
+Only the model's form then tells an error from noise, so errors are taken to be large.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import replace
+
+import numpy as np
+
+from elsewise.arrays import Floats
+from elsewise.blocks import Blocks
+from elsewise.correction.findings import PosteriorEstimator
+from elsewise.correction.law import Chains, ErrorLaw, tally_of
+from elsewise.correction.records import Reader, Records
+from elsewise.design import Design
+from elsewise.encoding import Encoder
+from elsewise.fitting import fit_design
+from elsewise.marginal.fitting import choose_structures
+from elsewise.marginal.trials import Trial
+from elsewise.missing.completion import Gaps, find_gaps
+from elsewise.missing.fitting import settle
+from elsewise.model import Model
+from elsewise.options import Options
+from elsewise.posterior import Posterior
+from elsewise.progress import advance
+from elsewise.roles import Roles
+from elsewise.supports import Levels
+from elsewise.tables import Table
+
+LEAST_SIZE = 3.0  # In conditional standard deviations.
+ROUNDS = 10
+SWEEPS = 2
+_CLIP, _GROSS = 3.0, 6.0  # In standard deviations.
+_MOST_CLIPPINGS = 30
+
+
+def learn_together(
+    records: Blocks[Records], reader: Reader, roles: Roles, options: Options, table: Table
+) -> tuple[Model, PosteriorEstimator]:
+    """Stochastic EM on a structure chosen from the record, then a new choice from the true rows."""
+    encoder = reader.encoder
+    gaps = find_gaps(records.map(Records.suspect_rows), doubting=encoder)
+    chains = gaps.map(_first_guess, encoder, reader.covariates)
+    design = Design.of_rows(chains.map(Chains.rows), encoder, roles)
+    trial = choose_structures(design, options)[0].trial
+    law = ErrorLaw.vague(design, reader.covariates, LEAST_SIZE, centred=False)
+    for done in range(ROUNDS):
+        posterior = Posterior.of(
+            trial.layout.conditionals(trial.point), encoder.owners, options.seed
+        )
+        chains = chains.map(Chains.advanced, law.applied_to(posterior), SWEEPS, done)
+        law = law.updated(chains.sum(tally_of), 1.9)
+        design = Design.of_rows(chains.map(Chains.rows), encoder, roles)
+        trial = Trial.fit(design, trial.layout, trial.point)
+        advance()
+    if options.identifies(roles):
+        estimates = settle(design, gaps, options, law.applied_to(posterior))
+        model = Model(design, options, estimates, table)
+    else:
+        model = fit_design(design, options, table)
+    return model, PosteriorEstimator(law.applied_to(model.posterior))
+
+
+def _first_guess(gaps: Gaps, encoder: Encoder, doubted: tuple[Hashable, ...]) -> Chains:
+    """The record, with a missing or gross value at its column's mean."""
+    x = np.nan_to_num(gaps.partial.x)
+    for t in encoder.positions(doubted):
+        if not isinstance(support := encoder.supports[t], Levels):
+            x[:, t] = np.where(np.abs(x[:, t]) > _GROSS, 0, support.nearest(x[:, t]))
+    return Chains(gaps, x)
+
+
+def resistant_encoder(
+    encoder: Encoder, tables: Blocks[Table], doubted: tuple[Hashable, ...]
+) -> Encoder:
+    """One whose scales leave out gross errors, which would dwarf the spread of the true values."""
+    numeric = [
+        variable
+        for variable in map(encoder.variable, doubted)
+        if any(variable.deviations) and not isinstance(variable.support, Levels)
+    ]
+    if not numeric:
+        return encoder
+    values = tables.map(_numbers, [variable.name for variable in numeric])
+    centre, scale = np.array([variable.means + variable.deviations for variable in numeric]).T
+
+    def within(reach: float) -> tuple[Floats, Floats]:
+        counts, totals, squares = values.sum(_clipped_moments, centre, reach * scale)
+        spread = np.sqrt((squares / counts - (totals / counts) ** 2).clip(0))
+        varies = spread > 1e-7 * scale  # A column that is nearly always one value keeps its scale.
+        return centre + varies * totals / counts, np.where(varies, spread, scale)
+
+    for _ in range(_MOST_CLIPPINGS):
+        before, (centre, scale) = scale, within(_CLIP)
+        if (scale > 0.9 * before).all():
+            break
+    rescaled = {
+        variable.name: replace(variable, means=(mean,), deviations=(deviation,))
+        for variable, mean, deviation in zip(
+            numeric, *(part.tolist() for part in within(_GROSS)), strict=True
+        )
+    }
+    return Encoder(tuple(rescaled.get(variable.name, variable) for variable in encoder.variables))
+
+
+def _numbers(table: Table, names: list[Hashable]) -> Floats:
+    return np.array([table.cells(name).values for name in names]).T
+
+
+def _clipped_moments(x: Floats, centre: Floats, reach: Floats) -> tuple[Floats, Floats, Floats]:
+    kept = np.abs(x - centre) <= reach
+    departures = np.where(kept, x - centre, 0)
+    return kept.sum(axis=0), departures.sum(axis=0), np.square(departures).sum(axis=0)
