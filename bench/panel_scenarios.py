@@ -1,6 +1,6 @@
 """Simulated panels whose true effect is known."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -104,3 +104,10 @@ def common_date(seed, *, units=40, periods=30, treated=1, memory=0.0, drifts=Tru
     a[before:, np.argsort(c + loadings[0] + rng.normal(size=units))[-treated:]] = 1
     y = a + c + (1.5 * drifts * u + noise)[BURN_IN:] + rng.normal(size=(periods, 1))
     return Study(long_table(y=y, a=a), 1.0, before, "observed")
+
+
+def with_gaps(simulate, share, seed, **options):
+    """Drops rows at random, though none from `start` on counts for less in the truth."""
+    study = simulate(seed, **options)
+    kept = np.random.default_rng([seed, 1]).random(len(study.frame)) >= share
+    return replace(study, frame=study.frame[kept])

@@ -34,8 +34,8 @@ class PanelEffect(Effect):
         groups, estimates, shared, own = self._measure("unit")
         if not len(groups):
             raise ValueError(
-                f"The two plans do not differ in any row from {model.timeline.label(contrast.start)} "
-                "on, so there is no effect to average. Change a plan, `start` or `units`."
+                f"From {model.timeline.label(contrast.start)} on the two plans differ in no row, "
+                "so there is no effect to average. Change a plan, `start` or `units`."
             )
         self.estimate, self.se = float(estimates[0]), math.sqrt(shared[0] + own[0])
         self._shared_variance = shared[0]

@@ -14,12 +14,14 @@ from elsewise.panel.grid import Grid
 from elsewise.panel.kernel import Inputs, prepare
 from elsewise.panel.likelihood import maximise
 from elsewise.panel.pilot import draw_pilot
+from elsewise.panel.quadrature import gradient_error
 from elsewise.panel.search import Request, fit_order, search, with_window
-from elsewise.panel.uncertainty import Uncertainty, measure_uncertainty
+from elsewise.panel.uncertainty import Hessian, Uncertainty, measure_uncertainty
 
 # Squared distances to the optimum, in standard errors.
 _TIGHT = 1e-9
 _TIGHT_IF_LARGE = 1e-5
+_LEAST_CURVATURE = 0.1  # Keeps the step that corrects Laplace's method short where the fit is flat.
 
 
 @dataclass(frozen=True)
@@ -54,9 +56,15 @@ def estimate(
             tolerance=_TIGHT_IF_LARGE,
             curvature=optimum.curvature,
         )
-    fit, uncertainty = Fit.of(optimum, pilot, inputs), None
+    pilot_inputs, parameters = prepare(pilot, system), optimum.parameters
+    if design.assignments or not design.linear:
+        hessian = Hessian.at(optimum, pilot_inputs)
+    if not design.linear:
+        error = gradient_error(pilot_inputs, system, parameters) / pilot.weights.sum()
+        parameters = parameters + hessian.solve(error, least=_LEAST_CURVATURE)
+    fit, uncertainty = Fit.of(system, parameters, pilot_inputs, inputs), None
     if design.assignments:
-        uncertainty = measure_uncertainty(fit, optimum, pilot, inputs, sampled=sampled)
+        uncertainty = measure_uncertainty(fit, optimum, hessian, pilot, inputs)
     features = inputs.sum(_feature_sums) / optimum.units
     return Estimate(fit, uncertainty, np.append(features, np.zeros(len(system.traits))), (fit,))
 

@@ -12,7 +12,7 @@ from elsewise.blocks import Blocks
 from elsewise.panel.design import Design
 from elsewise.panel.grid import Grid
 from elsewise.panel.kernel import Inputs, prepare
-from elsewise.panel.likelihood import Optimum, outcome_counts
+from elsewise.panel.likelihood import outcome_counts
 from elsewise.panel.system import Order, System, is_real
 
 
@@ -56,14 +56,13 @@ class Fit:
     offset: Floats | None = None
 
     @classmethod
-    def of(cls, optimum: Optimum, pilot: Grid, inputs: Blocks[Inputs]) -> Fit:
-        system = optimum.system
-        parameters = _fill_periods(system, optimum.parameters, inputs.sum(outcome_counts, system))
-        spreads = _noise_spreads(prepare(pilot, system), system, parameters)
+    def of(cls, system: System, parameters: Floats, pilot: Inputs, inputs: Blocks[Inputs]) -> Fit:
+        parameters = _fill_periods(system, parameters, inputs.sum(outcome_counts, system))
+        spreads = _noise_spreads(pilot, system, parameters)
         fit = cls(system.design, system.order, parameters, spreads)
         if not spreads:
             return fit
-        return replace(fit, offset=inputs.sum(_sharpening, fit) / -optimum.units)
+        return replace(fit, offset=inputs.sum(_sharpening, fit) / -system.design.units)
 
     @cached_property
     def system(self) -> System:

@@ -158,6 +158,10 @@ def _feature(grid: Grid, system: System, name: Name) -> Floats:
             period = np.minimum(grid.origin + age, grid.periods - 1)
             values = grid.filled[column, period, np.arange(grid.units)]
             return values - system.design.period_means[column, period]
+        case ("bend", int(column)):
+            ages = range(system.order.window)
+            first = np.mean([_feature(grid, system, ("first", column, age)) for age in ages], 0)
+            return np.sqrt(1 + first**2) - 1.3
         case ("ever", int(column)):
             return (grid.filled[column, -1] > 0) - 0.5
         case ("mean", int(column)):

@@ -13,6 +13,7 @@ from elsewise.panel.fit import Fit, Posterior
 from elsewise.panel.grid import Grid
 from elsewise.panel.kernel import Inputs, Paths
 from elsewise.panel.plans import Plan
+from elsewise.panel.quadrature import covariance_root
 from elsewise.panel.reading import mix
 from elsewise.panel.system import System
 from elsewise.progress import advance
@@ -114,9 +115,7 @@ class Scene:
     def replicas(self, draws: int, seed: int, *, paired: bool = False) -> Iterator[Replicas]:
         """Draws of the units' traits, in batches. If `paired`, draws 2k and 2k + 1 share them."""
         grid, posterior = self.grid, self.posterior
-        jitter = 1e-12 * np.eye(len(posterior.position))
-        root = np.linalg.cholesky(posterior.covariance.transpose(2, 0, 1) + jitter)
-        root = np.ascontiguousarray(root.transpose(1, 2, 0))
+        root = covariance_root(posterior.covariance)
         base = mix(grid.keys ^ mix(np.array([seed % 2**64], np.uint64)))
         batch = 2 * max(_BATCH_CELLS // grid.rows.size // 2, 1)
         for first in range(0, draws, batch):

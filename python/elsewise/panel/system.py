@@ -27,6 +27,7 @@ Name: TypeAlias = tuple[Hashable, ...]
 Source: TypeAlias = tuple[Literal["value", "carried", "seen", "running mean", "period mean"], int]
 NONE = -1
 _WORKING_LAGS = 2
+_BENDING = 200  # Units.
 
 
 @dataclass(frozen=True)
@@ -354,6 +355,9 @@ def _features(design: Design, order: Order) -> tuple[Name, ...]:
         features += [("first", assignment.column, age) for age in ages]
         if not assignment.modelled:
             features.append(("ever" if assignment.lasting else "mean", assignment.column))
+    if order.window and any(a.modelled for a in design.assignments) and design.units >= _BENDING:
+        # Skewed traits make their mean a curved function of the first outcomes.
+        features += [("bend", c) for c in range(design.outcomes) if design.supports[c] == Real()]
     features += [("mean", column) for column in design.covariates]
     return tuple(features) if design.complete else (*features, ("origin",))
 

@@ -12,7 +12,7 @@ from elsewise.arrays import Floats, Integers
 from elsewise.blocks import Blocks
 from elsewise.panel.fit import Fit
 from elsewise.panel.grid import Grid
-from elsewise.panel.kernel import Inputs, active_cells, prepare
+from elsewise.panel.kernel import Inputs, active_cells
 from elsewise.panel.likelihood import Objective, Optimum
 from elsewise.panel.system import NONE, System
 
@@ -52,19 +52,59 @@ class Uncertainty:
         return float(min(1 / (share * (1 - share) + share**2 / (self.units - 1)), self.units - 1))
 
 
+@dataclass(frozen=True)
+class Hessian:
+    """Its inverse within a subspace: basis · diag(1 / curvatures) · basisᵀ.
+
+    The basis is orthonormal in the solver's stand-in for the Hessian, so curvatures are near 1.
+    """
+
+    basis: Floats
+    curvatures: Floats
+
+    @classmethod
+    def at(cls, optimum: Optimum, inputs: Inputs) -> Hessian:
+        """From differences of the exact gradient, in a block Krylov space around the targets."""
+        system = optimum.system
+        objective, stand_in = Objective(Blocks([inputs]), system), optimum.curvature.inverse()
+        targets = _targets(system)[1]
+        whole = system.size <= _KRYLOV_DEPTH * len(targets) or not system.design.linear
+        basis = products = np.empty((system.size, 0))
+        fresh = stand_in if whole else stand_in[:, targets]
+        for _ in range(1 if whole else _KRYLOV_DEPTH):
+            fresh = _orthonormal(fresh, optimum, basis)
+            latest = _hessian_times(objective, optimum.parameters, fresh)
+            basis, products = np.hstack([basis, fresh]), np.hstack([products, latest])
+            fresh = stand_in @ latest
+        return cls.within(basis, products)
+
+    @classmethod
+    def within(cls, basis: Floats, products: Floats) -> Hessian:
+        """Leaves out the rotations of the traits and factors, which no effect depends on."""
+        matrix = basis.T @ products
+        values, vectors = linalg.eigh((matrix + matrix.T) / 2, driver="evd")
+        return cls(basis @ vectors[:, values > _FLAT], values[values > _FLAT])
+
+    def solve(self, right: Floats, *, least: float = 0.0) -> Floats:
+        """With curvatures raised to at least `least`."""
+        return self.basis / np.maximum(self.curvatures, least) @ (self.basis.T @ right)
+
+
 def measure_uncertainty(
-    fit: Fit, optimum: Optimum, pilot: Grid, inputs: Blocks[Inputs], *, sampled: bool
+    fit: Fit, optimum: Optimum, hessian: Hessian, pilot: Grid, inputs: Blocks[Inputs]
 ) -> Uncertainty:
-    """The Hessian comes from differences of the exact gradient, along few directions if it can."""
+    """`hessian` is that of the pilot."""
     system, point = optimum.system, optimum.parameters
     couplings, targets = _targets(system)
-    right = np.eye(system.size)[:, targets]
-    solved = _solve(Objective(Blocks([prepare(pilot, system)]), system), optimum, right)
-    if sampled:  # One more step, on all the units, along the directions that matter most.
+    right = np.zeros((system.size, len(targets)))
+    right[targets, np.arange(len(targets))] = 1
+    solved = hessian.solve(right)
+    if pilot.units < fit.design.units:  # One more step on all units, where it matters most.
         objective = Objective(inputs, system)
         basis = _orthonormal(solved[:, :couplings], optimum)
         products = _hessian_times(objective, point, basis)
-        solved += basis @ _inverse(basis.T @ products) @ (basis.T @ right - products.T @ solved)
+        duals = optimum.curvature.matrix @ basis
+        solved += Hessian.within(basis, products).solve(right - duals @ (products.T @ solved))
     solved /= optimum.units
     sandwich = inputs.sum(_influence_products, system, point, solved)
     modelled = (solved[targets] + solved[targets].T) / 2
@@ -92,20 +132,6 @@ def _targets(system: System) -> tuple[int, Integers]:
     return len(couplings), np.array(sorted(couplings) + sorted(others - couplings))
 
 
-def _solve(objective: Objective, optimum: Optimum, right: Floats) -> Floats:
-    """H⁻¹ · right, within a block Krylov space built with the solver's stand-in for H."""
-    stand_in, size = optimum.curvature.inverse(), len(right)
-    whole = size <= _KRYLOV_DEPTH * right.shape[1]
-    basis = products = np.empty((size, 0))
-    fresh = stand_in if whole else stand_in @ right
-    for _ in range(1 if whole else _KRYLOV_DEPTH):
-        fresh = _orthonormal(fresh, optimum, basis)
-        latest = _hessian_times(objective, optimum.parameters, fresh)
-        basis, products = np.hstack([basis, fresh]), np.hstack([products, latest])
-        fresh = stand_in @ latest
-    return basis @ _inverse(basis.T @ products) @ (basis.T @ right)
-
-
 def _orthonormal(vectors: Floats, optimum: Optimum, earlier: Floats | None = None) -> Floats:
     """A basis for what the vectors add to the `earlier` ones, in the stand-in's metric."""
     metric = optimum.curvature.matrix
@@ -123,13 +149,6 @@ def _hessian_times(objective: Objective, point: Floats, directions: Floats) -> F
         for direction in (np.zeros(len(point)), *directions.T)
     ]
     return (np.array(gradients)[1:] - gradients[0]).T / step
-
-
-def _inverse(matrix: Floats) -> Floats:
-    """Leaves out the rotations of the traits and factors, which no effect depends on."""
-    values, vectors = linalg.eigh((matrix + matrix.T) / 2, driver="evd")
-    vectors = vectors[:, values > _FLAT]
-    return vectors / values[values > _FLAT] @ vectors.T
 
 
 def _influence_products(
