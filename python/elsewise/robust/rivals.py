@@ -13,6 +13,9 @@ from elsewise.robust.seeds import seeds
 _MOST_ROUNDS = 6
 _MOST_STEPS = 60
 _GRACE = 4  # Steps for a seed to take shape before it is judged.
+_REPEATED_SEEDS = 3
+_LARGE_SHARE = 0.02
+_LEAST_GAIN = 0.2  # Log-likelihood a row. Confounders' peaks gain under 0.1, and faults about 1.
 _LEAST_PURITY = 0.75
 
 
@@ -20,7 +23,7 @@ def search(patterns: Patterns, counts: Floats) -> State:
     """Adds clusters while they pay for themselves, and then the backgrounds if they do."""
     state = bare = _settle(State.step(patterns, counts, counts[:, None]))
     for _ in range(_MOST_ROUNDS):
-        wider = _settle(state.advance(_seeded(state)))
+        wider = _needed(_settle(state.advance(_seeded(state))))
         if len(wider.own) <= len(state.own) or _score(wider) <= _score(state):
             break
         state = wider
@@ -39,6 +42,11 @@ def _score(state: State) -> float:
 def _seeded(state: State) -> Floats:
     """Memberships with new clusters, which take most of their rows' weight from the model."""
     clean, added = state.members[:, 0].copy(), []
+    # In few columns the model can bend round a much repeated row, so that it never looks pasted.
+    for row in np.argsort(-clean, kind="stable")[:_REPEATED_SEEDS]:
+        if clean[row] >= _LARGE_SHARE * state.counts.sum():
+            added.append(0.99 * clean * (np.arange(len(clean)) == row))
+            clean -= added[-1]
     for rows in seeds(state.patterns.scores, clean, state.mixture.regression):
         added.append(0.9 * clean * rows)
         clean -= added[-1]
@@ -50,12 +58,32 @@ def _settle(state: State) -> State:
     for step in range(_MOST_STEPS):
         advance()
         kept = _deserving(state, step)
-        members = state.members[:, np.r_[True, kept]]
-        members[:, 0] += state.members[:, 1:][:, ~kept].sum(axis=1)
-        previous, state = state, state.advance(members)
+        previous, state = state, _keeping(state, kept)
         judged = step >= 2 * _GRACE or not len(state.own)
         if judged and kept.all() and state.value < previous.value + 1:
             break
+    return state
+
+
+def _keeping(state: State, kept: Booleans) -> State:
+    """A step, in which the model takes back the rows of the other clusters."""
+    members = state.members[:, np.r_[True, kept]]
+    members[:, 0] += state.members[:, 1:][:, ~kept].sum(axis=1)
+    return state.advance(members)
+
+
+def _needed(state: State) -> State:
+    """Drops the large clusters that the model, once refitted, explains nearly as well.
+
+    A model that has lost a peak to a cluster learns to avoid it, which makes the cluster look
+    distinct. Units with a large confounder form such peaks, as at all ones.
+    """
+    for k in np.argsort(state.mixture.shares[1:], kind="stable")[::-1]:
+        if (size := state.members[:, 1 + k].sum()) < _LARGE_SHARE * state.counts.sum():
+            break
+        without = _keeping(state, np.arange(len(state.own)) != k)
+        if _score(state) - _score(without) < _LEAST_GAIN * size * (1 - state.mixture.shares[1 + k]):
+            return _needed(without)
     return state
 
 
