@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 import elsewise as ew
+import panel_scenarios
 import scenarios
-from robust_scenarios import FIXABLE, OTHERS, contaminated
+from robust_scenarios import FIXABLE, OTHERS, WILD, contaminated, wild_while_treated
 from scenarios import largest_row_error, rmse
 
 
@@ -75,6 +76,26 @@ def chain(options):
         print("robust {:.4f}, on clean data {:.4f}, plain {:.4f}".format(*found))
 
 
+def feedback(options):
+    """Bias of a panel's effect when 5% of its units have wild outcomes while treated."""
+    roles = {"unit": "unit", "time": "time", "outcomes": ["y"], "interventions": ["a"]}
+    for kind in ("none", *WILD):
+        runs = []
+        for seed in options.seeds:
+            study = panel_scenarios.feedback(seed, gamma=(0.5, 0, -0.5)[seed % 3])
+            frame, bad = study.frame, np.zeros(2000, bool)
+            if kind != "none":
+                frame, bad = wild_while_treated(frame, kind, seed=seed)
+            model = ew.fit_panel(frame, **roles, robust=True)
+            effect = model.effect({"a": 1}, {"a": 0}, start=study.start).estimate
+            found = (model.outliers & bad).sum() / max(bad.sum(), 1)
+            runs.append([effect / study.truth - 1, found, model.outliers[~bad].mean()])
+        (bias, found, false), spread = np.mean(runs, axis=0), np.std(runs, axis=0)[0]
+        print(
+            f"{kind:14}bias {bias:+.1%}, sd {spread:.1%}; marked {found:.0%} bad, {false:.2%} genuine"
+        )
+
+
 def ability(options):
     """How far the couplings move when 5% of the rows become one alternating pattern."""
     x = pd.read_csv(options.data / "ability.csv").dropna().to_numpy(float)[:, -16:]
@@ -112,7 +133,7 @@ def speed(options):
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (kinds, curve, chain, ability, speed)}
+    jobs = {job.__name__: job for job in (kinds, curve, chain, feedback, ability, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("--seeds", type=lambda count: range(int(count)), default=range(3))

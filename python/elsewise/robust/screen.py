@@ -53,7 +53,8 @@ class Screen:
         tame = np.ones(len(sample.keys), bool)
         if fence is not None:
             tame = fence.distances(sample.values) <= 1
-        log_odds = np.where(~tame & (sample.counts >= LEAST_COPIES), CERTAIN, -np.inf)
+        copies = (~tame | _isolated(sample, slack > 0)) & (sample.counts >= LEAST_COPIES)
+        tame, log_odds = tame & ~copies, np.where(copies, CERTAIN, -np.inf)
         rivals = None
         if 2 * tame.sum() > len(tame):
             rest = sample.take(tame)
@@ -89,3 +90,20 @@ class Screen:
 
     def weights(self, values: Floats) -> Floats:
         return clean_chances(self.log_odds(values))
+
+
+def _isolated(sample: Sample, continuous: Booleans) -> Booleans:
+    """Repeated rows with nothing like them, which no model is needed to judge."""
+    values, counts = sample.values, sample.counts
+    isolated = np.zeros(len(counts), bool)
+    if np.mean(counts < 2) > 0.8:  # Otherwise the values are coarse, and repeats are natural.
+        repeated = np.flatnonzero(counts >= LEAST_COPIES)
+        for column in values.T[continuous] if len(repeated) else ():
+            kinds = np.unique(column, return_inverse=True).inverse_indices
+            others = np.bincount(kinds, counts)[kinds[repeated]] - counts[repeated]
+            isolated[repeated] |= (5 * others < counts[repeated]) & ~np.isnan(column[repeated])
+    top = int(counts.argmax())
+    if (rest := counts.sum() - counts[top]) < counts[top]:
+        near = (np.abs(values - values[top]) > 0).sum(axis=1) <= 2
+        isolated[top] |= counts[near].sum() - counts[top] < 0.02 * rest
+    return isolated
