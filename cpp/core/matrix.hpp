@@ -20,6 +20,9 @@ struct View {
   T& operator()(Index row, Index column) const {
     return data[row * row_stride + column * column_stride];
   }
+  View columns_from(Index first, Index count) const {
+    return {data + first * column_stride, rows, count, row_stride, column_stride};
+  }
   explicit operator bool() const { return data != nullptr; }
 };
 

@@ -23,10 +23,7 @@ struct Panels {
         width(count ? ceil_divide(ceil_divide(whole.columns, count), 8) * 8 : 0) {}
 
   Input operator[](Index panel) const {
-    Input part = matrix;
-    part.data = &matrix(0, panel * width);
-    part.columns = std::min(width, matrix.columns - panel * width);
-    return part;
+    return matrix.columns_from(panel * width, std::min(width, matrix.columns - panel * width));
   }
 };
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,7 @@ from elsewise import _core
 from elsewise.arrays import Booleans, Floats, Integers
 from elsewise.blocks import Blocks
 from elsewise.encoding import Encoder
+from elsewise.pilot import draw_pilot, pilot_share
 from elsewise.roles import Roles
 from elsewise.rows import Rows
 from elsewise.supports import Levels, SupportTable
@@ -64,12 +65,33 @@ class Design:
         Gaussian conditionals see only means and cross-products, which 2p rows can reproduce.
         """
         p = len(self.correlation)
-        gaussian = (self.supports.real == self.supports.modelled).all()
-        if not gaussian or self.units <= 4 * p or self.rows.sum(_is_weighted):
+        if not self._quadratic or self.units <= 4 * p:
             return self.rows
         root = _pivoted_root(self.correlation).T * np.sqrt(p)
         x = np.asfortranarray(np.vstack([root, -root]))
         return Blocks([Rows.of(x, np.broadcast_to(self.units / len(x), x.shape))])
+
+    @cached_property
+    def pilot(self) -> Design | None:
+        """The same on a sample, if the table is large and every row would cost its share."""
+        share = pilot_share(self.supports, self.units)
+        if share == 1 or self._quadratic:
+            return None
+        rows = draw_pilot(self.rows, share, self._buckets)
+        units = len(rows) if rows.weights is None else rows.weights.max(axis=1).sum()
+        return replace(self, rows=Blocks([rows]), units=round(units))
+
+    @cached_property
+    def weighted(self) -> bool:
+        return bool(self.rows.sum(_is_weighted))
+
+    @cached_property
+    def _quadratic(self) -> bool:
+        return bool((self.supports.real == self.supports.modelled).all()) and not self.weighted
+
+    @cached_property
+    def _buckets(self) -> Integers:
+        return self.rows.sum(_count_buckets)
 
     @cached_property
     def steps(self) -> Floats:
@@ -94,8 +116,7 @@ class Design:
     @cached_property
     def variety(self) -> int:
         """How many distinct rows there are in effect, up to a few thousand."""
-        counts = self.rows.sum(_count_buckets)
-        return round(self.units**2 / float(counts @ counts))
+        return round(self.units**2 / float(self._buckets @ self._buckets))
 
     def can_couple(self, t: Integers, u: Integers) -> Booleans:
         """Constants, two given columns, and two labels of one category have no coupling."""

@@ -13,6 +13,7 @@ import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 
+from elsewise import _core
 from elsewise.arrays import Floats, Integers
 
 
@@ -134,13 +135,9 @@ def _as_matrix(data: Any) -> NDArray[Any]:
 
 
 def _column_major(array: NDArray[Any]) -> NDArray[Any]:
-    if array.strides[0] == array.itemsize:
+    if array.strides[0] == array.itemsize or array.dtype.kind not in "biuf":
         return array
-    copy = np.empty(array.shape, array.dtype, order="F")
-    # NumPy transposes several times faster in strips that stay in cache.
-    for start in range(0, len(array), 256):
-        copy[start : start + 256] = array[start : start + 256]
-    return copy
+    return _core.column_major(np.require(array, float, "A"))
 
 
 def _from_array(column: NDArray[Any], name: Hashable) -> Cells:

@@ -20,6 +20,7 @@ from elsewise.options import Options
 from elsewise.solver.smooth import minimise
 
 _MOST_RIVALS = 8
+_TOLERANCE = 1e-14  # Parameters to about 1e-7, on the scale of the standardised columns.
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,12 @@ def _finish(choice: Choice, options: Options) -> MarginalEstimate:
     trial = choice.trial
     objective = PooledLoss(trial.design, trial.layout, options.loss)
     same_loss = options.loss == "pseudolikelihood"
-    minimum = minimise(objective, trial.point, curvature=trial.curvature if same_loss else None)
+    minimum = minimise(
+        objective,
+        trial.point,
+        tolerance=_TOLERANCE,
+        curvature=trial.curvature if same_loss else None,
+    )
     notes = [*choice.notes, f"Converged: the Newton decrement is {abs(minimum.decrement):.0e}"]
     return MarginalEstimate.at(objective, minimum.point, options, notes)
 

@@ -23,7 +23,7 @@ _LOADING_SPREAD = 1.0  # Tighter, to shorten the valley in which a factor become
 
 @dataclass(frozen=True)
 class PooledLoss:
-    """`exact` asks for the whole dense Hessian however large it is."""
+    """`exact` asks for the whole dense Hessian, over every unit, whatever it costs."""
 
     design: Design
     layout: Layout
@@ -72,16 +72,22 @@ class PooledLoss:
         wanted: list[Wanted] = ["blocks"] if curvature else []
         if curvature and layout.rank and (narrow or self.exact):
             wanted.append("basis_curvature")
+        conditionals = layout.conditionals(point)
+        sampled = self.design if self.exact else self.design.pilot or self.design
         value, gradient, *second = self.design.loss_rows.sum(
-            _sums, layout.conditionals(point), self.loss, layout.rank, wanted
+            _sums, conditionals, self.loss, layout.rank, wanted if sampled is self.design else []
         )
         if not np.isfinite(value):
             return Evaluation(np.inf, gradient)
+        if curvature and sampled is not self.design:
+            second = list(
+                sampled.loss_rows.sum(_sums, conditionals, self.loss, layout.rank, wanted)[2:]
+            )
         pull = self.ridge * point
         return Evaluation(
             value / units + float(pull @ point) / 2,
             layout.chain(point, gradient) / units + pull,
-            self._hessian(point, *(part / units for part in second)) if curvature else None,
+            self._hessian(point, *(part / sampled.units for part in second)) if curvature else None,
         )
 
     @cached_property

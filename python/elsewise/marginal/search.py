@@ -78,6 +78,8 @@ class Search:
 
     def run(self, rival: float = math.inf) -> list[Branch]:
         """The best structure at each rank tried, best first. `rival` is a score from elsewhere."""
+        if self.design.pilot is not None:
+            return self._confirm(replace(self, design=self.design.pilot).run())
         hypothesis = self.hypothesis
         layout = Layout(
             self.design.supports, self.diagonal, hypothesis.basis, 0, hypothesis.required
@@ -104,6 +106,19 @@ class Search:
         if splits and best.trial.layout.rank:
             second_opinion = from_components(best.trial.layout.rank)
             branches[branches.index(best)] = self._complete([best, second_opinion], rival)[0]
+        return sorted(branches, key=lambda branch: branch.score)
+
+    def _confirm(self, sampled: list[Branch]) -> list[Branch]:
+        """Carries a sample's choice to all the units, which may show weaker edges.
+
+        A missed confounder biases an effect, so there the next rank up is carried over as well.
+        """
+        rank = sampled[0].trial.layout.rank
+        branches = []
+        for trial in (branch.trial for branch in sampled):
+            if trial.layout.rank in (rank, rank + self.design.roles.causal):
+                whole = Trial.fit(self.design, trial.layout, trial.point, trial.curvature)
+                branches.append(self._open(whole))
         return sorted(branches, key=lambda branch: branch.score)
 
     def _complete(self, branches: list[Branch], rival: float) -> list[Branch]:
@@ -143,18 +158,21 @@ class Search:
         )
         if len(wider.edges) == required:
             return
-        point = wider.carry(trial.point, trial.layout)
         objective = PooledLoss(self.design, wider)
-        here = objective.evaluate(point, curvature=True)
-        curvature = Curvature(here.hessian)
-        stepped = point - curvature.solve(here.gradient)
+        curvature, stepped = trial.curvature, trial.point
+        if len(wider.edges) > len(present):
+            point = wider.carry(trial.point, trial.layout)
+            here = objective.evaluate(point, curvature=True)
+            curvature = Curvature(here.hessian)
+            stepped = point - curvature.solve(here.gradient)
         # Wald's test misjudges an edge that predicts almost perfectly, so if dropping does harm,
         # the round is tried again with additions alone.
         for fixed in dict.fromkeys([required, len(present)]):
             kept = worth_keeping(objective, curvature, stepped, self.prices(wider.edges), fixed)
             if kept[: len(present)].all() and not kept[len(present) :].any():
                 return
-            candidate = trial.with_edges(wider.edges.select(kept))
+            remaining = np.delete(np.arange(wider.size), wider.indices("edges")[~kept])
+            candidate = trial.with_edges(wider.edges.select(kept), curvature.restricted(remaining))
             if (score := self.score(candidate)) < branch.score:
                 branch.trial, branch.score, branch.gain = candidate, score, branch.score - score
                 return

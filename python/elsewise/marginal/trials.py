@@ -34,15 +34,23 @@ class Trial:
     curvature: Curvature
 
     @classmethod
-    def fit(cls, design: Design, layout: Layout, start: Floats | None = None) -> Trial:
+    def fit(
+        cls,
+        design: Design,
+        layout: Layout,
+        start: Floats | None = None,
+        curvature: Curvature | None = None,
+    ) -> Trial:
         objective = PooledLoss(design, layout)
         start = objective.start() if start is None else start
-        found = minimise(objective, start, tolerance=_SEARCH_TOLERANCE / design.units)
+        found = minimise(
+            objective, start, tolerance=_SEARCH_TOLERANCE / design.units, curvature=curvature
+        )
         return cls(design, layout, found.point, found.value, found.curvature)
 
-    def with_edges(self, edges: Edges) -> Trial:
+    def with_edges(self, edges: Edges, curvature: Curvature | None = None) -> Trial:
         layout = replace(self.layout, edges=edges)
-        return Trial.fit(self.design, layout, layout.carry(self.point, self.layout))
+        return Trial.fit(self.design, layout, layout.carry(self.point, self.layout), curvature)
 
     def with_factor(self) -> Trial:
         """One more factor, started along the direction in which the loss falls fastest."""
@@ -59,6 +67,13 @@ class Trial:
     @cached_property
     def residual_sums(self) -> tuple[Floats, Floats]:
         """The loss's derivative along 2Θ_tu for every pair, and each mean conditional variance."""
+        design, layout = self.design, self.layout
+        if not (layout.rank or layout.basis.size or len(layout.edges) or design.weighted):
+            # Independent columns have the data themselves for residuals.
+            modelled = 1.0 * design.supports.modelled
+            slopes = design.correlation * -np.add.outer(modelled, modelled)
+            np.fill_diagonal(slopes, 0)
+            return slopes, modelled
         products, squares = self.design.loss_rows.sum(
             _residual_products, self.layout.conditionals(self.point)
         )

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
-from elsewise.arrays import Floats
+from elsewise.arrays import Floats, Integers
 from elsewise.errors import ConvergenceError
 
 _LEAST_DAMPING = 1e-12
@@ -42,6 +42,10 @@ class Curvature:
         jacobi = sparse.diags_array(self._scale**2)
         damped = self.matrix + sparse.diags_array(self.damping / self._scale**2)
         return cg(damped, right, rtol=1e-4, maxiter=200, M=jacobi)[0]
+
+    def restricted(self, kept: Integers) -> Curvature:
+        """With the other parameters held fixed."""
+        return Curvature(self.matrix[kept][:, kept])
 
     def inverse(self) -> Floats:
         """Of a dense matrix only."""

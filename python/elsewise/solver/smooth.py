@@ -79,7 +79,7 @@ def minimise(
             return Minimum(point, here.value, decrement, passes, curvature)
         # A new curvature costs several passes, so each one that fails to help buys a longer wait.
         age += 1
-        refresh = age >= patience and (decrement > 10 * _FAR or decrement > 0.05 * previous)
+        refresh = age >= patience and decrement > 0.05 * min(previous, 4 * max(abs(here.value), 1))
         allowed = here.value + _ROUNDING * max(abs(here.value), 1)
         for halvings in range(_MOST_HALVINGS):
             step = direction * 0.5**halvings

@@ -1,0 +1,22 @@
+#include "core/transpose.hpp"
+
+#include "bindings/arrays.hpp"
+
+namespace elsewise::bindings {
+namespace {
+
+const Bindings bindings([](py::module_& module) {
+  module.def("column_major", [](const Strided<>& x) {
+    const Input from = input(x);
+    ColumnMajor copy({from.rows, from.columns});
+    const Output to = output(copy);
+    {
+      const py::gil_scoped_release unlocked;
+      dispatch([&](auto isa) { copy_matrix<isa()>(from, to); });
+    }
+    return copy;
+  });
+});
+
+}  // namespace
+}  // namespace elsewise::bindings
