@@ -10,7 +10,7 @@ import numpy as np
 from elsewise.arrays import Floats
 from elsewise.diagnostics.check import Check, Figure, Inapplicable, Status
 from elsewise.diagnostics.regression import centred, correlation, partial_out, seen
-from elsewise.diagnostics.subject import Subject
+from elsewise.diagnostics.subject import Opinion, Subject
 
 _CLOSE = 0.1  # Estimators this near, relative to the effect, agree however precise they are.
 
@@ -58,16 +58,13 @@ def confounding(subject: Subject) -> Confounding:
         verdict = f"The model holds no hidden traits, and the {compared.quantity} is {model}."
     other, agrees = None, None
     try:
-        other = subject.second_opinion()
+        opinion = subject.second_opinion()
     except Inapplicable as reason:
         verdict += f" There is no second opinion, as {reason}."
     else:
-        allowed = max(math.hypot(model.reach, other.reach), _CLOSE * abs(model.estimate))
-        agrees = abs(other.estimate - model.estimate) <= allowed
-        verdict += (
-            f" An estimator with other assumptions, {other.label}, "
-            f"{'agrees' if agrees else 'disagrees'}: {other}."
-        )
+        other, agrees = opinion.figure, _agrees(model, opinion)
+        finding = {True: "agrees", False: "disagrees", None: "is too imprecise to tell"}[agrees]
+        verdict += f" An estimator with other assumptions, {other.label}, {finding}: {other}."
     status: Status = "note" if agrees is None else "ok" if agrees else "warning"
     return Confounding(
         status, verdict, share, linked, compared.quantity, model, unadjusted, other, agrees
@@ -102,6 +99,14 @@ def sensitivity(subject: Subject) -> Sensitivity:
     if found[1]:
         verdict += f" The confounder that was found explains {found[0]:.1%} and {found[1]:.1%}."
     return Sensitivity("note", verdict, to_erase, to_doubt, found)
+
+
+def _agrees(model: Figure, opinion: Opinion) -> bool | None:
+    other, size = opinion.figure, abs(model.estimate)
+    allowed = max(math.hypot(model.reach, other.reach) + opinion.bias * size, _CLOSE * size)
+    if abs(other.estimate - model.estimate) > allowed:
+        return False
+    return None if other.reach > max(size, 3 * model.reach) else True
 
 
 def _robustness(ratio: float) -> float:

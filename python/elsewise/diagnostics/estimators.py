@@ -97,8 +97,8 @@ def forward_demeaned(cells: Cells, history: Sequence[Floats]) -> Figure:
     )
 
 
-def interactive_effects(cells: Cells, history: Sequence[Floats], factors: int) -> Figure:
-    """Least squares with a free loading for each unit on each factor, by alternating the two.
+def fixed_effects(cells: Cells, history: Sequence[Floats], factors: int) -> Figure:
+    """Least squares with unit and period effects, and a free loading for each unit on each factor.
 
     It needs no model of the interventions nor of the loadings, but does need many periods.
     """
@@ -110,7 +110,7 @@ def interactive_effects(cells: Cells, history: Sequence[Floats], factors: int) -
     inverse = np.linalg.pinv(design.reshape(len(design), -1).T)
     for _ in range(_MOST_ROUNDS):
         left = np.where(used, y - np.tensordot(coefficients, design, 1), common)
-        paths = np.linalg.eigh(left @ left.T)[1][:, -factors:]
+        paths = np.linalg.eigh(left @ left.T)[1][:, len(y) - factors :]
         loadings = paths.T @ left
         before, common = common, paths @ loadings
         coefficients = inverse @ (y - common).ravel()
@@ -121,7 +121,8 @@ def interactive_effects(cells: Cells, history: Sequence[Floats], factors: int) -
     for column in (np.where(used, y, common), *regressors):
         column = column - paths @ (paths.T @ column)
         cleared.append(np.where(used, column - column @ axes @ axes.T, np.nan))
-    return slope("interactive fixed effects", cleared[0], cleared[1:])
+    label = "interactive fixed effects" if factors else "regression with unit and period effects"
+    return slope(label, cleared[0], cleared[1:])
 
 
 def _less_period_effects(values: Floats, used: np.ndarray) -> Floats:

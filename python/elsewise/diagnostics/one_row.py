@@ -23,6 +23,7 @@ from elsewise.diagnostics.subject import (
     HeldOut,
     Hidden,
     Moments,
+    Opinion,
     Run,
     Subject,
     first_sentence,
@@ -197,7 +198,7 @@ class OneRowSubject(Subject):
             raise Inapplicable(f"There is no plain adjustment to compare. {refusal}") from refusal
         return Comparison("effect", own, Figure.of("with nothing hidden", plain))
 
-    def second_opinion(self) -> Figure:
+    def second_opinion(self) -> Opinion:
         model, cells, sites = self.model, self.cells, self.sites
         factors = model.estimates[0].parameters.loadings.shape[1]
         moved = np.flatnonzero(np.abs(self._planned[0] - self._planned[1]).max(axis=0) > 1e-12)
@@ -216,7 +217,7 @@ class OneRowSubject(Subject):
             raise Inapplicable("one needs several sites, or two proxies for each hidden factor")
         gaps = mean_of(cells.plans[0] - cells.plans[1], 0)[0]
         step = float(gaps[cells.asked.any(axis=0)].mean())
-        return Figure.around(found.label, found.estimate * step, found.reach * abs(step))
+        return Opinion(Figure.around(found.label, found.estimate * step, found.reach * abs(step)))
 
     def run(self) -> Run:
         solver = next(line for line in self.model.estimates[0].describe() if "onverged" in line)

@@ -73,7 +73,9 @@ def _look_alikes(subject: OneRowSubject) -> Floats:
     cells, x = subject.cells, subject.units.rows.x
     actual = cells.intervention
     proxies = [subject.values(np.array([[t]]), x) for t in subject.proxies]
-    expected = actual - partial_out(actual, [*cells.covariates, *proxies])
+    filled = subject.values(subject.sites.intervention, x)
+    elsewhere = [filled.sum(axis=0) - filled] * (len(subject.sites.intervention) > 1)
+    expected = actual - partial_out(actual, [*cells.covariates, *proxies, *elsewhere])
     untreated = (actual <= np.nanmedian(actual)) & (actual < cells.levels[-1])
     cut = np.quantile(expected[untreated], 0.8) + 1e-9 * np.ptp(cells.levels)
     return np.where(untreated, expected > cut, np.nan)

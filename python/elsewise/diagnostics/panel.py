@@ -22,6 +22,7 @@ from elsewise.diagnostics.subject import (
     HeldOut,
     Hidden,
     Moments,
+    Opinion,
     Run,
     Subject,
     first_sentence,
@@ -200,10 +201,16 @@ class PanelSubject(Subject):
         pooled = estimators.pooled(self.cells, self._history)
         return Comparison("same-period effect", self._step, pooled)
 
-    def second_opinion(self) -> Figure:
-        if self.model.factors:
-            return estimators.interactive_effects(self.cells, self._history, self.model.factors)
-        return estimators.forward_demeaned(self.cells, self._history)
+    def second_opinion(self) -> Opinion:
+        """The past says too little of an intervention that switches once, or in few units."""
+        design, factors = self.model.fit.design, self.model.factors
+        assignment = design.assignments[self.intervention - design.outcomes]
+        if assignment.modelled and not assignment.lasting and not factors:
+            return Opinion(estimators.forward_demeaned(self.cells, self._history))
+        # Lags and feedback bias it by about one part in the periods for each effect a unit has.
+        periods = np.isfinite(self.hidden.noise).sum() / self.grid.units
+        figure = estimators.fixed_effects(self.cells, self._history, factors)
+        return Opinion(figure, 1.5 * (1 + factors) / periods)
 
     def run(self) -> Run:
         fit, units = self.model.fit, self.grid.units

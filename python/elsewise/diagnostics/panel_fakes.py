@@ -90,8 +90,8 @@ def _before_switches(subject: PanelSubject) -> Fakes:
     else:
         pool = np.flatnonzero(usable.any(axis=0) | switches.any(axis=0))
         shuffled = _shuffled(cells[:, pool].T @ exposures[..., switchers], subject.model.seed)
-        if math.perm(len(pool), len(switchers)) < 1 / SIGNIFICANCE:
-            remark = f"With only {len(pool)} units, the test could not have rejected."
+        if math.comb(len(pool), len(switchers)) < 1 / SIGNIFICANCE:
+            remark = f"With only {len(pool)} units, the test can hardly reject."
     moments = _moments(subject, leads, (exposures * cells).sum(axis=1), scales, shuffled)
     return Fakes(moments, "on outcomes before the intervention", remark=remark)
 

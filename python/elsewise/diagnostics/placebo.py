@@ -31,7 +31,9 @@ def placebo(subject: Subject) -> Placebo:
     fakes = subject.fakes()
     moments, tested = fakes.moments, slice(fakes.excused, None)
     if not moments.covariance[tested, tested].any():
-        raise Inapplicable("The data are too few to leave a place where there can be no effect.")
+        raise Inapplicable(
+            "A placebo needs distant sites, proxies, or covariates that vary among the untreated."
+        )
     figures = tuple(map(Figure.around, moments.labels, moments.estimates, Z * moments.errors))
     effects, excused = figures[tested], figures[: fakes.excused]
     p_value = _p_value(moments, tested)
@@ -48,7 +50,8 @@ def placebo(subject: Subject) -> Placebo:
     if shown := [f for f in excused if abs(f.estimate) > 1.5 * f.reach]:
         remarks.append(
             f"Outcomes do differ by {shown[0]} for {shown[0].label}. The model takes that for an "
-            "intervention that reacts to them. If instead units saw it coming, date it earlier."
+            "intervention that reacts to them. Units that saw it coming would look the same, and "
+            "so would a missed drift."
         )
     status: Status = "warning" if p_value <= SIGNIFICANCE else "note" if remarks else "ok"
     return Placebo(status, " ".join([verdict, *remarks]), p_value, effects, excused)

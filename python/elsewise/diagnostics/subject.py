@@ -125,6 +125,15 @@ class Comparison:
 
 
 @dataclass(frozen=True)
+class Opinion:
+    """The quantity of a `Comparison` by an estimator with other assumptions."""
+
+    figure: Figure
+    bias: float = 0.0
+    """About the most that it is expected to be off by, as a share of the effect."""
+
+
+@dataclass(frozen=True)
 class Run:
     """How the solver ended, and how the outcomes are drawn."""
 
@@ -177,8 +186,7 @@ class Subject(ABC):
     def comparison(self) -> Comparison: ...
 
     @abstractmethod
-    def second_opinion(self) -> Figure:
-        """The quantity of `comparison` by an estimator with other assumptions."""
+    def second_opinion(self) -> Opinion: ...
 
     @abstractmethod
     def run(self) -> Run: ...

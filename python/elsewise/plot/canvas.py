@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 BLUE, ORANGE, GREY, DARK = "#0072b2", "#d55e00", "#999999", "#222222"
 _LONGEST_NAME = 32
 _MOST_MARKERS = 60
+_INCHES_A_LETTER = 0.11
+_INCHES_AN_ENTRY = 1.2
 
 
 def axes(ax: Axes | None) -> Axes:
@@ -56,11 +58,12 @@ def wrapped(text: str, width: int) -> str:
     return plain(textwrap.fill(text, width))
 
 
-def name_ticks(axis: Axis, labels: Sequence[object], *, most: int, stride: int = 1) -> None:
+def name_ticks(axis: Axis, labels: Sequence[object], *, most: int) -> None:
     """Names the whole-number positions, or an even selection of them."""
-    places = range(0, len(labels), stride * -(-len(labels) // (most * stride)))
+    places = range(0, len(labels), -(-len(labels) // most))
     shown = [name(labels[place]) for place in places]
-    crowded = axis.axis_name == "x" and len(shown) * max(map(len, shown)) > 48  # type: ignore[attr-defined]
+    needed = len(shown) * (max(map(len, shown)) + 1) * _INCHES_A_LETTER
+    crowded = axis is axis.axes.xaxis and needed > _inches(axis.axes)
     slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
     axis.set_ticks(places, shown, **slant)  # type: ignore[arg-type]
 
@@ -71,7 +74,7 @@ def time_axis(ax: Axes, title: object, labels: Sequence[Any], *, timed: bool) ->
 
     ax.set_xlabel(name(title))
     if timed and all(isinstance(label, dt.date) for label in labels):
-        ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3))  # type: ignore[no-untyped-call]
+        ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=7))  # type: ignore[no-untyped-call]
         ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
         return np.array(labels)
     if timed and all(isinstance(label, Real) for label in labels):
@@ -98,9 +101,19 @@ def band(ax: Axes, x: NDArray[Any], lower: NDArray[Any], upper: NDArray[Any], la
 
 def legend(ax: Axes) -> None:
     """Above the plot, where it hides nothing; the title moves up to make room."""
-    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False, fontsize="small",
-              borderaxespad=0, borderpad=0.2, columnspacing=1.2)  # fmt: skip
-    ax.set_title(ax.get_title("left"), loc="left", pad=20)
+    entries = len(ax.get_legend_handles_labels()[1])
+    columns = max(min(int(_inches(ax) / _INCHES_AN_ENTRY), entries), 1)
+    key = ax.legend(
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=columns,
+        frameon=False,
+        fontsize="small",
+        borderaxespad=0,
+        columnspacing=1.2,
+    )
+    key.set_in_layout(False)
+    ax.set_title(ax.get_title("left"), loc="left", pad=8 + 13 * -(-entries // columns))
 
 
 def title(ax: Axes, text: str) -> None:
@@ -110,3 +123,7 @@ def title(ax: Axes, text: str) -> None:
 def require(thing: object, kind: Any, source: str) -> None:
     if not isinstance(thing, kind):
         raise TypeError(f"This plot takes what {source} returns, but got {type(thing).__name__}.")
+
+
+def _inches(ax: Axes) -> float:
+    return ax.bbox.width / ax.figure.dpi

@@ -44,10 +44,13 @@ def _plot_of(kind: type[Check]) -> Callable[[Callable[[Any, Axes], None]], Check
     def register(draw: Callable[[Any, Axes], None]) -> CheckPlot:
         def plot(checked: Diagnosis | Check, ax: Axes | None = None) -> Axes:
             found = getattr(checked, draw.__name__) if isinstance(checked, Diagnosis) else checked
-            canvas.require(found, kind | Skipped, f"`diagnose()`, or its `{draw.__name__}`,")
+            skipped = isinstance(found, Skipped) and found.title == kind.title
+            canvas.require(
+                found, Skipped if skipped else kind, f"`diagnose()`, or its `{draw.__name__}`,"
+            )
             ax = canvas.axes(ax)
             canvas.title(ax, f"{found.title}: {found.status}")
-            (_say if isinstance(found, Skipped) else draw)(found, ax)
+            (_say if skipped else draw)(found, ax)
             return ax
 
         _PLOTS[kind.title] = plot
@@ -63,7 +66,7 @@ def placebo(found: Placebo, ax: Axes) -> None:
     """Each effect that should be zero, with its 95% interval."""
     colours = [GREY] * len(found.excused) + [BLUE] * len(found.effects)
     _forest(ax, [*found.excused, *found.effects], colours)
-    note = "; grey allows feedback" * bool(found.excused)
+    note = "; grey is not tested" * bool(found.excused)
     ax.set_xlabel(f"placebo effect (p = {found.p_value:.2g}{note})")
 
 
@@ -74,7 +77,7 @@ def prediction(found: Prediction, ax: Axes) -> None:
     colours = [BLUE] + [GREY] * len(found.baselines)
     bars = ax.barh(range(len(errors)), list(errors.values()), height=0.6, color=colours)
     ax.bar_label(bars, fmt="%.3g", padding=3)
-    ax.margins(x=0.12)
+    ax.margins(x=0.2)
     _name_rows(ax, list(errors))
     ax.set_xlabel(f"RMSE on {found.cells:,} held-out outcomes")
 
@@ -127,8 +130,8 @@ def sensitivity(found: Sensitivity, ax: Axes) -> None:
             *100 * np.array(found.found), "o", color=BLUE, label="confounder found", clip_on=False
         )
     ax.set(xlim=(0, reach), ylim=(0, reach))
-    ax.set_xlabel("% of the intervention's remaining variance explained")
-    ax.set_ylabel("% of the outcome's")
+    ax.set_xlabel("% of the intervention's variance")
+    ax.set_ylabel("% of the outcome's variance")
     if ax.lines:
         canvas.legend(ax)
 
@@ -178,7 +181,7 @@ def _forest(ax: Axes, figures: Sequence[Figure], colours: Sequence[str]) -> None
         ax.hlines(row, figure.lower, figure.upper, color=colour, linewidth=2)
         ax.plot(figure.estimate, row, "o", color=colour)
     ax.axvline(0, color=GREY, linewidth=0.8, zorder=0)
-    ax.locator_params(axis="x", nbins=6)
+    ax.locator_params(axis="x", nbins=5)
     _name_rows(ax, [figure.label for figure in figures])
 
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 AnyModel: TypeAlias = Model | PanelModel
 _MOST_NAMES = 30
+_MOST_NUMBERED = 9
 _MOST_SQUARES = 150
 _MISSING = "#bbbbbb"
 # Cells keep sharp edges. With more units than pixels, the rows shown are an even sample.
@@ -51,6 +52,13 @@ def coupling(
     height, width = np.array(squares.shape) * block - 0.5
     image = ax.imshow(squares, cmap="RdBu_r", vmin=-limit, vmax=limit, interpolation="nearest",
                       extent=(-0.5, width, height, -0.5))  # fmt: skip
+    if max(values.shape) <= _MOST_NUMBERED:
+        for row, column in zip(*np.nonzero(values), strict=True):
+            value = values[row, column]
+            colour = "white" if abs(value) > 0.6 * limit else "black"
+            ax.text(
+                column, row, f"{value:.2f}", ha="center", va="center", color=colour, size="small"
+            )
     ax.spines[:].set_visible(True)
     for axis, labels in ((ax.xaxis, names), (ax.yaxis, rows)):
         canvas.name_ticks(axis, labels, most=_MOST_NAMES if len(labels) <= _MOST_NAMES else 20)
