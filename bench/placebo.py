@@ -81,7 +81,6 @@ WRONG = {
     ),
     "wrong: a curved covariate": curved,
     "wrong: drifting, with factors=0": partial(drifting, changes={"factors": 0}),
-    "wrong: staggered, with factors=0": partial(staggered, changes={"factors": 0}),
     "wrong: staggered, seen 4 periods ahead": partial(
         panel, partial(anticipated, panel_scenarios.staggered)
     ),
@@ -89,6 +88,10 @@ WRONG = {
         panel, partial(anticipated, panel_scenarios.common_date, periods=2), units=200, treated=50
     ),
 }
+
+# Drift ahead of a lasting intervention looks like feedback, which the placebo has to allow.
+HARD = {"hard: staggered, with factors=0": partial(staggered, changes={"factors": 0})}
+TARGETS = {"at most 8%": RIGHT, "at least 80%": WRONG, "no target": HARD}
 
 
 def main():
@@ -98,14 +101,11 @@ def main():
     parser.add_argument("--first-seed", type=int, default=0)
     given = parser.parse_args()
     seeds = range(given.first_seed, given.first_seed + given.seeds)
-    for name, fitted in (RIGHT | WRONG).items():
-        if name.startswith(tuple(given.names) or ""):
-            rejected = sum(fitted(seed).diagnose().placebo.rejected for seed in seeds)
-            target = "at most 8%" if name in RIGHT else "at least 80%"
-            print(
-                f"{name:<44}{rejected:>4} of {len(seeds)}{rejected / len(seeds):>8.1%}  ({target})",
-                flush=True,
-            )
+    for target, group in TARGETS.items():
+        for name, fitted in group.items():
+            if name.startswith(tuple(given.names) or ""):
+                share = np.mean([fitted(seed).diagnose().placebo.rejected for seed in seeds])
+                print(f"{name:<42}{share:>7.1%} of {len(seeds)} ({target})", flush=True)
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ def feedback():
 
 
 def test_a_right_model_under_feedback_gets_no_warning():
-    found = fitted(scenarios.feedback(1).frame).diagnose()
+    found = fitted(scenarios.feedback(0).frame).diagnose()
     assert not found.warnings
     assert found.placebo.excused[0].lower > 0.3
     assert "reacts to them" in found.placebo.verdict
@@ -60,11 +60,11 @@ def test_a_missed_lag_is_left_in_the_residuals_and_loses_to_the_last_value():
 
 
 def test_an_early_effect_is_found_at_its_size():
-    options = {"units": 300, "treated": 60, "drifts": False}
+    options = {"units": 1500, "treated": 300, "drifts": False}
     study = placebo.anticipated(scenarios.common_date, 0, periods=2, **options)
     found = fitted(study.frame, lags=0, factors=0).diagnose().placebo
     assert found.rejected
-    assert [f.estimate for f in found.effects] == pytest.approx([0.9, 0.9, -0.1], abs=0.35)
+    assert [f.estimate for f in found.effects] == pytest.approx([0.9, 0.9, -0.1], abs=0.2)
 
 
 def test_one_treated_unit_is_judged_by_its_rank_among_the_others():

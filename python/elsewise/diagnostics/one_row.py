@@ -64,7 +64,8 @@ class OneRowSubject(Subject):
             require_assumptions(model.design, model.options)
             self._outcome = _variables(model.roles.outcomes)[0][0] if outcome is None else outcome
             self._plans = _usual_plans(model) if first is None else (first, second)
-            self._effect = model.effect(*self._plans, outcome=self._outcome)
+            if first is not None or outcome is not None:
+                self.effect = model.effect(*self._plans, outcome=self._outcome)
         except ValueError as refusal:
             if first is not None or outcome is not None:
                 raise
@@ -80,10 +81,13 @@ class OneRowSubject(Subject):
     def question(self) -> str:
         return f"{named(self._outcome)} of {' against '.join(map(in_words, self._plans))}"
 
-    @property
+    @cached_property
     def effect(self) -> Effect:
         self._require_effect()
-        return self._effect
+        try:
+            return self.model.effect(*self._plans, outcome=self._outcome)
+        except ValueError as refusal:
+            raise Inapplicable(f"There is no effect to check. {first_sentence(refusal)}") from None
 
     @cached_property
     def units(self) -> Units:

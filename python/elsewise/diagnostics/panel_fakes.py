@@ -80,19 +80,17 @@ def _before_switches(subject: PanelSubject) -> Fakes:
     switches = np.nan_to_num(given - shifted(given, 1))
     exposures = np.nan_to_num([shifted(switches, -lead) for lead in leads])
     switchers, usable = np.flatnonzero(switches.any(axis=0)), np.isfinite(noise)
-    scales = (np.square(exposures) * usable).sum(axis=(1, 2))
+    contrasts = np.array([centred(np.where(usable, each, np.nan)) for each in exposures])
+    scales = np.square(contrasts).sum(axis=(1, 2))
     if not scales.any():
         raise Inapplicable("No outcome that the model explains comes before an intervention.")
     cells, shuffled, remark = centred(noise), None, ""
-    if len(switchers) > _MOST_SHUFFLED_UNITS:
-        exposures = np.array([centred(np.where(usable, each, np.nan)) for each in exposures])
-        scales = np.square(exposures).sum(axis=(1, 2))
-    else:
+    if len(switchers) <= _MOST_SHUFFLED_UNITS:
         pool = np.flatnonzero(usable.any(axis=0) | switches.any(axis=0))
         shuffled = _shuffled(cells[:, pool].T @ exposures[..., switchers], subject.model.seed)
         if math.comb(len(pool), len(switchers)) < 1 / SIGNIFICANCE:
             remark = f"With only {len(pool)} units, the test can hardly reject."
-    moments = _moments(subject, leads, (exposures * cells).sum(axis=1), scales, shuffled)
+    moments = _moments(subject, leads, (contrasts * cells).sum(axis=1), scales, shuffled)
     return Fakes(moments, "on outcomes before the intervention", remark=remark)
 
 
