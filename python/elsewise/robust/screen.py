@@ -99,7 +99,7 @@ def _isolated(sample: Sample, continuous: Booleans) -> Booleans:
     if np.mean(counts < 2) > 0.8:  # Otherwise the values are coarse, and repeats are natural.
         repeated = np.flatnonzero(counts >= LEAST_COPIES)
         for column in values.T[continuous] if len(repeated) else ():
-            kinds = np.unique(column, return_inverse=True).inverse_indices
+            _, kinds = np.unique(column, return_inverse=True)
             others = np.bincount(kinds, counts)[kinds[repeated]] - counts[repeated]
             isolated[repeated] |= (5 * others < counts[repeated]) & ~np.isnan(column[repeated])
     top = int(counts.argmax())
