@@ -16,7 +16,8 @@ _GRACE = 4  # Steps for a seed to take shape before it is judged.
 _REPEATED_SEEDS = 3
 _LARGE_SHARE = 0.02
 _LEAST_GAIN = 0.2  # Log-likelihood a row. Confounders' peaks gain under 0.1, and faults about 1.
-_LEAST_PURITY = 0.75
+_LEAST_PURITY, _CLEAR_PURITY = 0.75, 0.95
+_LEAST_STUCK = 3
 
 
 def search(patterns: Patterns, counts: Floats) -> State:
@@ -47,7 +48,7 @@ def _seeded(state: State) -> Floats:
         if clean[row] >= _LARGE_SHARE * state.counts.sum():
             added.append(0.99 * clean * (np.arange(len(clean)) == row))
             clean -= added[-1]
-    for rows in seeds(state.patterns.scores, clean, state.mixture.regression):
+    for rows in seeds(state.patterns, clean, state.mixture.regression):
         added.append(0.9 * clean * rows)
         clean -= added[-1]
     return np.column_stack([clean, state.members[:, 1:], *added])
@@ -99,9 +100,9 @@ def _deserving(state: State, step: int) -> Booleans:
     kept &= ~smaller & (sizes >= LEAST_COPIES)
     if step < _GRACE or smaller.any():
         return kept
-    purity = 1 - state.chances[:, 0] @ members / sizes.clip(1e-300)
     gains = -state.credited @ np.log((1 - chances).clip(1e-20)) - sizes
-    return kept & (gains > state.prices) & (purity > _LEAST_PURITY * min(step / (2 * _GRACE), 1))
+    apart = _purity(state) > _LEAST_PURITY * min(step / (2 * _GRACE), 1)
+    return kept & (gains > state.prices) & apart
 
 
 def _with_backgrounds(state: State, rival: State) -> State:
@@ -116,7 +117,7 @@ def _with_backgrounds(state: State, rival: State) -> State:
         rise = wider.value - previous.value
         if step >= 2 and _score(wider) + 10 * max(rise, 0) < _score(rival):
             return rival
-        if step >= 2 and np.abs(wider.mixture.shares - previous.mixture.shares).max() < 5e-4:
+        if step >= 2 and abs(wider.mixture.shares[0] - previous.mixture.shares[0]) < 5e-4:
             break
     return max(rival, wider, key=_score)
 
@@ -130,21 +131,33 @@ def _reshared(state: State) -> Floats:
     return ratios * shares * (state.credited / (ratios @ shares))[:, None]
 
 
-def confounded(state: State) -> Booleans:
-    """Which clusters a unit field could explain: they are not stuck, and keep their couplings."""
-    overall = state.mixture.regression.covariance
-    precision = np.linalg.inv(overall + 0.05 * np.eye(len(overall)))
-    # The larger a cluster, the more it takes to call it a fault.
-    level = np.where(state.mixture.shares[1 + state.mixture.backgrounds :] < 0.15, 0.9, 0.98)
+def genuine_clusters(state: State, *, hidden: bool) -> Booleans:
+    """Which clusters are just a kind of unit. `hidden` says whether units have fields of their own.
+
+    One that is stuck in several columns is a fault. Any other is genuine if it shades into the
+    rest, or if it keeps the model's couplings and so differs only as a unit field would make it.
+    """
+    first = 1 + state.mixture.backgrounds
+    # The larger a cluster, the more it takes to call it stuck.
+    level = np.where(state.mixture.shares[first:] < 0.15, 0.9, 0.98)
     stuck = (state.own & (state.marginals[1:].max(axis=2) > level[:, None])).sum(axis=1)
-    verdicts = 3 * stuck < state.own.sum(axis=1)
-    for k in np.flatnonzero(verdicts):
-        members = state.members[:, 1 + state.mixture.backgrounds + k]
-        _, within = moments(state.patterns.scores, members)
-        variances = np.outer(within.diagonal(), within.diagonal())
-        couplings = np.triu(-precision * np.outer(state.own[k], state.own[k]), 1)
-        # Under weak couplings a covariance is about the coupling times the two variances.
-        expected = float((couplings**2 * variances).sum())
-        noise = np.sqrt(expected / members.sum())
-        verdicts[k] = (couplings * within).sum() + 3 * noise >= expected / 3
-    return verdicts
+    genuine = stuck < np.maximum(state.own.sum(axis=1) / 3, _LEAST_STUCK)
+    for k in np.flatnonzero(genuine & (_purity(state)[first - 1 :] > _CLEAR_PURITY)):
+        genuine[k] = hidden and _keeps_couplings(state, state.members[:, first + k], state.own[k])
+    return genuine
+
+
+def _purity(state: State) -> Floats:
+    """For each rival, the chance that one of its rows would not be taken for the model's."""
+    members = state.members[:, 1:]
+    return 1 - state.chances[:, 0] @ members / members.sum(axis=0).clip(1e-300)
+
+
+def _keeps_couplings(state: State, members: Floats, own: Booleans) -> bool:
+    overall = state.mixture.regression.covariance
+    couplings = np.triu(-np.linalg.inv(overall + 0.05 * np.eye(len(own))) * np.outer(own, own), 1)
+    _, within = moments(state.patterns.scores, members)
+    # Under weak couplings a covariance is about the coupling times the two variances.
+    expected = within.diagonal() @ couplings**2 @ within.diagonal()
+    noise = np.sqrt(max(expected, 0) / members.sum())
+    return bool((couplings * within).sum() + 3 * noise >= expected / 3)

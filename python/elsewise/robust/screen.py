@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from elsewise.robust.bound import CERTAIN, clean_chances
 from elsewise.robust.fence import Fence
 from elsewise.robust.mixture import LEAST_COPIES, Mixture, posterior
 from elsewise.robust.patterns import Binning
-from elsewise.robust.rivals import confounded, search
+from elsewise.robust.rivals import genuine_clusters, search
 from elsewise.robust.sample import Sample, exact_keys
 
 
@@ -64,11 +64,20 @@ class Screen:
             odds = rest.counts[excess] / state.credited[excess].clip(1e-20) - 1
             log_odds[np.flatnonzero(tame)[excess]] = np.log(odds)
             backgrounds = [False] * state.mixture.backgrounds
-            genuine = np.array([True, *backgrounds, *(confounded(state) & hidden)])
+            genuine = np.array([True, *backgrounds, *genuine_clusters(state, hidden=hidden)])
             if not genuine.all():
                 rivals = Rivals(binning, state.mixture, genuine)
         pasted = np.isfinite(log_odds)
-        return cls(fence, rivals, sample.keys[pasted], log_odds[pasted])
+        screen = cls(None, rivals, sample.keys[pasted], log_odds[pasted])
+        if (
+            fence is not None
+            and rivals is not None
+            and len(rivals.genuine) > 1 + rivals.mixture.backgrounds
+        ):
+            # A tight cluster makes the residuals of the other rows look large.
+            outside = screen.log_odds(sample.values) < 0
+            fence = Fence.learn(sample.values[outside], slack) if outside.mean() > 0.5 else fence
+        return replace(screen, fence=fence)
 
     def log_odds(self, values: Floats, excused: Floats | None = None) -> Floats:
         """Of each row's being contaminated. A shift along a column of `excused` is not wild."""

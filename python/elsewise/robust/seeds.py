@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from elsewise.arrays import Booleans, Floats
-from elsewise.robust.patterns import Regression
+from elsewise.robust.patterns import Patterns, Regression
 
 _TAIL = 0.02
 _STARTS = (128, 24, 24, 24, 24)  # How many directions each step of the pursuit takes on.
@@ -13,12 +13,14 @@ _MOST_PURSUED = 8
 _GAUSSIAN_TAIL = 1.5  # The mean of max(s, 0)⁴ for a standard normal s.
 
 
-def seeds(scores: Floats, weights: Floats, regression: Regression) -> list[Booleans]:
+def seeds(patterns: Patterns, weights: Floats, regression: Regression) -> list[Booleans]:
     """Sets of rows: the far ends of directions along which a cluster would show.
 
     A large one shows in the first principal component, a distant one as a heavy tail, and one that
-    is neither as many weak couplings, once the few strong ones are clipped.
+    is neither as many weak couplings, once the few strong ones are clipped. Readings that
+    hardly move sit at the centre instead.
     """
+    scores = patterns.scores
     variances, axes = np.linalg.eigh(regression.covariance)
     whitening = axes / np.sqrt(variances + 0.05)
     white = (scores - regression.centre) @ whitening
@@ -31,6 +33,9 @@ def seeds(scores: Floats, weights: Floats, regression: Regression) -> list[Boole
         for signed in (along, -along):
             cut = np.quantile(signed, 1 - _TAIL, weights=weights, method="inverted_cdf")
             found.append(signed >= cut - 1e-9)
+    if patterns.width > 3:
+        sizes = np.square(white).sum(axis=1)
+        found.append(sizes <= np.quantile(sizes, _TAIL, weights=weights, method="inverted_cdf"))
     return found
 
 
