@@ -1,6 +1,7 @@
 """Time and peak memory by size, shape and library: `cd bench; python -m growth [TABLE ...]`."""
 
 import argparse
+import os
 import re
 import time
 from functools import partial
@@ -97,6 +98,7 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := sorted(set(options.tables) - set(tables)):
         parser.error(f"unknown table {unknown[0]!r}; choose from {', '.join(tables)}")
+    os.environ["TQDM_DISABLE"] = "1"
     clock = time.process_time if options.cpu_time else time.perf_counter
     with threadpool_limits(options.threads):
         for name in options.tables or ["one_row", "panel"]:

@@ -11,6 +11,8 @@ import elsewise as ew
 import panel_scenarios
 import robust_scenarios
 import scenarios
+from correction_scenarios import shift_cells
+from panel_real import hide_last_periods
 from scenarios import SPINS, largest_row_error, rmse
 from speed.runner import Race, Rival
 
@@ -137,8 +139,10 @@ def small(seed: int) -> Iterator[Race]:
 def robust(seed: int) -> Iterator[Race]:
     case = robust_scenarios.contaminated("five rows", 0.1, seed=seed)
     title = "`robust=True`, p = 40, n = 10,000, a tenth of the rows bad"
-    rivals = [Rival("elsewise.plain", 1 / 10, "a plain fit")]
-    yield Race(title, {"x": case.x}, "elsewise.robust", rivals, _recovery(case.coupling))
+    # Bad rows slow a plain fit down, which would flatter the robust one.
+    inputs = {"x": case.x, "clean": robust_scenarios.contaminated("none", 0, seed=seed).x}
+    rivals = [Rival("elsewise.plain_on_clean", 1 / 10, "a plain fit with no bad rows")]
+    yield Race(title, inputs, "elsewise.robust", rivals, _recovery(case.coupling))
 
 
 def startup(seed: int) -> Iterator[Race]:
@@ -162,18 +166,18 @@ def stroop(seed: int, data: Path) -> Iterator[Race]:
 
 
 def _placebo(seed: int, name: str, frame: pd.DataFrame) -> Race:
-    truth = frame.pivot(index="unit", columns="time", values="y").to_numpy()
-    (n, periods), repeats = truth.shape, 10
-    hidden = np.zeros((repeats, n, periods), dtype=bool)
-    for repeat in range(repeats):
-        units = np.random.default_rng(repeats * seed + repeat).choice(n, round(0.2 * n), False)
-        hidden[repeat, units, -round(0.25 * periods) :] = True
+    def wide(table):
+        return table.pivot(index="unit", columns="time", values="y").to_numpy()
+
+    repeats = range(10 * seed, 10 * seed + 10)
+    panels = np.array([wide(hide_last_periods(frame, repeat)[0]) for repeat in repeats])
+    truth, hidden = wide(frame), np.isnan(panels)
 
     def accuracy(filled):
         errors = [rmse(y[cells], truth[cells]) for y, cells in zip(filled, hidden, strict=True)]
         return f"RMSE {np.mean(errors):.4g}"
 
-    inputs = {"panels": np.where(hidden, np.nan, truth)}
+    inputs = {"panels": panels}
     rivals = [Rival("causaltensor.complete", 10, "tuned grid")]
     return Race(f"Placebo on {name}, ten repeats", inputs, "elsewise.complete", rivals, accuracy)
 
@@ -184,11 +188,10 @@ def placebo(seed: int, data: Path) -> Iterator[Race]:
 
 
 def voc(seed: int, data: Path) -> Iterator[Race]:
-    x, rng = pd.read_csv(data / "voc.csv").to_numpy()[:, :16], np.random.default_rng(seed)
-    shifted = rng.random(x.shape) < 0.05
+    x, shifted = shift_cells(pd.read_csv(data / "voc.csv").to_numpy()[:, :16], seed)
     yield Race(
         "Wrong cells in voc, `clean=None`",
-        {"x": x + shifted * rng.choice([-2, 2], x.shape) * np.nanstd(x, axis=0)},
+        {"x": x},
         "elsewise.wrong_cells",
         [Rival("robpy.wrong_cells", 2, "DDC")],
         lambda odd: f"average precision {average_precision_score(shifted.flat, odd.flat):.3f}",

@@ -21,7 +21,11 @@ def plain(x):
     return lambda: ew.fit(x).coupling
 
 
-def robust(x):
+def plain_on_clean(x, clean):
+    return plain(clean)
+
+
+def robust(x, clean):
     return lambda: ew.fit(x, robust=True).coupling
 
 
