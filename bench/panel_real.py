@@ -92,7 +92,7 @@ def psid(folder, options):
     masked = frame.assign(y=frame.y.mask(last))
     model = ew.fit_panel(masked, **ROLES, interventions="a", covariates=covariates)
     units = masked.groupby("unit")
-    features = masked.join(units[["a", *covariates]].transform("mean"), rsuffix="_mean").assign(
+    features = masked.join(units[["a", *covariates]].transform("mean").add_suffix("_mean")).assign(
         lag=units.y.shift(), past=(units.y.cumsum() / frame.time).groupby(frame.unit).shift()
     )
     terms = " + ".join(f"{name} + {name}_mean" for name in ["a", *covariates])

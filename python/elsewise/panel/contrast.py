@@ -29,6 +29,8 @@ class Contrast:
     chosen: NDArray[Any] | None = None
     """The keys of the units to average over, if not all."""
     immediate: bool = False
+    varying: int | None = None
+    """A column that must vary within a unit for it to count."""
 
 
 class Totals(NamedTuple):
@@ -62,6 +64,8 @@ class Comparison:
             parted[t] |= parted[t - 1]
         self.parted: Booleans = parted
         self.counted: Booleans = parted & (grid.rows >= 0) & (grid.weights > 0)
+        if contrast.varying is not None:
+            self.counted &= grid.varies(contrast.varying)
 
     def total(self, cells: NDArray[Any]) -> Floats:
         """(periods, ..., units) cells as (groups, ..., units) sums of those that count."""

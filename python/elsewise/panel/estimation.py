@@ -10,16 +10,18 @@ from elsewise.arrays import Floats
 from elsewise.blocks import Blocks
 from elsewise.panel.design import Design
 from elsewise.panel.fit import Fit
-from elsewise.panel.grid import Grid
+from elsewise.panel.grid import Grid, varies
 from elsewise.panel.kernel import Inputs, prepare
 from elsewise.panel.likelihood import maximise
 from elsewise.panel.pilot import draw_pilot
 from elsewise.panel.quadrature import gradient_error
-from elsewise.panel.search import Request, fit_order, search, with_window
+from elsewise.panel.search import ROUGH, Search
+from elsewise.panel.limits import with_window
+from elsewise.panel.forecasters import weigh_forecasters
 from elsewise.panel.uncertainty import Hessian, Uncertainty, measure_uncertainty
 
 # Squared distances to the optimum, in standard errors.
-_TIGHT = 1e-9
+_TIGHT = 1e-8
 _TIGHT_IF_LARGE = 1e-5
 _LEAST_CURVATURE = 0.1  # Keeps the step that corrects Laplace's method short where the fit is flat.
 
@@ -31,6 +33,8 @@ class Estimate:
     """None if there is no intervention."""
     average: Floats
     """The mean over units of their features and positions."""
+    switcher_averages: tuple[Floats, ...]
+    """The same over the units in which an intervention column varies, for each."""
     forecasters: tuple[Fit, ...]
     """The fits whose imputations are averaged."""
 
@@ -40,12 +44,12 @@ def estimate(
 ) -> Estimate:
     """Searches on a pilot sample, and fits the chosen order to every unit, by its weight."""
     pilot = draw_pilot(grids, design)
-    sampled = pilot.units < design.units
-    candidates = search(pilot, design, Request(lags, factors, sampled))
-    optimum = candidates[0]
+    search = Search(pilot, design, lags, factors)
+    optimum, sampled = search.best(), search.sampled
+    forecasters = weigh_forecasters(search, optimum)
     order = with_window(pilot, design, optimum.system.order)
     if not sampled or order != optimum.system.order:
-        optimum = fit_order(pilot, design, order, optimum, tolerance=0.1 if sampled else _TIGHT)
+        optimum = search.fit(order, optimum, tolerance=ROUGH if sampled else _TIGHT)
     system = optimum.system
     inputs = grids.map(prepare, system)
     if sampled:
@@ -65,9 +69,13 @@ def estimate(
     fit, uncertainty = Fit.of(system, parameters, pilot_inputs, inputs), None
     if design.assignments:
         uncertainty = measure_uncertainty(fit, optimum, hessian, pilot, inputs)
-    features = inputs.sum(_feature_sums) / optimum.units
-    return Estimate(fit, uncertainty, np.append(features, np.zeros(len(system.traits))), (fit,))
+    totals, counts = inputs.sum(_inner_sums, fit)
+    everyone, *switchers = totals / counts[:, None]
+    return Estimate(fit, uncertainty, everyone, tuple(switchers), forecasters or (fit,))
 
 
-def _feature_sums(inputs: Inputs) -> Floats:
-    return inputs.features @ inputs.weights
+def _inner_sums(inputs: Inputs, fit: Fit) -> tuple[Floats, Floats]:
+    """Over all units, and over those in which each intervention column varies."""
+    columns = (inputs.columns[column] for column in fit.design.interventions)
+    weights = np.array([inputs.weights, *(inputs.weights * varies(cells) for cells in columns)])
+    return weights @ fit.posterior_of(inputs).inner.T, weights.sum(axis=1)

@@ -54,6 +54,8 @@ class Fit:
     parameters: Floats
     spreads: tuple[NoiseSpread, ...] = ()
     offset: Floats | None = None
+    weight: float = 1.0
+    """Among fits whose imputations are averaged."""
 
     @classmethod
     def of(cls, system: System, parameters: Floats, pilot: Inputs, inputs: Blocks[Inputs]) -> Fit:
@@ -69,9 +71,9 @@ class Fit:
         return System.of(self.design, self.order)
 
     def posterior(self, grid: Grid) -> Posterior:
-        return self._posterior(prepare(grid, self.system))
+        return self.posterior_of(prepare(grid, self.system))
 
-    def _posterior(self, inputs: Inputs) -> Posterior:
+    def posterior_of(self, inputs: Inputs) -> Posterior:
         precision = None
         if self.spreads:
             squares, counts = _squares(inputs, self.system, self.parameters)
@@ -139,7 +141,7 @@ def _noise_spreads(inputs: Inputs, system: System, parameters: Floats) -> tuple[
 
 def _sharpening(inputs: Inputs, fit: Fit) -> Floats:
     plain = inputs.integrate(fit.system, fit.parameters, "position").position
-    return (fit._posterior(inputs).position - plain) @ inputs.weights
+    return (fit.posterior_of(inputs).position - plain) @ inputs.weights
 
 
 def _fill_periods(system: System, parameters: Floats, counts: Integers) -> Floats:

@@ -92,9 +92,7 @@ class Grid:
         return self.zeroed(column).sum(axis=0) / np.maximum(self.seen[column].sum(axis=0), 1)
 
     def varies(self, column: int) -> Booleans:
-        """Whether each unit has more than one value."""
-        values = self.values[column]
-        return np.fmax.reduce(values, axis=0) > np.fmin.reduce(values, axis=0)
+        return varies(self.values[column])
 
     def take(self, units: Integers) -> Grid:
         arrays: list[Any] = [array.take(units, axis=-1) for array in self._arrays()]
@@ -113,6 +111,11 @@ class Grid:
     def _like(self, arrays: list[Any]) -> Grid:
         values, rows, ids, keys, weights = arrays
         return Grid(values, rows, ids, keys, weights, self.outcomes)
+
+
+def varies(cells: Floats) -> Booleans:
+    """Whether each unit has more than one value among its (periods, units) cells."""
+    return np.fmax.reduce(cells) > np.fmin.reduce(cells)
 
 
 def carry_forward(values: Floats) -> Floats:

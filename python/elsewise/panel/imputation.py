@@ -17,7 +17,7 @@ from elsewise.panel.system import NONE
 
 
 def impute(grid: Grid, fits: Sequence[Fit], seed: int) -> tuple[Integers, Floats]:
-    """The grid's rows, and the mean of the fits' expectations; NaN where nothing is missing."""
+    """The grid's rows, and the fits' weighted mean expectation; NaN where nothing is missing."""
     seen = grid.seen[: grid.outcomes]
     cells = np.full(seen.shape, np.nan)
     units = np.flatnonzero((~seen & (grid.rows >= 0)).any(axis=(0, 1)))
@@ -25,7 +25,8 @@ def impute(grid: Grid, fits: Sequence[Fit], seed: int) -> tuple[Integers, Floats
         few = grid.take(units)
         scenes = [Scene(few, fit, grid.periods) for fit in fits]
         means = [_smoothed(s) if s.fit.design.linear else _weighted(s, seed) for s in scenes]
-        cells[..., units] = np.where(seen[..., units], np.nan, np.mean(means, axis=0))
+        mean = np.average(means, axis=0, weights=[fit.weight for fit in fits])
+        cells[..., units] = np.where(seen[..., units], np.nan, mean)
     return grid.rows, cells
 
 

@@ -133,11 +133,10 @@ def has_history(grid: Grid, system: System, outcome: int) -> Booleans:
     if grid.complete:
         return np.ones((grid.periods, 1), bool)
     known = seen[[*range(outcome), *design.interventions, *design.covariates]].all(axis=0)
-    dynamic = seen[design.dynamic].all(axis=0)
+    needed = [*design.dynamic, *(design.covariates if order.autocorrelated else ())]
+    whole = seen[needed].all(axis=0)
     for lag in range(1, order.window + 1):
-        known &= lagged(dynamic, lag)
-    if order.autocorrelated:
-        known &= lagged(seen[list(design.covariates)].all(axis=0), 1)
+        known &= lagged(whole, lag)
     return known
 
 

@@ -48,23 +48,31 @@ class Objective:
         self.blocks, self.system = blocks, system
         self.units = blocks.sum(_weight)
         self._ridge = prior_precisions(system)
-        self._age = _PATIENCE if refresh else 0
-        self._lowest, self._refreshed = np.inf, -np.inf
+        self._age, self._lowest, self._refreshed = 0, np.inf, np.inf if refresh else -np.inf
         if system.order.factors:
             periods = np.flatnonzero(blocks.sum(outcome_counts, system).sum(axis=0))
             starts = [system.places["factor", k].start for k in range(system.order.factors)]
             self._factors = np.add.outer(starts, periods)
 
     def evaluate(self, point: Floats, *, curvature: bool) -> Evaluation:
-        # The matrix costs about ten passes, and changes little unless the fit has moved far.
-        moved = self._refreshed - self._lowest > _FAR * self.units
-        curvature &= moved or self._age >= _PATIENCE
+        """Gives a curvature when one is due, asked for or not, and only at a new lowest point.
+
+        It costs about ten passes, and changes little unless the fit has moved far.
+        """
+        here = self.at(point, curvature=self._refreshed == np.inf)
+        self._age += 1
+        if here.value < self._lowest:
+            self._lowest = here.value
+            if here.hessian is None and (self._refreshed - here.value > _FAR or self._age > _PATIENCE):
+                here = self.at(point, curvature=True)
+        if here.hessian is not None:
+            self._age, self._refreshed = 0, here.value
+        return here
+
+    def at(self, point: Floats, *, curvature: bool = False) -> Evaluation:
         value, gradient, matrix = self.blocks.sum(_sums, self.system, point, curvature)
         if not np.isfinite(value):
             return Evaluation(np.inf, np.zeros_like(point))
-        self._age, self._lowest = self._age + 1, min(self._lowest, -value)
-        if curvature:
-            self._age, self._refreshed = 0, -value
         value, gradient = self._ridge @ point**2 / 2 - value, self._ridge * point - gradient
         if self.system.order.factors:
             misfit, jacobian = _orthonormality(point[self._factors])

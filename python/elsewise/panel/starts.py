@@ -135,8 +135,14 @@ class Pattern:
             curvature = integral.curvature[e]
             score = integral.residual[e] * (curvature if is_real(system, equation) else 1)
             scores[equation] = score, curvature
-            if equation.kind != "restart":
-                strongest = max(strongest, _leading(score, curvature, inputs), key=_prominence)
+            if equation.kind == "restart":
+                continue
+            pattern = _leading(score, curvature, inputs)
+            # A pattern in how interventions are given out confounds only if outcomes share it.
+            loadings = [pattern.course @ cells for cells, _ in scores.values()]
+            links = (loadings[-1] * outcome for outcome in loadings[: system.design.outcomes])
+            if equation.kind == "outcome" or any(p.sum() ** 2 > 9 * (p @ p) for p in links):
+                strongest = max(strongest, pattern, key=_prominence)
         course, spreads = strongest.course, {}
         for equation, (score, curvature) in scores.items():
             information = np.mean(course**2 @ curvature) + 1e-12

@@ -23,7 +23,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Step:
-    """The mean effect of one more unit of an intervention, or of a category against the first."""
+    """The mean effect of one more unit of an intervention, or of a category against the first.
+
+    The mean is over the units in which the intervention varies: no others show their response.
+    """
 
     outcome: Hashable
     intervention: Hashable
@@ -75,9 +78,11 @@ def _linear(model: PanelModel, outcome: int, column: int, *, lasting: bool) -> S
     system, uncertainty = model.fit.system.outcomes_only, model.uncertainty
     count, scale = system.design.outcomes, model.encoder.scale
 
+    average = model.estimate.switcher_averages[column - count]
+
     def effect(parameters: Floats) -> float:
         expanded, couplings = system.expand(parameters), np.zeros((count, len(scale)))
-        traits = np.append(system.trait_map(parameters) @ model.estimate.average, 1.0)
+        traits = np.append(system.trait_map(parameters) @ average, 1.0)
         for term in system.terms:
             if term.source != NONE and (lasting or not term.lag):
                 couplings[term.equation, term.source] += (
@@ -109,7 +114,7 @@ def _simulated(model: PanelModel, outcome: int, column: int, *, lasting: bool) -
             for shift in (0.125, -0.125)
         )
         plans = first, second
-    contrast = Contrast(model.fit, *plans, model.lags, outcome, model.seed, immediate=not lasting)
+    contrast = Contrast(model.fit, *plans, model.lags, outcome, model.seed, immediate=not lasting, varying=column)
     effect = PanelEffect(model, model.panel, contrast)
     estimate, se = effect.in_last_period() if lasting else (effect.estimate, effect.se)
     return _step(model, outcome, column, float(estimate / size), float(se / size))

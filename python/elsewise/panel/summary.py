@@ -68,7 +68,7 @@ def _choices(model: PanelModel) -> Iterator[str]:
     design, order, names = model.fit.design, model.fit.order, model.encoder.columns
     lags = f"Lags: {order.outcome_lags} of the outcomes"
     if order.autocorrelated:
-        yield "Lags: 1, of the noise alone"
+        yield f"Lags: {order.outcome_lags}, of the noise alone"
     else:
         yield lags + (
             f", {order.intervention_lags} of the interventions" * bool(design.assignments)
@@ -95,7 +95,7 @@ def _effects(model: PanelModel) -> Iterator[str]:
     horizon = "" if linear else ", by the last period"
     for k, step in enumerate(model.steps):
         yield ""
-        yield f"Effect on {step.outcome} of one unit of {step.intervention}:"
+        yield f"Effect on {step.outcome} of one unit of {step.intervention}, where it varies:"
         yield f"  same-period  {_figures(step)}"
         if lasting:
             yield f"  long-run     {_figures(lasting[k])}{horizon}"

@@ -42,7 +42,7 @@ class Order:
     responses: bool = True
     """Whether each unit responds to the interventions in its own way."""
     autocorrelated: bool = False
-    """Whether the one lag of the outcome is only that of its noise."""
+    """Whether the lags of the outcome are only those of its noise."""
     restarts: bool = False
     """Whether an outcome after a gap has a working equation."""
 
@@ -281,13 +281,13 @@ class _Builder:
             lags = order.outcome_lags if column < design.outcomes else order.intervention_lags
             for lag in range(1, lags + 1):
                 self.couple(("value", column), lag)
-        if order.autocorrelated:
-            # y_t − φ y_{t−1} = m_t − φ m_{t−1} + fresh noise, for the mean m.
-            memory = self.places["coupling", self.equation, ("value", own), 1].start
+        # If only the noise persists, then y_t − φ y_{t−1} = m_t − φ m_{t−1} + fresh noise.
+        for lag in range(1, order.outcome_lags + 1) if order.autocorrelated else ():
+            memory = self.places["coupling", self.equation, ("value", own), lag].start
             for column, parameter in current.items():
-                self.term(parameter, ("value", column), 1, times=memory, sign=-1)
+                self.term(parameter, ("value", column), lag, times=memory, sign=-1)
             for source, trait in self.responses():
-                self.term(memory, source, 1, trait=trait, times=NONE, sign=-1)
+                self.term(memory, source, lag, trait=trait, times=NONE, sign=-1)
 
     def add_history(self, lags: int, *, running: bool, without: int = NONE) -> None:
         for column in self.design.dynamic:

@@ -15,6 +15,7 @@ from elsewise.panel.grid import Grid
 from elsewise.panel.kernel import Inputs, active_cells
 from elsewise.panel.likelihood import Objective, Optimum
 from elsewise.panel.system import NONE, System
+from elsewise.solver.curvature import Curvature
 
 _KRYLOV_DEPTH = 4
 _STEP = 1e-3  # In standard errors.
@@ -66,7 +67,7 @@ class Hessian:
     def at(cls, optimum: Optimum, inputs: Inputs) -> Hessian:
         """From differences of the exact gradient, in a block Krylov space around the targets."""
         system = optimum.system
-        objective, stand_in = Objective(Blocks([inputs]), system), optimum.curvature.inverse()
+        objective, stand_in = Objective(Blocks([inputs]), system), Curvature(optimum.curvature.matrix).inverse()
         targets = _targets(system)[1]
         whole = system.size <= _KRYLOV_DEPTH * len(targets) or not system.design.linear
         basis = products = np.empty((system.size, 0))
@@ -145,7 +146,7 @@ def _orthonormal(vectors: Floats, optimum: Optimum, earlier: Floats | None = Non
 def _hessian_times(objective: Objective, point: Floats, directions: Floats) -> Floats:
     step = _STEP / np.sqrt(objective.units)
     gradients = [
-        objective.evaluate(point + step * direction, curvature=False).gradient
+        objective.at(point + step * direction).gradient
         for direction in (np.zeros(len(point)), *directions.T)
     ]
     return (np.array(gradients)[1:] - gradients[0]).T / step

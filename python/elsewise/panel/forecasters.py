@@ -1,0 +1,47 @@
+"""The fits that `impute` averages over.
+
+A small panel cannot settle its lags and factors, and an average over them predicts better than the
+best one. Deviance overstates the evidence on real panels, so the weights are tempered.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import replace
+
+import numpy as np
+
+from elsewise.blocks import Blocks
+from elsewise.errors import ConvergenceError
+from elsewise.panel.fit import Fit
+from elsewise.panel.kernel import prepare
+from elsewise.panel.likelihood import Optimum
+from elsewise.panel.search import Search
+
+_MOST_CELLS = 2**13
+_TEMPERATURE = 100
+_LEAST_WEIGHT = 0.1  # Of the largest.
+
+
+def weigh_forecasters(search: Search, best: Optimum) -> tuple[Fit, ...]:
+    """Empty where the chosen fit serves alone."""
+    pilot, design = search.pilot, search.design
+    missing = (~pilot.seen[: design.outcomes] & (pilot.rows >= 0)).any()
+    if not (missing and design.linear and pilot.rows.size <= _MOST_CELLS):
+        return ()
+    fits = {best.system.order: best}
+    for factors in range(search.most_factors + 1) if search.factors is None else [search.factors]:
+        near = None
+        for lags in (1, 2, 4) if search.lags is None else [search.lags]:
+            order = search.order(lags, factors)
+            with contextlib.suppress(ConvergenceError):
+                near = fits[order] = search.fits.get(order) or search.fit(order, near)
+    criteria = np.array([search.criterion(fitted) for fitted in fits.values()])
+    weights = np.exp((criteria.min() - criteria) / _TEMPERATURE)
+    members = []
+    for weight, fitted in zip(weights.tolist(), fits.values(), strict=True):
+        if weight >= _LEAST_WEIGHT:
+            inputs = prepare(pilot, fitted.system)
+            fit = Fit.of(fitted.system, fitted.parameters, inputs, Blocks([inputs]))
+            members.append(replace(fit, weight=weight))
+    return tuple(members) if len(members) > 1 else ()
