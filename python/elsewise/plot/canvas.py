@@ -88,7 +88,7 @@ def time_axis(ax: Axes, title: object, labels: Sequence[Any], *, timed: bool) ->
 
 def line(ax: Axes, x: ArrayLike, y: ArrayLike, *, color: str, label: str) -> None:
     size = 4 if np.size(x) <= _MOST_MARKERS else 1.5
-    ax.plot(x, y, marker="o", markersize=size, color=color, label=label)
+    ax.plot(x, y, marker="o", markersize=size, color=color, label=label, zorder=2 + (color == DARK))
 
 
 def band(ax: Axes, x: NDArray[Any], lower: NDArray[Any], upper: NDArray[Any], label: str) -> None:
