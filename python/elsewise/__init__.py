@@ -10,6 +10,7 @@ from elsewise.panel.fitting import fit_panel
 from elsewise.panel.model import PanelModel
 from elsewise.primitives import sample, screening_loss
 from elsewise.results import Counterfactual, Effect
+from elsewise.storage.files import load
 from elsewise.supports import Interval, Levels, Real
 from elsewise.unit_fields import Box, LowRank, Shared, SparseCombination, Subspace
 
@@ -38,6 +39,7 @@ __all__ = [
     "correct_errors",
     "fit",
     "fit_panel",
+    "load",
     "plot",
     "robust",
     "sample",

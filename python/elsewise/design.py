@@ -32,6 +32,8 @@ class Design:
     rows: Blocks[Rows]
     units: int
     correlation: Floats
+    variety: int
+    """How many distinct rows there are in effect, up to a few thousand."""
     missing: int = 0
     """How many cells are NaN in `rows`. They count as zeros in `correlation`."""
 
@@ -48,7 +50,9 @@ class Design:
         """A unit whose cells all weigh less than one counts as that fraction of a unit."""
         missing = rows.sum(count_missing, encoder, roles)
         units, products = rows.sum(_count_and_products, missing > 0)
-        design = cls(encoder, roles, rows, round(units), products / units, missing)
+        counts = rows.sum(_count_buckets)
+        variety = round(round(units) ** 2 / float(counts @ counts))
+        design = cls(encoder, roles, rows, round(units), products / units, variety, missing)
         if not design.supports.modelled.any():
             raise ValueError("Every column is constant or conditioned on: there is nothing to fit.")
         design._refuse_copies()
@@ -77,7 +81,7 @@ class Design:
         share = pilot_share(self.supports, self.units)
         if share == 1 or self._quadratic:
             return None
-        rows = draw_pilot(self.rows, share, self._buckets)
+        rows = draw_pilot(self.rows, share, self.rows.sum(_count_buckets))
         units = len(rows) if rows.weights is None else rows.weights.max(axis=1).sum()
         return replace(self, rows=Blocks([rows]), units=round(units))
 
@@ -88,10 +92,6 @@ class Design:
     @cached_property
     def _quadratic(self) -> bool:
         return bool((self.supports.real == self.supports.modelled).all()) and not self.weighted
-
-    @cached_property
-    def _buckets(self) -> Integers:
-        return self.rows.sum(_count_buckets)
 
     @cached_property
     def steps(self) -> Floats:
@@ -112,11 +112,6 @@ class Design:
         """The columns with a density of their own, whose couplings cannot run off to infinity."""
         levels = np.array([isinstance(support, Levels) for support in self.encoder.supports])
         return self.supports.modelled & ~levels
-
-    @cached_property
-    def variety(self) -> int:
-        """How many distinct rows there are in effect, up to a few thousand."""
-        return round(self.units**2 / float(self._buckets @ self._buckets))
 
     def can_couple(self, t: Integers, u: Integers) -> Booleans:
         """Constants, two given columns, and two labels of one category have no coupling."""

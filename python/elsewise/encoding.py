@@ -11,9 +11,10 @@ import numpy as np
 
 from elsewise.arrays import Booleans, Floats, Integers
 from elsewise.blocks import Blocks
+from elsewise.cells import Cells
 from elsewise.profiles import profile_columns
-from elsewise.supports import Support
-from elsewise.tables import Cells, Table, suggestion
+from elsewise.supports import Levels, Support
+from elsewise.tables import Table, suggestion
 from elsewise.variables import Variable
 
 DeclaredSupport: TypeAlias = Support | Mapping[Any, Support] | None
@@ -122,6 +123,10 @@ class Encoder:
                 f"Column {name!r} has the value {numbers[row, 0]:.10g}{place}, which is outside "
                 f"its support, {variable.support}. Fix the value, or declare a wider `support`."
             )
+        support = variable.support
+        if checked and isinstance(support, Levels) and any(level % 1 for level in support.values):
+            # A level that float32 has rounded is still that level, and not a change from it.
+            numbers = np.where(inside, support.nearest(numbers), numbers)
         return (numbers - self.centre[span]) / self.scale[span]
 
     def decode(self, x: Floats, positions: Integers) -> Floats:

@@ -85,10 +85,11 @@ def fit(
     tables = split_table(table)
     encoder = Encoder.learn(tables, roles.used, roles.spread_over_groups(support))
     options.check(encoder, roles)
+    kept = Table.kept(data)
     if robust:
         design, contamination = screened_design(tables, encoder, roles, options)
-        return fit_design(design, options, table, contamination)
-    return fit_design(Design.of(tables, encoder, roles), options, table)
+        return fit_design(design, options, kept, contamination)
+    return fit_design(Design.of(tables, encoder, roles), options, kept)
 
 
 @serial_blas

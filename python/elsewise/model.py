@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from elsewise.alignment import chosen_rows
 from elsewise.arrays import Booleans, Floats, Integers
 from elsewise.blocks import Blocks, serial_blas, split_table
 from elsewise.contrast import Contrast, UnitEffect
@@ -125,7 +127,7 @@ class Model:
         table, rows = self._units(data)
         plans = self._plan(first, table), self._plan(second, table)
         require_evidence(self.design, self.options, self.estimates[0], plans)
-        chosen = None if units is None else _chosen(units, table)
+        chosen = None if units is None else chosen_rows(units, table)
         if chosen is None and self.contamination:
             chosen = ~(self.outliers if data is None else self._outliers(table))
         contrast = Contrast(*plans, chosen)
@@ -197,6 +199,15 @@ class Model:
         options = replace(self.options, unit_fields=Shared(), method=None)
         return fit_design(self.design, options, self.table, self.contamination)
 
+    def save(self, path: str | os.PathLike[str], *, keep_data: bool = True) -> None:
+        """Writes one file, whole or not at all, for `ew.load`. It holds the fitted table too.
+
+        `keep_data=False` leaves that out, and the loaded model then answers only for `data=`.
+        """
+        from elsewise.storage.files import save
+
+        save(self, path, keep_data=keep_data)
+
     def __repr__(self) -> str:
         units = self.contamination.units if self.contamination else self.design.units
         return f"Model({units} units, {len(self.columns)} columns)"
@@ -215,7 +226,7 @@ class Model:
     def _units(self, data: Any) -> tuple[Table, Blocks[Rows]]:
         if data is None:
             return self.table, self.rows
-        table = Table(data)
+        table = Table.kept(data)
         if not table.rows:
             raise ValueError("`data` has no rows, so there is no unit to answer for.")
         return table, self._read(table)
@@ -256,18 +267,3 @@ class Model:
 
 def _unit_fields(rows: Rows, estimate: Estimate, columns: Integers) -> Floats:
     return estimate.unit_fields(rows, columns)
-
-
-def _chosen(units: Any, table: Table) -> Booleans:
-    """A mask of rows, from a mask or from the ids that `by_unit` shows."""
-    given = np.atleast_1d(np.asarray(list(units) if isinstance(units, set | range) else units))
-    if given.dtype == bool:
-        if given.shape != (table.rows,):
-            raise ValueError(f"A mask of `units` needs {table.rows} entries, but has {given.size}.")
-        return given
-    ids = np.asarray(next(iter(table.row_labels().values())))
-    if len(unknown := given[~np.isin(given, ids)]):
-        raise ValueError(
-            f"`units` names {unknown.tolist()[0]!r}, which is not a unit of the table."
-        )
-    return np.isin(ids, given)

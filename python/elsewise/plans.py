@@ -10,9 +10,10 @@ import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 
+from elsewise.alignment import by_id, by_row
 from elsewise.arrays import Floats, Integers
 from elsewise.encoding import Encoder
-from elsewise.roles import Role
+from elsewise.roles import Names, Role
 from elsewise.rows import Rows
 from elsewise.tables import Table, suggestion
 
@@ -34,7 +35,7 @@ class Plan:
         for key in sorted(given, key=lambda key: -len(known.get(key, ()))):
             if key not in known:
                 raise ValueError(f"{key!r} is not an intervention. {suggestion(key, known)}")
-            values = _by_site(key, given[key], len(known[key]), table)
+            values = _by_site(key, given[key], known[key], table)
             by_column |= dict(zip(known[key], values.T, strict=True))
         return cls(
             tuple(
@@ -59,16 +60,26 @@ def as_mapping(given: GivenPlan) -> Mapping[Any, Any]:
     return given
 
 
-def _by_site(key: Hashable, given: Any, sites: int, table: Table) -> NDArray[Any]:
+def _in_order(given: Any, columns: Names, table: Table, what: str) -> Any:
+    """Values that carry the names of sites, or the ids of units, go by them."""
+    if nw.dependencies.is_pandas_series(given) and len(given) == len(columns) != table.rows:
+        return [given[name] for name in columns] if set(given.index) == set(columns) else given
+    if isinstance(given, Mapping):
+        if set(given) == set(columns):
+            return [[given[name] for name in columns]]
+        return np.array(by_id(given, table, what)).reshape(table.rows, -1)
+    given = by_row(given, table, what)
+    if nw.dependencies.is_into_dataframe(given):
+        own = Table(given)
+        names = columns if set(own.names) == set(columns) else own.names
+        return np.column_stack([own.series(name).to_numpy() for name in names])
+    return given
+
+
+def _by_site(key: Hashable, given: Any, columns: Names, table: Table) -> NDArray[Any]:
     """(1 or units, sites)."""
-    index = None if table.frame is None else nw.maybe_get_index(table.frame)
-    if index is not None and isinstance(own := getattr(given, "index", None), type(index)):
-        given = (
-            given.reindex(index)
-            if own.is_unique and own.isin(index).all() and len(own) == len(index)
-            else given
-        )
-    values, units = np.asarray(given), table.rows
+    given = _in_order(given, columns, table, f"The plan for {key!r}")
+    values, units, sites = np.asarray(given), table.rows, len(columns)
     if sites > 1 and values.shape == (units,) == (sites,):
         raise ValueError(
             f"The {units} values for {key!r} could be one a unit or one a site. "

@@ -28,6 +28,7 @@ class Profile:
     has_middle: bool = False  # Whether any value lies strictly between `low` and `high`.
     labels: dict[Hashable, int] = field(default_factory=dict)
     ordered: bool = False
+    categorical: bool = False
 
     @classmethod
     def of(cls, table: Table, name: Hashable) -> Profile:
@@ -39,7 +40,9 @@ class Profile:
         if cells.labels is not None:
             counts = np.bincount(values.astype(int), minlength=len(cells.labels)).tolist()
             labels = dict(zip(cells.labels, counts, strict=True))
-            return cls(count, missing, labels=labels, ordered=cells.ordered)
+            return cls(
+                count, missing, labels=labels, ordered=cells.ordered, categorical=cells.categorical
+            )
         if not count:
             return cls(missing=missing)
         low, high = float(values.min()), float(values.max())
@@ -70,6 +73,7 @@ class Profile:
             self.has_middle or other.has_middle or len(ends) > 2,
             dict(labels),
             self.ordered or other.ordered,
+            self.categorical or other.categorical,
         )
 
 

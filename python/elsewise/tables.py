@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import difflib
+import zlib
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from numbers import Number
+from importlib.util import find_spec
 from typing import Any
 
 import narwhals as nw
@@ -14,16 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from elsewise import _core
-from elsewise.arrays import Floats, Integers
+from elsewise.arrays import Integers
+from elsewise.cells import Cells, array_cells, series_cells
 
-
-@dataclass(frozen=True)
-class Cells:
-    """One column as numbers, NaN where missing. With `labels`, they are positions in it."""
-
-    values: Floats
-    labels: tuple[Hashable, ...] | None = None
-    ordered: bool = False
+MOST_COPIED_CELLS = 2**24
+_LIBRARIES = ("pandas", "polars", "pyarrow")
 
 
 class Table:
@@ -33,6 +28,7 @@ class Table:
         self.first_row = first_row
         self.array: NDArray[Any] | None = None
         self.frame: nw.DataFrame[Any] | None = None
+        self._checksum: int | None = None
         if nw.dependencies.is_into_dataframe(data):
             native = data.to_native() if isinstance(data, nw.DataFrame) else data
             names = list(getattr(native, "column_names", None) or native.columns)
@@ -48,6 +44,34 @@ class Table:
         self.names: tuple[Hashable, ...] = tuple(names)
         self._positions = {name: position for position, name in enumerate(names)}
 
+    @classmethod
+    def kept(cls, data: Any) -> Table:
+        """A table to hold on to, which the caller's later edits do not reach.
+
+        A copy of a large array would double a fit's memory. So that alone is borrowed, and
+        whatever needs its cells again is refused once they have changed.
+        """
+        table = cls(data)
+        large = table.rows * len(table.names) > MOST_COPIED_CELLS
+        if table.array is None:
+            return cls(_frame_copy(table.contents, large=large))
+        if not large or table.array.dtype.kind not in "biuf":
+            return cls(table.array.copy(order="K"))
+        table._checksum = _checksum(table.array)
+        return table
+
+    @property
+    def contents(self) -> Any:
+        """The array, or the narwhals frame."""
+        if self.array is None:
+            return self.frame
+        if self._checksum is not None and self._checksum != _checksum(self.array):
+            raise ValueError(
+                "This needs the array that the model was given, which has been changed since. An "
+                f"array of over {MOST_COPIED_CELLS} cells is not copied: pass a copy of your own."
+            )
+        return self.array
+
     def position(self, name: Hashable) -> int:
         if isinstance(name, Hashable) and name in self._positions:
             return self._positions[name]
@@ -56,8 +80,8 @@ class Table:
     def cells(self, name: Hashable) -> Cells:
         position = self.position(name)
         if self.array is not None:
-            return _from_array(self.array[:, position], name)
-        return _from_series(self.series(name), name)
+            return array_cells(self.array[:, position], name)
+        return series_cells(self.series(name), name)
 
     def series(self, name: Hashable) -> nw.Series[Any]:
         assert self.frame is not None
@@ -65,21 +89,26 @@ class Table:
 
     def slices(self, rows: int) -> Iterator[Table]:
         """Runs of at most `rows` rows. An array's are copied, so that columns are contiguous."""
+        contents = self.contents
         for start in range(0, self.rows, rows):
             if self.array is not None:
-                yield Table(_column_major(self.array[start : start + rows]), first_row=start)
-            elif self.frame is not None:
+                yield Table(_column_major(contents[start : start + rows]), first_row=start)
+            else:
                 whole = rows >= self.rows
-                yield self if whole else Table(self.frame[start : start + rows], first_row=start)
+                yield self if whole else Table(contents[start : start + rows], first_row=start)
 
     def take(self, rows: Integers) -> Any:
         """Some rows, of the input's own type."""
-        return self.frame[rows].to_native() if self.frame is not None else self.array[rows]  # type: ignore[index]
+        return nw.to_native(self.contents[rows], pass_through=True)
+
+    @property
+    def index(self) -> Any:
+        """A pandas frame's index, or None."""
+        return None if self.frame is None else nw.maybe_get_index(self.frame)
 
     def row_labels(self) -> dict[Hashable, Any]:
         """What identifies a row: the levels of a pandas index, or else its position as "unit"."""
-        index = None if self.frame is None else nw.maybe_get_index(self.frame)
-        if index is None:
+        if (index := self.index) is None:
             return {"unit": np.arange(self.first_row, self.first_row + self.rows)}
         unnamed = ["unit"] if index.nlevels == 1 else [f"level_{i}" for i in range(index.nlevels)]
         return {
@@ -89,13 +118,15 @@ class Table:
 
     @property
     def library(self) -> str:
-        """Where results go: the library that the table came in, or pandas for an array."""
-        return "pandas" if self.frame is None else self.frame.implementation.value
+        """Where results go: the table's own library, or for an array the first one installed."""
+        if self.frame is not None:
+            return self.frame.implementation.value
+        return next(filter(find_spec, _LIBRARIES), "pandas")
 
     def replaced(self, columns: Mapping[Any, Any]) -> Any:
         """A copy of the input, of its own type, with these columns changed."""
         if self.array is not None:
-            copy = self.array.astype(object if self.array.dtype.kind in "OUS" else float)
+            copy = self.contents.astype(float if self.array.dtype.kind in "biuf" else object)
             for name, values in columns.items():
                 copy[:, self.position(name)] = values
             return copy
@@ -107,8 +138,14 @@ class Table:
 
 def new_frame(columns: Mapping[Any, Any], library: str) -> Any:
     """A dataframe of these columns in the named library."""
-    if library != "pandas":
-        columns = {str(name): values for name, values in columns.items()}
+    if not find_spec(library):
+        raise ImportError("A result as a table needs pandas, Polars or PyArrow. Install one.")
+    columns = {name: nw.to_native(values, pass_through=True) for name, values in columns.items()}
+    if library == "pandas":  # Directly, as narwhals would drop a series' time zone.
+        import pandas as pd
+
+        return pd.DataFrame(columns)
+    columns = {str(name): values for name, values in columns.items()}
     return nw.from_dict(columns, backend=library).to_native()  # type: ignore[arg-type]
 
 
@@ -134,54 +171,23 @@ def _as_matrix(data: Any) -> NDArray[Any]:
     return array
 
 
+def _frame_copy(frame: nw.DataFrame[Any], *, large: bool) -> Any:
+    """Polars and PyArrow never write to shared memory, nor does pandas from version 3."""
+    native = frame.to_native()
+    if large and frame.implementation.is_pandas():
+        return native.copy(deep=nw.dependencies.get_pandas().__version__.startswith("2."))
+    return frame.clone()
+
+
+def _checksum(array: NDArray[Any]) -> int:
+    lines = array.T if array.flags.f_contiguous else array
+    checksum, step = 0, max(2**18 // lines.shape[1], 1)
+    for start in range(0, len(lines), step):
+        checksum = zlib.crc32(np.ascontiguousarray(lines[start : start + step]).data, checksum)
+    return checksum
+
+
 def _column_major(array: NDArray[Any]) -> NDArray[Any]:
     if array.strides[0] == array.itemsize or array.dtype.kind not in "biuf":
         return array
     return _core.column_major(np.require(array, float, "A"))
-
-
-def _from_array(column: NDArray[Any], name: Hashable) -> Cells:
-    if column.dtype.kind in "biuf":
-        return Cells(column.astype(float, copy=False))
-    if column.dtype.kind not in "OUS":
-        raise _unusable(name, column.dtype)
-    return _from_objects([None if v != v else v for v in column.tolist()], name)
-
-
-def _from_series(series: nw.Series[Any], name: Hashable) -> Cells:
-    dtype = series.dtype
-    if dtype.is_numeric() or dtype == nw.Boolean:
-        values = series.to_numpy()
-        if values.dtype.kind not in "biuf":
-            values = series.cast(nw.Float64).to_numpy()
-        return Cells(values.astype(float, copy=False))
-    if dtype.is_temporal() or dtype.is_nested():
-        raise _unusable(name, dtype)
-    missing = series.is_null().to_list()
-    objects = [None if gap else v for v, gap in zip(series.to_list(), missing, strict=True)]
-    if isinstance(dtype, nw.Enum):
-        labels = tuple(dtype.categories)
-        return Cells(_positions(objects, labels), labels, ordered=True)
-    return _from_objects(objects, name, categorical=dtype == nw.Categorical)
-
-
-def _from_objects(objects: list[Any], name: Hashable, *, categorical: bool = False) -> Cells:
-    kinds = {type(value) for value in objects} - {type(None)}
-    if not categorical and all(issubclass(kind, Number | np.bool_) for kind in kinds):
-        return Cells(np.array([np.nan if value is None else value for value in objects], float))
-    if not categorical and not all(issubclass(kind, str) for kind in kinds):
-        raise _unusable(name, " and ".join(sorted(kind.__name__ for kind in kinds)))
-    labels = tuple(sorted(set(objects) - {None}))
-    return Cells(_positions(objects, labels), labels)
-
-
-def _positions(objects: list[Any], labels: tuple[Hashable, ...]) -> Floats:
-    position = {None: np.nan} | {label: float(i) for i, label in enumerate(labels)}
-    return np.fromiter(map(position.__getitem__, objects), float, len(objects))
-
-
-def _unusable(name: Hashable, kind: object) -> TypeError:
-    return TypeError(
-        f"Column {name!r} holds {kind}, but a model takes numbers, booleans or categories. "
-        "Convert it, or name the covariates so that it is left out."
-    )

@@ -10,11 +10,11 @@ from numbers import Real as RealNumber
 import numpy as np
 
 from elsewise.arrays import Floats
+from elsewise.cells import Cells
 from elsewise.profiles import MOST_CATEGORIES, Profile
 from elsewise.supports import Levels, Real, Support
-from elsewise.tables import Cells, suggestion
-
-_ANSWERS = {"no": 0, "n": 0, "false": 0, "off": 0, "yes": 1, "y": 1, "true": 1, "on": 1}
+from elsewise.tables import suggestion
+from elsewise.text import meaning, number_in, refuse_ambiguous_text, yes_or_no
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,8 @@ class Variable:
     @classmethod
     def _from_labels(cls, name: Hashable, profile: Profile, support: Support | None) -> Variable:
         labels = tuple(profile.labels if profile.ordered else sorted(profile.labels))  # type: ignore[type-var]
+        if not profile.categorical:
+            refuse_ambiguous_text(name, profile.labels)
         if len(labels) > min(MOST_CATEGORIES, max(10, profile.count // 2)):
             raise ValueError(
                 f"Column {name!r} looks like free text or an id: it has {len(labels)} distinct "
@@ -60,10 +62,12 @@ class Variable:
                 "the covariates so that it is left out."
             )
         shares = np.array([profile.labels[label] for label in labels]) / profile.count
-        answers = [_answer(label) for label in labels]
+        answers, written = list(map(yes_or_no, labels)), list(map(number_in, labels))
         numeric = all(isinstance(label, RealNumber) for label in labels)
-        if None not in answers and not profile.ordered:
+        if None not in answers:
             codes = np.array(answers, float)
+        elif None not in written and len(labels) <= 2:
+            codes = np.array(written, float)
         elif profile.ordered or len(labels) <= 2 or (numeric and support is not None):
             codes = np.array(labels if numeric else range(len(labels)), float)
         else:
@@ -109,14 +113,8 @@ class Variable:
     def _code(self, label: Hashable) -> float:
         if label in self.labels:
             return self.codes[self.labels.index(label)]
-        if not self.labels and isinstance(label, RealNumber):
-            return float(label)
-        if (answer := _answer(label)) is not None and None not in map(_answer, self.labels):
-            return answer
+        labels_are_numbers = not self.one_hot and tuple(map(meaning, self.labels)) == self.codes
+        if labels_are_numbers and (number := meaning(label)) is not None:
+            return number
         known = suggestion(label, self.labels) if self.labels else "It holds numbers."
         raise ValueError(f"Column {self.name!r} has no category {label!r}. {known}")
-
-
-def _answer(label: Hashable) -> int | None:
-    """1 or 0 for the usual ways to write yes and no."""
-    return _ANSWERS.get(label.strip().lower()) if isinstance(label, str) else None

@@ -6,16 +6,17 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 
+from elsewise.alignment import by_row
 from elsewise.arrays import Booleans, Floats
+from elsewise.cells import Cells
 from elsewise.design import one_hot_weights
 from elsewise.encoding import Encoder
 from elsewise.profiles import Profile
 from elsewise.rows import Rows
 from elsewise.supports import Levels
-from elsewise.tables import Cells, Table
+from elsewise.tables import Table
 from elsewise.variables import Variable
 
 _ANSWER = Variable("clean", Levels((0, 1)), (0.0,), (1.0,), ("no", "yes"), (0.0, 1.0))
@@ -36,13 +37,7 @@ class Clean:
             raise TypeError(f"`clean` is a mask of units, a column or None, but got {given}.")
         if np.ndim(given) == 0:
             return cls(column=table.names[table.position(given)])
-        index = None if table.frame is None else nw.maybe_get_index(table.frame)
-        own = getattr(given, "index", None)
-        if index is not None and isinstance(own, type(index)) and own.is_unique:
-            given = (
-                given.reindex(index) if len(own) == len(index) and own.isin(index).all() else given
-            )
-        values = np.asarray(given)
+        values = np.asarray(by_row(given, table, "`clean`"))
         if values.shape != (table.rows,):
             raise ValueError(
                 f"`clean` has the wrong length: a mask needs {table.rows} entries, one a unit, but "
@@ -63,8 +58,7 @@ class Clean:
 
     def select(self, table: Table) -> Table:
         """The clean rows alone."""
-        kept = np.flatnonzero(self.of(table))
-        return Table(table.array[kept] if table.frame is None else table.frame[kept, :])  # type: ignore[index]
+        return Table(table.take(np.flatnonzero(self.of(table))))
 
 
 @dataclass(frozen=True)

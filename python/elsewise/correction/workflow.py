@@ -99,7 +99,7 @@ def correct_errors(
         robust=robust,
         seed=seed,
     )
-    table = Table(data)
+    table = Table.kept(data)
     known = Clean.parse(clean, table)
     most = _check_estimator(estimator, max_errors, known, options)
     roles, doubted = _roles(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -191,6 +192,15 @@ class PanelModel:
             observed = variable.numbers(table.cells(name))[:, 0]
             values[..., k] = np.where(np.isnan(cells), observed, kept)
         return values
+
+    def save(self, path: str | os.PathLike[str], *, keep_data: bool = True) -> None:
+        """Writes one file, whole or not at all, for `ew.load`. It holds the fitted table too.
+
+        `keep_data=False` leaves that out, and the loaded model then answers only for `data=`.
+        """
+        from elsewise.storage.files import save
+
+        save(self, path, keep_data=keep_data)
 
     def __repr__(self) -> str:
         design = self.fit.design

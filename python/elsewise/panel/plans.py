@@ -9,6 +9,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
+from elsewise import alignment
 from elsewise.arrays import Booleans, Floats, Integers
 from elsewise.encoding import Encoder
 from elsewise.panel.grid import Grid, carry_forward
@@ -71,7 +72,7 @@ class PlanReader:
         if name not in self.interventions:
             known = suggestion(name, self.interventions) if self.interventions else "There is none."
             raise ValueError(f"{name!r} is not an intervention of this model. {known}")
-        given, periods = self._align(given)
+        given, periods = self._align(name, given)
         values, columns = np.asarray(given), self.encoder.positions([name])
         values = values[:, 0] if values.shape[1:] == (1,) else values
         by_row = periods is None and values.shape == (self.panel.table.rows,)
@@ -91,16 +92,12 @@ class PlanReader:
         by_period[:, periods] = encoded
         return Setting(columns, by_period)
 
-    def _align(self, given: Any) -> tuple[Any, Integers | None]:
+    def _align(self, name: Hashable, given: Any) -> tuple[Any, Integers | None]:
         """Values that carry labels go by them: to the table's rows, or else to periods."""
-        index = nw.maybe_get_index(self.panel.table.frame)  # type: ignore[arg-type]
-        if nw.dependencies.is_pandas_series(given):
-            own = given.index
-            if len(own) == self.panel.table.rows:
-                same = index is not None and own.is_unique and index.isin(own).all()
-                return given.reindex(index) if same else given, None
-            if own.tolist() != list(range(len(own))):
-                given = given.to_dict()
+        if len(getattr(given, "shape", ())) and len(given) >= self.panel.table.rows:
+            return alignment.by_row(given, self.panel.table, f"The plan for {name!r}"), None
+        if nw.dependencies.is_pandas_series(given) and list(given.index) != [*range(len(given))]:
+            given = given.to_dict()
         if not isinstance(given, Mapping):
             return given, None
         periods = np.array([self.panel.period_of(time, self.timeline) for time in given], np.int64)

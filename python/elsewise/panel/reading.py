@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +11,10 @@ import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 
+from elsewise.alignment import as_selection
 from elsewise.arrays import Floats, Integers, Keys
 from elsewise.blocks import Blocks
+from elsewise.cells import ordered_categories
 from elsewise.encoding import Encoder
 from elsewise.panel.grid import Grid
 from elsewise.panel.timeline import Timeline
@@ -76,8 +78,7 @@ class Labels:
         return self.series[self.examples].to_list()
 
     def categories(self) -> list[Any]:
-        ordered = nw.is_ordered_categorical(self.series)
-        return self.series.cat.get_categories().to_list() if ordered else []
+        return list(ordered_categories(self.series) or ())
 
     def at(self, rows: Integers) -> Any:
         """The values in these rows, of the column's own type and free of any index."""
@@ -128,21 +129,20 @@ class Panel:
 
     def keys_of(self, units: Any) -> Keys:
         """Of the units named by their ids, or by a mask over the rows or over the sorted ids."""
-        lone = isinstance(units, str) or not isinstance(units, Iterable)
-        given = np.asarray([units] if lone else list(units) if isinstance(units, set) else units)
+        given = as_selection(units, self.table)
         ids = self.units.series[self.units.examples]
         if given.dtype == bool and given.shape == (self.table.rows,):
             places = self.units.codes[given]
         elif given.dtype == bool and given.shape == (len(ids),):
             places = np.flatnonzero(given)
-        elif given.dtype == bool or given.ndim != 1:
+        elif given.dtype == bool:
             raise ValueError(
                 f"`units` takes ids, or a mask over the {self.table.rows} rows or the {len(ids)} "
                 f"units, but got {given.dtype} values of shape {given.shape}."
             )
         else:
             known = {value: place for place, value in enumerate(ids.to_list())}
-            names = [units] if lone else [getattr(u, "as_py", lambda u=u: u)() for u in units]
+            names = given.tolist()
             if unknown := [name for name in names if name not in known]:
                 raise ValueError(
                     f"There is no unit {unknown[0]!r}. {suggestion(unknown[0], known)}"
@@ -246,7 +246,7 @@ def mix(keys: Keys) -> Keys:
 
 
 def as_table(data: Any) -> Table:
-    table = Table(data)
+    table = Table.kept(data)
     if table.frame is None:
         raise TypeError(
             "A panel is a pandas, Polars or PyArrow table with named columns, but got "
