@@ -22,13 +22,14 @@ py::dict posterior(const py::handle& conditionals, const Strided<>& recorded,
                    const Strided<>& start, const Strided<>& suspect,
                    const Contiguous<std::uint64_t>& keys, std::uint64_t seed, Index sweeps,
                    Index averaged, const Contiguous<std::int64_t>& edges, const Contiguous<>& rates,
-                   const Contiguous<>& sizes) {
+                   const Contiguous<>& sizes, const Contiguous<>& tails) {
   const HeldConditionals held(conditionals);
   const Index n = keys.size(), p = held.model.columns(), variables = rates.size();
   require(held.model.normalisable(), "a real column needs a negative curvature");
   require(averaged >= 0 && averaged <= sweeps, "more sweeps averaged than run");
-  require(edges.size() == variables + 1 && sizes.size() == variables * kErrorBins,
-          "expected a rate and a row of sizes for each variable");
+  require(edges.size() == variables + 1 && sizes.size() == variables * kErrorBins &&
+              tails.size() == variables * kStretchCount,
+          "expected a rate, sizes and tails for each variable");
   Records records;
   records.recorded = input(std::optional(recorded), n, p);
   records.start = input(std::optional(start), n, p);
@@ -41,6 +42,7 @@ py::dict posterior(const py::handle& conditionals, const Strided<>& recorded,
   records.edges = edges.data();
   records.rates = rates.data();
   records.sizes = sizes.data();
+  records.tails = tails.data();
   check_variables(held.model, records);
 
   const Index summarised = averaged ? n : 0;
@@ -60,6 +62,7 @@ py::dict posterior(const py::handle& conditionals, const Strided<>& recorded,
 const Bindings bindings([](py::module_& module) {
   module.def("posterior", posterior);
   module.attr("ERROR_BINS") = kErrorBins;
+  module.attr("STRETCHES") = std::vector(kStretches, kStretches + kStretchCount);
   module.attr("BINS_PER_FOLD") = kBinsPerFold;
 });
 

@@ -12,6 +12,11 @@ namespace elsewise {
 constexpr Index kErrorBins = 128;
 constexpr double kBinsPerFold = 8;
 
+// Real data has heavier tails than a Gaussian, which must not pass for errors. So a right record on
+// the real line is weighed by a mixture of the conditional with itself stretched by these factors.
+constexpr Index kStretchCount = 5;
+constexpr double kStretches[kStretchCount] = {0.6, 1, 1.7, 3, 6};
+
 // A variable is one column, or a category: a run of two-level columns of which at most one is high.
 // In a suspect row it is wrong with the chance in `rates`. A wrong level is any of the others
 // alike, and a wrong number is off by an amount with the density in `sizes`.
@@ -28,6 +33,7 @@ struct Records {
   const std::int64_t* edges = nullptr;  // Variable v has the columns [edges[v], edges[v + 1]).
   const double* rates = nullptr;
   const double* sizes = nullptr;  // (variables, kErrorBins)
+  const double* tails = nullptr;  // (variables, kStretchCount): the weight of each stretch.
 
   Output state;
   Output mean;               // Like `recorded`.

@@ -166,7 +166,7 @@ class Sampler {
       if (share_ > 0 && (levels || xsimd::any(here.missing)))
         step.mean = loss.conditional.template moments<false>(field).mean[0];
       if (xsimd::any(here.suspect)) {
-        const Vec density = exp(-loss.template at<false>(here.value, field).value);
+        const Vec density = record_density(loss, v, here.value, field);
         const Step weighed = levels ? weigh_level(v, row, here, density, step)
                                     : weigh_number(loss.conditional, v, row, here, density, fresh);
         step = {select(here.suspect, weighed.value, step.value),
@@ -176,6 +176,23 @@ class Sampler {
       record_mean(t, row, here.doubted(), step.mean);
       record_chance(v, row, here.suspect, step.chance);
     }
+  }
+
+  template <class CellFunction>
+  Vec record_density(const CellFunction& loss, Index, Vec value, Vec field) const {
+    return exp(-loss.template at<false>(value, field).value);
+  }
+
+  Vec record_density(const Pseudolikelihood<Gaussian>& loss, Index v, Vec value, Vec field) const {
+    const double curvature = loss.shape[0], height = std::sqrt(-curvature / 0x1.921fb54442d18p1);
+    const Vec residual = fma(field, Vec(0.5 / curvature), value);
+    Vec density(0.);
+    for (Index k = 0; k < kStretchCount; ++k) {
+      const double weight = records_.tails[v * kStretchCount + k], stretch = kStretches[k];
+      density +=
+          weight * height / stretch * exp(curvature / (stretch * stretch) * residual * residual);
+    }
+    return density;
   }
 
   // A draw, and the mean and chance of an error that it was drawn with.

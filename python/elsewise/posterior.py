@@ -30,12 +30,14 @@ _STREAMS = 2**20
 class Posterior:
     """Variable v has the columns from `edges[v]` up to `edges[v + 1]`. In a suspect row it is wrong
     with the chance `rates[v]`, and by an amount whose density over the core's bins is `sizes[v]`.
+    If it is real and right, its noise mixes the core's stretched Gaussians with the weights `tails[v]`.
     """
 
     conditionals: Conditionals
     edges: Integers
     rates: Floats
     sizes: Floats
+    tails: Floats
     seed: int
 
     @classmethod
@@ -43,7 +45,9 @@ class Posterior:
         """With no errors. `owners` numbers each column's variable."""
         edges = np.concatenate([[0], np.cumsum(np.bincount(owners))])
         count = len(edges) - 1
-        return cls(conditionals, edges, np.zeros(count), np.ones((count, _core.ERROR_BINS)), seed)
+        sizes = np.ones((count, _core.ERROR_BINS))
+        tails = np.tile(np.equal(_core.STRETCHES, 1) * 1.0, (count, 1))
+        return cls(conditionals, edges, np.zeros(count), sizes, tails, seed)
 
     def doubt(self, rows: Rows, suspect: Booleans | None = None) -> Doubt:
         """What is open about these rows, which are NaN where missing."""
@@ -123,7 +127,7 @@ class Doubt:
         law = self.posterior
         seed = (law.seed * _STREAMS + stream) % 2**64
         record = self.recorded, start, (self.suspect * shares)[:, None], self.keys
-        errors = law.edges, law.rates, law.sizes
+        errors = law.edges, law.rates, law.sizes, law.tails
         return _core.posterior(law.conditionals, *record, seed, sweeps, averaged, *errors)
 
     def summarise(self) -> Summary:
@@ -131,7 +135,7 @@ class Doubt:
         mean, counts = self.start(), np.zeros_like(self.posterior.sizes)
         chance = np.zeros((len(mean), len(counts)), order="F")
         for sweeps, rows in self._by_burn_in():
-            averaged = 1 if sweeps == 1 else 64 + 4 * sweeps
+            averaged = 1 if sweeps == 1 else max(64, 4 * sweeps)
             found = self[rows].run(mean[rows], sweeps + averaged, stream=1, averaged=averaged)
             mean[rows], chance[rows] = found["mean"], found["chance"]
             counts += found["counts"]

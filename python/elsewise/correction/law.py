@@ -16,18 +16,26 @@ import numpy as np
 from elsewise import _core
 from elsewise.arrays import Booleans, Floats
 from elsewise.blocks import Blocks
+from elsewise.correction.tails import count_residuals, learn_tails
 from elsewise.design import Design
-from elsewise.missing.completion import Gaps
+from elsewise.missing.completion import Gaps, find_gaps
+from elsewise.model import Model
 from elsewise.posterior import Doubt, Posterior
+from elsewise.progress import advance
 from elsewise.rows import Rows
 
+LEAP = 1.9  # Just short of 2, past which a step that EM had right would swing ever wider.
+_SWEEPS = 2
 _RUNGS = 0.25 * 1.3 ** np.arange(34)
 _RUNG_WIDTH = 0.15
 _SPREADS = 0.25 * 2.0 ** np.arange(6)
+_CENTRED_WEIGHT = 10
+_LEAST_SIZE, _LEAST_BLIND_SIZE = 0.7, 2.5  # In conditional standard deviations.
 _FIRST_RATE = 0.03
 _LEAST_RATE, _MOST_RATE = 1e-7, 0.49
 _RATE_PRIOR = 2.0  # In errors: how far a column's rate leans on that of the others.
 _SIZE_PRIOR = 100.0  # Likewise for its sizes.
+_BLIND_PRIOR = 4.0  # Both, as a multiple of a typical column's errors.
 
 
 @dataclass(frozen=True)
@@ -46,58 +54,67 @@ class Tally:
 
 @dataclass(frozen=True)
 class ErrorLaw:
-    """Each variable's chance of an error, and its weights over the Gaussians that it is `allowed`."""
+    """Each variable's chance of an error, and its weights over the Gaussians it is `allowed`.
+
+    With no clean unit to show what noise looks like, the law is `blind`. Errors are then told from
+    heavy tails by being large, as likely up as down, and much alike in every covariate.
+    """
 
     rates: Floats
     weights: Floats
     allowed: Booleans
+    blind: bool
 
     @classmethod
-    def vague(
-        cls, design: Design, doubted: Sequence[Hashable], least: float, *, centred: bool
-    ) -> ErrorLaw:
-        """Allows Gaussians of at least `least` times a column's conditional standard deviation."""
-        encoder = design.encoder
-        first = np.searchsorted(encoder.owners, np.arange(len(encoder.variables)))
-        varies = [
-            variable.name in doubted and any(variable.deviations) for variable in encoder.variables
-        ]
+    def vague(cls, design: Design, doubted: Sequence[Hashable], *, blind: bool) -> ErrorLaw:
+        variables, owners = design.encoder.variables, design.encoder.owners
+        least = design.steps * (_LEAST_BLIND_SIZE if blind else _LEAST_SIZE)
+        # An error that is a fair part of a support's width gives itself away by leaving it.
+        widths = np.ptp(design.supports.ends, axis=1)
+        least = np.where(widths > 0, np.minimum(least, widths / 5), least)
+        least = least[np.searchsorted(owners, np.arange(len(variables)))]
         sizes = np.r_[_RUNGS, _RUNGS, _SPREADS]
-        about_zero = np.arange(len(sizes)) >= 2 * len(_RUNGS)
-        allowed = (sizes >= least * design.steps[first, None]) & (centred | ~about_zero)
-        weights = allowed * np.where(about_zero, 10, 1) / (1 + sizes / 2)
-        return cls(np.array(varies) * _FIRST_RATE, _normalised(weights), allowed)
+        centred = np.arange(len(sizes)) >= 2 * len(_RUNGS)
+        allowed = (sizes >= least[:, None]) & ~(centred & blind)
+        weights = allowed * np.where(centred, _CENTRED_WEIGHT, 1) / (1 + sizes / 2)
+        open_to_doubt = np.array([v.name in doubted and any(v.deviations) for v in variables])
+        return cls(open_to_doubt * _FIRST_RATE, _normalised(weights), allowed, blind)
 
-    def applied_to(self, posterior: Posterior) -> Posterior:
-        return replace(posterior, rates=self.rates, sizes=self.weights @ _densities())
+    def applied_to(self, posterior: Posterior, tails: Floats) -> Posterior:
+        return replace(posterior, rates=self.rates, sizes=self.weights @ _densities(), tails=tails)
 
-    def updated(self, tally: Tally, leap: float = 1.0) -> ErrorLaw:
+    def updated(self, tally: Tally, leap: float = LEAP) -> ErrorLaw:
         """One step of EM, taken `leap` times over on the log scale."""
-        doubted = self.rates > 0
-        pooled = max(tally.errors[doubted].sum() / max(tally.cells[doubted].sum(), 1), _LEAST_RATE)
-        rates = (tally.errors + _RATE_PRIOR) / (tally.cells + _RATE_PRIOR / pooled)
-        found = self.weights * ((tally.counts / (self.weights @ _densities())) @ _densities().T)
+        doubted, counts = self.rates > 0, tally.counts
+        total = tally.errors[doubted].sum()
+        rate_prior, size_prior = _RATE_PRIOR, _SIZE_PRIOR
+        if self.blind:
+            rate_prior = size_prior = max(_BLIND_PRIOR * total / max(doubted.sum(), 1), _SIZE_PRIOR)
+            counts = (counts + counts[:, ::-1]) / 2
+        pooled = max(total / max(tally.cells[doubted].sum(), 1), _LEAST_RATE)
+        rates = (tally.errors + rate_prior) / (tally.cells + rate_prior / pooled)
+        found = self.weights * ((counts / (self.weights @ _densities())) @ _densities().T)
         # The last term keeps every size possible, so that a lone gross error is still understood.
         common = _normalised(self.allowed * (found.sum(axis=0) + 1e-2))
-        weights = _normalised(found + _SIZE_PRIOR * common)
+        weights = _normalised(found + size_prior * common)
         rates = _leapt(self.rates, rates, leap).clip(_LEAST_RATE, _MOST_RATE) * doubted
-        return ErrorLaw(rates, _normalised(_leapt(self.weights, weights, leap)), self.allowed)
+        return replace(self, rates=rates, weights=_normalised(_leapt(self.weights, weights, leap)))
 
 
 @dataclass(frozen=True)
 class Chains:
-    """A block of suspect units, each with a draw of its true row that is kept from round to round."""
+    """A block of suspect units, each with a draw of its true row, kept from round to round."""
 
     gaps: Gaps
     state: Floats
     tally: Tally | None = None
 
-    def advanced(self, posterior: Posterior, sweeps: int, done: int) -> Chains:
+    def advanced(self, posterior: Posterior, done: int) -> Chains:
         rows, shares = self.gaps.partial, self.gaps.shares
         doubt = Doubt(
             posterior, rows.x, np.ones(len(rows), bool), rows.keys, np.ones(len(rows), int)
         )
-        found = doubt.run(self.state, sweeps, stream=-1 - done, averaged=sweeps, shares=shares)
+        found = doubt.run(self.state, _SWEEPS, stream=-1 - done, averaged=_SWEEPS, shares=shares)
         cells = shares @ ~np.isnan(doubt.recorded[:, posterior.edges[:-1]])
         tally = Tally(cells, shares @ found["chance"], found["counts"])
         return Chains(self.gaps, found["state"], tally)
@@ -116,16 +133,17 @@ def tally_of(chains: Chains) -> Tally:
     return chains.tally
 
 
-def learn_law(law: ErrorLaw, posterior: Posterior, gaps: Blocks[Gaps]) -> ErrorLaw:
-    """Long leaps to cross the likelihood's flat stretches, then plain steps to shed their noise."""
-    chains = gaps.map(start_chains, posterior)
-    for done, leap in enumerate(LEAPS):
-        chains = chains.map(Chains.advanced, law.applied_to(posterior), 2, done)
+def learn_law(model: Model, suspects: Blocks[Rows], doubted: Sequence[Hashable]) -> Posterior:
+    """The posterior of the suspects' true rows, under a model of clean units."""
+    law, plain = ErrorLaw.vague(model.design, doubted, blind=False), model.posterior
+    tails = learn_tails(model.rows.sum(count_residuals, plain))
+    chains = find_gaps(suspects, doubting=model.encoder).map(start_chains, plain)
+    # Leaps cross the likelihood's flat stretches, and the last plain steps shed their noise.
+    for done, leap in enumerate([1.0] * 3 + [LEAP] * 50 + [1.0] * 7):
+        chains = chains.map(Chains.advanced, law.applied_to(plain, tails), done)
         law = law.updated(chains.sum(tally_of), leap)
-    return law
-
-
-LEAPS = (1.0,) * 3 + (1.9,) * 50 + (1.0,) * 7
+        advance()
+    return law.applied_to(plain, tails)
 
 
 def _leapt(old: Floats, new: Floats, leap: float) -> Floats:

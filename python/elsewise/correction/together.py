@@ -1,10 +1,8 @@
-"""Learning the model and the errors together, when no unit is known to be clean.
-
-Only the model's form then tells an error from noise, so errors are taken to be large.
-"""
+"""Learning the model and the errors together, when no unit is known to be clean."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 from dataclasses import replace
 
@@ -15,8 +13,10 @@ from elsewise.blocks import Blocks
 from elsewise.correction.findings import PosteriorEstimator
 from elsewise.correction.law import Chains, ErrorLaw, tally_of
 from elsewise.correction.records import Reader, Records
+from elsewise.correction.tails import count_residuals, learn_tails
 from elsewise.design import Design
 from elsewise.encoding import Encoder
+from elsewise.errors import ConvergenceError
 from elsewise.fitting import fit_design
 from elsewise.marginal.fitting import choose_structures
 from elsewise.marginal.trials import Trial
@@ -30,10 +30,10 @@ from elsewise.roles import Roles
 from elsewise.supports import Levels
 from elsewise.tables import Table
 
-LEAST_SIZE = 3.0  # In conditional standard deviations.
-ROUNDS = 10
-SWEEPS = 2
-_CLIP, _GROSS = 3.0, 6.0  # In standard deviations.
+_MOST_ROUNDS = 200
+_SPAN = 4  # Rounds over which the number of errors must hold still.
+_CLIP, _GROSS = 2.5, 4.0  # In standard deviations.
+_WIDEST_TAIL = 3.0  # Noise that is stretched further could pass for any error.
 _MOST_CLIPPINGS = 30
 
 
@@ -46,22 +46,40 @@ def learn_together(
     chains = gaps.map(_first_guess, encoder, reader.covariates)
     design = Design.of_rows(chains.map(Chains.rows), encoder, roles)
     trial = choose_structures(design, options)[0].trial
-    law = ErrorLaw.vague(design, reader.covariates, LEAST_SIZE, centred=False)
-    for done in range(ROUNDS):
-        posterior = Posterior.of(
-            trial.layout.conditionals(trial.point), encoder.owners, options.seed
-        )
-        chains = chains.map(Chains.advanced, law.applied_to(posterior), SWEEPS, done)
-        law = law.updated(chains.sum(tally_of), 1.9)
+    law, totals = ErrorLaw.vague(design, reader.covariates, blind=True), []
+    plain = Posterior.of(trial.layout.conditionals(trial.point), encoder.owners, options.seed)
+    errors = law.applied_to(plain, plain.tails)
+    while not _holds_still(totals):
+        chains = chains.map(Chains.advanced, errors, len(totals))
+        tally = chains.sum(tally_of)
+        law = law.updated(tally)
+        totals.append(float(tally.errors.sum()))
         design = Design.of_rows(chains.map(Chains.rows), encoder, roles)
         trial = Trial.fit(design, trial.layout, trial.point)
+        errors = replace(errors, conditionals=trial.layout.conditionals(trial.point))
+        residuals = design.rows.sum(count_residuals, errors)
+        errors = law.applied_to(errors, learn_tails(residuals, widest=_WIDEST_TAIL))
         advance()
     if options.identifies(roles):
-        estimates = settle(design, gaps, options, law.applied_to(posterior))
+        # Standard errors need the record itself, and draws that follow the model to the letter.
+        estimates = settle(design, gaps, options, law.applied_to(plain, plain.tails))
         model = Model(design, options, estimates, table)
     else:
         model = fit_design(design, options, table)
-    return model, PosteriorEstimator(law.applied_to(model.posterior))
+    return model, PosteriorEstimator(replace(errors, conditionals=model.posterior.conditionals))
+
+
+def _holds_still(totals: list[float]) -> bool:
+    """Whether the expected number of errors has moved by no more than its own noise, or by 2%."""
+    if len(totals) == _MOST_ROUNDS:
+        raise ConvergenceError(
+            f"The number of errors did not settle in {_MOST_ROUNDS} rounds, so the table alone "
+            "cannot tell errors from noise. Mark some units as `clean`."
+        )
+    if len(totals) < 2 * _SPAN:
+        return False
+    now, before = totals[-1], totals[-1 - _SPAN]
+    return abs(now - before) <= max(0.02 * now, math.sqrt(now), 1)
 
 
 def _first_guess(gaps: Gaps, encoder: Encoder, doubted: tuple[Hashable, ...]) -> Chains:
@@ -95,7 +113,7 @@ def resistant_encoder(
 
     for _ in range(_MOST_CLIPPINGS):
         before, (centre, scale) = scale, within(_CLIP)
-        if (scale > 0.9 * before).all():
+        if (scale > 0.98 * before).all():
             break
     rescaled = {
         variable.name: replace(variable, means=(mean,), deviations=(deviation,))

@@ -11,7 +11,7 @@ import numpy as np
 from elsewise.arrays import Floats
 from elsewise.blocks import Blocks, serial_blas, split_table
 from elsewise.correction.findings import Findings, PosteriorEstimator
-from elsewise.correction.law import ErrorLaw, learn_law
+from elsewise.correction.law import learn_law
 from elsewise.correction.model import CorrectedModel
 from elsewise.correction.records import Clean, Reader, Records
 from elsewise.correction.sparse import SparseEstimator, require_searchable
@@ -22,7 +22,6 @@ from elsewise.design import LEAST_UNITS, Design
 from elsewise.encoding import DeclaredSupport, Encoder
 from elsewise.fitting import fit_design
 from elsewise.kernel import Loss
-from elsewise.missing.completion import find_gaps
 from elsewise.model import Model
 from elsewise.options import Method, Options
 from elsewise.progress import progress
@@ -32,12 +31,12 @@ from elsewise.set_arguments import count
 from elsewise.tables import Table
 from elsewise.unit_fields import Shared, UnitFields
 
-_LEAST_SIZE = 0.7  # In conditional standard deviations: a smaller error passes for noise.
+_SHARED = Shared()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Correction:
-    """What `correct_errors` returns. The arrays are (units, covariates), and zero for a clean unit."""
+    """What `correct_errors` returns. Arrays are (units, covariates), and zero for clean units."""
 
     errors: Floats
     """Expected recorded less true value. For an unordered category, the chance of an error."""
@@ -67,7 +66,7 @@ def correct_errors(
     proxies: Selection = None,
     condition_on: Selection = None,
     support: DeclaredSupport = None,
-    unit_fields: UnitFields = Shared(),
+    unit_fields: UnitFields = _SHARED,
     couplings: Couplings = Sparse(),
     diagonal: bool = True,
     loss: Loss = "pseudolikelihood",
@@ -144,9 +143,7 @@ def _stage_two(
 ) -> PosteriorEstimator | SparseEstimator:
     if most:
         return SparseEstimator.of(model.estimates[0].parameters, model.design, reader, most)
-    law = ErrorLaw.vague(model.design, reader.covariates, _LEAST_SIZE, centred=True)
-    law = learn_law(law, model.posterior, find_gaps(suspects, doubting=model.encoder))
-    return PosteriorEstimator(law.applied_to(model.posterior))
+    return PosteriorEstimator(learn_law(model, suspects, reader.covariates))
 
 
 def _gather(model: CorrectedModel, reader: Reader) -> Correction:

@@ -6,8 +6,6 @@ does no harm: a missing cell enters the loss only through other columns' fields.
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from elsewise import _core
@@ -20,7 +18,7 @@ from elsewise.posterior import Posterior
 from elsewise.progress import advance
 from elsewise.supports import Real, SupportTable
 
-_MOST_ROUNDS = 50
+_MOST_ROUNDS = 20  # It is only a draft.
 
 
 def fit_working_model(
@@ -37,7 +35,7 @@ def fit_working_model(
         worth, totals, squares = gaps.sum(_moments, posterior)
         mean, products = totals / worth, squares / worth
         advance()
-        if np.abs(products - previous).max() * math.sqrt(units) < 0.3:
+        if units * np.square(products - previous).mean(axis=0).max() < 0.05:
             break
     return posterior, gaps, products
 
