@@ -71,6 +71,7 @@ def gibbs(
 
 ERROR_BINS: int
 BINS_PER_FOLD: float
+STRETCHES: list[float]
 
 def posterior(
     conditionals: Conditionals,
@@ -84,6 +85,8 @@ def posterior(
     edges: Integers,
     rates: Floats,
     sizes: Floats,
+    tails: Floats,
+    crowding: Floats,
     /,
 ) -> dict[str, Floats]: ...
 def integrate_panel(
