@@ -92,7 +92,7 @@ def feedback(options):
             runs.append([effect / study.truth - 1, found, model.outliers[~bad].mean()])
         (bias, found, false), spread = np.mean(runs, axis=0), np.std(runs, axis=0)[0]
         print(
-            f"{kind:14}bias {bias:+.1%}, sd {spread:.1%}; marked {found:.0%} bad, {false:.2%} genuine"
+            f"{kind:14}bias {bias:+.1%}, sd {spread:.1%}; marked {found:.0%}, falsely {false:.2%}"
         )
 
 

@@ -77,7 +77,7 @@ WILD = {
 
 
 def wild_while_treated(frame, kind, share=0.05, seed=0):
-    """A copy of a panel in which some units' treated outcomes are wild, and a mask of those units."""
+    """A copy of a panel with some units' treated outcomes made wild, and a mask of those units."""
     rng, frame = np.random.default_rng(seed), frame.copy()
     units = frame["unit"].nunique()
     rows = (rng.permutation(units) < share * units)[frame["unit"]] & (frame["a"] == 1)

@@ -5,16 +5,16 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-import scenarios
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from robust_scenarios import FIXABLE, contaminated
-from scenarios import SPINS, largest_row_error, rmse
 from scipy.special import expit
 
 import elsewise as ew
+import scenarios
 from elsewise import blocks
 from elsewise.robust import sample
+from robust_scenarios import FIXABLE, contaminated
+from scenarios import SPINS, largest_row_error, rmse
 
 SHARED = {"unit_fields": ew.Shared()}
 

@@ -1,12 +1,12 @@
 """`fit_panel(robust=...)` on panels whose bad units are known."""
 
 import numpy as np
-import panel_scenarios
 import pytest
-from robust_scenarios import WILD, wild_while_treated
 
 import elsewise as ew
+import panel_scenarios
 from elsewise.panel import reading
+from robust_scenarios import WILD, wild_while_treated
 
 ROLES = {"unit": "unit", "time": "time", "outcomes": ["y"], "interventions": ["a"]}
 STUDY = panel_scenarios.feedback(0, units=1000)

@@ -145,7 +145,7 @@ def _centre_and_spread(values: Floats) -> tuple[Floats, Floats]:
 
 
 def _usual_response(responses: Floats, errors: Floats, noise: float) -> tuple[float, float]:
-    """The median, and the variance among units that gives the gaps from it a normal's median size."""
+    """The median, and the variance among units that explains the median gap from it."""
     known = errors < 1e3 * noise**2
     if known.sum() < _LEAST_RESPONSES:
         return 0.0, np.inf

@@ -121,7 +121,7 @@ def _least_gradient(
         for span in (slice(start, start + rows) for start in range(0, len(w), rows)):
             scores = np.round(-expit(-w[span] @ products.T) * (u[span] @ products.T), 12)
             found.append(interval_means(scores, halves[0], halves[1], held))
-        return np.round(np.abs(np.concatenate(found)), 10)
+        return np.abs(np.concatenate(found)).round(10)
 
     bounds, lowest = np.zeros(len(candidates)), np.inf
     while True:

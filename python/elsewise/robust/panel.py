@@ -139,7 +139,7 @@ class PanelScreen:
             *(w.distances(grid, marking=marking) for w in self.watches),
         ]
         if self.pasted is not None and len(self.pasted):
-            distances.append(2.0 * np.isin(exact_keys(_histories(grid)), self.pasted))
+            distances.append(np.where(np.isin(exact_keys(_histories(grid)), self.pasted), 2.0, 0))
         worst = np.max(distances, axis=0)
         found = np.where(worst > 1, CERTAIN + worst, -np.inf)
         if self.patterns is not None:
@@ -156,7 +156,7 @@ class PanelScreen:
 
     def marked(self, grid: Grid) -> Grid:
         """For answering: outliers have no weight, so effects do not average over them."""
-        return replace(grid, weights=1.0 * (self.log_odds(grid, marking=True) <= 0))
+        return replace(grid, weights=np.where(self.log_odds(grid, marking=True) > 0, 0.0, 1.0))
 
     def _absurdity(self, grid: Grid) -> Floats:
         sizes = np.abs(grid.values[self.bounded]) / self.limits[:, None, None]
