@@ -6,7 +6,7 @@ import sys
 import numpy as np
 from scipy import sparse
 
-SPARSE_ROWS, DENSE_ROWS = 128, 512
+SPARSE_ROWS, DENSE_ROWS = 200, 512
 
 
 def _differentiate(minus_field, x, n):
@@ -23,18 +23,15 @@ def sparse_screening(x, field, coupling):
     coupling, (n, p) = sparse.csr_array(coupling), x.shape
 
     def call():
-        factor, neighbours = -2 * coupling, coupling.indices.reshape(p, -1).T
+        factor, neighbours = -2 * coupling, coupling.indices.reshape(p, -1)
         value, cells, sums = 0.0, np.empty_like(x), np.zeros(neighbours.shape)
         for first in range(0, n, SPARSE_ROWS):
             rows = slice(first, first + SPARSE_ROWS)
             block = np.ascontiguousarray(x[rows].T)
-            work = factor @ block
-            work -= field[rows].T
-            value += _differentiate(work, block, n)
-            cells[rows] = work.T
-            for total, others in zip(sums, neighbours, strict=True):
-                total += np.vecdot(work, block.take(others, axis=0))
-        one_sided = sparse.csr_array((sums.T.ravel(), coupling.indices, coupling.indptr))
+            work = np.subtract((factor @ block).T, field[rows], out=cells[rows])
+            value += _differentiate(work, x[rows], n)
+            sums += (block[neighbours] @ np.ascontiguousarray(work.T)[..., None])[..., 0]
+        one_sided = sparse.csr_array((sums.ravel(), coupling.indices, coupling.indptr))
         return value, cells, (one_sided + one_sided.T).data
 
     return call
