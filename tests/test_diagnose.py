@@ -2,17 +2,17 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
-import placebo
 import polars as pl
 import pyarrow as pa
 import pytest
-import scenarios
-from diagnosed import assert_sound, figures
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
 
 import elsewise as ew
+import placebo
+import scenarios
+from diagnosed import assert_sound, figures
 from elsewise.diagnostics import regression
 
 PLAIN = {"interventions": ["a"], "outcomes": ["y"], "unit_fields": ew.Shared()}

@@ -1,15 +1,15 @@
 from functools import cache
 
 import numpy as np
-import panel_scenarios as scenarios
 import pandas as pd
-import placebo
 import polars as pl
 import pyarrow as pa
 import pytest
-from diagnosed import assert_sound, figures
 
 import elsewise as ew
+import panel_scenarios as scenarios
+import placebo
+from diagnosed import assert_sound, figures
 
 ROLES = {"unit": "unit", "time": "time", "outcomes": ["y"], "interventions": ["a"]}
 

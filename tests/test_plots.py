@@ -5,14 +5,14 @@ from html.parser import HTMLParser
 
 import matplotlib
 import numpy as np
-import panel_scenarios
 import pandas as pd
 import polars as pl
 import pytest
-import scenarios
 from matplotlib.figure import Figure
 
 import elsewise as ew
+import panel_scenarios
+import scenarios
 
 ROLES = {"unit": "unit", "time": "time", "outcomes": ["y"], "interventions": ["a"]}
 HOSTILE = r'<script>alert("x")</script> $\nosuch{$ &'

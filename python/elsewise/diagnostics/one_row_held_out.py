@@ -23,7 +23,7 @@ _MOST_REGRESSED = 2000
 
 @dataclass(frozen=True)
 class Units:
-    """A model's rows, but for outliers, in the order of their keys; and where each stands in the table."""
+    """A model's rows but its outliers, in the order of their keys, and where each stood."""
 
     rows: Rows
     """A missing cell holds a posterior draw, which under the model is as good as the truth."""

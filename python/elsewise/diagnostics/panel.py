@@ -240,7 +240,7 @@ class PanelSubject(Subject):
         return Figure("this model", step.estimate, step.lower, step.upper)
 
     def _hidden_field(self, equation: Equation) -> Floats:
-        """What a unit's level and loadings add to an equation. Its own response is no confounder."""
+        """What a unit's level and loadings add to an equation. Its response is no confounder."""
         system, field = self.model.fit.system, np.zeros(self.grid.rows.shape)
         expanded, periods = system.expand(self.model.fit.parameters), np.arange(self.grid.periods)
         for term in system.terms:
