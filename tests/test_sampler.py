@@ -19,7 +19,20 @@ def test_levels_agree_with_enumeration(isa):
 
 @pytest.mark.parametrize(
     ("field", "curvature"),
-    [(0, 0), (2, 0), (1, -1), (0, -200), (30, -9), (-900, -50), (0.5, 2), (-40, 41), (5e3, 1)],
+    [
+        (0, 0),
+        (2, 0),
+        (1, -1),
+        (0, -200),
+        (30, -9),
+        (-900, -50),
+        (0.5, 2),
+        (-40, 41),
+        (5e3, 1),
+        (1, -0.3),
+        (4, -0.4),
+        (0, 0.4),
+    ],
 )
 def test_interval_agrees_with_quadrature(isa, field, curvature):
     draws = ew.sample(np.full((50_000, 1), field), [[curvature]], ew.Interval(-1, 2), sweeps=1)

@@ -10,6 +10,20 @@
 
 namespace elsewise::ELSEWISE_ISA {
 
+// Replaces `count` vectors of fields, at most Most, with draws, each from its own stream.
+template <Index Most, class Conditional>
+[[gnu::flatten]] void draw_many(const Conditional& conditional, Random* streams, Index count,
+                                double* values) {
+  for (Index i = 0; i < count; ++i, values += kLanes) {
+    store(values, conditional.draw(load(values), streams[i]));
+  }
+}
+
+template <Index Most>
+void draw_many(const Truncated& conditional, Random* streams, Index count, double* values) {
+  conditional.draw_many<Most>(streams, count, values);
+}
+
 // Calls `action` with the family that `support` names; does nothing for a given column.
 template <class Action>
 void with_conditional(const Support& support, const double* shape, Action&& action) {

@@ -21,7 +21,7 @@ class Sampler {
         offset_(chains.offset ? p_ : 0),
         free_(chains.free ? p_ : 0),
         mean_(chains.mean ? p_ : 0),
-        field_(1) {
+        spare_(1) {
     x_.fill(model.constant(), 1);
     for (Index t = 0; t < p_; ++t) {
       if (model.supports[t].kind != Support::Kind::given) drawn_.push_back({t, model.shape(t)});
@@ -62,29 +62,27 @@ class Sampler {
 
   void update(const Drawn& column, bool averaging) {
     const Index t = column.index, begin = model_.starts[t];
+    // A column is not in its own field, so the field can take its place unless cells are clamped.
+    double* values = chains_.free ? spare_[0] : x_[t];
     combine_sparse(x_, model_.sources + begin, model_.coefficients + begin,
-                   model_.shape_start(t) - begin, chains_.offset ? offset_[t] : nullptr, field_[0]);
+                   model_.shape_start(t) - begin, chains_.offset ? offset_[t] : nullptr, values);
     with_conditional(model_.supports[t], column.shape.values, [&](const auto& conditional) {
-      if (averaging) add_means(conditional, t);
-      draw(conditional, t);
+      if (averaging) add_means(conditional, t, values);
+      draw_many<kTileRows / kLanes>(conditional, streams_, ceil_divide(rows_, kLanes), values);
     });
-  }
-
-  template <class Conditional>
-  [[gnu::flatten]] void draw(const Conditional& conditional, Index t) {
-    const double *field = field_[0], *free = chains_.free ? free_[t] : nullptr;
-    double* x = x_[t];
-    for (Index row = 0, rows = rows_; row < rows; row += kLanes) {
-      const Vec value = conditional.draw(load(field + row), streams_[row / kLanes]);
-      store(x + row, free ? select(load(free + row) != Vec(0.), value, load(x + row)) : value);
+    // Spare lanes must not hold fields, which would grow from sweep to sweep.
+    std::fill(values + rows_, values + kTileRows, 0.);
+    for (Index row = 0; chains_.free && row < rows_; row += kLanes) {
+      store(x_[t] + row,
+            select(load(free_[t] + row) != Vec(0.), load(values + row), load(x_[t] + row)));
     }
   }
 
   template <class Conditional>
-  [[gnu::flatten]] void add_means(const Conditional& conditional, Index t) {
+  [[gnu::flatten]] void add_means(const Conditional& conditional, Index t, const double* fields) {
     const Vec share(1. / static_cast<double>(chains_.averaged));
     for (Index row = 0; row < rows_; row += kLanes) {
-      const Vec mean = conditional.template moments<false>(load(field_[0] + row)).mean[0];
+      const Vec mean = conditional.template moments<false>(load(fields + row)).mean[0];
       const Vec sum = fma(share, mean, load(mean_[t] + row));
       store(mean_[t] + row,
             chains_.free ? select(load(free_[t] + row) != Vec(0.), sum, load(x_[t] + row)) : sum);
@@ -96,7 +94,7 @@ class Sampler {
   const Index p_;
   Index rows_ = 0;
   std::vector<Drawn> drawn_;
-  Tile x_, offset_, free_, mean_, field_;
+  Tile x_, offset_, free_, mean_, spare_;
   Random streams_[kTileRows / kLanes];
 };
 

@@ -1,6 +1,8 @@
 // Random numbers: one xoroshiro128++ stream a lane, so that a unit's draws depend on its key alone.
 #pragma once
 
+#include <array>
+
 #include "kernels/simd.hpp"
 
 namespace elsewise::ELSEWISE_ISA {
@@ -12,6 +14,14 @@ inline std::uint64_t mix(std::uint64_t value) {
   value = (value ^ (value >> 27)) * 0x94d049bb133111eb;
   return value ^ (value >> 31);
 }
+
+// The coefficients (-1)ᵏ / (2k + first)!. Twelve reach an ulp on (-π/2, π/2).
+struct AlternatingSeries {
+  double terms[12] = {1};
+  constexpr explicit AlternatingSeries(int first) {
+    for (int k = 1; k < 12; ++k) terms[k] = -terms[k - 1] / ((2 * k + first - 1) * (2 * k + first));
+  }
+};
 
 class Random {
  public:
@@ -32,10 +42,16 @@ class Random {
   // On (0, 1), at the midpoints of 2⁵² equal cells.
   Vec uniform() { return from_bits((next() >> 12) | bits_of(1.)) - (1 - 0x1p-53); }
 
-  Vec normal() {
+  // Box and Muller's pair. Half the angle is drawn, so that Taylor's series need no reduction.
+  std::array<Vec, 2> normals() {
+    static constexpr AlternatingSeries kCosine(0), kSine(1);
     const Vec radius = sqrt(-2. * log(uniform()));
-    return radius * xsimd::sin(0x1.921fb54442d18p1 * (uniform() - 0.5));
+    const Vec angle = 0x1.921fb54442d18p1 * (uniform() - 0.5), square = angle * angle;
+    const Vec sine = angle * polynomial(square, kSine.terms), scaled = 2. * radius * sine;
+    return {scaled * polynomial(square, kCosine.terms), radius - scaled * sine};
   }
+
+  Vec normal() { return normals()[1]; }
 
   // A stream for a rejection loop. However long the loop runs for the sake of other lanes, this
   // stream moves on by the same amount, which also keeps chains that share a key in step.
@@ -47,16 +63,11 @@ class Random {
   }
 
  private:
-  template <int Count>
-  static Bits rotate(Bits bits) {
-    return (bits << Count) | (bits >> (64 - Count));
-  }
-
   Bits next() {
-    const Bits result = rotate<17>(first_ + second_) + first_;
+    const Bits result = xsimd::rotl<17>(first_ + second_) + first_;
     second_ ^= first_;
-    first_ = rotate<49>(first_) ^ second_ ^ (second_ << 21);
-    second_ = rotate<28>(second_);
+    first_ = xsimd::rotl<49>(first_) ^ second_ ^ (second_ << 21);
+    second_ = xsimd::rotl<28>(second_);
     return result;
   }
 

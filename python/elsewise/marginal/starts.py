@@ -12,7 +12,7 @@ from elsewise.marginal.edges import Edges
 from elsewise.marginal.hypotheses import Hypothesis
 from elsewise.marginal.trials import Trial
 
-_MOST_COLUMNS = 120  # With more, no factor can pass for a few edges, and this would be slow.
+_MOST_COLUMNS = 60  # With more, no factor can pass for a few edges, and this would be slow.
 _STEPS = 30
 
 

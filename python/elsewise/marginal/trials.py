@@ -20,12 +20,12 @@ from elsewise.rows import Rows
 from elsewise.solver.curvature import Curvature
 from elsewise.solver.smooth import minimise
 
-_SEARCH_TOLERANCE = 0.02  # In units of BIC: ample for comparing structures.
+_MOST_STEPS = 20  # What takes longer is a needless factor, creeping along a flat valley.
 
 
 @dataclass(frozen=True)
 class Trial:
-    """A layout, at the minimum of its pseudo-likelihood."""
+    """A layout, near enough the minimum of its pseudo-likelihood to be compared with others."""
 
     design: Design
     layout: Layout
@@ -43,8 +43,10 @@ class Trial:
     ) -> Trial:
         objective = PooledLoss(design, layout)
         start = objective.start() if start is None else start
+        # In units of BIC, where a parameter costs five or more.
+        tolerance = (0.05 + layout.size / 300) / design.units
         found = minimise(
-            objective, start, tolerance=_SEARCH_TOLERANCE / design.units, curvature=curvature
+            objective, start, tolerance=tolerance, curvature=curvature, enough_steps=_MOST_STEPS
         )
         return cls(design, layout, found.point, found.value, found.curvature)
 

@@ -58,11 +58,13 @@ def minimise(
     *,
     tolerance: float = 1e-16,
     curvature: Curvature | None = None,
+    enough_steps: int | None = None,
 ) -> Minimum:
     """Descends until the squared Newton decrement, gᵀH⁻¹g, is within `tolerance`.
 
     That is twice the fall still to come, and it does not depend on the parameters' scales.
-    A `curvature` from near `start` saves computing the first one.
+    A `curvature` from near `start` saves computing the first one. A caller that only compares
+    candidates may settle for wherever `enough_steps` lead.
     """
     point, passes = start, 1
     here = objective.evaluate(point, curvature=curvature is None)
@@ -72,10 +74,10 @@ def minimise(
     history: deque[tuple[Floats, Floats, float]] = deque(maxlen=_MEMORY)
     previous, refreshed_value, age, patience = np.inf, here.value, 0, 1.0
 
-    for _ in range(MOST_STEPS):
+    for steps in range(MOST_STEPS):
         direction = quasi_newton_direction(here.gradient, curvature.solve, history)
         decrement = -float(here.gradient @ direction)
-        if abs(decrement) <= tolerance:
+        if abs(decrement) <= tolerance or steps == enough_steps:
             return Minimum(point, here.value, decrement, passes, curvature)
         # A new curvature costs several passes, so each one that fails to help buys a longer wait.
         age += 1
