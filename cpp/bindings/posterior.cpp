@@ -22,8 +22,7 @@ py::dict posterior(const py::handle& conditionals, const Strided<>& recorded,
                    const Strided<>& start, const Strided<>& suspect,
                    const Contiguous<std::uint64_t>& keys, std::uint64_t seed, Index sweeps,
                    Index averaged, const Contiguous<std::int64_t>& edges, const Contiguous<>& rates,
-                   const Contiguous<>& sizes, const Contiguous<>& tails,
-                   const Contiguous<>& crowding) {
+                   const Contiguous<>& sizes, const Contiguous<>& tails) {
   const HeldConditionals held(conditionals);
   const Index n = keys.size(), p = held.model.columns(), variables = rates.size();
   require(held.model.normalisable(), "a real column needs a negative curvature");
@@ -31,7 +30,6 @@ py::dict posterior(const py::handle& conditionals, const Strided<>& recorded,
   require(edges.size() == variables + 1 && sizes.size() == variables * kErrorBins &&
               tails.size() == variables * kStretchCount,
           "expected a rate, sizes and tails for each variable");
-  require(crowding.size() == variables, "expected a factor for each count of other errors");
   Records records;
   records.recorded = input(std::optional(recorded), n, p);
   records.start = input(std::optional(start), n, p);
@@ -44,7 +42,6 @@ py::dict posterior(const py::handle& conditionals, const Strided<>& recorded,
   records.edges = edges.data();
   records.rates = rates.data();
   records.sizes = sizes.data();
-  records.crowding = crowding.data();
   records.tails = tails.data();
   check_variables(held.model, records);
 

@@ -33,8 +33,6 @@ struct Records {
   const std::int64_t* edges = nullptr;  // Variable v has the columns [edges[v], edges[v + 1]).
   const double* rates = nullptr;
   const double* sizes = nullptr;  // (variables, kErrorBins)
-  // (variables): what multiplies the odds of an error when so many others in the row are wrong.
-  const double* crowding = nullptr;
   const double* tails = nullptr;  // (variables, kStretchCount): the weight of each stretch.
 
   Output state;

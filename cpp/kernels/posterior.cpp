@@ -56,7 +56,6 @@ class Sampler {
         mean_(records.averaged ? p_ : 0),
         chance_(records.averaged ? records.variables : 0),
         suspect_(1),
-        errors_(1),
         fields_(widest_variable(records)),
         counts_(records.averaged ? records.variables * kErrorBins : 0) {
     x_.fill(model.constant(), 1);
@@ -109,9 +108,7 @@ class Sampler {
       });
     }
     doubted_.assign(records_.variables, false);
-    errors_.fill(0, 0);
     for (Index v = 0; v < records_.variables; ++v) {
-      if (records_.rates[v] > 0) count_errors(v, 1);
       for (Index row = 0; row < rows_; row += kLanes) {
         if (xsimd::any(cell(v, row).doubted())) doubted_[v] = true;
       }
@@ -140,39 +137,13 @@ class Sampler {
     }
     if (!doubted_[v]) return;
     const Index t = records_.edges[v];
-    if (records_.rates[v] > 0) count_errors(v, -1);
-    if (records_.edges[v + 1] > t + 1) {
-      update_category(v);
-    } else {
-      compute_field(t, fields_[0]);
-      const auto shape = model_.shape(t);
-      with_conditional(model_.supports[t], shape.values, [&](const auto& conditional) {
-        using Conditional = std::decay_t<decltype(conditional)>;
-        update_column(Pseudolikelihood<Conditional>{conditional, shape.values}, v);
-      });
-    }
-    if (records_.rates[v] > 0) count_errors(v, 1);
-  }
-
-  // Adds `sign` to the count of errors in each row where the variable differs from its record.
-  void count_errors(Index v, double sign) {
-    for (Index row = 0; row < rows_; row += kLanes) {
-      Mask differs(false);
-      for (Index t = records_.edges[v]; t < records_.edges[v + 1]; ++t) {
-        differs |= load(x_[t] + row) != load(recorded_[t] + row);
-      }
-      const Vec change = select(differs & cell(v, row).suspect, Vec(sign), Vec(0.));
-      store(errors_[0] + row, load(errors_[0] + row) + change);
-    }
-  }
-
-  // The prior odds that the record is right, given the row's other errors.
-  Vec odds_of_right(Index v, Index row) const {
-    double factors[kLanes];
-    for (Index lane = 0; lane < kLanes; ++lane) {
-      factors[lane] = records_.crowding[static_cast<Index>(errors_[0][row + lane])];
-    }
-    return (1 - records_.rates[v]) / records_.rates[v] / load(factors);
+    if (records_.edges[v + 1] > t + 1) return update_category(v);
+    compute_field(t, fields_[0]);
+    const auto shape = model_.shape(t);
+    with_conditional(model_.supports[t], shape.values, [&](const auto& conditional) {
+      using Conditional = std::decay_t<decltype(conditional)>;
+      update_column(Pseudolikelihood<Conditional>{conditional, shape.values}, v);
+    });
   }
 
   void compute_field(Index t, double* field) const {
@@ -231,14 +202,14 @@ class Sampler {
 
   // The posterior of a level is a mixture of the record and the plain conditional. This is the
   // record's part, where `mass` is the conditional's at the record.
-  Vec trust(Index v, Index row, Index levels, Vec mass) const {
-    const Vec odds =
-        mass * max(odds_of_right(v, row) * static_cast<double>(levels - 1) - 1., Vec(0.));
+  Vec trust(Index v, Index levels, Vec mass) const {
+    const double rate = records_.rates[v];
+    const Vec odds = mass * std::max((1 - rate) / rate * static_cast<double>(levels - 1) - 1, 0.);
     return odds / (odds + 1.);
   }
 
   Step weigh_level(Index v, Index row, const Cell& here, Vec mass, const Step& plain) {
-    const Vec kept = trust(v, row, model_.supports[records_.edges[v]].count, mass);
+    const Vec kept = trust(v, model_.supports[records_.edges[v]].count, mass);
     return {select(forks_[row / kLanes].uniform() < kept, here.value, plain.value),
             fma(kept, here.value - plain.mean, plain.mean), (1. - kept) * (1. - mass)};
   }
@@ -254,7 +225,7 @@ class Sampler {
     const Support& support = model_.supports[t];
     const Vec field = load(fields_[0] + row), present = load(x_[t] + row);
     Random& random = forks_[row / kLanes];
-    Vec right = density * odds_of_right(v, row) * double{kCandidates};
+    Vec right = density * ((1 - records_.rates[v]) / records_.rates[v] * kCandidates);
     if (support.kind == Support::Kind::interval) {
       right =
           select(here.value == clamp(here.value, support.low(), support.high()), right, Vec(0.));
@@ -302,9 +273,8 @@ class Sampler {
       const auto was_on = [&](Index j) { return load(recorded_[begin + j] + row) > Vec(0.); };
       Vec mass = normalise_labels(supports, labels, row);
       for (Index j = 0; j < labels; ++j) mass = select(was_on(j), load(fields_[j] + row), mass);
-      const Vec kept = records_.rates[v] > 0
-                           ? select(here.suspect, trust(v, row, labels + 1, mass), Vec(0.))
-                           : 0.;
+      const Vec kept =
+          records_.rates[v] > 0 ? select(here.suspect, trust(v, labels + 1, mass), Vec(0.)) : 0.;
       Vec remaining = forks_[row / kLanes].uniform();
       for (Index j = 0; j < labels; ++j) {
         const Vec low(supports[j].low()), high(supports[j].high());
@@ -370,7 +340,7 @@ class Sampler {
   Index rows_ = 0;
   double share_ = 0;  // This sweep's weight in the averages.
   Tile x_;            // The data, the scores and the constant.
-  Tile recorded_, mean_, chance_, suspect_, errors_, fields_;
+  Tile recorded_, mean_, chance_, suspect_, fields_;
   Buffer counts_;
   std::vector<char> doubted_;  // By variable: whether any row of the tile is.
   Random streams_[kTileRows / kLanes], forks_[kTileRows / kLanes];

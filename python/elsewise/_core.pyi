@@ -86,7 +86,6 @@ def posterior(
     rates: Floats,
     sizes: Floats,
     tails: Floats,
-    crowding: Floats,
     /,
 ) -> dict[str, Floats]: ...
 def integrate_panel(

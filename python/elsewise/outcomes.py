@@ -68,7 +68,7 @@ class OutcomeLaw:
         if (drift := units.drift) is None:
             yield from plain
             return
-        some = Clamped(*(part[drift.rows] for part in (units.planned, units.fields, units.keys)))
+        some = Clamped(units.planned[drift.rows], units.fields[drift.rows], units.keys[drift.rows])
         shifts = drift.nodes(self._node_count(units))
         for stream, (shift, certain) in enumerate(zip(shifts, itertools.cycle(plain))):
             means, fields = certain.copy(), some.fields + nodes[stream % len(nodes)] + shift

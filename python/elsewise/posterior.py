@@ -28,11 +28,9 @@ _STREAMS = 2**20
 
 @dataclass(frozen=True)
 class Posterior:
-    """Variable v has the columns from `edges[v]` up to `edges[v + 1]`.
-
-    In a suspect row it is wrong with the chance `rates[v]`, whose odds are multiplied by
-    `crowding[k]` if k others are wrong. The error has the density `sizes[v]` over the core's bins.
-    A right value on the real line mixes the core's stretched Gaussians with the weights `tails[v]`.
+    """Variable v has the columns from `edges[v]` up to `edges[v + 1]`. In a suspect row it is wrong
+    with the chance `rates[v]`, and by an amount whose density over the core's bins is `sizes[v]`.
+    If it is real and right, its noise mixes the core's stretched Gaussians with the weights `tails[v]`.
     """
 
     conditionals: Conditionals
@@ -40,7 +38,6 @@ class Posterior:
     rates: Floats
     sizes: Floats
     tails: Floats
-    crowding: Floats
     seed: int
 
     @classmethod
@@ -50,7 +47,7 @@ class Posterior:
         count = len(edges) - 1
         sizes = np.ones((count, _core.ERROR_BINS))
         tails = np.tile(np.equal(_core.STRETCHES, 1) * 1.0, (count, 1))
-        return cls(conditionals, edges, np.zeros(count), sizes, tails, np.ones(count), seed)
+        return cls(conditionals, edges, np.zeros(count), sizes, tails, seed)
 
     def doubt(self, rows: Rows, suspect: Booleans | None = None) -> Doubt:
         """What is open about these rows, which are NaN where missing."""
@@ -130,7 +127,7 @@ class Doubt:
         law = self.posterior
         seed = (law.seed * _STREAMS + stream) % 2**64
         record = self.recorded, start, (self.suspect * shares)[:, None], self.keys
-        errors = law.edges, law.rates, law.sizes, law.tails, law.crowding
+        errors = law.edges, law.rates, law.sizes, law.tails
         return _core.posterior(law.conditionals, *record, seed, sweeps, averaged, *errors)
 
     def summarise(self) -> Summary:

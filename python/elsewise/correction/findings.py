@@ -38,10 +38,9 @@ class PosteriorEstimator:
         encoder, doubt = reader.encoder, self.posterior.doubt(records.rows, records.suspect)
         summary = doubt.summarise()
         errors, chance, corrected = np.zeros((3, *records.impossible.shape))
-        written = iter(records.written.T)
-        for j, name in enumerate(reader.covariates):
+        for j, (name, value) in enumerate(zip(reader.covariates, records.written.T, strict=True)):
             columns = encoder.positions([name])
-            t, value = columns[0], [next(written) for _ in columns][0]
+            t = columns[0]
             support, mean = encoder.supports[t], summary.mean[:, t]
             chance[:, j] = summary.chance[:, encoder.owners[t]].clip(0, 1)
             chance[records.impossible[:, j], j] = 1

@@ -6,10 +6,10 @@ ones on a ladder to either side, which can take any shape, and a few wide ones a
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -30,13 +30,11 @@ _RUNGS = 0.25 * 1.3 ** np.arange(34)
 _RUNG_WIDTH = 0.15
 _SPREADS = 0.25 * 2.0 ** np.arange(6)
 _CENTRED_WEIGHT = 10
-_LEAST_SIZE, _LEAST_BLIND_SIZE = 1.0, 2.5  # In conditional standard deviations.
+_LEAST_SIZE, _LEAST_BLIND_SIZE = 1.5, 2.5  # In conditional standard deviations.
 _FIRST_RATE = 0.03
 _LEAST_RATE, _MOST_RATE = 1e-7, 0.49
 _RATE_PRIOR = 2.0  # In errors: how far a column's rate leans on that of the others.
 _SIZE_PRIOR = 100.0  # Likewise for its sizes.
-_CROWDING_PRIOR = 10.0  # In units.
-_MOST_CROWDING = 10.0  # Any more, and a chain could hardly move an error to another cell.
 _BLIND_PRIOR = 4.0  # Both, as a multiple of a typical column's errors.
 
 
@@ -47,12 +45,10 @@ class Tally:
     cells: Floats
     errors: Floats
     counts: Floats
-    units: Floats
-    """How many units have no error, one, two and so on."""
 
     def __add__(self, other: Tally) -> Tally:
         return Tally(
-            self.cells + other.cells, self.errors + other.errors, self.counts + other.counts, self.units + other.units
+            self.cells + other.cells, self.errors + other.errors, self.counts + other.counts
         )
 
 
@@ -68,7 +64,6 @@ class ErrorLaw:
     weights: Floats
     allowed: Booleans
     blind: bool
-    crowding: Floats
 
     @classmethod
     def vague(cls, design: Design, doubted: Sequence[Hashable], *, blind: bool) -> ErrorLaw:
@@ -83,10 +78,10 @@ class ErrorLaw:
         allowed = (sizes >= least[:, None]) & ~(centred & blind)
         weights = allowed * np.where(centred, _CENTRED_WEIGHT, 1) / (1 + sizes / 2)
         open_to_doubt = np.array([v.name in doubted and any(v.deviations) for v in variables])
-        return cls(open_to_doubt * _FIRST_RATE, _normalised(weights), allowed, blind, np.ones(len(variables)))
+        return cls(open_to_doubt * _FIRST_RATE, _normalised(weights), allowed, blind)
 
     def applied_to(self, posterior: Posterior, tails: Floats) -> Posterior:
-        return replace(posterior, rates=self.rates, sizes=self.weights @ _densities(), tails=tails, crowding=self.crowding)
+        return replace(posterior, rates=self.rates, sizes=self.weights @ _densities(), tails=tails)
 
     def updated(self, tally: Tally, leap: float = LEAP) -> ErrorLaw:
         """One step of EM, taken `leap` times over on the log scale."""
@@ -103,9 +98,7 @@ class ErrorLaw:
         common = _normalised(self.allowed * (found.sum(axis=0) + 1e-2))
         weights = _normalised(found + size_prior * common)
         rates = _leapt(self.rates, rates, leap).clip(_LEAST_RATE, _MOST_RATE) * doubted
-        weights = _normalised(_leapt(self.weights, weights, leap))
-        crowding = self.crowding if self.blind else _crowding(tally.units, rates)
-        return replace(self, rates=rates, weights=weights, crowding=crowding)
+        return replace(self, rates=rates, weights=_normalised(_leapt(self.weights, weights, leap)))
 
 
 @dataclass(frozen=True)
@@ -122,11 +115,8 @@ class Chains:
             posterior, rows.x, np.ones(len(rows), bool), rows.keys, np.ones(len(rows), int)
         )
         found = doubt.run(self.state, _SWEEPS, stream=-1 - done, averaged=_SWEEPS, shares=shares)
-        first = posterior.edges[:-1]
-        wrong = np.logical_or.reduceat(np.abs(found["state"] - rows.x) > 0, first, axis=1)
-        units = np.bincount(wrong.sum(axis=1), shares, len(first) + 1).astype(float)
-        cells = shares @ ~np.isnan(rows.x[:, first])
-        tally = Tally(cells, shares @ found["chance"], found["counts"], units)
+        cells = shares @ ~np.isnan(doubt.recorded[:, posterior.edges[:-1]])
+        tally = Tally(cells, shares @ found["chance"], found["counts"])
         return Chains(self.gaps, found["state"], tally)
 
     def rows(self) -> Rows:
@@ -156,14 +146,6 @@ def learn_law(model: Model, suspects: Blocks[Rows], doubted: Sequence[Hashable])
     return law.applied_to(plain, tails)
 
 
-def _crowding(units: Floats, rates: Floats) -> Floats:
-    """How much commoner each further error in a unit is than if errors were independent."""
-    independent = functools.reduce(np.convolve, np.column_stack([1 - rates, rates]))
-    expected = units[:-1] * independent[1:] / np.maximum(independent[:-1], 1e-300)
-    ratios = (units[1:] + _CROWDING_PRIOR) / (expected + _CROWDING_PRIOR)
-    return ratios.clip(1 / _MOST_CROWDING, _MOST_CROWDING)
-
-
 def _leapt(old: Floats, new: Floats, leap: float) -> Floats:
     return new * (new / np.maximum(old, 1e-300)).clip(0.5, 2) ** (leap - 1)
 
@@ -172,7 +154,7 @@ def _normalised(weights: Floats) -> Floats:
     return weights / weights.sum(axis=1, keepdims=True)
 
 
-@functools.cache
+@cache
 def _densities() -> Floats:
     """(Gaussians, bins): each one's mean density in each of the core's bins."""
     half = _core.ERROR_BINS // 2

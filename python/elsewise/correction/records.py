@@ -63,7 +63,7 @@ class Clean:
 
 @dataclass(frozen=True)
 class Records:
-    """A block of units. `written` has the covariates' columns as recorded, on the encoder's scale.
+    """A block of units. `written` has each covariate as recorded, on the encoder's scale.
 
     A level that does not exist is `impossible`: it is certainly wrong, and missing from `rows`.
     """
@@ -100,7 +100,7 @@ class Reader:
                 )
         written, impossible = zip(*(found[name] for name in self.covariates), strict=True)
         rows = Rows.of(x, one_hot_weights(x, encoder), table.first_row)
-        return Records(rows, suspect, np.hstack(written), np.column_stack(impossible))
+        return Records(rows, suspect, np.column_stack(written), np.column_stack(impossible))
 
     def _read_covariate(
         self, variable: Variable, table: Table, suspect: Booleans
@@ -129,7 +129,7 @@ class Reader:
         impossible = outside & isinstance(support, Levels)
         x = np.where(inside[:, None], support.nearest(written), written)
         x[impossible] = np.nan
-        return x, written, impossible
+        return x, written[:, 0], impossible
 
 
 def _without_strange_labels(cells: Cells, variable: Variable) -> Cells:
