@@ -56,7 +56,7 @@ def curve(options):
         axes.plot(shares, shares * np.sqrt(np.log(1 / shares)), "k:", label="ε·√log(1/ε)")
         axes.set(title=kind, xlabel="ε", ylabel="largest row error")
         axes.label_outer()
-    panels[0, 0].legend()
+    panels[1, 1].legend(loc="upper left")
     figure.savefig("robust_error.png", dpi=90)
 
 

@@ -111,6 +111,7 @@ def _with_backgrounds(state: State, rival: State) -> State:
     wider = state.advance(
         np.hstack([clean * (1 - start.sum()), clean * start, state.members[:, 1:]]), BACKGROUNDS
     )
+    highest = wider
     for step in range(_MOST_STEPS):
         advance()
         previous, wider = wider, wider.advance(_reshared(wider))
@@ -119,7 +120,11 @@ def _with_backgrounds(state: State, rival: State) -> State:
             return rival
         if step >= 2 and abs(wider.mixture.shares[0] - previous.mixture.shares[0]) < 5e-4:
             break
-    return max(rival, wider, key=_score)
+        # Backgrounds copy the model, so a step can lose likelihood, and then only drifts further.
+        highest = max(highest, wider, key=_score)
+        if step >= 2 and highest is not wider and highest is not previous:
+            break
+    return max(rival, highest, wider, key=_score)
 
 
 def _reshared(state: State) -> Floats:
