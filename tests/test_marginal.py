@@ -135,3 +135,23 @@ def test_carrying_a_point_keeps_the_model():
     before, after = layout.parameters(point), wider.parameters(wider.carry(point, layout))
     assert_allclose(after.coupling.toarray(), before.coupling.toarray())
     assert_allclose(after.loadings, before.loadings, atol=1e-12)
+
+
+def test_borderline_edges_do_not_flip_with_a_few_rows():
+    rng = np.random.default_rng(0)
+    weak = twins.random_coupling(14, rng, 0.05) * (1 - np.eye(14))
+    x = ew.sample(np.zeros((1500, 14)), weak, scenarios.SPINS)
+    whole, *parts = (
+        ew.fit(rows, unit_fields=ew.Shared()).coupling for rows in (x, x[75:], x[:-75])
+    )
+    assert max(np.linalg.norm(part - whole) for part in parts) < 0.12 * np.linalg.norm(whole)
+    assert np.linalg.norm(whole - weak) < 0.45 * np.linalg.norm(weak)
+
+
+def test_a_large_table_gives_the_same_fit_from_its_sample(monkeypatch):
+    x, _, coupling = scenarios.hidden_graph(12_000, 16, spread=0)
+    whole = ew.fit(x)
+    monkeypatch.setattr("elsewise.pilot._LEAST_ROWS", 2000)
+    sampled = ew.fit(x)
+    assert 1500 < sampled.design.pilot.units < 2500
+    assert_allclose(sampled.coupling[coupling != 0], whole.coupling[coupling != 0], atol=2e-3)

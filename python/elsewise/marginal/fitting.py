@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from elsewise.arrays import Floats
+from elsewise.couplings import Sparse
 from elsewise.design import Design
 from elsewise.estimate import Estimate
 from elsewise.marginal.constrained import constrain
+from elsewise.marginal.fading import faded
 from elsewise.marginal.groups import spillovers
 from elsewise.marginal.hypotheses import Hypothesis, hypotheses
 from elsewise.marginal.inference import MarginalEstimate
@@ -17,6 +21,8 @@ from elsewise.marginal.objective import PooledLoss
 from elsewise.marginal.search import Search
 from elsewise.marginal.trials import Trial
 from elsewise.options import Options
+from elsewise.primitives import is_normalisable
+from elsewise.solver.curvature import Curvature
 from elsewise.solver.smooth import minimise
 
 _MOST_RIVALS = 8
@@ -97,14 +103,25 @@ def _finish(choice: Choice, options: Options) -> MarginalEstimate:
     trial = choice.trial
     objective = PooledLoss(trial.design, trial.layout, options.loss)
     same_loss = options.loss == "pseudolikelihood"
-    minimum = minimise(
-        objective,
-        trial.point,
-        tolerance=_TOLERANCE,
-        curvature=trial.curvature if same_loss else None,
+    if same_loss and options.couplings == Sparse() and (fading := faded(trial)):
+        estimate = _converge(*fading, None, options, [*choice.notes, "Doubtful edges are shrunk"])
+        if is_normalisable(estimate.parameters.coupling, trial.design.supports.real):
+            return estimate
+    return _converge(
+        objective, trial.point, trial.curvature if same_loss else None, options, choice.notes
     )
-    notes = [*choice.notes, f"Converged: the Newton decrement is {abs(minimum.decrement):.0e}"]
-    return MarginalEstimate.at(objective, minimum.point, options, notes)
+
+
+def _converge(
+    objective: PooledLoss,
+    start: Floats,
+    curvature: Curvature | None,
+    options: Options,
+    notes: Sequence[str],
+) -> MarginalEstimate:
+    minimum = minimise(objective, start, tolerance=_TOLERANCE, curvature=curvature)
+    converged = f"Converged: the Newton decrement is {abs(minimum.decrement):.0e}"
+    return MarginalEstimate.at(objective, minimum.point, options, [*notes, converged])
 
 
 def _flattened(trial: Trial) -> Trial | None:

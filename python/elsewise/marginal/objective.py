@@ -23,12 +23,16 @@ _LOADING_SPREAD = 1.0  # Tighter, to shorten the valley in which a factor become
 
 @dataclass(frozen=True)
 class PooledLoss:
-    """`exact` asks for the whole dense Hessian, over every unit, whatever it costs."""
+    """`exact` asks for the whole dense Hessian, over every unit, whatever it costs.
+
+    `shrinkage` adds to the precision of the edges' prior.
+    """
 
     design: Design
     layout: Layout
     loss: Loss = "pseudolikelihood"
     exact: bool = False
+    shrinkage: Floats | float = 0.0
 
     def start(self) -> Floats:
         """Independent columns, each with about its own mean and variance."""
@@ -60,7 +64,9 @@ class PooledLoss:
             np.tile(steps[layout.modelled], layout.rank) * _PRIOR_SPREAD / _LOADING_SPREAD,
             edges.total(sizes) / edges.sizes,
         ]
-        return (np.concatenate(natural) / _PRIOR_SPREAD) ** 2 / self.design.units
+        ridge = (np.concatenate(natural) / _PRIOR_SPREAD) ** 2 / self.design.units
+        ridge[layout.spans["edges"]] += self.shrinkage
+        return ridge
 
     @property
     def dense(self) -> bool:
