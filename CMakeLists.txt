@@ -22,7 +22,9 @@ target_compile_options(elsewise_options INTERFACE
 
 if(ELSEWISE_SANITIZE)
   set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
-  target_compile_options(elsewise_options INTERFACE ${sanitizers} -fno-omit-frame-pointer)
+  # Tracking the scope of every vector temporary makes a kernel take over ten times as long to build.
+  target_compile_options(elsewise_options INTERFACE
+    ${sanitizers} -fno-sanitize-address-use-after-scope -fno-omit-frame-pointer)
   target_compile_definitions(elsewise_options INTERFACE _GLIBCXX_ASSERTIONS)
   target_link_options(elsewise_options INTERFACE ${sanitizers})
 endif()

@@ -15,6 +15,7 @@ import pandas as pd
 import elsewise as ew
 
 ROLES = ("interventions", "outcomes", "covariates", "proxies")
+FORMAT = ("sep", "decimal", "thousands", "encoding", "skiprows", "skipfooter")
 
 
 def select(words: list[str] | None, columns: list[str]) -> list[str] | dict[str, list[str]] | None:
@@ -31,6 +32,23 @@ def select(words: list[str] | None, columns: list[str]) -> list[str] | dict[str,
     return groups if any(group != [name] for name, group in groups.items()) else list(groups)
 
 
+def read(path: str, id_column: str | None, **options: str | int | None) -> pd.DataFrame:
+    """The header is read as a row, as pandas would rename a repeated name or shift a long row."""
+    options |= {"engine": "python", "skipinitialspace": True}
+    header = pd.read_csv(path, header=None, nrows=1, dtype=str, keep_default_na=False, **options)
+    table = pd.read_csv(path, index_col=False, **options)
+    table.columns = header.iloc[0].str.strip().to_list()
+    table = table.loc[table.notna().any(axis=1), table.notna().any() | (table.columns != "")]
+    if id_column is None:
+        return table
+    if id_column not in table:
+        raise ValueError(f"There is no column {id_column!r} in the header, {list(table)[:5]}.")
+    ids = table[id_column]
+    if len(odd := ids[ids.isna() | ids.duplicated()]):
+        raise ValueError(f"The id in row {odd.index[0] + 1} is empty or repeated: {odd.iloc[0]}.")
+    return table.set_index(id_column)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -41,10 +59,18 @@ def main() -> None:
         parser.add_argument(f"--{role}", nargs="*", metavar="COLUMNS")
     parser.add_argument("--nothing-hidden", action="store_true", help="adjust for covariates only")
     parser.add_argument("--complete-rows", action="store_true", help="drop rows with empty cells")
+    parser.add_argument("--sep", help="between cells; by default, as in the header")
+    parser.add_argument("--decimal", default=".", help="the decimal mark")
+    parser.add_argument("--thousands", help="the mark between thousands")
+    parser.add_argument("--encoding", default="utf-8-sig")
+    parser.add_argument("--skiprows", type=int, default=0, help="lines above the header")
+    parser.add_argument("--skipfooter", type=int, default=0, help="lines below the last unit")
     arguments = parser.parse_args()
 
     try:
-        table = pd.read_csv(arguments.path, index_col=arguments.id)
+        table = read(
+            arguments.path, arguments.id, **{name: vars(arguments)[name] for name in FORMAT}
+        )
         if arguments.complete_rows:
             print(f"Dropping {table.isna().any(axis=1).sum()} of {len(table)} rows")
             table = table.dropna()

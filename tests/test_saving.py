@@ -72,7 +72,7 @@ def test_pickle_and_joblib_keep_the_answers(kind, tmp_path):
 def test_without_its_data_a_model_answers_for_new_units(kind, reloaded, tmp_path):
     model = fitted(kind)[0]
     bare, new = reloaded(model, keep_data=False), some_rows(model)
-    assert repr(bare) == repr(model)
+    assert (repr(bare), bare._repr_html_()) == (repr(model), model._repr_html_())
     for copied in (bare, copy.deepcopy(bare)):
         assert_identical(answers_for(copied, new), answers_for(model, new))
     for ask in (bare.impute, lambda: bare.effect({"a": 1})):

@@ -17,12 +17,15 @@ namespace elsewise::bindings {
 namespace py = pybind11;
 using namespace py::literals;
 
+// NumPy converts an argument of another type, and copies one that is not aligned.
+constexpr int kConverted = py::array::forcecast | int{py::detail::npy_api::NPY_ARRAY_ALIGNED_};
+
 // Any strides. Results are written only to arrays that the bindings make, or that are `noconvert`.
 template <class T = double>
-using Strided = py::array_t<T>;
+using Strided = py::array_t<T, kConverted>;
 template <class T = double>
-using Contiguous = py::array_t<T, py::array::c_style | py::array::forcecast>;
-using ColumnMajor = py::array_t<double, py::array::f_style | py::array::forcecast>;
+using Contiguous = py::array_t<T, py::array::c_style | kConverted>;
+using ColumnMajor = py::array_t<double, py::array::f_style | kConverted>;
 
 inline void require(bool condition, const char* message) {
   if (!condition) throw std::invalid_argument(message);

@@ -1,0 +1,32 @@
+site_name: elsewise
+site_description: Unit-level counterfactuals under hidden confounding
+strict: true
+
+theme:
+  name: readthedocs
+
+validation:
+  absolute_links: warn
+  anchors: warn
+  unrecognized_links: warn
+
+markdown_extensions:
+  - tables
+  - toc:
+      permalink: true
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [python]
+          options:
+            filters: ["!^_"]
+            heading_level: 3
+            members_order: source
+            separate_signature: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
