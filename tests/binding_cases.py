@@ -86,7 +86,8 @@ def posterior(rng, n, p):
     suspect, count = rng.random((n, 1)).round(), len(edges) - 1
     chain = keys(rng, n), 7, 3, int(rng.integers(3))
     errors = rng.choice([0, 0.1], count), positive(rng, count, _core.ERROR_BINS)
-    return model, recorded, x, suspect, *chain, edges, *errors
+    tails = positive(rng, count, len(_core.STRETCHES))
+    return model, recorded, x, suspect, *chain, edges, *errors, tails
 
 
 def panel(rng, n, p):

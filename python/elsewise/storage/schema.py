@@ -1,6 +1,6 @@
 """What a file may hold. These names, and the fields of these classes, are the file format.
 
-A class may move or be renamed freely, so long as its name here stays. Once a format has been
+A class may move to another module, so long as its name here stays. Once a format has been
 released, any change to a field, or to what one means, needs the next `FORMAT` and a migration.
 """
 
