@@ -182,3 +182,23 @@ def test_slopes_match_least_squares_with_a_dummy_for_each_site(seed, sites, powe
     design = np.column_stack([a.ravel(), v.ravel(), dummies])[used]
     expected = np.linalg.lstsq(design, y.ravel()[used])[0][0]
     assert regression.slope("", y, [a, v * 10**power, v]).estimate == pytest.approx(expected)
+
+
+def test_a_loaded_model_gets_the_same_verdicts(tmp_path):
+    model, path = ew.fit(table(300), **PLAIN), tmp_path / "model"
+    model.save(path)
+    assert str(ew.load(path).diagnose()) == str(model.diagnose())
+    model.save(path, keep_data=False)
+    assert "Model" in ew.load(path)._repr_html_()
+    with pytest.raises(ValueError, match="saved without"):
+        ew.load(path).diagnose()
+
+
+def test_slow_mixing_is_reported_with_what_was_done_about_it():
+    rng = np.random.default_rng(0)
+    a = rng.random((1500, 1)) < 0.5
+    agreeing = (rng.random((1500, 1)) < 0.3 + 0.4 * a) ^ (rng.random((1500, 6)) < 0.02)
+    roles = {"interventions": [0], "outcomes": {"y": range(1, 7)}, "unit_fields": ew.Shared()}
+    model = ew.fit(np.hstack([a, agreeing]), **roles)
+    assert "exact sums over 64 states" in model.diagnose().convergence.verdict
+    assert model.effect({0: 1}, {0: 0}).estimate == pytest.approx(0.384, abs=0.06)

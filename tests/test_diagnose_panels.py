@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from matplotlib.figure import Figure
 
 import elsewise as ew
 import panel_scenarios as scenarios
@@ -141,3 +142,24 @@ def test_bad_arguments_are_refused():
         model.diagnose({"b": 1})
     with pytest.raises(ValueError, match="needs a first"):
         model.diagnose(second={"a": 1})
+
+
+def test_contaminated_units_are_left_out_of_the_checks():
+    frame = feedback().copy()
+    frame.loc[frame.unit < 10, "y"] = np.random.default_rng(0).normal(0, 100, 100)
+    model = fitted(frame, lags=1, factors=0, robust=True)
+    found = model.diagnose()
+    assert_sound(found)
+    assert found.prediction.rmse < 1.2
+    assert found.overlap.by_unit.unit.tolist() == np.flatnonzero(~model.outliers).tolist()
+    assert model.counterfactual({"a": 0}).plot(Figure().subplots(), unit=0).has_data()
+
+
+def test_a_loaded_model_gets_the_same_verdicts(tmp_path):
+    model, path = fitted(feedback(), lags=1, factors=0), tmp_path / "model"
+    model.save(path)
+    assert str(ew.load(path).diagnose()) == str(model.diagnose())
+    model.save(path, keep_data=False)
+    assert "PanelModel" in ew.load(path)._repr_html_()
+    with pytest.raises(ValueError, match="saved without"):
+        ew.load(path).diagnose()

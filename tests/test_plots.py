@@ -1,7 +1,9 @@
+import runpy
 import subprocess
 import sys
 from functools import cache
 from html.parser import HTMLParser
+from pathlib import Path
 
 import matplotlib
 import numpy as np
@@ -210,3 +212,14 @@ def test_matplotlib_is_loaded_only_to_plot_and_its_absence_is_explained(monkeypa
     monkeypatch.setitem(sys.modules, "matplotlib.axes", None)
     with pytest.raises(ModuleNotFoundError, match=r"elsewise\[plot\]"):
         panel().plot()
+
+
+def test_the_readme_picture_follows_the_truth(tmp_path, monkeypatch):
+    matplotlib.use("agg")
+    from matplotlib import pyplot
+
+    monkeypatch.setattr(sys, "argv", ["whatif_picture.py", str(tmp_path / "whatif.png")])
+    runpy.run_path(str(Path(__file__).parents[1] / "examples/whatif_picture.py"), None, "__main__")
+    lines = drawn(pyplot.gca())
+    pyplot.close()
+    np.testing.assert_allclose(lines["what-if mean"][-18:], lines["true mean"], atol=1.2)

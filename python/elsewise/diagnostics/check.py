@@ -60,7 +60,13 @@ class Check:
         return plot.check(self, ax)
 
     def __repr__(self) -> str:
-        body = textwrap.fill(self.verdict, 96, initial_indent="    ", subsequent_indent="    ")
+        body = textwrap.fill(
+            self.verdict,
+            96,
+            initial_indent="    ",
+            subsequent_indent="    ",
+            break_on_hyphens=False,
+        )
         return f"{self.title}: {self.status}\n{body}"
 
     def _repr_html_(self) -> str:
