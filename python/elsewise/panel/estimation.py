@@ -14,7 +14,7 @@ from elsewise.panel.grid import Grid, varies
 from elsewise.panel.kernel import Inputs, prepare
 from elsewise.panel.likelihood import maximise
 from elsewise.panel.pilot import draw_pilot
-from elsewise.panel.quadrature import gradient_error
+from elsewise.panel.quadrature import laplace_error
 from elsewise.panel.search import ROUGH, Search
 from elsewise.panel.limits import with_window
 from elsewise.panel.forecasters import weigh_forecasters
@@ -23,7 +23,9 @@ from elsewise.panel.uncertainty import Hessian, Uncertainty, measure_uncertainty
 # Squared distances to the optimum, in standard errors.
 _TIGHT = 1e-8
 _TIGHT_IF_LARGE = 1e-5
-_LEAST_CURVATURE = 0.1  # Keeps the step that corrects Laplace's method short where the fit is flat.
+# These keep the step that corrects Laplace's method within reach of the Hessian that it uses.
+_LEAST_CURVATURE = 0.1
+_LONGEST_STEP = 0.1
 
 
 @dataclass(frozen=True)
@@ -64,8 +66,9 @@ def estimate(
     if design.assignments or not design.linear:
         hessian = Hessian.at(optimum, pilot_inputs)
     if not design.linear:
-        error = gradient_error(pilot_inputs, system, parameters) / pilot.weights.sum()
-        parameters = parameters + hessian.solve(error, least=_LEAST_CURVATURE)
+        error = laplace_error(pilot_inputs, system, parameters)[1] / pilot.weights.sum()
+        step = hessian.solve(error, least=_LEAST_CURVATURE)
+        parameters = parameters + step / np.sqrt(max(step @ error / _LONGEST_STEP, 1))
     fit, uncertainty = Fit.of(system, parameters, pilot_inputs, inputs), None
     if design.assignments:
         uncertainty = measure_uncertainty(fit, optimum, hessian, pilot, inputs)

@@ -17,6 +17,7 @@ MOST_LAGS = 24
 MOST_FACTORS = 10
 _MOST_SEARCHED_TRAITS = 24
 _LEAST_RESTARTING_UNITS = 80
+_DISCRETE_ROWS = 4  # For each factor. With fewer, loadings separate a unit's outcomes exactly.
 
 
 def modelled_rows(pilot: Grid, design: Design, order: Order) -> int:
@@ -57,7 +58,7 @@ def most_factors(pilot: Grid, design: Design, order: Order) -> int:
     levels = sum(trait.kind == "level" for trait in traits)
     limits = [
         MOST_SEARCHED_FACTORS,
-        (_span(pilot) - order.window - 1) // 3,
+        (_span(pilot) - order.window - 1) // (3 if design.linear else 2 * _DISCRETE_ROWS),
         pilot.units // 8,
         (_MOST_SEARCHED_TRAITS - len(traits)) // levels,
         *((a.lead - order.window - 1) // 2 for a in design.assignments if a.lasting),
@@ -74,6 +75,8 @@ def require_room(pilot: Grid, design: Design, lags: int, factors: int) -> None:
 def _refusal(pilot: Grid, design: Design, lags: int, factors: int) -> str | None:
     if lags > MOST_LAGS or factors > MOST_FACTORS:
         return f"the limits are {MOST_LAGS} and {MOST_FACTORS}"
+    if factors and not design.linear and _span(pilot) - lags - 1 < _DISCRETE_ROWS * factors:
+        return f"outcomes that are not real need {_DISCRETE_ROWS} more periods for each factor"
     system = System.of(design, Order(window=lags))
     for equation in system.equations[: design.outcomes]:
         used = active_cells(pilot, system, equation)

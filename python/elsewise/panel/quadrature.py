@@ -1,4 +1,4 @@
-"""What Laplace's method gets wrong in the gradient, found by a finer integration.
+"""What Laplace's method gets wrong, found by a finer integration.
 
 With a few discrete outcomes a unit, it takes the traits for narrower than they are, and the effect
 keeps some of their confounding: about 4% of it with eight binary outcomes.
@@ -17,19 +17,21 @@ from elsewise.panel.system import System
 _PAIRS = 48
 
 
-def gradient_error(inputs: Inputs, system: System, parameters: Floats) -> Floats:
-    """The log-likelihood's gradient less Laplace's, by weighted points about each posterior."""
+def laplace_error(inputs: Inputs, system: System, parameters: Floats) -> tuple[float, Floats]:
+    """The log-likelihood and its gradient less Laplace's, by weighted points about each posterior."""
     laplace = inputs.integrate(system, parameters, "position", "covariance", "values")
-    root = covariance_root(laplace.covariance)
-    scores, total = np.zeros((system.size, len(inputs.weights))), np.zeros(len(inputs.weights))
-    for node in _nodes(len(system.traits)):
+    root, nodes = covariance_root(laplace.covariance), _nodes(len(system.traits))
+    base = np.log(root.diagonal()).sum(axis=1) - laplace.values
+    scores, total = np.zeros((system.size, len(base))), np.zeros(len(base))
+    for node in nodes:
         position = laplace.position + node @ root
         given = inputs.integrate(system, parameters, "values", "scores", known=position)
-        ratio = given.values - laplace.values + (node @ node - np.sum(position**2, axis=0)) / 2
+        ratio = base + given.values + (node @ node - np.sum(position**2, axis=0)) / 2
         weight = np.exp(np.clip(ratio, -300, 300))
         scores += weight * given.scores
         total += weight
-    return scores @ (inputs.weights / total) - laplace.gradient
+    value = float(np.log(total / len(nodes)) @ inputs.weights)
+    return value, scores @ (inputs.weights / total) - laplace.gradient
 
 
 def covariance_root(covariance: Floats) -> Floats:

@@ -11,7 +11,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -23,6 +23,7 @@ from elsewise.panel.grid import Grid
 from elsewise.panel.kernel import Inputs, prepare
 from elsewise.panel.likelihood import Optimum, maximise
 from elsewise.panel.limits import modelled_rows, most_factors, most_lags, require_room, with_window
+from elsewise.panel.quadrature import laplace_error
 from elsewise.panel.starts import Pattern, cold_start, warm_start
 from elsewise.panel.system import NONE, Order, System, is_real
 from elsewise.solver.curvature import Curvature
@@ -31,7 +32,9 @@ ROUGH = 0.1
 _SUSPECT_PERSISTENCE = 0.55
 _LEAST_PROMINENCE = 1.1
 _FACTOR_CHARGE = 3  # Pure noise gains about 2 a parameter from its leading factor.
-_NEAR = 30  # Of the criterion.
+_NEAR, _CLEARLY = 30, 6  # Differences in the criterion.
+_FAINT_PERSISTENCE = 0.25
+_UNEVEN = 1.5
 
 
 class Search:
@@ -48,6 +51,15 @@ class Search:
         self._dispersion = 1.0
 
     def best(self) -> Optimum:
+        """Responses stay unless noisy units could be passing for responsive ones."""
+        best = self._best_dynamics()
+        if self._dispersion < _UNEVEN or self.sampled or best.system.traits[-1].kind != "response":
+            return best
+        plain = self.fit(replace(best.system.order, responses=False), best)
+        gain = (plain.deviance - best.deviance) / self._dispersion
+        return best if gain > 2 * (_moments(best.system) - _moments(plain.system)) else plain
+
+    def _best_dynamics(self) -> Optimum:
         stem: Optimum | None = self.fit(self.order(1 if self.lags is None else self.lags, 0))
         candidates: list[Optimum] = []
         while stem is not None:
@@ -57,7 +69,19 @@ class Search:
                 candidates += self._weigh_lags(stem)
             stem = self._grow(stem) if factors < self.most_factors else None
         best = min(candidates, key=self.criterion)
-        return min([best, *self._autocorrelated(best)], key=self.criterion)
+        rival = min(self._autocorrelated(best), key=self.criterion, default=None)
+        lead = -np.inf if rival is None else self.criterion(best) - self.criterion(rival)
+        if rival is None or lead < -_CLEARLY:
+            return best
+        if self._lags_are_idle(rival):
+            return self.fit(self.order(0, rival.system.order.factors), rival)
+        order = best.system.order
+        if lead > _CLEARLY or not self.design.assignments:
+            return rival
+        # The data cannot say whether an effect carries over or only the noise does, and the two
+        # give very different long runs. Free lags of the intervention allow for either.
+        wider = replace(order, intervention_lags=order.outcome_lags)
+        return best if order.intervention_lags >= order.outcome_lags else self.fit(wider, best)
 
     def order(self, lags: int, factors: int) -> Order:
         """On the rows that all the candidates share."""
@@ -106,7 +130,14 @@ class Search:
             with contextlib.suppress(ConvergenceError):
                 fits.append(self.fit(larger))
         best = min(fits if asked else [stem, *fits], key=self.criterion)
+        if not (best is stem or asked or self.design.linear):
+            # Laplace's method can flatter wide loadings on discrete outcomes.
+            best = min(stem, best, key=self._checked_criterion)
         return None if best is stem else best
+
+    def _checked_criterion(self, fitted: Optimum) -> float:
+        inputs = prepare(self.pilot, fitted.system)
+        return self.criterion(fitted) - 2 * laplace_error(inputs, fitted.system, fitted.parameters)[0]
 
     def _weigh_lags(self, stem: Optimum) -> list[Optimum]:
         own = stem.system.order
@@ -122,7 +153,7 @@ class Search:
     def _shorter(self, fitted: Optimum) -> Iterator[tuple[float, Order]]:
         """Each order with no more lags, and Wald's forecast of its criterion, less a constant."""
         system, longest = fitted.system, fitted.system.order
-        covariance = Curvature(fitted.curvature.matrix).inverse() / fitted.units
+        wald = _wald_test(fitted)
         terms = [
             term
             for term in system.outcomes_only.terms
@@ -138,10 +169,28 @@ class Search:
                 for term in terms
                 if term.lag > (own if term.source < self.design.outcomes else given)
             ]
-            values = fitted.parameters[cut]
-            wald = values @ np.linalg.solve(covariance[np.ix_(cut, cut)], values)
             order = replace(longest, outcome_lags=own, intervention_lags=given)
-            yield wald / self._dispersion + _charge(fitted, order), order
+            yield wald(cut) / self._dispersion + _charge(fitted, order), order
+
+    def _lags_are_idle(self, fitted: Optimum) -> bool:
+        """Whether the noise's lags are not worth the rows they cost a unit.
+
+        Faint autocorrelation biases nothing unless interventions react to outcomes, and the
+        sandwich allows for it.
+        """
+        system, design = fitted.system, self.design
+        if not design.assignments or not all(a.modelled for a in design.assignments):
+            return False
+        reactions = [
+            term.parameter
+            for term in system.terms
+            if system.equations[term.equation].kind == "assignment"
+            and term.source != NONE
+            and system.sources[term.source][1] < design.outcomes
+        ]
+        chance = len(reactions) + 3 * math.sqrt(2 * len(reactions))
+        faint = abs(system.persistence(fitted.parameters, 0)) < _FAINT_PERSISTENCE
+        return faint and _wald_test(fitted)(reactions) < chance
 
     def _autocorrelated(self, best: Optimum) -> list[Optimum]:
         """Rivals whose lags are the noise's alone, so that no effect carries over."""
@@ -158,16 +207,30 @@ class Search:
         return self._weigh_lags(fitted) if self.criterion(fitted) < self.criterion(best) + _NEAR else []
 
 
+def _wald_test(fitted: Optimum) -> Callable[[list[int]], float]:
+    """Forecasts the rise in deviance from setting some parameters to zero."""
+    covariance = Curvature(fitted.curvature.matrix).inverse() / fitted.units
+
+    def statistic(places: list[int]) -> float:
+        values = fitted.parameters[places]
+        return float(values @ np.linalg.solve(covariance[np.ix_(places, places)], values))
+
+    return statistic
+
+
 def _charge(fitted: Optimum, order: Order) -> float:
     system, design = fitted.system, fitted.system.design
     lagged = order.outcome_lags * design.outcomes
     lagged += order.intervention_lags * len(design.assignments)
-    loadings = sum(trait.kind == "loading" for trait in system.traits)
-    others = len(system.traits) - loadings + len(system.features)
     courses = order.factors * (sum(design.observed) - order.window - 1 - order.factors)
-    moments = loadings * others + loadings * (loadings + 1) / 2
     for_lags = max(math.log(fitted.units), 4) * lagged * design.outcomes
-    return for_lags + _FACTOR_CHARGE * courses + 2 * moments
+    return for_lags + _FACTOR_CHARGE * courses + 2 * _moments(system)
+
+
+def _moments(system: System) -> float:
+    """The number of parameters in the traits' mean and covariance."""
+    traits = len(system.traits)
+    return traits * (len(system.features) + (traits + 1) / 2)
 
 
 def _dispersion(inputs: Inputs, fitted: Optimum) -> float:

@@ -1,0 +1,171 @@
+"""Tables as people hold them, and bad input."""
+
+import datetime as dt
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+import panel_scenarios as scenarios
+import polars as pl
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import elsewise as ew
+from elsewise.panel.timeline import Timeline
+
+FRAME = scenarios.feedback(0, units=60, periods=8).frame
+
+
+def fit(frame, **options):
+    roles = {"unit": "unit", "time": "time", "outcomes": "y", "interventions": "a"}
+    return ew.fit_panel(frame, **roles | {"lags": 1, "factors": 0} | options)
+
+
+@pytest.fixture(scope="module")
+def clean():
+    return fit(FRAME)
+
+
+def timed(times):
+    return FRAME.assign(time=pd.Index(times)[FRAME.time]), times[3]
+
+
+FORMS = {
+    "shuffled": (FRAME.sample(frac=1, random_state=0), 3),
+    "index": (FRAME.set_index(["unit", "time"]), 3),
+    "text ids": (FRAME.assign(unit="u" + FRAME.unit.astype(str)), 3),
+    "categorical ids": (FRAME.astype({"unit": "category", "time": "category"}), 3),
+    "yes and no": (FRAME.assign(a=np.where(FRAME.a, "yes", "no")), 3),
+    "nullable": (FRAME.convert_dtypes(), 3),
+    "polars": (pl.from_pandas(FRAME.assign(a=FRAME.a > 0)), 3),
+    "polars dates": (
+        pl.from_pandas(FRAME).with_columns(time=pl.date(2000 + pl.col("time"), 1, 1)),
+        dt.date(2003, 1, 1),
+    ),
+    "arrow": (pa.table(FRAME), 3),
+    "every fifth year": timed(np.arange(1960, 2000, 5)),
+    "fractions": timed(np.round(2020 + np.arange(8) / 12, 3)),
+    "month ends": timed(pd.date_range("2020-01-31", periods=8, freq="ME")),
+    "weeks": timed(pd.date_range("2020-01-05", periods=8, freq="W")),
+    "summer time": timed(pd.date_range("2020-03-26", periods=8, freq="D", tz="Europe/Paris")),
+    "hours": timed(pd.date_range("2020-03-29", periods=8, freq="h", tz="Europe/Paris")),
+    "quarters": timed(pd.period_range("2020Q1", periods=8, freq="Q")),
+    "ISO text": timed([f"2020-{month:02}" for month in range(3, 11)]),
+    "durations": timed(pd.to_timedelta(np.arange(8), "D")),
+    "ordered labels": (
+        FRAME.assign(time=pd.Categorical.from_codes(FRAME.time, list("hgfedcba"), ordered=True)),
+        "e",
+    ),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_of_a_table_gives_the_same_answer(clean, form):
+    frame, start = FORMS[form]
+    model, expected = fit(frame), clean.effect({"a": 1}, {"a": 0}, start=3)
+    effect = model.effect({"a": 1}, {"a": 0}, start=start)
+    assert (effect.estimate, effect.se) == pytest.approx((expected.estimate, expected.se), rel=1e-4)
+    what_if = model.counterfactual({"a": 1}).to_frame()
+    for table in (effect.by_unit, effect.by_time, what_if, model.impute()):
+        assert type(table) is type(frame)
+    assert nw.from_native(effect.by_time)["time"].to_list()[0] == start
+
+
+def test_the_units_of_a_column_do_not_matter(clean):
+    scaled = fit(FRAME.assign(y=1e9 * FRAME.y + 1e12, a=100 * FRAME.a - 7))
+    assert scaled.same_period == pytest.approx(clean.same_period * 1e7, rel=1e-5)
+
+
+def test_a_missing_row_is_a_row_of_missing_cells():
+    gone = (FRAME.time == 4) & (FRAME.unit % 3 == 0)
+    blanked = FRAME.assign(y=FRAME.y.mask(gone), a=FRAME.a.mask(gone))
+    assert fit(FRAME[~gone]).same_period == pytest.approx(fit(blanked).same_period)
+    assert "60 after a gap" in fit(FRAME[FRAME.time != 4]).summary()
+
+
+@given(
+    places=st.sets(st.integers(2, 9), min_size=3).map(lambda later: [0, 1, *sorted(later)]),
+    frequency=st.sampled_from(["D", "3D", "W", "MS", "ME", "QS", "YE", "15min"]),
+    first=st.dates(dt.date(1900, 1, 1), dt.date(2100, 1, 1)),
+)
+def test_dates_keep_their_gaps(places, frequency, first):
+    times = pd.date_range(first, periods=10, freq=frequency)[places].tolist()
+    assert Timeline.learn("time", times).periods(times).tolist() == places
+
+
+def test_weekends_are_no_gap_among_weekdays():
+    times = pd.bdate_range("2024-01-01", periods=20).delete(7).tolist()
+    assert Timeline.learn("time", times).periods(times).tolist() == [*range(7), *range(8, 20)]
+
+
+@pytest.mark.parametrize(
+    ("frame", "options", "message"),
+    [
+        (pd.concat([FRAME, FRAME[9:10]]), {}, "Unit 1 is repeated in period 1"),
+        (timed([0, 2, 4, 7, 9, 11, 13, 15])[0], {}, "irregular.*4 to 7"),
+        (timed([*range(202009, 202013), *range(202101, 202105)])[0], {}, "irregular"),
+        (timed([f"03/0{day}/2020" for day in range(1, 9)])[0], {}, "ambiguous"),
+        (FRAME[FRAME.time == 0], {}, "only one period"),
+        (FRAME[FRAME.unit == 0], {}, "two units"),
+        (FRAME.assign(time=FRAME.time.mask(FRAME.index == 5)), {}, "missing in row 5"),
+        (FRAME.assign(a=FRAME.unit % 2), {}, "'a' varies within no unit"),
+        (FRAME.assign(a=1), {}, "'a' varies within no unit"),
+        (FRAME.assign(a=FRAME.time > 3), {}, "Every unit gets 'a' at the same time"),
+        (FRAME.assign(x=2 - 3 * FRAME.a), {"covariates": "x"}, "'x' is a copy of .* 'a'"),
+        (FRAME.assign(b=FRAME.a), {"interventions": ["a", "b"]}, "'b' is a copy of .* 'a'"),
+        (FRAME.assign(y=0.0), {}, "'y' never varies"),
+        (FRAME.assign(y=FRAME.unit * 1.0), {}, "'y' varies within no unit"),
+        (FRAME.assign(y=FRAME.y.mask(FRAME.index == 5, np.inf)), {}, "inf in row 5"),
+        (FRAME.assign(y=np.array(list("abc"))[FRAME.index % 3]), {}, "categories in no order"),
+        (FRAME, {"covariates": "a"}, "'a' is repeated"),
+        (FRAME, {"unit": "id"}, "no column 'id'"),
+        (FRAME, {"lags": 7}, "too few periods"),
+        (FRAME, {"factors": 7}, "too few periods"),
+        (FRAME, {"lags": "best"}, "whole number"),
+        (FRAME[:0], {}, "no rows"),
+    ],
+)
+def test_a_bad_table_is_refused_with_its_cause(frame, options, message):
+    with pytest.raises(ValueError, match=message):
+        fit(frame, **options)
+
+
+@pytest.mark.parametrize(
+    ("plan", "options", "message"),
+    [
+        ({"b": 1}, {}, "'b' is not an intervention"),
+        ({"a": 2}, {}, "outside its support"),
+        ({"a": np.nan}, {}, "has no value"),
+        ({"a": [1, 0]}, {}, "wrong length"),
+        ({"a": 0}, {}, "differ in no row"),
+        ({"a": 1}, {"start": 0}, "must be 1 or later"),
+        ({"a": 1}, {"start": 2.5}, "not a period"),
+        ({"a": 1}, {"start": 8}, "after the last period"),
+        ({"a": 1}, {"units": [60]}, "no unit 60"),
+        ({"a": 1}, {"outcome": "z"}, "not an outcome"),
+    ],
+)
+def test_a_bad_question_is_refused_with_its_cause(clean, plan, options, message):
+    with pytest.raises(ValueError, match=message):
+        clean.effect(plan, {"a": 0}, **options)
+
+
+@pytest.mark.parametrize(("units", "periods"), [(200, 2), (200, 3), (3, 30), (2, 12)])
+def test_the_smallest_panels_give_differences_in_differences(units, periods):
+    rng = np.random.default_rng(0)
+    treated, after = np.arange(units) % 2, np.arange(periods) >= periods // 2
+    a = np.outer(after, treated)
+    y = a + 2 * treated + rng.normal(size=units) + 0.2 * rng.normal(size=a.shape)
+    change = y[after].mean(axis=0) - y[~after].mean(axis=0)
+    model = fit(scenarios.long_table(y=y, a=a), lags="auto", factors="auto")
+    effect = model.effect("observed", {"a": 0})
+    expected = change[treated == 1].mean() - change[treated == 0].mean()
+    assert effect.estimate == pytest.approx(expected, abs=0.02)
+    assert effect.interval()[0] < 1 < effect.interval()[1]
+
+
+def test_an_outcome_with_no_noise_is_fitted_exactly():
+    exact = FRAME.assign(y=2 * FRAME.a + FRAME.unit % 5 + FRAME.time**2)
+    assert fit(exact, lags="auto", factors="auto").same_period == pytest.approx(2, abs=1e-3)

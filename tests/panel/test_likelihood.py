@@ -1,0 +1,125 @@
+"""The marginal likelihood against closed forms, quadrature and finite differences."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from panel_scenarios import binary_feedback, feedback, long_table, staggered
+from scipy import special, stats
+
+import elsewise as ew
+from elsewise.panel.kernel import prepare
+from elsewise.panel.likelihood import Objective
+from elsewise.panel.quadrature import laplace_error
+from elsewise.panel.system import Order, System
+
+ROLES = {"unit": "unit", "time": "time"}
+
+
+def at_random(frame, order, **options):
+    """A system of this order on the frame's grid, and parameters that fit nothing."""
+    model = ew.fit_panel(frame, **ROLES, lags=0, factors=0, **options)
+    system = System.of(model.fit.design, order)
+    (grid,) = model.panel.grids.collect()
+    return grid, system, 0.3 * np.random.default_rng(0).normal(size=system.size)
+
+
+def mixed_frame():
+    rng = np.random.default_rng(0)
+    real, shape = rng.normal(size=(9, 43)), (9, 43)
+    return long_table(
+        y=np.where(rng.random(shape) < 0.1, np.nan, real),
+        grade=rng.integers(5, size=shape),
+        share=rng.random(shape),
+        a=rng.integers(2, size=shape),
+        dose=rng.normal(size=shape),
+        x=rng.normal(size=shape),
+    )
+
+
+CASES = {
+    "every support": (
+        mixed_frame,
+        Order(1, 1, 1, 1, restarts=True),
+        {
+            "outcomes": ["y", "grade", "share"],
+            "interventions": ["a", "dose"],
+            "covariates": "x",
+            "support": {"grade": ew.Levels(range(5)), "share": ew.Interval(0, 1)},
+        },
+    ),
+    "autocorrelated": (
+        mixed_frame,
+        Order(2, 0, 0, 2, autocorrelated=True),
+        {"outcomes": "y", "interventions": "a", "covariates": "x"},
+    ),
+    "adoption": (
+        lambda: staggered(0, units=61, periods=20).frame,
+        Order(1, 0, 2, 1),
+        {"outcomes": "y", "interventions": "a"},
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_gradient_matches_differences(isa, case):
+    frame, order, options = CASES[case]
+    grid, system, point = at_random(frame(), order, **options)
+    objective = Objective(ew.blocks.Blocks([prepare(grid, system)]), system)
+    gradient, rng = objective.at(point).gradient, np.random.default_rng(1)
+    for place in system.places.values():
+        step = np.zeros(system.size)
+        step[place] = 1e-5 * rng.normal(size=place.stop - place.start)
+        change = objective.at(point + step).value - objective.at(point - step).value
+        assert change / 2 == pytest.approx(gradient @ step, rel=1e-5, abs=1e-11)
+
+
+def test_real_outcomes_have_the_gaussian_likelihood(isa):
+    frame = feedback(0, units=13, periods=7).frame
+    grid, system, point = at_random(frame, Order(1, 0, 1, 1), outcomes="y")
+    inputs, (outcome,), y = prepare(grid, system), system.equations, grid.values[0]
+    design = np.column_stack([np.ones(6), point[system.places["factor", 0]][1:]])
+    loadings = design @ system.root(point)
+    noise = np.exp(-point[system.places["shape", outcome]][0])
+    means = (
+        point[system.places["period", outcome]][1:, None]
+        + system.persistence(point, 0) * y[:-1]
+        + design @ system.trait_map(point)[:, :1] @ inputs.features
+    )
+    law = stats.multivariate_normal(cov=loadings @ loadings.T + noise * np.eye(6))
+    integral = inputs.integrate(system, point, "values", "position")
+    np.testing.assert_allclose(integral.values, law.logpdf((y[1:] - means).T), atol=1e-6)
+    expected = loadings.T @ np.linalg.solve(law.cov, y[1:] - means)
+    np.testing.assert_allclose(integral.position, expected, atol=1e-10)
+
+
+def test_the_finer_integration_removes_most_of_laplaces_error():
+    frame = binary_feedback(0, units=200, periods=6).frame
+    grid, system, point = at_random(frame, Order(), outcomes="y")
+    inputs, y, support = prepare(grid, system), grid.values[0], system.design.supports[0]
+    system.root(point)[:] = 0.8
+    nodes, weights = special.roots_hermitenorm(80)
+
+    def exact(parameters):
+        effects = parameters[system.places["period", system.equations[0]]]
+        odds = (effects[:, None] + parameters[0] * nodes) * (support.high - support.low)
+        cells = special.log_expit(np.sign(y)[:, :, None] * odds[:, None])
+        return special.logsumexp(cells.sum(axis=0), b=weights / weights.sum(), axis=1).sum()
+
+    laplace, (value, gradient) = inputs.integrate(system, point), laplace_error(inputs, system, point)
+    step = 1e-5 * np.eye(system.size)[0]
+    slope = (exact(point + step) - exact(point - step)) / 2e-5
+    assert value == pytest.approx(exact(point) - laplace.value, rel=0.25)
+    assert gradient[0] == pytest.approx(slope - laplace.gradient[0], rel=0.25)
+
+
+def test_sums_are_of_weighted_units_that_ignore_their_neighbours():
+    frame, order, options = CASES["every support"]
+    grid, system, point = at_random(frame(), order, **options)
+    weights = np.random.default_rng(0).integers(3, size=grid.units) / 2
+    whole = prepare(replace(grid, weights=weights), system).integrate(system, point, "values", "scores")
+    assert whole.value == pytest.approx(whole.values @ weights)
+    np.testing.assert_allclose(whole.gradient, whole.scores @ weights, atol=1e-10)
+    few = np.array([40, 3, 17])
+    alone = prepare(grid.take(few), system).integrate(system, point, "scores")
+    np.testing.assert_allclose(alone.scores, whole.scores[:, few], atol=1e-11)
