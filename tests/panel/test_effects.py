@@ -69,7 +69,9 @@ def test_effects_by_unit_follow_each_units_own_response():
     rng = np.random.default_rng(0)
     response, a = rng.normal(1, 1, 300), rng.integers(2, size=(20, 300))
     noise = rng.normal(size=a.shape) * np.exp(0.5 * rng.normal(size=300))
-    effect = fit(long_table(y=response * a + rng.normal(size=300) + noise, a=a)).effect(ALWAYS, NEVER)
+    effect = fit(long_table(y=response * a + rng.normal(size=300) + noise, a=a)).effect(
+        ALWAYS, NEVER
+    )
     units = effect.by_unit
     assert units.estimate.mean() == pytest.approx(effect.estimate)
     assert np.std(units.estimate - response) < 0.5

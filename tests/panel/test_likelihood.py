@@ -106,7 +106,10 @@ def test_the_finer_integration_removes_most_of_laplaces_error():
         cells = special.log_expit(np.sign(y)[:, :, None] * odds[:, None])
         return special.logsumexp(cells.sum(axis=0), b=weights / weights.sum(), axis=1).sum()
 
-    laplace, (value, gradient) = inputs.integrate(system, point), laplace_error(inputs, system, point)
+    laplace, (value, gradient) = (
+        inputs.integrate(system, point),
+        laplace_error(inputs, system, point),
+    )
     step = 1e-5 * np.eye(system.size)[0]
     slope = (exact(point + step) - exact(point - step)) / 2e-5
     assert value == pytest.approx(exact(point) - laplace.value, rel=0.25)
@@ -117,7 +120,9 @@ def test_sums_are_of_weighted_units_that_ignore_their_neighbours():
     frame, order, options = CASES["every support"]
     grid, system, point = at_random(frame(), order, **options)
     weights = np.random.default_rng(0).integers(3, size=grid.units) / 2
-    whole = prepare(replace(grid, weights=weights), system).integrate(system, point, "values", "scores")
+    whole = prepare(replace(grid, weights=weights), system).integrate(
+        system, point, "values", "scores"
+    )
     assert whole.value == pytest.approx(whole.values @ weights)
     np.testing.assert_allclose(whole.gradient, whole.scores @ weights, atol=1e-10)
     few = np.array([40, 3, 17])

@@ -21,12 +21,18 @@ def fitted(request):
     return frame, ew.fit_panel(frame, **ROLES, lags=1, factors=0)
 
 
-@given(plan=st.lists(st.integers(0, 1), min_size=8, max_size=8), start=st.integers(1, 6), data=st.data())
+@given(
+    plan=st.lists(st.integers(0, 1), min_size=8, max_size=8),
+    start=st.integers(1, 6),
+    data=st.data(),
+)
 def test_the_future_never_moves_the_past(fitted, plan, start, data):
     frame, model = fitted
     frame, period = frame[:40], data.draw(st.integers(start, 7))
     other = [1 - value if t == period else value for t, value in enumerate(plan)]
-    one, two = (model.counterfactual({"a": p}, start=start, data=frame).mean[:, 0] for p in (plan, other))
+    one, two = (
+        model.counterfactual({"a": p}, start=start, data=frame).mean[:, 0] for p in (plan, other)
+    )
     np.testing.assert_array_equal(one[frame.time < start], frame.y[frame.time < start])
     np.testing.assert_array_equal(one[frame.time < period], two[frame.time < period])
     assert np.any(one[frame.time == period] != two[frame.time == period])
@@ -112,6 +118,8 @@ def test_a_binary_outcome_inside_a_series_is_imputed_from_both_sides():
 def test_hidden_last_periods_follow_the_units_drift():
     frame = scenarios.drifting(0, units=40, periods=30, effect=0).frame
     hidden = (frame.unit < 8) & (frame.time >= 23)
-    model = ew.fit_panel(frame.assign(y=frame.y.mask(hidden)), unit="unit", time="time", outcomes="y")
+    model = ew.fit_panel(
+        frame.assign(y=frame.y.mask(hidden)), unit="unit", time="time", outcomes="y"
+    )
     assert len(model.estimate.forecasters) > 1
     assert np.std((model.impute().y - frame.y)[hidden]) < 1.3  # The noise alone gives 1.

@@ -188,6 +188,12 @@ def _identify(
     for assignment in assignments:
         if not assignment.switchers:
             raise _never_varies(names[assignment.column])
+    for column, count in enumerate(grids.sum(_varies, list(range(outcomes)))):
+        if not count:
+            raise ValueError(
+                f"The outcome {names[column]!r} varies within no unit, so a unit's traits explain "
+                "all of it. For one outcome a unit, use `fit`."
+            )
     given = [assignment.column for assignment in assignments]
     candidates = list(range(outcomes + len(given), len(names)))
     varying = grids.sum(_varies, candidates)

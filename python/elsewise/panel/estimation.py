@@ -10,19 +10,21 @@ from elsewise.arrays import Floats
 from elsewise.blocks import Blocks
 from elsewise.panel.design import Design
 from elsewise.panel.fit import Fit
+from elsewise.panel.forecasters import weigh_forecasters
 from elsewise.panel.grid import Grid, varies
+from elsewise.panel.hessian import Hessian
 from elsewise.panel.kernel import Inputs, prepare
 from elsewise.panel.likelihood import maximise
+from elsewise.panel.limits import with_window
 from elsewise.panel.pilot import draw_pilot
 from elsewise.panel.quadrature import laplace_error
 from elsewise.panel.search import ROUGH, Search
-from elsewise.panel.limits import with_window
-from elsewise.panel.forecasters import weigh_forecasters
-from elsewise.panel.uncertainty import Hessian, Uncertainty, measure_uncertainty
+from elsewise.panel.system import System
+from elsewise.panel.uncertainty import Uncertainty
 
 # Squared distances to the optimum, in standard errors.
 _TIGHT = 1e-8
-_TIGHT_IF_LARGE = 1e-5
+_TIGHT_IF_LARGE = 1e-3
 # These keep the step that corrects Laplace's method within reach of the Hessian that it uses.
 _LEAST_CURVATURE = 0.1
 _LONGEST_STEP = 0.1
@@ -53,32 +55,37 @@ def estimate(
     if not sampled or order != optimum.system.order:
         optimum = search.fit(order, optimum, tolerance=ROUGH if sampled else _TIGHT)
     system = optimum.system
-    inputs = grids.map(prepare, system)
+    inputs, pilot_inputs = grids.map(prepare, system), prepare(pilot, system)
     if sampled:
+        curvature = Hessian.at(optimum, pilot_inputs).completed(optimum.curvature)
         optimum = maximise(
-            inputs,
-            system,
-            optimum.parameters,
-            tolerance=_TIGHT_IF_LARGE,
-            curvature=optimum.curvature,
+            inputs, system, optimum.parameters, tolerance=_TIGHT_IF_LARGE, curvature=curvature
         )
-    pilot_inputs, parameters = prepare(pilot, system), optimum.parameters
+    parameters, uncertainty = optimum.parameters, None
     if design.assignments or not design.linear:
         hessian = Hessian.at(optimum, pilot_inputs)
     if not design.linear:
         error = laplace_error(pilot_inputs, system, parameters)[1] / pilot.weights.sum()
         step = hessian.solve(error, least=_LEAST_CURVATURE)
         parameters = parameters + step / np.sqrt(max(step @ error / _LONGEST_STEP, 1))
-    fit, uncertainty = Fit.of(system, parameters, pilot_inputs, inputs), None
+    fit = Fit.of(system, parameters, pilot_inputs, inputs)
+    solved = np.empty((system.size, 0))
     if design.assignments:
-        uncertainty = measure_uncertainty(fit, optimum, hessian, pilot, inputs)
-    totals, counts = inputs.sum(_inner_sums, fit)
+        solved = hessian.solve_for_targets(optimum, inputs if sampled else None)
+    sandwich, totals, counts = inputs.sum(_closing_sums, system, optimum.parameters, solved)
+    if design.assignments:
+        uncertainty = Uncertainty.of(fit, pilot, sandwich, solved)
     everyone, *switchers = totals / counts[:, None]
     return Estimate(fit, uncertainty, everyone, tuple(switchers), forecasters or (fit,))
 
 
-def _inner_sums(inputs: Inputs, fit: Fit) -> tuple[Floats, Floats]:
-    """Over all units, and over those in which each intervention column varies."""
-    columns = (inputs.columns[column] for column in fit.design.interventions)
+def _closing_sums(
+    inputs: Inputs, system: System, parameters: Floats, solved: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """The products of the units' influences, and the totals and counts behind `Estimate`'s means."""
+    integral = inputs.integrate(system, parameters, "scores", "position")
+    influence = solved.T @ integral.scores
+    columns = (inputs.columns[column] for column in system.design.interventions)
     weights = np.array([inputs.weights, *(inputs.weights * varies(cells) for cells in columns)])
-    return weights @ fit.posterior_of(inputs).inner.T, weights.sum(axis=1)
+    totals = weights @ np.concatenate([inputs.features, integral.position]).T
+    return (influence * inputs.weights) @ influence.T, totals, weights.sum(axis=1)

@@ -32,8 +32,9 @@ class Optimum:
     system: System
     parameters: Floats
     deviance: float
+    gradient: Floats
     curvature: Curvature
-    """Of the mean over units."""
+    """Like the gradient, of the mean over units."""
     units: float
 
 
@@ -49,6 +50,7 @@ class Objective:
         self.units = blocks.sum(_weight)
         self._ridge = prior_precisions(system)
         self._age, self._lowest, self._refreshed = 0, np.inf, np.inf if refresh else -np.inf
+        self._patience = _PATIENCE if refresh else 3 * _PATIENCE
         if system.order.factors:
             periods = np.flatnonzero(blocks.sum(outcome_counts, system).sum(axis=0))
             starts = [system.places["factor", k].start for k in range(system.order.factors)]
@@ -63,10 +65,13 @@ class Objective:
         self._age += 1
         if here.value < self._lowest:
             self._lowest = here.value
-            if here.hessian is None and (self._refreshed - here.value > _FAR or self._age > _PATIENCE):
+            if here.hessian is None and (
+                self._refreshed - here.value > _FAR or self._age > self._patience
+            ):
                 here = self.at(point, curvature=True)
         if here.hessian is not None:
             self._age, self._refreshed = 0, here.value
+        self.gradient = here.gradient
         return here
 
     def at(self, point: Floats, *, curvature: bool = False) -> Evaluation:
@@ -156,4 +161,5 @@ def maximise(
     objective = Objective(blocks, system, refresh=curvature is None)
     units = objective.units
     minimum = minimise(objective, start, tolerance=tolerance / units, curvature=curvature)
-    return Optimum(system, minimum.point, 2 * units * minimum.value, minimum.curvature, units)
+    deviance = 2 * units * minimum.value
+    return Optimum(system, minimum.point, deviance, objective.gradient, minimum.curvature, units)

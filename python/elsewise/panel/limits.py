@@ -17,6 +17,7 @@ MOST_LAGS = 24
 MOST_FACTORS = 10
 _MOST_SEARCHED_TRAITS = 24
 _LEAST_RESTARTING_UNITS = 80
+_SEARCHED_ROWS = 5  # For each coupling. With fewer, a search fits the noise.
 _DISCRETE_ROWS = 4  # For each factor. With fewer, loadings separate a unit's outcomes exactly.
 
 
@@ -48,7 +49,8 @@ def most_lags(pilot: Grid, design: Design) -> int:
     for lags in range(most, 0, -1):
         possible = np.count_nonzero(pilot.seen[0] & (pilot.age >= lags))
         rows = modelled_rows(pilot, design, Order(window=lags))
-        if rows >= possible * (0.7 if lags > 1 else 0.2) and _refusal(pilot, design, lags, 0) is None:
+        kept = rows >= possible * (0.7 if lags > 1 else 0.2)
+        if kept and not _refusal(pilot, design, lags, 0, rows_each=_SEARCHED_ROWS):
             return lags
     return 0
 
@@ -69,10 +71,15 @@ def most_factors(pilot: Grid, design: Design, order: Order) -> int:
 def require_room(pilot: Grid, design: Design, lags: int, factors: int) -> None:
     if reason := _refusal(pilot, design, lags, factors):
         advice = "Ask for fewer" if lags or factors else "Add units or periods, or drop covariates"
-        raise ValueError(f"The panel cannot support {lags} lags and {factors} factors: {reason}. {advice}.")
+        raise ValueError(
+            f"The panel cannot support {lags} lags and {factors} factors: {reason}. {advice}."
+        )
 
 
-def _refusal(pilot: Grid, design: Design, lags: int, factors: int) -> str | None:
+def _refusal(
+    pilot: Grid, design: Design, lags: int, factors: int, *, rows_each: int = 1
+) -> str | None:
+    """Why an order cannot be fitted with `rows_each` spare rows for every coupling."""
     if lags > MOST_LAGS or factors > MOST_FACTORS:
         return f"the limits are {MOST_LAGS} and {MOST_FACTORS}"
     if factors and not design.linear and _span(pilot) - lags - 1 < _DISCRETE_ROWS * factors:
@@ -81,10 +88,13 @@ def _refusal(pilot: Grid, design: Design, lags: int, factors: int) -> str | None
     for equation in system.equations[: design.outcomes]:
         used = active_cells(pilot, system, equation)
         # What is left of the rows once each unit and each period has had its share.
-        spare = sum(np.maximum(used.sum(axis=k) - 1 - factors, 0).sum() for k in (0, 1)) - used.sum()
-        needed = (1 + lags) * len(design.dynamic) + len(design.covariates) - (1 + factors) ** 2
-        if spare < needed or not np.any(used.sum(axis=0) > 1 + factors):
-            return f"it has too few periods or units, with {used.sum()} rows that have a full history"
+        shares = sum(np.minimum(used.sum(axis=axis), 1 + factors).sum() for axis in (0, 1))
+        spare = used.sum() - shares + (1 + factors) ** 2
+        couplings = (1 + lags) * len(design.dynamic) + len(design.covariates)
+        if spare < rows_each * couplings or not np.any(used.sum(axis=0) > 1 + factors):
+            return (
+                f"it has too few periods or units, with {used.sum()} rows that have a full history"
+            )
         for column in design.interventions:
             if not varies(np.where(used, pilot.values[column], np.nan)).any():
                 return "no unit's intervention varies over the rows that have a full history"

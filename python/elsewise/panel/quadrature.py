@@ -20,17 +20,17 @@ _PAIRS = 48
 def laplace_error(inputs: Inputs, system: System, parameters: Floats) -> tuple[float, Floats]:
     """The log-likelihood and its gradient less Laplace's, by weighted points about each posterior."""
     laplace = inputs.integrate(system, parameters, "position", "covariance", "values")
-    root, nodes = covariance_root(laplace.covariance), _nodes(len(system.traits))
+    root = covariance_root(laplace.covariance)
     base = np.log(root.diagonal()).sum(axis=1) - laplace.values
     scores, total = np.zeros((system.size, len(base))), np.zeros(len(base))
-    for node in nodes:
+    for node, share in zip(*_rule(len(system.traits)), strict=True):
         position = laplace.position + node @ root
         given = inputs.integrate(system, parameters, "values", "scores", known=position)
         ratio = base + given.values + (node @ node - np.sum(position**2, axis=0)) / 2
-        weight = np.exp(np.clip(ratio, -300, 300))
+        weight = share * np.exp(np.clip(ratio, -300, 300))
         scores += weight * given.scores
         total += weight
-    value = float(np.log(total / len(nodes)) @ inputs.weights)
+    value = float(np.log(total) @ inputs.weights)
     return value, scores @ (inputs.weights / total) - laplace.gradient
 
 
@@ -40,15 +40,20 @@ def covariance_root(covariance: Floats) -> Floats:
     return np.ascontiguousarray(np.linalg.cholesky(padded).transpose(1, 2, 0))
 
 
-def _nodes(dimension: int) -> Floats:
-    """Evenly spread points, with the first three moments of a standard normal exactly."""
-    pairs = max(_PAIRS, 4 * dimension)
-    quantiles = np.array([NormalDist().inv_cdf((k + 0.5) / pairs) for k in range(pairs)])
+def _rule(dimension: int) -> tuple[Floats, Floats]:
+    """Evenly spread points and their weights, with a standard normal's first three moments.
+
+    They are spread wider than a normal sample, since a posterior has heavier tails.
+    """
+    pairs, width = max(_PAIRS, 4 * dimension), 1 + 0.6 / np.sqrt(dimension)
+    quantiles = np.array([NormalDist().inv_cdf((k + 0.25) / pairs) for k in range(pairs)])
     ranks = np.argsort(np.arange(1, pairs + 1)[:, None] * np.sqrt(_primes(dimension)) % 1, axis=0)
     points = quantiles[np.argsort(ranks, axis=0)]
-    left, _, right = np.linalg.svd(points, full_matrices=False)
-    points = left @ right * np.sqrt(pairs)
-    return np.concatenate([points, -points])
+    weights = np.exp(np.sum(points**2, axis=1, keepdims=True) * (1 - width**2) / 2)
+    weights /= weights.sum()
+    left, _, right = np.linalg.svd(points * np.sqrt(weights), full_matrices=False)
+    points = left @ right / np.sqrt(weights)
+    return np.concatenate([points, -points]), np.tile(weights[:, 0] / 2, 2)
 
 
 def _primes(count: int) -> list[int]:

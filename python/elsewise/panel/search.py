@@ -46,7 +46,9 @@ class Search:
         self.sampled = pilot.units < design.units
         most = most_lags(pilot, design) if lags is None else lags
         self.longest = with_window(pilot, design, Order(most, most if design.assignments else 0))
-        self.most_factors = most_factors(pilot, design, self.longest) if factors is None else factors
+        self.most_factors = (
+            most_factors(pilot, design, self.longest) if factors is None else factors
+        )
         self.fits: dict[Order, Optimum] = {}
         self._dispersion = 1.0
 
@@ -137,7 +139,9 @@ class Search:
 
     def _checked_criterion(self, fitted: Optimum) -> float:
         inputs = prepare(self.pilot, fitted.system)
-        return self.criterion(fitted) - 2 * laplace_error(inputs, fitted.system, fitted.parameters)[0]
+        return (
+            self.criterion(fitted) - 2 * laplace_error(inputs, fitted.system, fitted.parameters)[0]
+        )
 
     def _weigh_lags(self, stem: Optimum) -> list[Optimum]:
         own = stem.system.order
@@ -197,14 +201,20 @@ class Search:
         design, order = self.design, best.system.order
         if self.lags is not None or not order.outcome_lags:
             return []
-        if not (design.linear and design.outcomes == 1 and (design.assignments or design.covariates)):
+        if not (
+            design.linear and design.outcomes == 1 and (design.assignments or design.covariates)
+        ):
             return []
         rival = replace(order, intervention_lags=0, autocorrelated=True)
         # They need the covariates' lags too, and must not lose rows for want of them.
         if modelled_rows(self.pilot, design, rival) < modelled_rows(self.pilot, design, order):
             return []
         fitted = self.fit(rival, best)
-        return self._weigh_lags(fitted) if self.criterion(fitted) < self.criterion(best) + _NEAR else []
+        return (
+            self._weigh_lags(fitted)
+            if self.criterion(fitted) < self.criterion(best) + _NEAR
+            else []
+        )
 
 
 def _wald_test(fitted: Optimum) -> Callable[[list[int]], float]:
@@ -243,4 +253,5 @@ def _dispersion(inputs: Inputs, fitted: Optimum) -> float:
             totals = squares.sum(axis=0)
             pairs = np.sum(totals**2 - (squares**2).sum(axis=0)) / np.sum(counts * (counts - 1))
             ratios.append(pairs / ((totals.sum() / counts.sum()) ** 2 + 1e-300))
-    return float(max(ratios))
+    # Period effects use up one unit's worth of the rows.
+    return float(max(ratios) * fitted.units / (fitted.units - 1))

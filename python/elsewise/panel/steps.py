@@ -114,7 +114,9 @@ def _simulated(model: PanelModel, outcome: int, column: int, *, lasting: bool) -
             for shift in (0.125, -0.125)
         )
         plans = first, second
-    contrast = Contrast(model.fit, *plans, model.lags, outcome, model.seed, immediate=not lasting, varying=column)
+    contrast = Contrast(
+        model.fit, *plans, model.lags, outcome, model.seed, immediate=not lasting, varying=column
+    )
     effect = PanelEffect(model, model.panel, contrast)
     estimate, se = effect.in_last_period() if lasting else (effect.estimate, effect.se)
     return _step(model, outcome, column, float(estimate / size), float(se / size))
