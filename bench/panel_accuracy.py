@@ -10,9 +10,9 @@ from collections import Counter
 from functools import partial
 
 import numpy as np
-import panel_scenarios as scenarios
 
 import elsewise as ew
+import panel_scenarios as scenarios
 
 
 def catalogue():
@@ -75,11 +75,12 @@ def measure(name, simulate, seeds, rivals):
         if rivals and len(others) < 10:
             others.append(np.array(fixed_effects(study)) - study.truth)
     size = np.mean(truths) or 1
+    spread = np.std(errors) / size
     (lags, factors), count = orders.most_common(1)[0]
     beside = "".join(f"{bias / size:>+9.1%}" for bias in np.mean(others, axis=0)) if rivals else ""
     print(
-        f"{name:<27}{np.mean(errors) / size:>+7.1%} ±{np.std(errors) / size / len(seeds) ** 0.5:<6.1%}"
-        f"{np.std(errors) / size:>7.1%}{np.mean(widths) / size:>7.1%}{np.mean(covered):>8.1%}"
+        f"{name:<27}{np.mean(errors) / size:>+7.1%} ±{spread / len(seeds) ** 0.5:<6.1%}"
+        f"{spread:>7.1%}{np.mean(widths) / size:>7.1%}{np.mean(covered):>8.1%}"
         f"   {lags}, {factors} in {count / len(seeds):>4.0%}{beside}",
         flush=True,
     )

@@ -107,7 +107,7 @@ def common_date(seed, *, units=40, periods=30, treated=1, memory=0.0, drifts=Tru
 
 
 def with_gaps(simulate, share, seed, **options):
-    """Drops rows at random, though none from `start` on counts for less in the truth."""
+    """Drops rows at random, which leaves the mean effect as it was."""
     study = simulate(seed, **options)
     kept = np.random.default_rng([seed, 1]).random(len(study.frame)) >= share
     return replace(study, frame=study.frame[kept])

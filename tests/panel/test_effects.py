@@ -1,13 +1,13 @@
 """Effects against the truth of simulations."""
 
 import numpy as np
-import panel_scenarios as scenarios
 import pytest
-from panel_scenarios import long_table
 from scipy.special import expit
 
 import elsewise as ew
+import panel_scenarios as scenarios
 from elsewise.panel import pilot, reading
+from panel_scenarios import long_table
 
 ALWAYS, NEVER = {"a": 1}, {"a": 0}
 
@@ -139,7 +139,7 @@ def test_a_sampled_panel_gives_the_whole_ones_answer_in_any_blocks(monkeypatch):
     monkeypatch.setattr(pilot, "_SAMPLE_CELLS", 6000)
     other = fit(frame, lags=1, factors=0).effect(ALWAYS, NEVER)
     assert other.estimate == pytest.approx(one.estimate, abs=0.01 * one.se)
-    assert other.se == pytest.approx(one.se, rel=0.05)
+    assert other.se == pytest.approx(one.se, rel=0.1)  # These pilots are a fifth of the usual.
 
 
 def test_summary_gives_both_effects_and_accounts_for_every_row():

@@ -5,7 +5,6 @@ import datetime as dt
 import narwhals as nw
 import numpy as np
 import pandas as pd
-import panel_scenarios as scenarios
 import polars as pl
 import pyarrow as pa
 import pytest
@@ -13,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import elsewise as ew
+import panel_scenarios as scenarios
 from elsewise.panel.timeline import Timeline
 
 FRAME = scenarios.feedback(0, units=60, periods=8).frame

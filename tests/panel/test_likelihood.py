@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from panel_scenarios import binary_feedback, feedback, long_table, staggered
 from scipy import special, stats
 
 import elsewise as ew
@@ -12,6 +11,7 @@ from elsewise.panel.kernel import prepare
 from elsewise.panel.likelihood import Objective
 from elsewise.panel.quadrature import laplace_error
 from elsewise.panel.system import Order, System
+from panel_scenarios import binary_feedback, feedback, long_table, staggered
 
 ROLES = {"unit": "unit", "time": "time"}
 

@@ -4,12 +4,12 @@ import pickle
 
 import numpy as np
 import pandas as pd
-import panel_scenarios as scenarios
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import elsewise as ew
+import panel_scenarios as scenarios
 
 ROLES = {"unit": "unit", "time": "time", "outcomes": "y", "interventions": "a"}
 SIMULATIONS = {"real": scenarios.feedback, "binary": scenarios.binary_feedback}

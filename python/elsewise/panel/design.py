@@ -88,7 +88,7 @@ def learn_design(grids: Blocks[Grid], roles: Roles, encoder: Encoder) -> Design:
     columns = range(outcomes, dynamic)
     assignments = tuple(_assignment(grids, column, encoder) for column in columns)
     covariates, absorbed = _identify(grids, encoder, outcomes, assignments)
-    observed = tuple(counts[:outcomes].any(axis=0).tolist())
+    observed = tuple((counts[:outcomes].sum(axis=0) > 0).tolist())
     return Design(
         encoder.supports,
         outcomes,

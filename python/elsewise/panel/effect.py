@@ -103,7 +103,7 @@ class PanelEffect(Effect):
             )
         groups = np.flatnonzero(counts)
         if not len(groups):
-            return groups, *np.empty((3, 0))
+            return groups, np.empty(0), np.empty(0), np.empty(0)
         counts, scale = counts[groups], self._scale / counts[groups]
         places = self.model.fit.places_in(contrast.fit.system)[uncertainty.targets]
         gradient = (gradient[places][:, groups] * scale).T

@@ -82,7 +82,7 @@ def estimate(
 def _closing_sums(
     inputs: Inputs, system: System, parameters: Floats, solved: Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """The products of the units' influences, and the totals and counts behind `Estimate`'s means."""
+    """Products of the units' influences, and the totals and counts for `Estimate`'s means."""
     integral = inputs.integrate(system, parameters, "scores", "position")
     influence = solved.T @ integral.scores
     columns = (inputs.columns[column] for column in system.design.interventions)

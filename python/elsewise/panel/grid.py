@@ -48,7 +48,7 @@ class Grid:
     @cached_property
     def origin(self) -> Integers:
         """Each unit's first period with an outcome, or with a row if it has no outcome."""
-        observed = self.seen[: self.outcomes].any(axis=0)
+        observed = np.logical_or.reduce(self.seen[: self.outcomes])
         if observed[0].all():
             return np.zeros(self.units, np.int64)
         return np.where(observed.any(axis=0), observed, self.rows >= 0).argmax(axis=0)

@@ -132,9 +132,11 @@ def has_history(grid: Grid, system: System, outcome: int) -> Booleans:
     design, order, seen = system.design, system.order, grid.seen
     if grid.complete:
         return np.ones((grid.periods, 1), bool)
-    known = seen[[*range(outcome), *design.interventions, *design.covariates]].all(axis=0)
+    known = np.logical_and.reduce(
+        seen[[*range(outcome), *design.interventions, *design.covariates]]
+    )
     needed = [*design.dynamic, *(design.covariates if order.autocorrelated else ())]
-    whole = seen[needed].all(axis=0)
+    whole = np.logical_and.reduce(seen[needed])
     for lag in range(1, order.window + 1):
         known &= lagged(whole, lag)
     return known

@@ -78,11 +78,11 @@ class Objective:
         value, gradient, matrix = self.blocks.sum(_sums, self.system, point, curvature)
         if not np.isfinite(value):
             return Evaluation(np.inf, np.zeros_like(point))
-        value, gradient = self._ridge @ point**2 / 2 - value, self._ridge * point - gradient
+        value, gradient = float(self._ridge @ point**2) / 2 - value, self._ridge * point - gradient
         if self.system.order.factors:
             misfit, jacobian = _orthonormality(point[self._factors])
             places, stiffness = self._factors.ravel(), _GAUGE * self.units
-            value += stiffness * misfit @ misfit / 2
+            value += stiffness * float(misfit @ misfit) / 2
             gradient[places] += stiffness * misfit @ jacobian
             if curvature:
                 matrix[np.ix_(places, places)] += stiffness * jacobian.T @ jacobian

@@ -18,7 +18,7 @@ _PAIRS = 48
 
 
 def laplace_error(inputs: Inputs, system: System, parameters: Floats) -> tuple[float, Floats]:
-    """The log-likelihood and its gradient less Laplace's, by weighted points about each posterior."""
+    """The log-likelihood and its gradient less Laplace's, by points about each posterior."""
     laplace = inputs.integrate(system, parameters, "position", "covariance", "values")
     root = covariance_root(laplace.covariance)
     base = np.log(root.diagonal()).sum(axis=1) - laplace.values

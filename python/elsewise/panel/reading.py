@@ -242,7 +242,7 @@ def mix(keys: Keys) -> Keys:
     keys = keys + 0x9E3779B97F4A7C15
     keys = (keys ^ (keys >> 30)) * 0xBF58476D1CE4E5B9
     keys = (keys ^ (keys >> 27)) * 0x94D049BB133111EB
-    return keys ^ (keys >> 31)
+    return np.bitwise_xor(keys, keys >> 31)
 
 
 def as_table(data: Any) -> Table:

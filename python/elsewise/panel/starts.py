@@ -24,7 +24,7 @@ def cold_start(inputs: Inputs, system: System) -> Floats:
     for k, course in enumerate(_principal_courses(inputs, system)):
         parameters[system.places["factor", k]] = course
     free = np.ones(system.size, bool)
-    system.root(free)[:] = False  # type: ignore[arg-type]
+    system.root(free)[:] = False
     for name, place in system.places.items():
         free[place] &= name[0] not in ("shape", "selection", "drift", "factor")
     ridge = prior_precisions(system)
@@ -59,7 +59,7 @@ def _principal_courses(inputs: Inputs, system: System) -> Floats:
         )
         cells -= active * cells.sum(axis=0) / np.maximum(active.sum(axis=0), 1)
         parts.append(cells / (np.linalg.norm(cells) + 1e-300))
-    courses = np.zeros((count, len(used)))
+    courses = np.zeros((count, design.periods))
     courses[:, used] = _leading_vectors(np.concatenate(parts, axis=1), count)[1]
     return courses
 
