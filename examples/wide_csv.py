@@ -7,9 +7,12 @@ at several sites, in the file's column order. With no roles, the fit is a graphi
 """
 
 import argparse
+import csv
 import fnmatch
 import sys
+import warnings
 
+import numpy as np
 import pandas as pd
 
 import elsewise as ew
@@ -32,17 +35,29 @@ def select(words: list[str] | None, columns: list[str]) -> list[str] | dict[str,
     return groups if any(group != [name] for name, group in groups.items()) else list(groups)
 
 
-def read(path: str, id_column: str | None, **options: str | int | None) -> pd.DataFrame:
+def read(
+    path: str, id_column: str | None, skipfooter: int, **options: str | int | None
+) -> pd.DataFrame:
     """The header is read as a row, as pandas would rename a repeated name or shift a long row."""
     options |= {"engine": "python", "skipinitialspace": True}
     header = pd.read_csv(path, header=None, nrows=1, dtype=str, keep_default_na=False, **options)
-    table = pd.read_csv(path, index_col=False, **options)
+    with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
+        table = pd.read_csv(path, index_col=False, skipfooter=skipfooter, **options)
     table.columns = header.iloc[0].str.strip().to_list()
     table = table.loc[table.notna().any(axis=1), table.notna().any() | (table.columns != "")]
+    numbers = table.select_dtypes("number")
+    if (
+        len(table) > 2
+        and 2 * np.isclose(2 * numbers.iloc[-1], numbers.sum(), 1e-6, 0).sum() > numbers.shape[1]
+    ):
+        raise ValueError("The last row holds totals. Leave it out with --skipfooter 1.")
     if id_column is None:
         return table
     if id_column not in table:
-        raise ValueError(f"There is no column {id_column!r} in the header, {list(table)[:5]}.")
+        raise ValueError(
+            f"There is no column {id_column!r} in the header, which starts {list(table)[:5]}. "
+            "If the header is further down, pass --skiprows."
+        )
     ids = table[id_column]
     if len(odd := ids[ids.isna() | ids.duplicated()]):
         raise ValueError(f"The id in row {odd.index[0] + 1} is empty or repeated: {odd.iloc[0]}.")
@@ -77,7 +92,7 @@ def main() -> None:
         roles = {role: select(getattr(arguments, role), list(table.columns)) for role in ROLES}
         fields = ew.Shared() if arguments.nothing_hidden else ew.LowRank()
         print(ew.fit(table, **roles, unit_fields=fields).summary())
-    except (OSError, TypeError, ValueError, ew.ConvergenceError) as error:
+    except (OSError, TypeError, ValueError, Warning, csv.Error, ew.ConvergenceError) as error:
         sys.exit(f"{arguments.path}: {error}")
 
 

@@ -267,6 +267,8 @@ def test_a_plan_names_the_level_that_was_written(held, high):
         (["$1,200", "$90", "?"], r"numbers as text.*beside '\?'"),
         (["yes", "no", "NA"], "yes and no beside 'NA'"),
         (["north", "north ", "south"], "both 'north' and 'north '"),
+        (["north", "North.", "south"], "both 'North.' and 'north'"),
+        (["caf\xe9", "cafe\u0301", "bar"], "both 'caf"),
         (["north", 1], "holds int and str"),
         ([[1], [1, 2]], "holds list"),
         ([1j, 2], "holds complex"),
@@ -276,6 +278,12 @@ def test_ambiguous_cells_are_refused(cells, message):
     frame = wide().assign(v=pd.Series((cells * 211)[:211], dtype=object))
     with pytest.raises((ValueError, TypeError), match=f"'v'.*{message}"):
         ew.fit(frame, **WIDE)
+
+
+def test_a_filled_arrow_table_goes_back_to_pandas(model):
+    filled = model.impute(data=pa.table(gappy_wide().convert_dtypes())).to_pandas()
+    close(filled["a1"], model.impute()["a1"])
+    assert filled["a0"].dtype == "Int64"
 
 
 def test_codes_and_declared_categories_are_categories():

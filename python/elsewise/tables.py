@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import difflib
+import json
 import zlib
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
 from importlib.util import find_spec
 from typing import Any
 
@@ -133,7 +134,8 @@ class Table:
         assert self.frame is not None
         backend = self.frame.implementation
         changed = [nw.new_series(name, values, backend=backend) for name, values in columns.items()]
-        return self.frame.clone().with_columns(changed).to_native()
+        result = self.frame.clone().with_columns(changed).to_native()
+        return _without_pandas_types(result, columns) if backend.is_pyarrow() else result
 
 
 def new_frame(columns: Mapping[Any, Any], library: str) -> Any:
@@ -177,6 +179,14 @@ def _frame_copy(frame: nw.DataFrame[Any], *, large: bool) -> Any:
     if large and frame.implementation.is_pandas():
         return native.copy(deep=nw.dependencies.get_pandas().__version__.startswith("2."))
     return frame.clone()
+
+
+def _without_pandas_types(table: Any, names: Container[Hashable]) -> Any:
+    """A PyArrow table remembers the types it had in pandas, which changed columns may not fit."""
+    if (notes := table.schema.pandas_metadata) is None:
+        return table
+    notes["columns"] = [column for column in notes["columns"] if column["name"] not in names]
+    return table.replace_schema_metadata(table.schema.metadata | {b"pandas": json.dumps(notes)})
 
 
 def _checksum(array: NDArray[Any]) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Hashable, Mapping
 from numbers import Real
 from typing import Any
@@ -37,7 +38,7 @@ def refuse_ambiguous_text(name: Hashable, counts: Mapping[Any, int]) -> None:
     numbers = {label: count for label, count in counts.items() if _DRESSED_NUMBER.fullmatch(label)}
     plain_pair = len(counts) <= 2 and None not in map(number_in, counts)
     if 2 * sum(numbers.values()) > sum(counts.values()) and not plain_pair:
-        example = next(iter(numbers))
+        example = next((label for label in numbers if number_in(label) is None), min(numbers))
         also = next((f", beside {label!r}" for label in counts if label not in numbers), "")
         raise ValueError(
             f"Column {name!r} holds numbers as text, such as {example!r}{also}, which is "
@@ -51,8 +52,9 @@ def refuse_ambiguous_text(name: Hashable, counts: Mapping[Any, int]) -> None:
         )
     spellings: dict[str, str] = {}
     for label in counts if others else ():
-        if (first := spellings.setdefault(label.strip(), label)) != label:
+        plain = unicodedata.normalize("NFKC", label).casefold().strip().removesuffix(".")
+        if (first := spellings.setdefault(plain, label)) != label:
             raise ValueError(
-                f"Column {name!r} holds both {first!r} and {label!r}, which is ambiguous. Strip "
-                "the spaces, or convert it to a categorical type if they do differ."
+                f"Column {name!r} holds both {first!a} and {label!a}, which is ambiguous. Spell "
+                "them alike, or convert it to a categorical type if they do differ."
             )
