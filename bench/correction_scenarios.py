@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scenarios import ring
 
 import elsewise as ew
+from scenarios import ring
 
 BOX = ew.Interval(-1, 1)
 
@@ -53,7 +53,7 @@ def noisy_covariates(edge: float, diagonal: float, *, n=8000, p=60, seed=0) -> N
 
 
 def driven_outcome(*, n=4000, covariates=8, sizes=(1.5, 3), seed=0) -> tuple[Noisy, np.ndarray]:
-    """Correlated covariates, a treatment and an outcome; and each unit's mean outcome if treated."""
+    """Correlated covariates, a treatment and an outcome; and each unit's mean if treated."""
     rng = np.random.default_rng(seed)
     v = 0.8 * rng.normal(size=(n, 1)) + 0.6 * rng.normal(size=(n, covariates))
     drive = v @ np.linspace(0.2, 0.8, covariates)
@@ -67,6 +67,12 @@ def shift_cells(x: np.ndarray, seed: int, share=0.05) -> tuple[np.ndarray, np.nd
     rng = np.random.default_rng(seed)
     moved = rng.random(x.shape) < share
     return x + moved * rng.choice([-2, 2], x.shape) * x.std(axis=0), moved
+
+
+def hide_cells(x: np.ndarray, seed: int, share=0.1) -> tuple[np.ndarray, np.ndarray]:
+    """The table with some more cells missing, and which those are."""
+    hidden = (np.random.default_rng(seed).random(x.shape) < share) & ~np.isnan(x)
+    return np.where(hidden, np.nan, x), hidden
 
 
 def calibration_gap(probability: np.ndarray, wrong: np.ndarray, least=300) -> float:

@@ -30,7 +30,7 @@ _STREAMS = 2**20
 class Posterior:
     """Variable v has the columns from `edges[v]` up to `edges[v + 1]`. In a suspect row it is wrong
     with the chance `rates[v]`, and by an amount whose density over the core's bins is `sizes[v]`.
-    If it is real and right, its noise mixes the core's stretched Gaussians with the weights `tails[v]`.
+    If it is real and right, its noise mixes the core's stretched Gaussians by `tails[v]`.
     """
 
     conditionals: Conditionals
@@ -124,11 +124,14 @@ class Doubt:
         averaged: int = 0,
         shares: Floats | float = 1.0,
     ) -> dict[str, Floats]:
+        """The core's state and averages. `shares` weigh each row's errors in the counts."""
         law = self.posterior
         seed = (law.seed * _STREAMS + stream) % 2**64
-        record = self.recorded, start, (self.suspect * shares)[:, None], self.keys
-        errors = law.edges, law.rates, law.sizes, law.tails
-        return _core.posterior(law.conditionals, *record, seed, sweeps, averaged, *errors)
+        suspect = np.multiply(self.suspect, shares)[:, None]
+        chains = self.recorded, start, suspect, self.keys, seed, sweeps, averaged
+        return _core.posterior(
+            law.conditionals, *chains, law.edges, law.rates, law.sizes, law.tails
+        )
 
     def summarise(self) -> Summary:
         """By averaging conditional means, which is exact for a row that lacks just one cell."""

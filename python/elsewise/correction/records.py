@@ -109,14 +109,14 @@ class Reader:
         Profile.of(table, name)  # Refuses infinities.
         known = _without_strange_labels(cells, variable)
         numbers = variable.numbers(known)
-        inside = variable.support.contains(numbers).all(axis=1)
+        inside = variable.support.contains(numbers)[:, 0]
         outside = ~inside & ~np.isnan(cells.values)
         if (wrong := outside & ~suspect).any():
             row = int(wrong.argmax())
             raise ValueError(
                 f"The unit in row {table.first_row + row} is marked clean, but column {name!r} has "
-                f"the value {_shown(cells, row)}, which is outside its support, {variable.support}. Unmark the "
-                "unit, fix the value, or declare a wider `support`."
+                f"the value {_shown(cells, row)}, which is outside its support, "
+                f"{variable.support}. Unmark the unit, fix the value, or widen the `support`."
             )
         columns = self.encoder.positions([name])
         written = (numbers - self.encoder.centre[columns]) / self.encoder.scale[columns]

@@ -76,13 +76,13 @@ def require_searchable(design: Design, reader: Reader, most: int) -> None:
         real = design.supports.real[design.encoder.positions([variable.name])].any()
         if real or (variable.one_hot and variable.name in reader.covariates):
             raise ValueError(
-                f'estimator="sparse" needs numbers on bounded supports, but column {variable.name!r} '
-                f"is {'Real()' if real else 'an unordered category'}. Declare an Interval or Levels "
+                f'estimator="sparse" needs numbers on bounded supports, but {variable.name!r} is '
+                f"{'Real()' if real else 'an unordered category'}. Declare an Interval or Levels "
                 'for it, or use estimator="posterior".'
             )
     count = len(reader.covariates)
     if (subsets := math.comb(count, min(most, count))) > MOST_SUBSETS:
         raise ValueError(
-            f'estimator="sparse" tries every choice of {most} among {count} covariates, which makes '
-            f'{subsets}, past the limit of {MOST_SUBSETS}. Lower `max_errors`, or use "posterior".'
+            f'estimator="sparse" tries all {subsets} choices of {most} among {count} covariates, '
+            f'which is past the limit of {MOST_SUBSETS}. Lower `max_errors`, or use "posterior".'
         )

@@ -46,7 +46,8 @@ def learn_together(
     chains = gaps.map(_first_guess, encoder, reader.covariates)
     design = Design.of_rows(chains.map(Chains.rows), encoder, roles)
     trial = choose_structures(design, options)[0].trial
-    law, totals = ErrorLaw.vague(design, reader.covariates, blind=True), []
+    law = ErrorLaw.vague(design, reader.covariates, blind=True)
+    totals: list[float] = []
     plain = Posterior.of(trial.layout.conditionals(trial.point), encoder.owners, options.seed)
     errors = law.applied_to(plain, plain.tails)
     while not _holds_still(totals):

@@ -189,9 +189,10 @@ def _check_estimator(
     if estimator not in ("posterior", "sparse"):
         raise ValueError(f'`estimator` must be "posterior" or "sparse", but got {estimator!r}.')
     if options.joint or options.robust:
+        refused = "the joint method" if options.joint else "robust=True"
         raise ValueError(
-            f"correct_errors cannot work with {'the joint method' if options.joint else 'robust=True'}"
-            ": it needs one distribution for all rows. Use the default method on units you trust."
+            f"correct_errors cannot work with {refused}: it needs one distribution for all rows. "
+            "Use the default method, and mark the units you trust as `clean`."
         )
     if estimator == "posterior":
         if max_errors is not None:
@@ -201,7 +202,7 @@ def _check_estimator(
         return None
     if max_errors is None or not clean.known or not isinstance(options.unit_fields, Shared):
         raise ValueError(
-            'estimator="sparse" needs `max_errors`, `clean` units to fit, and Shared() unit fields. '
+            'estimator="sparse" needs `max_errors`, `clean` units and Shared() unit fields. '
             'Give those, or use estimator="posterior".'
         )
     return count("max_errors", max_errors, least=1)

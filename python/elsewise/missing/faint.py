@@ -55,7 +55,7 @@ def with_faint_edges(parameters: Parameters, design: Design, options: Options) -
 class _FaintLoss:
     """The loss over extra fields and a matrix E, where an edge adds `scale * (V E Vᵀ)` to a field.
 
-    V, the `axes`, are the eigenvectors of the columns' cross-products, so that the Hessian is nearly
+    V, the `axes`, are the eigenvectors of the columns' cross-products, so the Hessian is nearly
     the diagonal `information`.
     """
 

@@ -15,6 +15,7 @@ from elsewise.marginal.inference import MarginalEstimate
 from elsewise.marginal.objective import PooledLoss
 from elsewise.missing.completion import Gaps, find_gaps
 from elsewise.missing.inference import allow_for_gaps
+from elsewise.missing.overlap import check_overlap
 from elsewise.missing.working import fit_working_model
 from elsewise.options import Options
 from elsewise.posterior import Posterior, is_proper
@@ -30,21 +31,18 @@ def fit_incomplete(design: Design, options: Options) -> tuple[Estimate, ...]:
     """As `fit_marginal`, for cells that are missing at random."""
     if options.joint:
         raise ValueError(
-            f"The joint method cannot work with missing cells, and the table has {design.missing}: "
-            "it has no distribution of unit fields to fill them from. Use the marginal method, with "
-            "LowRank, Subspace or Shared."
+            "The joint method cannot work with missing cells, of which the table has "
+            f"{design.missing}: it has no distribution of unit fields to fill them from. Use the "
+            "marginal method, with LowRank, Subspace or Shared."
         )
+    check_overlap(design, options)
     posterior, gaps, products = fit_working_model(design, find_gaps(design.rows), options.seed)
     cells = design.units * len(products)
     # An edge is seen only where both of its ends are, but the loss counts it where either is.
     rows = gaps.map(Gaps.completed, posterior, 1, 1 - design.missing / cells)
     drafted = replace(design, rows=rows, correlation=products, missing=0)
-    return settle(
-        drafted,
-        gaps,
-        options,
-        Posterior.of(posterior.conditionals, design.encoder.owners, options.seed),
-    )
+    no_errors = Posterior.of(posterior.conditionals, design.encoder.owners, options.seed)
+    return settle(drafted, gaps, options, no_errors)
 
 
 def settle(
@@ -64,7 +62,7 @@ def settle(
 
 @dataclass(frozen=True)
 class _Settling:
-    """Stochastic EM. Every round reuses the same random numbers, so it has a fixed point to reach."""
+    """Stochastic EM. Every round reuses the same random numbers, so it has a fixed point."""
 
     design: Design
     gaps: Blocks[Gaps]
@@ -99,9 +97,8 @@ class _Settling:
                     f"Converged after {done} rounds of drawing the true rows",
                 ]
                 estimate = MarginalEstimate.at(objective, point, self.options, notes)
-                return allow_for_gaps(
-                    estimate, objective, gaps, posterior, self.copies
-                ), objective.design
+                estimate = allow_for_gaps(estimate, objective, gaps, posterior, self.copies)
+                return estimate, objective.design
             previous, leap = step, point + step * min(rate / (1 - rate), _LONGEST_LEAP)
             if rate > 0.5 and is_proper(layout.parameters(leap), layout.supports):
                 point, previous = leap, None

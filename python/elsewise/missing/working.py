@@ -1,7 +1,7 @@
 """A Gaussian with every edge, whose draws complete the table before any structure is chosen.
 
-Draws from a sparser model would hide the edges it lacks. These may lie off a column's support, which
-does no harm: a missing cell enters the loss only through other columns' fields.
+Draws from a sparser model would hide the edges it lacks. These may lie off a column's support,
+which does no harm: a missing cell enters the loss only through other columns' fields.
 """
 
 from __future__ import annotations
