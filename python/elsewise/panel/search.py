@@ -230,7 +230,9 @@ def _wald_test(fitted: Optimum) -> Callable[[list[int]], float]:
 
 def _charge(fitted: Optimum, order: Order) -> float:
     system, design = fitted.system, fitted.system.design
-    lagged = order.outcome_lags * design.outcomes
+    # A slow factor can be traded for further lags at little cost in fit, so those count double.
+    doubled = max(order.outcome_lags - 1, 0) if order.factors else 0
+    lagged = (order.outcome_lags + doubled) * design.outcomes
     lagged += order.intervention_lags * len(design.assignments)
     courses = order.factors * (sum(design.observed) - order.window - 1 - order.factors)
     for_lags = max(math.log(fitted.units), 4) * lagged * design.outcomes
