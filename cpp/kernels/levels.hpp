@@ -62,7 +62,8 @@ class Levels {
  public:
   static constexpr int kCapacity = kMostStatistics;
 
-  Levels(const Support& support, const double* shape) : support_(support), base_(support.count) {
+  Levels(const Support& support, const double* shape)
+      : support_(support), base_(support.count), masses_(support.count * kLanes) {
     for (Index level = 0; level < support.count; ++level) {
       for (Index which = 1; which < statistics(); ++which) {
         base_[level] += shape[which - 1] * at_level(which, level);
@@ -84,30 +85,32 @@ class Levels {
 
   template <bool Second>
   Moments<kCapacity> moments(Vec field) const {
-    const Vec top = highest(field);
+    const Vec top = highest(field), total = weigh(field, top), inverse = 1. / total;
     Moments<kCapacity> m;
-    Vec total(0.);
-    for (Index a = 0; a < statistics(); ++a) m.mean[a] = 0.;
-    for (Index level = 0; level < support_.count; ++level) {
-      const Vec mass = exp(log_mass(field, level) - top);
-      total += mass;
-      for (Index a = 0; a < statistics(); ++a) m.mean[a] += mass * at_level(a, level);
-    }
     m.log_normaliser = top + log(total);
-    for (Index a = 0; a < statistics(); ++a) m.mean[a] /= total;
-    if constexpr (Second) add_covariance(field, m);
+    for (Index a = 0; a < statistics(); ++a) {
+      Vec sum(0.);
+      for (Index level = 0; level < support_.count; ++level) {
+        sum = fma(mass(level), Vec(at_level(a, level)), sum);
+      }
+      m.mean[a] = sum * inverse;
+      // About the means, so that a nearly certain level cannot give a negative variance.
+      for (Index b = 0; Second && b <= a; ++b) {
+        sum = 0.;
+        for (Index level = 0; level < support_.count; ++level) {
+          sum = fma(mass(level) * (at_level(a, level) - m.mean[a]), at_level(b, level) - m.mean[b],
+                    sum);
+        }
+        m.covariance[a][b] = sum * inverse;
+      }
+    }
     return m;
   }
 
   Vec draw(Vec field, Random& random) const {
-    const Vec top = highest(field);
-    Vec total(0.);
-    for (Index level = 0; level < support_.count; ++level) {
-      total += exp(log_mass(field, level) - top);
-    }
-    Vec remaining = random.uniform() * total, x(support_.low());
+    Vec remaining = random.uniform() * weigh(field, highest(field)), x(support_.low());
     for (Index level = 1; level < support_.count; ++level) {
-      remaining -= exp(log_mass(field, level - 1) - top);
+      remaining -= mass(level - 1);
       x = select(remaining > Vec(0.), Vec(support_.values[level]), x);
     }
     return x;
@@ -130,24 +133,21 @@ class Levels {
     return top;
   }
 
-  // A second pass, about the mean, so that a nearly certain level cannot give a negative variance.
-  void add_covariance(Vec field, Moments<kCapacity>& m) const {
-    for (Index a = 0; a < statistics(); ++a) {
-      for (Index b = 0; b <= a; ++b) m.covariance[a][b] = 0.;
-    }
+  // Keeps each level's mass, relative to e to the `top`, and returns their total.
+  Vec weigh(Vec field, Vec top) const {
+    Vec total(0.);
     for (Index level = 0; level < support_.count; ++level) {
-      const Vec chance = exp(log_mass(field, level) - m.log_normaliser);
-      for (Index a = 0; a < statistics(); ++a) {
-        const Vec weighted = chance * (at_level(a, level) - m.mean[a]);
-        for (Index b = 0; b <= a; ++b) {
-          m.covariance[a][b] += weighted * (at_level(b, level) - m.mean[b]);
-        }
-      }
+      const Vec each = exp(log_mass(field, level) - top);
+      store(masses_.data() + level * kLanes, each);
+      total += each;
     }
+    return total;
   }
+  Vec mass(Index level) const { return load(masses_.data() + level * kLanes); }
 
   Support support_;
   Buffer base_;
+  mutable Buffer masses_;  // Scratch, so threads must not share one of these.
 };
 
 }  // namespace elsewise::ELSEWISE_ISA

@@ -87,6 +87,8 @@ class Accumulator {
   void add_tile(Index first) {
     read(first);
     for (Index t = 0, block = 0; t < p_; ++t) {
+      Tile::anticipate(pass_.x, first, t);
+      Tile::anticipate(pass_.offset, first, t);
       const Index size = model_.starts[t + 1] - model_.starts[t];
       if (model_.supports[t].kind == Support::Kind::given) {
         cells_.fill(keeps_cells_ ? t : 0, 0);

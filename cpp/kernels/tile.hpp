@@ -61,6 +61,16 @@ class Tile {
     }
   }
 
+  // Starts to fetch a column's worth of the tile after the one at `first`. Called once a column
+  // while computing, it hides the wait for memory.
+  static void anticipate(const Input& source, Index first, Index column) {
+    if (!source) return;
+    const Index next = (first + kTileRows) * source.row_stride;
+    prefetch(source.data,
+             next + column * (source.row_stride == 1 ? source.column_stride : kTileRows),
+             kTileRows);
+  }
+
  private:
   // One cache line more than the rows need, or every column would fall in the same few cache sets.
   static constexpr Index kStride = kTileRows + 8;
