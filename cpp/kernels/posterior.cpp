@@ -4,45 +4,12 @@
 #include <utility>
 
 #include "core/parallel.hpp"
-#include "kernels/cell_loss.hpp"
+#include "kernels/errors.hpp"
 #include "kernels/products.hpp"
 
 namespace elsewise {
 namespace ELSEWISE_ISA {
 namespace {
-
-constexpr int kCandidates = 4;
-
-// The bins of some errors, one a lane.
-class Bins {
- public:
-  Bins() = default;
-  explicit Bins(Vec error) {
-    const Vec size = min(abs(error), Vec(1e9));
-    const Vec folds = xsimd::copysign(log(size + sqrt(fma(size, size, Vec(1.)))), error);
-    store(positions_,
-          clamp(fma(folds, Vec(kBinsPerFold), Vec(kErrorBins / 2)), 0., kErrorBins - 1));
-  }
-
-  Vec read(const double* table) const {
-    double values[kLanes];
-    for (Index lane = 0; lane < kLanes; ++lane) values[lane] = table[bin(lane)];
-    return load(values);
-  }
-
-  void add(Vec amounts, Index lanes, double* table) const {
-    double values[kLanes];
-    store(values, amounts);
-    for (Index lane = 0; lane < lanes; ++lane) table[bin(lane)] += values[lane];
-  }
-
- private:
-  Index bin(Index lane) const {
-    return positions_[lane] > 0 ? static_cast<Index>(positions_[lane]) : 0;
-  }
-
-  double positions_[kLanes];
-};
 
 // One thread's tile of chains.
 class Sampler {
@@ -166,7 +133,8 @@ class Sampler {
       if (share_ > 0 && (levels || xsimd::any(here.missing)))
         step.mean = loss.conditional.template moments<false>(field).mean[0];
       if (xsimd::any(here.suspect)) {
-        const Vec density = record_density(loss, v, here.value, field);
+        const Vec density =
+            record_density(loss, records_.tails + v * kStretchCount, here.value, field);
         const Step weighed = levels ? weigh_level(v, row, here, density, step)
                                     : weigh_number(loss.conditional, v, row, here, density, fresh);
         step = {select(here.suspect, weighed.value, step.value),
@@ -177,28 +145,6 @@ class Sampler {
       record_chance(v, row, here.suspect, step.chance);
     }
   }
-
-  template <class CellFunction>
-  Vec record_density(const CellFunction& loss, Index, Vec value, Vec field) const {
-    return exp(-loss.template at<false>(value, field).value);
-  }
-
-  Vec record_density(const Pseudolikelihood<Gaussian>& loss, Index v, Vec value, Vec field) const {
-    const double curvature = loss.shape[0], height = std::sqrt(-curvature / 0x1.921fb54442d18p1);
-    const Vec residual = fma(field, Vec(0.5 / curvature), value);
-    Vec density(0.);
-    for (Index k = 0; k < kStretchCount; ++k) {
-      const double weight = records_.tails[v * kStretchCount + k], stretch = kStretches[k];
-      density +=
-          weight * height / stretch * exp(curvature / (stretch * stretch) * residual * residual);
-    }
-    return density;
-  }
-
-  // A draw, and the mean and chance of an error that it was drawn with.
-  struct Step {
-    Vec value, mean, chance;
-  };
 
   // The posterior of a level is a mixture of the record and the plain conditional. This is the
   // record's part, where `mass` is the conditional's at the record.
@@ -214,47 +160,25 @@ class Sampler {
             fma(kept, here.value - plain.mean, plain.mean), (1. - kept) * (1. - mass)};
   }
 
-  // Chooses among the record and a few draws from the plain conditional, each weighed by the
-  // density of the error it implies. With the present value among them whenever it is not the
-  // record, the posterior is left exactly invariant, whatever that density (Andrieu, Doucet and
-  // Holenstein, 2010).
   template <class Conditional>
   Step weigh_number(const Conditional& conditional, Index v, Index row, const Cell& here,
                     Vec density, Vec fresh) {
     const Index t = records_.edges[v];
     const Support& support = model_.supports[t];
-    const Vec field = load(fields_[0] + row), present = load(x_[t] + row);
-    Random& random = forks_[row / kLanes];
-    Vec right = density * ((1 - records_.rates[v]) / records_.rates[v] * kCandidates);
+    const Vec present = load(x_[t] + row);
+    Vec right = density * ((1 - records_.rates[v]) / records_.rates[v]);
     if (support.kind == Support::Kind::interval) {
       right =
           select(here.value == clamp(here.value, support.low(), support.high()), right, Vec(0.));
     }
-
-    Vec values[kCandidates], weights[kCandidates], wrong(0.);
-    Bins bins[kCandidates];
-    for (int i = 0; i < kCandidates; ++i) {
-      values[i] =
-          i ? conditional.draw(field, random) : select(present == here.value, fresh, present);
-      bins[i] = Bins(here.value - values[i]);
-      weights[i] = bins[i].read(records_.sizes + v * kErrorBins);
-      wrong += weights[i];
+    const Candidates candidates(conditional, load(fields_[0] + row),
+                                select(present == here.value, fresh, present), here.value, right,
+                                records_.sizes + v * kErrorBins, forks_[row / kLanes]);
+    if (share_ > 0) {
+      candidates.count(select(here.suspect, share_ * load(suspect_[0] + row), Vec(0.)),
+                       std::min(kLanes, rows_ - row), counts_.data() + v * kErrorBins);
     }
-    const Vec scale = 1. / (right + wrong);
-    Step step{here.value, right * scale * here.value, wrong * scale};
-    Vec remaining = random.uniform() - right * scale;
-    const Vec counted = select(here.suspect, share_ * load(suspect_[0] + row), Vec(0.));
-    for (int i = 0; i < kCandidates; ++i) {
-      const Vec chance = weights[i] * scale;
-      step.value = select(remaining > Vec(0.), values[i], step.value);
-      step.mean = fma(chance, values[i], step.mean);
-      remaining -= chance;
-      if (share_ > 0) {
-        bins[i].add(chance * counted, std::min(kLanes, rows_ - row),
-                    counts_.data() + v * kErrorBins);
-      }
-    }
-    return step;
+    return candidates.step();
   }
 
   // With every label off, each one's log-odds against none is its field times its step.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -55,16 +55,20 @@ class Gaps:
         return replace(self.partial.doubt, posterior=posterior)
 
     def completed(self, posterior: Posterior, copies: int, worth: float = 1.0) -> Rows:
-        return self.holding(list(self.doubt(posterior).draws(copies)), worth)
+        return self.holding(self.doubt(posterior).draws(copies), copies, worth)
 
-    def holding(self, draws: Sequence[Floats], worth: float = 1.0) -> Rows:
+    def holding(self, draws: Iterable[Floats], copies: int = 1, worth: float = 1.0) -> Rows:
         """The whole rows and these draws of the others. Each unit has the weight `worth` in all."""
         whole, partial = self.whole, self.partial
-        shares = self.shares[:, None] * worth / len(draws)
-        sure = np.full(whole.x.shape, worth) if whole.weights is None else worth * whole.weights
-        weights = _stacked([sure, *(self.weights(partial, x) * shares for x in draws)])
-        keys = np.concatenate([whole.keys, *[partial.keys] * len(draws)])
-        return Rows(_stacked([whole.x, *draws]), keys, None if (weights == 1).all() else weights)
+        keys = np.concatenate([whole.keys, *[partial.keys] * copies])
+        x, weights = (np.empty((len(keys), whole.x.shape[1]), order="F") for _ in range(2))
+        x[: len(whole)] = whole.x
+        weights[: len(whole)] = worth if whole.weights is None else worth * whole.weights
+        for copy, draw in enumerate(draws):
+            span = slice(len(whole) + copy * len(partial), len(whole) + (copy + 1) * len(partial))
+            x[span], weights[span] = draw, self.weights(partial, draw)
+            weights[span] *= self.shares[:, None] * worth / copies
+        return Rows(x, keys, None if (weights == 1).all() else weights)
 
     def weights(self, stand_ins: Rows, draw: Floats) -> Floats:
         """Those of a draw's cells. A missing cell's own conditional would only echo the model."""
@@ -79,11 +83,6 @@ def find_gaps(rows: Blocks[Rows], *, doubting: Encoder | None = None) -> Blocks[
     crowd = np.median(counts)
     replicas = (counts - crowd - 5 * np.sqrt(crowd)).clip(1, _MOST_REPLICAS).astype(np.int64)
     return rows.map(Gaps.of, replicas, doubting)
-
-
-def _stacked(parts: Sequence[Floats]) -> Floats:
-    shape = sum(map(len, parts)), parts[0].shape[1]
-    return np.concatenate(parts, out=np.empty(shape, order="F"))
 
 
 def _lacking(rows: Rows, doubting: Encoder | None) -> Booleans:

@@ -79,8 +79,8 @@ class _Settling:
         enough, previous = 0.02 + 0.002 * layout.size, None
         for done in range(1, _MOST_ROUNDS + 1):
             posterior = self._posterior(point)
-            rows = gaps.map(Gaps.completed, posterior, self.copies)
-            objective = PooledLoss(replace(self.design, rows=rows), layout, self.options.loss)
+            objective = PooledLoss(self.design, layout, self.options.loss)  # Frees the last copies.
+            objective = replace(objective, design=self._completed(gaps, posterior))
             found = minimise(objective, point, tolerance=enough / 10 / units, curvature=curvature)
             step, point, curvature = found.point - point, found.point, found.curvature
             if previous is None:
@@ -106,6 +106,9 @@ class _Settling:
             f"The fit did not converge in {_MOST_ROUNDS} rounds of filling the missing cells. Look "
             "for columns that are seldom observed together, or that determine one another."
         )
+
+    def _completed(self, gaps: Blocks[Gaps], posterior: Posterior) -> Design:
+        return replace(self.design, rows=gaps.map(Gaps.completed, posterior, self.copies))
 
     def _posterior(self, point: Floats) -> Posterior:
         return replace(self.errors, conditionals=self.choice.trial.layout.conditionals(point))
