@@ -24,6 +24,7 @@ from studies import LONG, WIDE, A, Y, long, wide, with_gaps
 SAVED = Path(__file__).parent / "saved"
 BASIS = np.repeat(np.eye(3), [1, 3, 3], axis=0)
 UNITS = 101
+DRAWN = ("sample", "interval")  # A later version may draw in another way.
 
 
 def named():
@@ -141,7 +142,8 @@ def main():
     for name, fit in FITS.items():
         model = fit()
         model.save(folder / f"{name}.elsewise")
-        np.savez_compressed(folder / f"{name}.npz", **answers(model))
+        kept = {key: found for key, found in answers(model).items() if not key.endswith(DRAWN)}
+        np.savez_compressed(folder / f"{name}.npz", **kept)
         if name in ("marginal", "panel"):
             model.save(folder / f"{name}.no-data.elsewise", keep_data=False)
 
