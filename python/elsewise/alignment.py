@@ -15,9 +15,8 @@ from elsewise.tables import Table
 
 def by_row(given: Any, table: Table, what: str) -> Any:
     """A pandas series or frame goes by its index, as in pandas. Anything else goes by position."""
-    index = table.index
     labelled = nw.dependencies.is_pandas_series(given) or nw.dependencies.is_pandas_dataframe(given)
-    if index is None or not labelled or given.index.equals(index):
+    if not labelled or (index := table.index) is None or given.index.equals(index):
         return given
     own = given.index
     comparable = own.is_unique and index.is_unique and own.nlevels == index.nlevels
@@ -58,12 +57,12 @@ def as_selection(units: Any, table: Table) -> NDArray[Any]:
 
 def chosen_rows(units: Any, table: Table) -> Booleans:
     """A mask of one-row units, from a mask or from the ids that `by_unit` shows."""
-    given, index = as_selection(units, table), table.index
+    given = as_selection(units, table)
     if given.dtype == bool:
         if given.shape != (table.rows,):
             raise ValueError(f"A mask of `units` needs {table.rows} entries, but has {given.size}.")
         return given
-    if index is None:
+    if (index := table.index) is None:
         codes, known = np.arange(table.rows), range(table.rows)
         places = np.array([known.index(u) if u in known else -1 for u in given], int)
     else:
@@ -71,10 +70,12 @@ def chosen_rows(units: Any, table: Table) -> Booleans:
         codes, distinct = (index if whole else index.get_level_values(0)).factorize()
         places = distinct.get_indexer(given.tolist())
     if (places < 0).any():
-        raise ValueError(
-            f"`units` names {given[places.argmin()]!r}, which is not a unit of the table."
-        )
+        raise no_such_unit(given[places.argmin()])
     return np.isin(codes, places)
+
+
+def no_such_unit(unit: object) -> ValueError:
+    return ValueError(f"`units` names {unit!r}, which is not a unit of the table.")
 
 
 def _plain(value: Any) -> Any:

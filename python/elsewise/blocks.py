@@ -12,7 +12,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-from elsewise.tables import Table
+from elsewise.tables import Table, on_dask
 
 Block = TypeVar("Block")
 Result = TypeVar("Result")
@@ -63,7 +63,7 @@ class _Slices:
 
 def split_table(table: Table) -> Blocks[Table]:
     """A table of one row a unit, in blocks whose size depends on its shape alone."""
-    return Blocks(_Slices(table))
+    return table.blocks if on_dask(table) else Blocks(_Slices(table))
 
 
 def add(first: Any, second: Any) -> Any:
@@ -73,7 +73,7 @@ def add(first: Any, second: Any) -> Any:
 
 
 @functools.cache
-def _thread_pools() -> ThreadpoolController:
+def thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
@@ -82,7 +82,7 @@ def serial_blas(function: Callable[Arguments, Result]) -> Callable[Arguments, Re
 
     @functools.wraps(function)
     def limited(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        with _thread_pools().limit(limits=1, user_api="blas"):
+        with thread_pools().limit(limits=1, user_api="blas"):
             return function(*args, **kwargs)
 
     return limited

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,9 @@ from elsewise.identification import IMITATED
 from elsewise.outcomes import Clamped, OutcomeLaw
 from elsewise.plans import Plan
 from elsewise.progress import advance, progress
-from elsewise.results import Effect, critical_value
+from elsewise.results import EFFECT_COLUMNS, Effect, critical_value
 from elsewise.rows import Rows
-from elsewise.tables import Table, new_frame
+from elsewise.tables import Table, new_frame, on_dask
 from elsewise.whatif import PIECE_CELLS
 
 
@@ -110,15 +111,16 @@ class UnitEffect(Effect):
     @cached_property
     @serial_blas
     def by_unit(self) -> Any:
+        if on_dask(self._table):
+            return self._table.lazy_units(EFFECT_COLUMNS, attrgetter("by_unit"), self)
         with progress("Effects by unit"):
             found = self._rows.map(
                 _by_unit, self._laws[0], self._contrast, self._weights.mean(axis=0)
             )
         positions, estimates, variances = np.hstack(found.collect())
         reach = critical_value(0.025) * np.sqrt(variances + self.se**2)
-        labels = {
-            name: ids[positions.astype(int)] for name, ids in self._table.row_labels().items()
-        }
+        places = positions.astype(int) - self._table.first_row
+        labels = {name: ids[places] for name, ids in self._table.row_labels().items()}
         ends = {"estimate": estimates, "lower": estimates - reach, "upper": estimates + reach}
         return new_frame(labels | ends, self._table.library)
 

@@ -45,8 +45,8 @@ def fit(
     No outcome may cause an intervention. Where one might, use `fit_panel`.
 
     Args:
-        data: A 2-D array, whose columns are named 0 to p − 1, or a pandas, Polars or PyArrow table.
-            Cells may be missing, if why they are depends only on what is observed.
+        data: A 2-D array, whose columns are named 0 to p − 1, or a pandas, Polars, PyArrow or
+            Dask table. Cells may be missing, if why they are depends only on what is observed.
         interventions: Columns, or `{name: columns}` for a variable measured at several sites.
         outcomes: Likewise. With neither, the result is a graphical model.
         covariates: Likewise. By default, every other column.
@@ -71,7 +71,7 @@ def fit(
         robust=robust,
         seed=seed,
     )
-    table = Table(data)
+    table = Table.kept(data)
     roles = Roles.parse(
         table,
         interventions=interventions,
@@ -85,11 +85,10 @@ def fit(
     tables = split_table(table)
     encoder = Encoder.learn(tables, roles.used, roles.spread_over_groups(support))
     options.check(encoder, roles)
-    kept = Table.kept(data)
     if robust:
         design, contamination = screened_design(tables, encoder, roles, options)
-        return fit_design(design, options, kept, contamination)
-    return fit_design(Design.of(tables, encoder, roles), options, kept)
+        return fit_design(design, options, table, contamination)
+    return fit_design(Design.of(tables, encoder, roles), options, table)
 
 
 @serial_blas

@@ -6,6 +6,7 @@ import os
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -34,7 +35,7 @@ from elsewise.robust.width import width
 from elsewise.roles import Roles
 from elsewise.rows import Rows
 from elsewise.summary import summarise
-from elsewise.tables import Table, suggestion
+from elsewise.tables import Table, on_dask, require_in_memory, suggestion
 from elsewise.whatif import UnitCounterfactual
 
 if TYPE_CHECKING:
@@ -80,6 +81,8 @@ class Model:
     def unit_field(self) -> Floats:
         """θ_i, of shape (n, p), in the user's units; zero where a column has no conditional."""
         every = np.arange(len(self.encoder.columns))
+        if on_dask(self.table):
+            return self.table.lazy_array((-1, len(every)), attrgetter("unit_field"), self)
         fields = np.vstack(self.rows.map(_unit_fields, self.estimates[0], every).collect())
         fields /= self.encoder.scale
         fields -= 2 * self.coupling @ self.encoder.centre
@@ -89,6 +92,8 @@ class Model:
     @cached_property
     def outliers(self) -> Booleans:
         """Of shape (n,): the units that a robust fit judged to be contaminated."""
+        if self.contamination and on_dask(self.table):
+            return self.table.lazy_array((-1,), attrgetter("outliers"), self, dtype=bool)
         return self._outliers(self.table)
 
     @property
@@ -127,10 +132,7 @@ class Model:
         table, rows = self._units(data)
         plans = self._plan(first, table), self._plan(second, table)
         require_evidence(self.design, self.options, self.estimates[0], plans)
-        chosen = None if units is None else chosen_rows(units, table)
-        if chosen is None and self.contamination:
-            chosen = ~(self.outliers if data is None else self._outliers(table))
-        contrast = Contrast(*plans, chosen)
+        contrast = Contrast(*plans, self._chosen(units, table))
         with progress("Effect"):
             return UnitEffect(self._laws, contrast, self._sites(outcome), self.encoder, table, rows)
 
@@ -172,6 +174,7 @@ class Model:
         outcome: Hashable | None = None,
     ) -> Diagnosis:
         """Checks of the model and of one effect, by default the first intervention's."""
+        require_in_memory(self.table, "diagnose()")
         return Diagnosis(OneRowSubject(self, first, second, outcome))
 
     def plot(self, ax: Axes | None = None) -> Axes:
@@ -244,6 +247,18 @@ class Model:
         moves = field_moves(self.design, self.options.unit_fields, loadings)
         marks = split_table(table).map(self.contamination.outliers, self.encoder, moves)
         return np.concatenate(marks.collect())
+
+    def _chosen(self, units: Any, table: Table) -> Booleans | None:
+        if units is not None:
+            return table.chosen_rows(units) if on_dask(table) else chosen_rows(units, table)
+        if self.contamination is None:
+            return None
+        if on_dask(table):
+            return table.mask(self._inliers, table)
+        return ~self.outliers if table is self.table else self._inliers(table)
+
+    def _inliers(self, table: Table) -> Booleans:
+        return ~self._outliers(table)
 
     def _plan(self, plan: GivenPlan, table: Table) -> Plan:
         return Plan.parse(plan, self.encoder, self.roles.interventions, table)

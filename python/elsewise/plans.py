@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, TypeAlias
 
 import narwhals as nw
@@ -15,7 +16,7 @@ from elsewise.arrays import Floats, Integers
 from elsewise.encoding import Encoder
 from elsewise.roles import Names, Role
 from elsewise.rows import Rows
-from elsewise.tables import Table, suggestion
+from elsewise.tables import Table, is_dask, on_dask, suggestion
 
 GivenPlan: TypeAlias = Mapping[Any, Any] | Literal["observed"]
 
@@ -30,19 +31,19 @@ class Plan:
     def parse(cls, given: GivenPlan, encoder: Encoder, interventions: Role, table: Table) -> Plan:
         given = as_mapping(given)
         known = {name: (name,) for name in interventions.names} | dict(interventions.groups)
-        by_column: dict[Hashable, NDArray[Any]] = {}
+        by_column: dict[Hashable, Callable[[], Floats]] = {}
         # A single column overrides its group, whichever comes first.
         for key in sorted(given, key=lambda key: -len(known.get(key, ()))):
             if key not in known:
                 raise ValueError(f"{key!r} is not an intervention. {suggestion(key, known)}")
-            values = _by_site(key, given[key], known[key], table)
-            by_column |= dict(zip(known[key], values.T, strict=True))
-        return cls(
-            tuple(
-                (encoder.positions([name]), _encode(name, values, encoder))
-                for name, values in by_column.items()
-            )
-        )
+            names = known[key]
+            if on_dask(table) and is_dask(given[key]):
+                beside = partial(table.beside, given[key], f"The plan for {key!r}", _encode_site)
+                by_column |= {name: partial(beside, key, names, name, encoder) for name in names}
+            else:
+                sites = zip(names, _by_site(key, given[key], names, table).T, strict=True)
+                by_column |= {name: partial(_encode, name, each, encoder) for name, each in sites}
+        return cls(tuple((encoder.positions([name]), read()) for name, read in by_column.items()))
 
     def apply(self, rows: Rows) -> Floats:
         planned = rows.x.copy(order="F")
@@ -98,13 +99,21 @@ def _by_site(key: Hashable, given: Any, columns: Names, table: Table) -> NDArray
     return np.broadcast_to(values, (len(values), sites))
 
 
-def _encode(name: Hashable, values: NDArray[Any], encoder: Encoder) -> Floats:
+def _encode_site(
+    given: Any, table: Table, key: Hashable, columns: Names, name: Hashable, encoder: Encoder
+) -> Floats:
+    """One site's values for each row of a partition."""
+    values = _by_site(key, given if given.ndim > 1 else given.to_frame(), columns, table)
+    return _encode(name, values[:, columns.index(name)], encoder, table.first_row)
+
+
+def _encode(name: Hashable, values: NDArray[Any], encoder: Encoder, first_row: int = 0) -> Floats:
     cells, columns = Table(values[:, None]).cells(0), encoder.positions([name])
     if np.isnan(cells.values).any():
-        row = int(np.isnan(cells.values).argmax())
+        row = first_row + int(np.isnan(cells.values).argmax())
         raise ValueError(f"The plan for {name!r} has no value in row {row}. Give every unit one.")
     constant = encoder.constant[columns]
-    encoded = encoder.encode_cells(name, cells, checked=not constant.all())
+    encoded = encoder.encode_cells(name, cells, first_row=first_row, checked=not constant.all())
     if (np.abs(encoded[:, constant]) > 1e-12).any():
         raise ValueError(
             f"Intervention {encoder.columns[columns[constant][0]]!r} never varies in the data, so "

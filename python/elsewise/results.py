@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import cached_property
 from numbers import Real
+from operator import methodcaller
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Any
 
@@ -14,13 +16,14 @@ import numpy as np
 from elsewise.arrays import Floats
 from elsewise.notebook import counterfactual_html, effect_html, text_html
 from elsewise.set_arguments import count
-from elsewise.tables import new_frame
+from elsewise.tables import Table, new_frame, on_dask
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 INTERVAL_DRAWS = 1000
 MOST_SAMPLED_CELLS = 2**30
+EFFECT_COLUMNS = ("estimate", "lower", "upper")
 
 
 class Text(str):
@@ -38,32 +41,37 @@ class Counterfactual(ABC):
 
     outcomes: tuple[Hashable, ...]
     """The outcome columns, in the order of the last axis of every array here."""
-    library: str
+    _table: Table
 
-    @property
-    @abstractmethod
+    @cached_property
     def mean(self) -> Floats:
         """The expected outcomes: (rows, outcome columns)."""
+        return self._array((), methodcaller("_means"))
 
     def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
         """The lower and upper ends of central predictive intervals, each shaped like `mean`."""
-        return self._quantiles(tail_of(level))
+        lower, upper = self._array((2,), methodcaller("_quantiles", tail_of(level)))
+        return lower, upper
 
     def sample(self, draws: int, seed: int = 0) -> Floats:
         """Draws of the outcomes: (draws, rows, outcome columns)."""
         draws, seed = count("draws", draws, least=1), count("seed", seed, least=0)
-        if draws * self.mean.size > MOST_SAMPLED_CELLS:
+        if not on_dask(self._table) and draws * self.mean.size > MOST_SAMPLED_CELLS:
             raise ValueError(
                 f"{draws} draws of {self.mean.size} cells exceed the limit of {MOST_SAMPLED_CELLS} "
                 "values a call. Take fewer at a time, with a new seed for each call."
             )
-        return self._sample(draws, seed)
+        return self._array((draws,), methodcaller("_sample", draws, seed))
 
     def to_frame(self, level: float | None = 0.95) -> Any:
         """A row for each input row: its ids, each outcome's mean, and `_lower` and `_upper` ends.
 
         `level=None` leaves the intervals out, which is much faster where they need sampling.
         """
+        if on_dask(self._table):
+            suffixes = ("lower", "upper") if level is not None and tail_of(level) else ()
+            names = [n for y in self.outcomes for n in (y, *(f"{y}_{end}" for end in suffixes))]
+            return self._table.lazy_rows(names, methodcaller("to_frame", level), self)
         ends = {}
         if level is not None:
             ends = dict(zip(("lower", "upper"), self.interval(level), strict=True))
@@ -71,7 +79,7 @@ class Counterfactual(ABC):
         for position, outcome in enumerate(self.outcomes):
             columns[outcome] = self.mean[:, position]
             columns |= {f"{outcome}_{end}": values[:, position] for end, values in ends.items()}
-        return new_frame(columns, self.library)
+        return new_frame(columns, self._table.library)
 
     def plot(
         self,
@@ -87,10 +95,19 @@ class Counterfactual(ABC):
         return plot.paths(self, ax, unit=unit, outcome=outcome, level=level)
 
     def _repr_html_(self) -> str:
-        return counterfactual_html(self)
+        return text_html(repr(self)) if on_dask(self._table) else counterfactual_html(self)
 
     def __repr__(self) -> str:
-        return f"Counterfactual({len(self.mean)} rows, {len(self.outcomes)} outcome columns)"
+        return f"Counterfactual({self._table.rows} rows, {len(self.outcomes)} outcome columns)"
+
+    def _array(self, leading: tuple[int, ...], answer: Callable[[Counterfactual], Any]) -> Any:
+        """Of shape (*leading, rows, outcome columns), and lazy on Dask."""
+        if on_dask(self._table):
+            return self._table.lazy_array((*leading, -1, len(self.outcomes)), answer, self)
+        return answer(self)
+
+    @abstractmethod
+    def _means(self) -> Floats: ...
 
     @abstractmethod
     def _quantiles(self, tail: float) -> tuple[Floats, Floats]: ...
@@ -108,6 +125,7 @@ class Effect(ABC):
     estimate: float
     se: float
     """The standard error of `estimate`."""
+    _table: Table
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
         """A confidence interval for the average effect."""

@@ -8,7 +8,7 @@ import zlib
 from collections import Counter
 from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import narwhals as nw
 import numpy as np
@@ -18,12 +18,17 @@ from elsewise import _core
 from elsewise.arrays import Integers
 from elsewise.cells import Cells, array_cells, series_cells
 
+if TYPE_CHECKING:
+    from elsewise.cluster.table import DaskTable
+
 MOST_COPIED_CELLS = 2**24
 _LIBRARIES = ("pandas", "polars", "pyarrow")
 
 
 class Table:
     """A read-only view of a 2-D array, whose columns are named 0 to p − 1, or of a dataframe."""
+
+    partitioned = False
 
     def __init__(self, data: Any, *, first_row: int = 0) -> None:
         self.first_row = first_row
@@ -52,6 +57,10 @@ class Table:
         A copy of a large array would double a fit's memory. So that alone is borrowed, and
         whatever needs its cells again is refused once they have changed.
         """
+        if is_dask(data):
+            from elsewise.cluster.table import DaskTable
+
+            return DaskTable.of(data)
         table = cls(data)
         large = table.rows * len(table.names) > MOST_COPIED_CELLS
         if table.array is None:
@@ -92,11 +101,12 @@ class Table:
         """Runs of at most `rows` rows. An array's are copied, so that columns are contiguous."""
         contents = self.contents
         for start in range(0, self.rows, rows):
+            first_row = self.first_row + start
             if self.array is not None:
-                yield Table(_column_major(contents[start : start + rows]), first_row=start)
+                yield Table(_column_major(contents[start : start + rows]), first_row=first_row)
             else:
                 whole = rows >= self.rows
-                yield self if whole else Table(contents[start : start + rows], first_row=start)
+                yield self if whole else Table(contents[start : start + rows], first_row=first_row)
 
     def take(self, rows: Integers) -> Any:
         """Some rows, of the input's own type."""
@@ -106,6 +116,10 @@ class Table:
     def index(self) -> Any:
         """A pandas frame's index, or None."""
         return None if self.frame is None else nw.maybe_get_index(self.frame)
+
+    def row_number(self, row: int) -> int:
+        """Where a row stands in the table that the caller gave, for errors to name it."""
+        return self.first_row + row
 
     def row_labels(self) -> dict[Hashable, Any]:
         """What identifies a row: the levels of a pandas index, or else its position as "unit"."""
@@ -138,6 +152,23 @@ class Table:
         return _without_pandas_types(result, columns) if backend.is_pyarrow() else result
 
 
+def is_dask(data: object) -> bool:
+    """Whether it is one of Dask's collections, by the protocol that they all follow."""
+    return hasattr(type(data), "__dask_graph__")
+
+
+def on_dask(table: Table) -> TypeGuard[DaskTable]:
+    return table.partitioned
+
+
+def require_in_memory(table: Table, what: str) -> None:
+    if on_dask(table):
+        raise ValueError(
+            f"{what} needs every unit in one place, so it cannot work on a Dask DataFrame. "
+            "Fit a sample of the units in memory for it."
+        )
+
+
 def new_frame(columns: Mapping[Any, Any], library: str) -> Any:
     """A dataframe of these columns in the named library."""
     if not find_spec(library):
@@ -167,7 +198,7 @@ def _as_matrix(data: Any) -> NDArray[Any]:
     if array is None or array.ndim != 2:
         shape = "" if array is None else f" of shape {array.shape}"
         raise TypeError(
-            "Expected a 2-D array or an eager pandas, Polars or PyArrow table, "
+            "Expected a 2-D array or an eager pandas, Polars or PyArrow table, or a Dask DataFrame, "
             f"but got {type(data).__name__}{shape}."
         )
     return array

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -33,13 +32,11 @@ class UnitCounterfactual(Counterfactual):
         rows: Blocks[Rows],
     ) -> None:
         self.outcomes = tuple(encoder.columns[t] for t in law.outcomes)
-        self.library = table.library
         self._law, self._plan, self._encoder = law, plan, encoder
         self._roles, self._table, self._rows = roles, table, rows
 
-    @cached_property
     @serial_blas
-    def mean(self) -> Floats:
+    def _means(self) -> Floats:
         with progress("Counterfactual", total=self._table.rows, unit="units"):
             means = np.vstack(self._rows.map(_means, self._law, self._plan).collect())
         return self._decode(means, draws=False)

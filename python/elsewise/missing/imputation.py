@@ -2,29 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from elsewise.arrays import Floats
-from elsewise.blocks import Blocks
+from elsewise.blocks import Blocks, split_table
 from elsewise.encoding import Encoder
 from elsewise.rows import Rows
-from elsewise.tables import Table
+from elsewise.tables import Table, on_dask
 from elsewise.variables import Variable
 
 
 def impute_table(table: Table, rows: Blocks[Rows], encoder: Encoder) -> Any:
     """`rows` are the table's at their expected values. Observed cells keep their very bits."""
+    names = incomplete_columns(table, [variable.name for variable in encoder.variables])
+    if on_dask(table):
+        variables = map(encoder.variable, names)
+        types = {v.name: type(v.labels[0]) if v.one_hot else float for v in variables}
+        return table.lazy_replaced(types, _filled, table, rows, encoder, names)
+    return _filled(table, rows, encoder, names)
+
+
+def incomplete_columns(table: Table, names: Sequence[Hashable]) -> list[Hashable]:
+    gaps = split_table(table).sum(_count_gaps, names)
+    return [name for name, count in zip(names, gaps, strict=True) if count]
+
+
+def _count_gaps(table: Table, names: Sequence[Hashable]) -> tuple[int, ...]:
+    return tuple(int(np.isnan(table.cells(name).values).sum()) for name in names)
+
+
+def _filled(table: Table, rows: Blocks[Rows], encoder: Encoder, names: Sequence[Hashable]) -> Any:
     expected = np.vstack([block.x for block in rows.collect()])
     filled: dict[Hashable, Any] = {}
-    for variable in encoder.variables:
-        numbers = variable.numbers(table.cells(variable.name))
-        if (missing := np.isnan(numbers)).any():
-            columns = encoder.positions([variable.name])
-            numbers = np.where(missing, encoder.decode(expected[:, columns], columns), numbers)
-            filled[variable.name] = _as_cells(variable, numbers, missing[:, 0])
+    for name in names:
+        variable, columns = encoder.variable(name), encoder.positions([name])
+        missing = np.isnan(numbers := variable.numbers(table.cells(name)))
+        numbers = np.where(missing, encoder.decode(expected[:, columns], columns), numbers)
+        filled[name] = _as_cells(variable, numbers, missing[:, 0])
     return table.replaced(filled)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,10 +29,9 @@ class PanelCounterfactual(Counterfactual):
 
     def __init__(self, model: PanelModel, panel: Panel, plan: Plan, start: int) -> None:
         self.model, self.panel, self.plan, self.start = model, panel, plan, start
-        self.outcomes, self.library = model.roles.outcomes, panel.table.library
+        self.outcomes, self._table = model.roles.outcomes, panel.table
 
-    @cached_property
-    def mean(self) -> Floats:
+    def _means(self) -> Floats:
         return self._gather(_means, self.model.seed, draws=False)
 
     def _quantiles(self, tail: float) -> tuple[Floats, Floats]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable
 from functools import cached_property
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,8 +17,8 @@ from elsewise.panel.grid import Grid
 from elsewise.panel.reading import Panel
 from elsewise.panel.scene import DRAWS
 from elsewise.progress import progress
-from elsewise.results import Effect, critical_value
-from elsewise.tables import new_frame
+from elsewise.results import EFFECT_COLUMNS, Effect, critical_value
+from elsewise.tables import new_frame, on_dask
 
 if TYPE_CHECKING:
     from elsewise.panel.model import PanelModel
@@ -30,6 +31,7 @@ class PanelEffect(Effect):
 
     def __init__(self, model: PanelModel, panel: Panel, contrast: Contrast) -> None:
         self.model, self.panel, self.contrast = model, panel, contrast
+        self._table = panel.table
         self.outcome: Hashable = model.encoder.columns[contrast.outcome]
         groups, estimates, shared, own = self._measure("unit")
         if not len(groups):
@@ -43,6 +45,8 @@ class PanelEffect(Effect):
     @cached_property
     @serial_blas
     def by_unit(self) -> Any:
+        if on_dask(table := self.panel.table):
+            return table.lazy_units(EFFECT_COLUMNS, attrgetter("by_unit"), self)
         with progress("Effects by unit", unit="batches"):
             parts = self.panel.grids.map(_unit_effects, self.contrast).collect()
         rows, estimates, variances = (np.concatenate(part) for part in zip(*parts, strict=True))
@@ -95,7 +99,7 @@ class PanelEffect(Effect):
     def _measure(self, grouping: Grouping) -> tuple[Integers, Floats, Floats, Floats]:
         """The groups that have rows; their means; and the variances from parameters and traits."""
         contrast, uncertainty = self.contrast, self.model.uncertainty
-        units = len(self.panel.units.examples) if contrast.chosen is None else len(contrast.chosen)
+        units = self.panel.size if contrast.chosen is None else len(contrast.chosen)
         scored = min(math.ceil(_SCORED_PATHS / units), DRAWS)
         with progress("Effect", unit="batches"):
             counts, effects, moments, gradient = self.panel.grids.sum(

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from functools import partial
 from typing import Any, Literal
 
-from elsewise.blocks import Blocks, serial_blas
+from elsewise.blocks import serial_blas, split_table
 from elsewise.encoding import DeclaredSupport, Encoder
 from elsewise.panel.design import learn_design
 from elsewise.panel.estimation import estimate
@@ -42,7 +42,7 @@ def fit_panel(
     """Fits a long table, with one row a unit and period, whose interventions may react to outcomes.
 
     Args:
-        data: A pandas, Polars or PyArrow table. Columns that are not named are ignored.
+        data: A pandas, Polars, PyArrow or Dask table. Columns that are not named are ignored.
         unit: The column or index level of unit ids.
         time: The column or index level of times: numbers, dates or periods, evenly spaced.
         outcomes: Real, binary, ordered or bounded columns.
@@ -87,7 +87,7 @@ def _learn_encoder(table: Table, roles: Roles, support: DeclaredSupport) -> Enco
     """
     names = roles.outcomes + roles.interventions + roles.covariates
     declared = support if hasattr(support, "items") else dict.fromkeys(roles.outcomes, support)
-    learned = Encoder.learn(Blocks([table]), names, declared)  # type: ignore[arg-type]
+    learned = Encoder.learn(split_table(table), names, declared)  # type: ignore[arg-type]
     for variable in map(learned.variable, roles.outcomes):
         if variable.one_hot:
             raise ValueError(

@@ -15,6 +15,7 @@ from elsewise.blocks import serial_blas
 from elsewise.diagnostics.panel import PanelSubject
 from elsewise.diagnostics.report import Diagnosis
 from elsewise.encoding import Encoder
+from elsewise.missing.imputation import incomplete_columns
 from elsewise.notebook import model_html
 from elsewise.panel.contrast import Contrast
 from elsewise.panel.counterfactual import PanelCounterfactual
@@ -34,7 +35,7 @@ from elsewise.progress import progress
 from elsewise.results import Text
 from elsewise.robust.bound import NOT_ROBUST
 from elsewise.robust.panel import PanelScreen, is_outlier
-from elsewise.tables import Table, suggestion
+from elsewise.tables import Table, new_frame, on_dask, require_in_memory, suggestion
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -78,9 +79,14 @@ class PanelModel:
 
     @property
     def outliers(self) -> Booleans:
-        """One entry a unit, in the order of the sorted ids: those judged to be contaminated."""
+        """One entry a unit, in the order of the sorted ids: those judged to be contaminated.
+
+        On Dask, where ids have no order, a lazy frame of each id and whether it is an "outlier".
+        """
         if self.screen is None:
             raise ValueError(NOT_ROBUST)
+        if on_dask(table := self.panel.table):
+            return table.lazy_units(["outlier"], PanelModel._outlier_frame, self, dtype=bool)
         return np.concatenate(self.panel.grids.map(is_outlier).collect())
 
     @property
@@ -143,12 +149,17 @@ class PanelModel:
         To forecast, add rows for future periods and leave their outcomes missing.
         """
         panel = self._panel(data)
+        if on_dask(table := panel.table):
+            types = dict.fromkeys(names := incomplete_columns(table, self.roles.outcomes), float)
+            return table.lazy_replaced(types, self._imputed, panel, names)
+        return self._imputed(panel, incomplete_columns(table, self.roles.outcomes))
+
+    def _imputed(self, panel: Panel, names: list[Hashable]) -> Any:
         fits = [fit.extended(panel.length) for fit in self.estimate.forecasters]
         with progress("Imputing", unit="batches"):
             filled = panel.by_row(panel.grids.map(impute, fits, self.seed))
         values, outcomes = self.decode(filled, panel.table, draws=False), self.roles.outcomes
-        gaps = ~np.isnan(filled[:, self.encoder.positions(outcomes)]).all(axis=0)
-        return panel.table.replaced({outcomes[k]: values[:, k] for k in np.flatnonzero(gaps)})
+        return panel.table.replaced({name: values[:, outcomes.index(name)] for name in names})
 
     def summary(self) -> Text:
         """What was chosen, what became of every row, and the same-period and long-run effects."""
@@ -163,6 +174,7 @@ class PanelModel:
         outcome: Hashable | None = None,
     ) -> Diagnosis:
         """Checks of the model and of one effect, by default the first intervention's."""
+        require_in_memory(self.panel.table, "diagnose()")
         return Diagnosis(PanelSubject(self, first, second, start, outcome))
 
     def plot(self, ax: Axes | None = None) -> Axes:
@@ -208,6 +220,10 @@ class PanelModel:
             f"PanelModel({design.units} units, {design.periods} periods, lags={self.lags}, "
             f"factors={self.factors})"
         )
+
+    def _outlier_frame(self) -> Any:
+        ids = self.panel.units.at(self.panel.units.examples)
+        return new_frame({self.roles.unit: ids, "outlier": self.outliers}, self.panel.table.library)
 
     def _panel(self, data: Any) -> Panel:
         if data is None:

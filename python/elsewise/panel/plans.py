@@ -16,7 +16,7 @@ from elsewise.panel.grid import Grid, carry_forward
 from elsewise.panel.reading import Panel, spread
 from elsewise.panel.timeline import Timeline
 from elsewise.plans import GivenPlan, as_mapping
-from elsewise.tables import Table, suggestion
+from elsewise.tables import Table, is_dask, on_dask, suggestion
 
 
 @dataclass(frozen=True)
@@ -72,22 +72,20 @@ class PlanReader:
         if name not in self.interventions:
             known = suggestion(name, self.interventions) if self.interventions else "There is none."
             raise ValueError(f"{name!r} is not an intervention of this model. {known}")
+        table, columns = self.panel.table, self.encoder.positions([name])
+        if on_dask(table) and (is_dask(given) or np.shape(given)[:1] == (table.rows,)):
+            what = f"The plan for {name!r}"
+            return Setting(columns, table.beside(given, what, _by_row, name, self.encoder), True)
         given, periods = self._align(name, given)
-        values, columns = np.asarray(given), self.encoder.positions([name])
+        values = np.asarray(given)
         values = values[:, 0] if values.shape[1:] == (1,) else values
-        by_row = periods is None and values.shape == (self.panel.table.rows,)
-        if periods is None and values.ndim and not by_row:
+        if periods is None and values.shape == (table.rows,):
+            return Setting(columns, _by_row(values, table, name, self.encoder), by_row=True)
+        if periods is None and values.ndim:
             periods = self._periods(name, values.shape)
-        cells = Table(values.reshape(-1, 1)).cells(0)
-        encoded = self.encoder.encode_cells(name, cells).T
-        # A copy of the table's own column may have its gaps.
-        gaps = np.isnan(self.panel.table.cells(name).values) if by_row else np.False_
-        if (missing := np.isnan(cells.values) & ~gaps).any():
-            raise ValueError(
-                f"The plan for {name!r} has no value at position {missing.argmax()}. Give it one."
-            )
+        encoded = _encode(values, name, self.encoder)
         if periods is None:
-            return Setting(columns, encoded, by_row)
+            return Setting(columns, encoded)
         by_period = np.full((len(columns), self.panel.length), np.nan)
         by_period[:, periods] = encoded
         return Setting(columns, by_period)
@@ -112,3 +110,19 @@ class PlanReader:
             f"The plan for {name!r} has the wrong length: expected a scalar, {len(present)} values "
             f"(one a period) or {self.panel.table.rows} (one a row), but got shape {shape}."
         )
+
+
+def _by_row(values: Any, table: Table, name: Hashable, encoder: Encoder) -> Floats:
+    """A copy of the table's own column may have its gaps."""
+    return _encode(values, name, encoder, np.isnan(table.cells(name).values), table.first_row)
+
+
+def _encode(
+    values: Any, name: Hashable, encoder: Encoder, gaps: Any = np.False_, first_row: int = 0
+) -> Floats:
+    cells = Table(np.asarray(values).reshape(-1, 1)).cells(0)
+    encoded = encoder.encode_cells(name, cells, first_row=first_row).T
+    if (missing := np.isnan(cells.values) & ~gaps).any():
+        position = first_row + missing.argmax()
+        raise ValueError(f"The plan for {name!r} has no value at position {position}. Give it one.")
+    return encoded

@@ -19,10 +19,11 @@ from elsewise.encoding import Encoder
 from elsewise.panel.grid import Grid
 from elsewise.panel.timeline import Timeline
 from elsewise.roles import Role, Selection
-from elsewise.tables import Table, suggestion
+from elsewise.tables import Table, on_dask, suggestion
 
 _BLOCK_CELLS = 2**17
 MOST_EMPTY_CELLS = 2**26
+NO_UNIT_PICKED = "`units` picks no unit. Name at least one, or leave it out."
 
 
 @dataclass(frozen=True)
@@ -60,14 +61,18 @@ class Labels:
 
     @classmethod
     def of(cls, table: Table, name: Hashable) -> Labels:
-        series = _column_or_level(table, name)
+        if on_dask(table):
+            from elsewise.cluster.panel import distinct_times
+
+            return distinct_times(table, name)
+        series = column_or_level(table, name)
         missing = (
             series.is_null() | series.is_nan() if series.dtype.is_float() else series.is_null()
         )
         if missing.any():
             raise ValueError(
                 f"Every row needs a unit and a time, but {name!r} is missing in row "
-                f"{missing.arg_true()[0]}. Fill it in, or drop the row."
+                f"{table.row_number(missing.arg_true()[0])}. Fill it in, or drop the row."
             )
         codes = _rank(series, name)
         examples = np.empty(codes.max() + 1, np.int64)
@@ -103,9 +108,13 @@ class Panel:
         cls, table: Table, times: Labels, roles: Roles, timeline: Timeline, encoder: Encoder
     ) -> Panel:
         """The grids run past the timeline's end if the table does."""
+        if on_dask(table):
+            from elsewise.cluster.panel import DaskPanel
+
+            return DaskPanel.shuffle(table, times, roles, timeline, encoder)
         units = Labels.of(table, roles.unit)
         periods = timeline.periods(times.distinct())
-        rows = _arrange(units, times, periods, max(len(timeline), int(periods.max()) + 1))
+        rows = _arrange(table, units, times, periods, max(len(timeline), int(periods.max()) + 1))
         ids = units.series[units.examples].to_numpy()
         keys, x = _keys(ids), encoder.encode(table)
         width = max(_BLOCK_CELLS // len(rows) // 8, 32) * 8
@@ -117,6 +126,11 @@ class Panel:
             outcomes = len(roles.outcomes)
             grids.append(Grid(spread(x.T, held), held, ids[part], keys[part], weights, outcomes))
         return cls(table, units, times, periods, len(rows), Blocks(grids))
+
+    @property
+    def size(self) -> int:
+        """The number of units."""
+        return len(self.units.examples)
 
     def period_of(self, time: Any, timeline: Timeline) -> int:
         period = int(timeline.periods([time])[0])
@@ -149,7 +163,7 @@ class Panel:
                 )
             places = np.array([known[name] for name in names], np.int64)
         if not len(places):
-            raise ValueError("`units` picks no unit. Name at least one, or leave it out.")
+            raise ValueError(NO_UNIT_PICKED)
         return _keys(ids.to_numpy()[np.unique(places)])
 
     def by_row(self, parts: Blocks[tuple[Integers, Floats]]) -> Floats:
@@ -171,7 +185,7 @@ def spread(columns: Floats, rows: Integers) -> Floats:
     return cells
 
 
-def _column_or_level(table: Table, name: Hashable) -> nw.Series[Any]:
+def column_or_level(table: Table, name: Hashable) -> nw.Series[Any]:
     assert table.frame is not None
     index = nw.maybe_get_index(table.frame)
     if index is not None and name in index.names and name not in table.names:
@@ -201,7 +215,9 @@ def _rank(series: nw.Series[Any], name: Hashable) -> Integers:
     return np.fromiter(map(places.__getitem__, objects), np.int64, len(objects))
 
 
-def _arrange(units: Labels, times: Labels, periods: Integers, length: int) -> Integers:
+def _arrange(
+    table: Table, units: Labels, times: Labels, periods: Integers, length: int
+) -> Integers:
     """The table's row for each period and unit, or −1."""
     count, width = len(units.codes), len(units.examples)
     if length * width > max(MOST_EMPTY_CELLS, 10 * count):
@@ -217,7 +233,8 @@ def _arrange(units: Labels, times: Labels, periods: Integers, length: int) -> In
         row = int(np.argmax(rows[cells] != np.arange(count)))
         raise ValueError(
             f"Unit {units.series[[row]].to_list()[0]!r} is repeated in period "
-            f"{times.series[[row]].to_list()[0]}, in rows {row} and {rows[cells[row]]}. A panel "
+            f"{times.series[[row]].to_list()[0]}, in rows {table.row_number(row)} and "
+            f"{table.row_number(rows[cells[row]])}. A panel "
             "has one row a unit and period: drop the duplicates, or average them."
         )
     return rows.reshape(length, width)
@@ -249,7 +266,7 @@ def as_table(data: Any) -> Table:
     table = Table.kept(data)
     if table.frame is None:
         raise TypeError(
-            "A panel is a pandas, Polars or PyArrow table with named columns, but got "
+            "A panel is a pandas, Polars, PyArrow or Dask table with named columns, but got "
             f"{type(data).__name__}. Wrap it in a dataframe."
         )
     if not table.rows:

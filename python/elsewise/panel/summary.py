@@ -16,6 +16,7 @@ from elsewise.panel.steps import Step, long_run_effects, settles
 from elsewise.panel.system import System
 from elsewise.results import Text
 from elsewise.robust.bound import describe_outliers
+from elsewise.robust.panel import count_outliers
 
 if TYPE_CHECKING:
     from elsewise.panel.model import PanelModel
@@ -35,15 +36,15 @@ def summarise(model: PanelModel) -> Text:
     design, timeline = model.fit.design, model.timeline
     counts = model.panel.grids.sum(count_rows, model.fit.system)
     lines = [
-        f"Panel of {len(model.panel.units.examples)} units and {design.periods} periods, "
+        f"Panel of {model.panel.size} units and {design.periods} periods, "
         f"{timeline.label(0)} to {timeline.labels[-1]}",
         f"Rows: {counts.sum()}, of which {counts[1]} used",
         *(f"  {n} {fate}" for n, fate in zip(counts, _FATES, strict=True) if n and fate != "used"),
         *_choices(model),
     ]
     if model.screen:
-        marks, cutoff = model.outliers, model.screen.cutoff
-        lines += describe_outliers(int(marks.sum()), len(marks), len(marks) - design.units, cutoff)
+        marked, units = model.panel.grids.sum(count_outliers), model.panel.size
+        lines += describe_outliers(marked, units, units - design.units, model.screen.cutoff)
     if design.assignments:
         lines += _effects(model)
     return Text("\n".join(lines))

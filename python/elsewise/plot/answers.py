@@ -14,6 +14,7 @@ from elsewise.panel.effect import PanelEffect
 from elsewise.plot import canvas, one_row, panel
 from elsewise.plot.canvas import BLUE, DARK, GREY, ORANGE
 from elsewise.results import Counterfactual, Effect, tail_of
+from elsewise.tables import require_in_memory
 from elsewise.whatif import UnitCounterfactual
 
 if TYPE_CHECKING:
@@ -80,6 +81,7 @@ def effect_by_exposure(effect: Effect, ax: Axes | None = None) -> Axes:
 def unit_effects(effect: Effect, ax: Axes | None = None) -> Axes:
     """Each unit's effect and its 95% interval, from the least to the greatest."""
     canvas.require(effect, Effect, "`effect`")
+    require_in_memory(effect._table, "This plot")
     _, ids, figures = _split(effect.by_unit)
     order, ax = np.argsort(figures[0], kind="stable"), canvas.axes(ax)
     estimates, lower, upper = figures[:, order]

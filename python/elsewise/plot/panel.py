@@ -16,10 +16,12 @@ from elsewise.panel.plans import Plan
 from elsewise.panel.scene import Scene
 from elsewise.panel.system import NONE, is_real
 from elsewise.plot.sources import Couplings, Path, Schedule, choose, codes, levels
+from elsewise.tables import require_in_memory
 
 
 def path(what_if: PanelCounterfactual, unit: Any, outcome: Hashable | None, level: float) -> Path:
     model, panel = what_if.model, what_if.panel
+    require_in_memory(panel.table, "This plot")
     outcome, position = choose("outcome", outcome, {n: k for k, n in enumerate(what_if.outcomes)})
     ids = panel.units.distinct()
     if unit is None:
@@ -50,6 +52,7 @@ def path(what_if: PanelCounterfactual, unit: Any, outcome: Hashable | None, leve
 
 def schedule(model: PanelModel, intervention: Hashable | None) -> Schedule:
     encoder, timeline = model.encoder, model.timeline
+    require_in_memory(model.panel.table, "This plot")
     name, _ = choose("intervention", intervention, dict.fromkeys(model.roles.interventions))
     columns = encoder.positions([name])
     encoded = np.concatenate([grid.values[columns] for grid in model.panel.grids.collect()], axis=2)

@@ -168,7 +168,7 @@ def screen_panel(
 ) -> tuple[Panel, Encoder, PanelScreen]:
     """Reads the panel on a scale that wild values do not set, and learns its screen."""
     panel = read(unscaled(encoder))
-    units = len(panel.units.examples)
+    units = panel.size
     rate = max(_SAMPLE_CELLS / panel.length, _LEAST_SAMPLE) / units
     sample = Grid.join(panel.grids.map(_drawn, rate).collect())
     continuous = _continuous(encoder)
@@ -198,6 +198,10 @@ def screen_panel(
 
 def is_outlier(grid: Grid) -> Booleans:
     return grid.weights == 0
+
+
+def count_outliers(grid: Grid) -> int:
+    return int(is_outlier(grid).sum())
 
 
 def _continuous(encoder: Encoder) -> Integers:

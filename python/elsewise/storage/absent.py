@@ -16,7 +16,15 @@ class Absent:
     def __iter__(self, *_: object, **__: object) -> NoReturn:
         raise ValueError(
             "This answer needs the units that the model was fitted on, and it was saved without "
-            "them. Pass `data=` where the method takes it, or save the model with its data."
+            "them, as a model fitted on Dask always is. Pass `data=` where the method takes it, or "
+            "save the model with its data."
         )
 
     __array__ = __getitem__ = __len__ = __iter__
+
+
+class Elsewhere:
+    """Units' data that stays on a cluster's workers. Whatever is saved or pickled goes without."""
+
+    def __reduce__(self) -> tuple[type[Absent], tuple[()]]:
+        return Absent, ()

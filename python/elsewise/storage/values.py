@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from elsewise.blocks import Blocks
-from elsewise.storage.absent import Absent
+from elsewise.storage.absent import Absent, Elsewhere
 from elsewise.storage.frames import join_frame, split_frame
 from elsewise.storage.labels import JOIN_LABEL, split_label
 from elsewise.storage.schema import CLASSES, PER_UNIT, Record
@@ -36,6 +36,8 @@ class Packer:
         self._packed: dict[int, tuple[object, Any]] = {}  # Holds each value, or its id could recur.
 
     def pack(self, value: Any) -> Any:
+        if isinstance(value, Elsewhere):
+            return self.pack(Absent())
         if value is None or isinstance(value, int | str):
             return value
         if type(value) is float and math.isfinite(value):

@@ -1,0 +1,279 @@
+"""A Dask DataFrame as a `Table`, and its per-unit answers as lazy collections."""
+
+from __future__ import annotations
+
+import functools
+import math
+import sys
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+from dask.delayed import Delayed
+from numpy.typing import NDArray
+
+from elsewise.alignment import as_selection, by_row, chosen_rows, no_such_unit
+from elsewise.blocks import Blocks, split_table
+from elsewise.cluster.spread import DaskBlocks, Partitioning, Spread, ancestry, defer, keep, total
+from elsewise.tables import Table
+
+
+class DaskTable(Spread, Table):
+    """A worker sees its partition as an ordinary `Table`. The driver knows only names and sizes.
+
+    In the `lazy_` methods, `function(*args)` is the in-memory answer for one partition.
+    """
+
+    partitioned = True
+
+    def __init__(
+        self,
+        blank: pd.DataFrame,
+        partitioning: Partitioning,
+        parts: Sequence[Delayed],
+        view: Callable[[Any, int], Table],
+    ) -> None:
+        Table.__init__(self, blank)
+        Spread.__init__(self, partitioning, parts, view)
+        self.blank, self.rows = blank, sum(partitioning.lengths)
+
+    @staticmethod
+    def of(frame: Any) -> DaskTable:
+        """Persists the frame, so that it is read once and its rows keep their order."""
+        if not isinstance(frame, dd.DataFrame):
+            raise TypeError(f"Expected a Dask DataFrame, but got a Dask {type(frame).__name__}.")
+        parts, lengths, numbered = persisted(frame)
+        view = _NumberedPartition if numbered else _Partition
+        return DaskTable(frame._meta, Partitioning(lengths), parts, view)
+
+    @property
+    def blocks(self) -> Blocks[Table]:
+        return DaskBlocks(self.partitioning, self.parts, functools.partial(_split, self.view))
+
+    def total(self, function: Callable[..., Any], *args: Any) -> Any:
+        return total(self.partitioning, function, *args)
+
+    def beside(self, given: Any, what: str, read: Callable[..., Any], *args: Any) -> Any:
+        """`read(values, partition, *args)` on each partition's share of some values by row."""
+        by_index = isinstance(given, dd.Series | dd.DataFrame)
+        shares = self._shares(given, what)
+        values = self.mask(_read_share, shares, self, what if by_index else None, read, *args)
+        self.total(bool, values)  # Waits, so that a bad value is refused now.
+        return values
+
+    def chosen_rows(self, units: Any) -> Any:
+        """As `alignment.chosen_rows`, with the mask left on the workers."""
+        if dask.is_dask_collection(units):
+            return self.beside(units, "The mask of `units`", read_mask)
+        given = as_selection(units, self)
+        if given.dtype == bool:
+            return chosen_rows(given, self)
+        if not (found := self.total(_has_ids, self, given)).all():
+            raise no_such_unit(given[found.argmin()])
+        return self.mask(_rows_of_ids, self, given)
+
+    def mask(self, function: Callable[..., Any], *args: Any) -> Any:
+        """An array by row that stays on the workers, which index it by position in the table."""
+        return Spread(self.partitioning, keep(self.partitioning, function, *args), _Window)
+
+    def lazy_array(
+        self, shape: Sequence[int], function: Callable[..., Any], *args: Any, dtype: type = float
+    ) -> Any:
+        """A Dask array. `shape` has −1 along the rows."""
+        axis = shape.index(-1)
+        blank = pd.DataFrame(np.empty((0, -math.prod(shape)), dtype)).rename(columns=str)
+        parts = self._by_row(blank, _as_columns, axis, function, *args)
+        lengths = self.source.partitioning.lengths
+        arrays = [
+            da.from_delayed(
+                dask.delayed(_as_array)(part, shape),
+                (*shape[:axis], length, *shape[axis + 1 :]),
+                dtype,
+            )
+            for part, length in zip(parts, lengths, strict=True)
+        ]
+        return da.concatenate(arrays, axis)
+
+    def lazy_rows(
+        self, floats: Sequence[Hashable], function: Callable[..., Any], *args: Any
+    ) -> Any:
+        """A Dask frame with a row for each of the table's: its labels, and then `floats`."""
+        blank = pd.DataFrame(self._row_labels() | dict.fromkeys(floats, np.empty(0)))
+        parts = self._by_row(blank, function, *args)
+        numbered = map(dask.delayed(_numbered), parts, self.source.partitioning.starts)
+        return dd.from_delayed(list(numbered), blank, verify_meta=False)
+
+    def lazy_units(
+        self,
+        names: Sequence[Hashable],
+        function: Callable[..., Any],
+        *args: Any,
+        dtype: type = float,
+    ) -> Any:
+        """A Dask frame with a row for each of some units: its id, and then `names`."""
+        blank = pd.DataFrame(self._unit_labels() | dict.fromkeys(names, np.empty(0, dtype)))
+        return dd.from_delayed(defer(self.partitioning, function, *args), blank, verify_meta=False)
+
+    def lazy_replaced(
+        self, types: Mapping[Hashable, Any], function: Callable[..., Any], *args: Any
+    ) -> Any:
+        """The caller's frame, with the columns of `types` taken from the answer's."""
+        source, blank = self.source, self.blank[list(types)].astype(types)
+        parts = self._by_row(blank, _columns, dict(types), function, *args)
+        replaced = map(dask.delayed(_replaced), source.parts, parts)
+        return dd.from_delayed(list(replaced), source.blank.astype(types), verify_meta=False)
+
+    @property
+    def source(self) -> DaskTable:
+        """The table as the caller cut it."""
+        return self
+
+    def _by_row(
+        self, blank: pd.DataFrame, function: Callable[..., Any], *args: Any
+    ) -> list[Delayed]:
+        """The answers, which are frames by row like `blank`, in the caller's partitions."""
+        return defer(self.partitioning, function, *args)
+
+    def _row_labels(self) -> dict[Hashable, Any]:
+        return Table(self.blank).row_labels()
+
+    def _unit_labels(self) -> dict[Hashable, Any]:
+        return self._row_labels()
+
+    def _shares(self, given: Any, what: str) -> Spread:
+        """Cut as the table is. Dask may have cut another reading of the same files otherwise."""
+        if isinstance(given, np.ndarray | list | tuple | da.Array):
+            given = dd.from_dask_array(da.asarray(given))
+        if not isinstance(given, dd.Series | dd.DataFrame):
+            raise TypeError(f"{what} must be a Dask series, but got {type(given).__name__}.")
+        parts, lengths, _ = persisted(given)
+        if sum(lengths) != self.rows:
+            raise ValueError(
+                f"{what} has the wrong length: expected {self.rows} values, one a row, but got "
+                f"{sum(lengths)}."
+            )
+        ends, shares = np.cumsum(lengths), []
+        for start, length in zip(self.partitioning.starts, self.partitioning.lengths, strict=True):
+            first, last = np.searchsorted(ends, [start, start + length - 1], side="right")
+            skipped = int(start - ends[first] + lengths[first])
+            shares.append(dask.delayed(_cut)(parts[first : last + 1], skipped, length))
+        return Spread(self.partitioning, shares)
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise ValueError(
+            "This needs the table's rows in one place, but they are a Dask DataFrame's, which stay "
+            "on the workers. Give values by unit as Dask series; for a plot, pass a few units as "
+            "`data=`."
+        )
+
+    cells = series = slices = take = row_labels = replaced = _refuse
+    contents = index = property(_refuse)
+
+
+class _Partition(Table):
+    def __init__(self, frame: pd.DataFrame, first_row: int) -> None:
+        super().__init__(frame, first_row=first_row)
+
+
+class _NumberedPartition(_Partition):
+    """Files with no index number each partition's rows from zero, which tells no unit apart."""
+
+    def row_labels(self) -> dict[Hashable, Any]:
+        return {"unit": np.arange(self.first_row, self.first_row + self.rows)}
+
+
+@dataclass(frozen=True)
+class _Window:
+    """One partition's share of an array by row, indexed by position in the whole table."""
+
+    values: NDArray[Any]
+    first_row: int
+
+    def __len__(self) -> int:
+        return sys.maxsize  # Never 1, which would pass for one value for all units.
+
+    def __getitem__(self, rows: slice | NDArray[Any]) -> NDArray[Any]:
+        if isinstance(rows, slice):
+            return self.values[rows.start - self.first_row : rows.stop - self.first_row]
+        return self.values[rows - self.first_row]
+
+
+def read_mask(given: Any, table: Table) -> NDArray[Any]:
+    if not pd.api.types.is_bool_dtype(given):
+        raise TypeError("A Dask series of `units` must be a mask. Give ids as a list.")
+    return as_selection(given, table)
+
+
+def persisted(frame: Any) -> tuple[list[Delayed], tuple[int, ...], bool]:
+    """The partitions that have rows, their lengths, and whether each is numbered from zero."""
+    frame = frame.persist()
+    graph = dict(frame.__dask_graph__())
+    parts = [Delayed(key, ancestry(graph, key)) for key in frame.__dask_keys__()]
+    spread = Spread(Partitioning((0,) * len(parts)), parts)
+    lengths, numbered = total(spread.partitioning, _measure, spread)
+    kept = [part for part, length in zip(parts, lengths, strict=True) if length]
+    return kept, tuple(filter(None, lengths)), all(numbered)
+
+
+def _measure(frame: Any) -> tuple[list[int], list[bool]]:
+    index = frame.index
+    return [len(frame)], [index.name is None and index.equals(pd.RangeIndex(len(frame)))]
+
+
+def _split(view: Callable[[Any, int], Table], part: Any, first_row: int) -> Blocks[Table]:
+    return split_table(view(part, first_row))
+
+
+def _cut(parts: list[Any], skipped: int, length: int) -> Any:
+    return pd.concat(parts).iloc[skipped : skipped + length]
+
+
+def _read_share(
+    share: Any, table: Table, what: str | None, read: Callable[..., Any], *args: Any
+) -> Any:
+    """An index that does more than number each partition's rows must match, as in memory."""
+    if what is not None and not isinstance(table, _NumberedPartition):
+        share = by_row(share, table, what)
+    return read(share.set_axis(table.index), table, *args)
+
+
+def _ids(table: Table) -> pd.Index:
+    return pd.Index(next(iter(table.row_labels().values())))
+
+
+def _has_ids(table: Table, ids: NDArray[Any]) -> NDArray[Any]:
+    return pd.Index(ids.tolist()).isin(_ids(table))
+
+
+def _rows_of_ids(table: Table, ids: NDArray[Any]) -> NDArray[Any]:
+    return _ids(table).isin(ids.tolist())
+
+
+def _as_columns(axis: int, function: Callable[..., Any], *args: Any) -> pd.DataFrame:
+    by_row = np.moveaxis(np.asarray(function(*args)), axis, 0)
+    return pd.DataFrame(by_row.reshape(len(by_row), -1), copy=False).rename(columns=str)
+
+
+def _as_array(frame: pd.DataFrame, shape: Sequence[int]) -> NDArray[Any]:
+    others = [size for size in shape if size != -1]
+    return np.moveaxis(frame.to_numpy().reshape(len(frame), *others), 0, shape.index(-1))
+
+
+def _numbered(frame: pd.DataFrame, first_row: int) -> pd.DataFrame:
+    return frame.set_axis(pd.RangeIndex(first_row, first_row + len(frame)))
+
+
+def _columns(types: dict[Hashable, Any], function: Callable[..., Any], *args: Any) -> pd.DataFrame:
+    return function(*args)[list(types)].astype(types)
+
+
+def _replaced(frame: pd.DataFrame, columns: pd.DataFrame) -> pd.DataFrame:
+    frame = frame.copy()
+    for name, values in columns.items():
+        frame[name] = values.array
+    return frame
