@@ -17,7 +17,7 @@ from elsewise.alignment import as_selection, no_such_unit
 from elsewise.arrays import Keys
 from elsewise.blocks import Blocks
 from elsewise.cluster.spread import Composite, DaskBlocks, Partitioning, Spread, defer, keep
-from elsewise.cluster.table import DaskTable, persisted, read_mask
+from elsewise.cluster.table import DaskTable, as_frame, persisted, read_mask
 from elsewise.encoding import Encoder
 from elsewise.panel.grid import Grid
 from elsewise.panel.reading import NO_UNIT_PICKED, Labels, Panel, Roles, column_or_level
@@ -76,7 +76,7 @@ class UnitTable(DaskTable):
         self, blank: pd.DataFrame, function: Callable[..., Any], *args: Any
     ) -> tuple[list[Delayed], tuple[int, ...]]:
         parts = defer(self.source.partitioning, function, *args)
-        frame = dd.from_delayed(parts, blank, verify_meta=False).shuffle(on=[self._ids[0]])
+        frame = as_frame(parts, blank).shuffle(on=[self._ids[0]])
         # Rows arrive in any order, and a partition that is made again must come out the same.
         return persisted(frame.map_partitions(pd.DataFrame.sort_index, meta=frame._meta))[:2]
 
@@ -84,9 +84,9 @@ class UnitTable(DaskTable):
         self, blank: pd.DataFrame, function: Callable[..., Any], *args: Any
     ) -> list[Delayed]:
         parts = defer(self.partitioning, _with_positions, self, function, *args)
-        frame = dd.from_delayed(parts, blank.assign(**{_ROW: 0}), verify_meta=False)
+        frame = as_frame(parts, blank.assign(**{_ROW: 0}))
         divisions = [*self.source.partitioning.starts, self.rows]
-        return frame.set_index(_ROW, divisions=divisions).to_delayed()
+        return frame.set_index(_ROW, divisions=divisions).to_delayed(optimize_graph=False)
 
     def _row_labels(self) -> dict[Hashable, Any]:
         return {name: self.blank[name].array for name in self._ids}

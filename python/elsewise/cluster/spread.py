@@ -104,6 +104,14 @@ def defer(over: Partitioning, function: Callable[..., Any], *args: Any) -> list[
     return _delayed(graph, keys)
 
 
+def then(function: Callable[..., Any], *parts: Delayed, **options: Any) -> Delayed:
+    """`function` of these parts, not yet called."""
+    key = _name(function.__name__)
+    graph = {name: node for part in parts for name, node in part.dask.items()}
+    call = functools.partial(function, **options)
+    return Delayed(key, graph | {key: Task(key, call, *(TaskRef(part.key) for part in parts))})
+
+
 def _delayed(graph: dict[Any, Any], keys: list[Any]) -> list[Delayed]:
     return [Delayed(key, ancestry(graph, key)) for key in keys]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import sys
+import uuid
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -15,11 +16,21 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
 from numpy.typing import NDArray
 
 from elsewise.alignment import as_selection, by_row, chosen_rows, no_such_unit
 from elsewise.blocks import Blocks, split_table
-from elsewise.cluster.spread import DaskBlocks, Partitioning, Spread, ancestry, defer, keep, total
+from elsewise.cluster.spread import (
+    DaskBlocks,
+    Partitioning,
+    Spread,
+    ancestry,
+    defer,
+    keep,
+    then,
+    total,
+)
 from elsewise.tables import Table
 
 
@@ -91,7 +102,7 @@ class DaskTable(Spread, Table):
         lengths = self.source.partitioning.lengths
         arrays = [
             da.from_delayed(
-                dask.delayed(_as_array)(part, shape),
+                then(_as_array, part, shape=shape),
                 (*shape[:axis], length, *shape[axis + 1 :]),
                 dtype,
             )
@@ -105,8 +116,8 @@ class DaskTable(Spread, Table):
         """A Dask frame with a row for each of the table's: its labels, and then `floats`."""
         blank = pd.DataFrame(self._row_labels() | dict.fromkeys(floats, np.empty(0)))
         parts = self._by_row(blank, function, *args)
-        numbered = map(dask.delayed(_numbered), parts, self.source.partitioning.starts)
-        return dd.from_delayed(list(numbered), blank, verify_meta=False)
+        starts = zip(parts, self.source.partitioning.starts, strict=True)
+        return as_frame([then(_numbered, part, first_row=start) for part, start in starts], blank)
 
     def lazy_units(
         self,
@@ -117,7 +128,7 @@ class DaskTable(Spread, Table):
     ) -> Any:
         """A Dask frame with a row for each of some units: its id, and then `names`."""
         blank = pd.DataFrame(self._unit_labels() | dict.fromkeys(names, np.empty(0, dtype)))
-        return dd.from_delayed(defer(self.partitioning, function, *args), blank, verify_meta=False)
+        return as_frame(defer(self.partitioning, function, *args), blank)
 
     def lazy_replaced(
         self, types: Mapping[Hashable, Any], function: Callable[..., Any], *args: Any
@@ -125,8 +136,8 @@ class DaskTable(Spread, Table):
         """The caller's frame, with the columns of `types` taken from the answer's."""
         source, blank = self.source, self.blank[list(types)].astype(types)
         parts = self._by_row(blank, _columns, dict(types), function, *args)
-        replaced = map(dask.delayed(_replaced), source.parts, parts)
-        return dd.from_delayed(list(replaced), source.blank.astype(types), verify_meta=False)
+        replaced = [then(_replaced, *pair) for pair in zip(source.parts, parts, strict=True)]
+        return as_frame(replaced, source.blank.astype(types))
 
     @property
     def source(self) -> DaskTable:
@@ -161,7 +172,7 @@ class DaskTable(Spread, Table):
         for start, length in zip(self.partitioning.starts, self.partitioning.lengths, strict=True):
             first, last = np.searchsorted(ends, [start, start + length - 1], side="right")
             skipped = int(start - ends[first] + lengths[first])
-            shares.append(dask.delayed(_cut)(parts[first : last + 1], skipped, length))
+            shares.append(then(_cut, *parts[first : last + 1], skipped=skipped, length=length))
         return Spread(self.partitioning, shares)
 
     def _refuse(self, *_: object) -> NoReturn:
@@ -211,13 +222,25 @@ def read_mask(given: Any, table: Table) -> NDArray[Any]:
 
 def persisted(frame: Any) -> tuple[list[Delayed], tuple[int, ...], bool]:
     """The partitions that have rows, their lengths, and whether each is numbered from zero."""
-    frame = frame.persist()
-    graph = dict(frame.__dask_graph__())
-    parts = [Delayed(key, ancestry(graph, key)) for key in frame.__dask_keys__()]
+    parts = partitions(frame.persist())
     spread = Spread(Partitioning((0,) * len(parts)), parts)
     lengths, numbered = total(spread.partitioning, _measure, spread)
     kept = [part for part, length in zip(parts, lengths, strict=True) if length]
     return kept, tuple(filter(None, lengths)), all(numbered)
+
+
+def as_frame(parts: Sequence[Delayed], blank: pd.DataFrame) -> Any:
+    graph = {key: node for part in parts for key, node in part.dask.items()}
+    # Dask names a frame by hashing its graph, unless that is of a kind with a name of its own.
+    named = HighLevelGraph.from_collections(uuid.uuid4().hex, graph)
+    keys = [part.key for part in parts]
+    return dd.from_graph(named, blank, (None,) * (len(parts) + 1), keys, "elsewise")
+
+
+def partitions(frame: Any) -> list[Delayed]:
+    frame = frame.optimize()
+    graph = dict(frame.__dask_graph__())
+    return [Delayed(key, ancestry(graph, key)) for key in frame.__dask_keys__()]
 
 
 def _measure(frame: Any) -> tuple[list[int], list[bool]]:
@@ -229,7 +252,7 @@ def _split(view: Callable[[Any, int], Table], part: Any, first_row: int) -> Bloc
     return split_table(view(part, first_row))
 
 
-def _cut(parts: list[Any], skipped: int, length: int) -> Any:
+def _cut(*parts: Any, skipped: int, length: int) -> Any:
     return pd.concat(parts).iloc[skipped : skipped + length]
 
 
