@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+from itertools import pairwise
 
 import dask
 import dask.array as da
@@ -42,7 +43,7 @@ def workers(client):
 def uneven(frame, shares=(0, 0.3, 0.3, 0.31)):
     """Partitions that are empty, of one row, short and long."""
     cuts = sorted([0, 1, *(int(share * len(frame)) for share in shares), len(frame)])
-    parts = [dask.delayed(frame.iloc[a:b]) for a, b in zip(cuts, cuts[1:], strict=False)]
+    parts = [dask.delayed(frame.iloc[a:b]) for a, b in pairwise(cuts)]
     return dd.from_delayed(parts, frame.iloc[:0])
 
 

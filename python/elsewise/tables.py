@@ -198,8 +198,8 @@ def _as_matrix(data: Any) -> NDArray[Any]:
     if array is None or array.ndim != 2:
         shape = "" if array is None else f" of shape {array.shape}"
         raise TypeError(
-            "Expected a 2-D array or an eager pandas, Polars or PyArrow table, or a Dask DataFrame, "
-            f"but got {type(data).__name__}{shape}."
+            "Expected a 2-D array or an eager pandas, Polars or PyArrow table, "
+            f"or a Dask DataFrame, but got {type(data).__name__}{shape}."
         )
     return array
 
