@@ -6,7 +6,6 @@ import math
 from dataclasses import replace
 
 import numpy as np
-import scipy.linalg
 
 from elsewise.marginal.edges import Edges
 from elsewise.marginal.hypotheses import Hypothesis
@@ -40,11 +39,12 @@ def split_partial_correlations(bare: Trial, rank: int, price: float) -> Trial:
     noise = 1 / math.sqrt(design.units)
     reach = max(noise, float(np.median(np.abs(partial[counted]))) / 4)
 
-    low_rank, top = np.zeros_like(partial), [len(modelled) - rank, len(modelled) - 1]
+    low_rank = np.zeros_like(partial)
     for _ in range(_STEPS):
         pulled = low_rank + np.clip(partial - low_rank, -reach, reach) * counted
-        values, vectors = scipy.linalg.eigh(pulled, subset_by_index=top, check_finite=False)
-        loadings = vectors * np.sqrt(values.clip(1e-6))
+        # Clipping makes eigenvalues tie, and LAPACK may then return none of a chosen few.
+        values, vectors = np.linalg.eigh(pulled)
+        loadings = vectors[:, -rank:] * np.sqrt(values[-rank:].clip(1e-6))
         low_rank = loadings @ loadings.T
 
     t, u = np.nonzero(np.abs(partial - low_rank) > reach * math.sqrt(price))
