@@ -164,6 +164,29 @@ class Cells {
     return 0.5 * (count * each - precision * squares);
   }
 
+  void keep_derivatives(Index t, Vec mean, Vec variance, Vec with_square) {
+    slope_[t] = active_[t] * (target_[t] - mean);
+    curvature_[t] = active_[t] * variance;
+    skew_[t] = active_[t] * fma(-2. * mean, variance, with_square);
+  }
+
+  // One logarithm serves a run of cells, whose factors are each at most two.
+  [[gnu::flatten]] Vec evaluate_with(const Binary& conditional) {
+    constexpr Index kRun = 512;
+    Vec value(0.);
+    for (Index first = 0; first < periods_; first += kRun) {
+      Vec product(1.), odds;
+      for (Index t = first, end = std::min(first + kRun, periods_); t < end; ++t) {
+        const auto m = conditional.moments_but_logarithm<true>(sum_[t], odds);
+        value = fma(active_[t], fma(sum_[t], target_[t], -m.log_normaliser), value);
+        product = fma(product, active_[t] * odds, product);
+        keep_derivatives(t, m.mean[0], m.covariance[0][0], m.covariance[1][0]);
+      }
+      value -= log(product);
+    }
+    return value;
+  }
+
   template <class Conditional>
   [[gnu::flatten]] Vec evaluate_with(const Conditional& conditional) {
     Vec value(0.);
@@ -179,9 +202,7 @@ class Cells {
         density += model_.parameters[equation_.shape + a] * conditional.statistic(a + 1, x);
       }
       value = fma(active, density, value);
-      slope_[t] = active * (x - m.mean[0]);
-      curvature_[t] = active * m.covariance[0][0];
-      skew_[t] = active * fma(-2. * m.mean[0], m.covariance[0][0], m.covariance[1][0]);
+      keep_derivatives(t, m.mean[0], m.covariance[0][0], m.covariance[1][0]);
     }
     return value;
   }

@@ -62,6 +62,8 @@ class UnitGroup {
   template <class T>
   Vec get(const View<const T>& matrix, Index row) const {
     const T* cells = &matrix(row, first_);
+    // A group reads one line from each of more rows than the processor's own prefetcher follows.
+    __builtin_prefetch(&matrix(row, std::min(first_ + 2 * kLanes, data_.units - 1)), 0, 2);
     if (count_ == kLanes) return widen(cells);
     T padded[kLanes] = {};
     std::copy_n(cells, count_, padded);
