@@ -7,10 +7,13 @@ import pytest
 from scipy import special, stats
 
 import elsewise as ew
+from elsewise.panel import information
 from elsewise.panel.kernel import prepare
 from elsewise.panel.likelihood import Objective
 from elsewise.panel.quadrature import laplace_error
 from elsewise.panel.system import Order, System
+from elsewise.solver.curvature import Curvature
+from elsewise.solver.low_rank import SparsePlusLowRank
 from panel_scenarios import binary_feedback, feedback, long_table, staggered
 
 ROLES = {"unit": "unit", "time": "time"}
@@ -128,3 +131,19 @@ def test_sums_are_of_weighted_units_that_ignore_their_neighbours():
     few = np.array([40, 3, 17])
     alone = prepare(grid.take(few), system).integrate(system, point, "scores")
     np.testing.assert_allclose(alone.scores, whole.scores[:, few], atol=1e-11)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_long_panels_curvature_is_the_dense_one_unformed(case, monkeypatch):
+    frame, order, options = CASES[case]
+    grid, system, point = at_random(frame(), order, **options)
+    blocks = ew.blocks.Blocks([prepare(grid.take(np.array([k])), system) for k in range(3)])
+    monkeypatch.setattr(information, "_DENSE_SIZE", np.inf)
+    dense = Objective(blocks, system).at(point, curvature=True).hessian
+    monkeypatch.setattr(information, "_DENSE_SIZE", 0)
+    unformed = Objective(blocks, system).at(point, curvature=True).hessian
+    assert isinstance(unformed, SparsePlusLowRank)
+    np.testing.assert_allclose(unformed @ np.eye(system.size), dense, atol=1e-9)
+    right = dense @ point
+    solutions = [Curvature(matrix, 1e-4).solve(right) for matrix in (unformed, dense)]
+    np.testing.assert_allclose(*solutions, atol=1e-6)

@@ -57,7 +57,7 @@ def estimate(
     system = optimum.system
     inputs, pilot_inputs = grids.map(prepare, system), prepare(pilot, system)
     if sampled:
-        curvature = Hessian.at(optimum, pilot_inputs).completed(optimum.curvature)
+        curvature = Hessian.at(optimum, pilot_inputs).for_solver()
         optimum = maximise(
             inputs, system, optimum.parameters, tolerance=_TIGHT_IF_LARGE, curvature=curvature
         )

@@ -13,6 +13,7 @@ from elsewise.panel.kernel import Inputs
 from elsewise.panel.likelihood import Objective, Optimum
 from elsewise.panel.system import NONE, System
 from elsewise.solver.curvature import Curvature
+from elsewise.solver.low_rank import plus_low_rank
 
 _KRYLOV_DEPTH = 4
 _STEP = 1e-3  # In standard errors.
@@ -21,49 +22,54 @@ _FLAT = 2e-3  # Of the stand-in's curvature: a direction flatter than this chang
 
 @dataclass(frozen=True)
 class Hessian:
-    """Its inverse within a subspace: basis · diag(1 / curvatures) · basisᵀ.
+    """Known within a subspace, and taken to be the solver's stand-in outside it.
 
-    The basis is orthonormal in the solver's stand-in for the Hessian, so curvatures are near 1.
+    The basis is orthonormal in the stand-in, so its curvatures are near 1.
     """
 
+    stand_in: Curvature
     basis: Floats
     curvatures: Floats
 
     @classmethod
     def at(cls, optimum: Optimum, inputs: Inputs) -> Hessian:
-        """In a block Krylov space around the targets."""
-        system = optimum.system
-        objective, stand_in = (
-            Objective(Blocks([inputs]), system),
-            Curvature(optimum.curvature.matrix).inverse(),
-        )
-        targets = effect_targets(system)[1]
+        """In a block Krylov space around the targets that do not grow with the periods."""
+        system, stand_in = optimum.system, Curvature(optimum.curvature.matrix)
+        objective, targets = Objective(Blocks([inputs]), system), effect_targets(system)[1]
+        by_period = [t.parameter + np.arange(system.design.periods) for t in system.terms if t.step]
+        seeds = np.setdiff1d(targets, by_period)
         gradient = objective.at(optimum.parameters).gradient
-        whole = system.size <= _KRYLOV_DEPTH * len(targets) or not system.design.linear
+        whole = system.size <= _KRYLOV_DEPTH * len(seeds) or not len(seeds)
         basis = products = np.empty((system.size, 0))
-        fresh = stand_in if whole else stand_in[:, targets]
+        latest = np.eye(system.size) if whole else unit_columns(system.size, seeds)
         for _ in range(1 if whole else _KRYLOV_DEPTH):
-            fresh = _orthonormal(fresh, optimum, basis)
+            fresh = _orthonormal(stand_in.solve(latest), stand_in, basis)
             latest = _hessian_times(objective, optimum.parameters, gradient, fresh)
             basis, products = np.hstack([basis, fresh]), np.hstack([products, latest])
-            fresh = stand_in @ latest
-        return cls.within(basis, products)
+            if not fresh.size:
+                break
+        return cls.within(stand_in, basis, products)
 
     @classmethod
-    def within(cls, basis: Floats, products: Floats) -> Hessian:
-        """Leaves out the rotations of the traits and factors, which no effect depends on."""
+    def within(cls, stand_in: Curvature, basis: Floats, products: Floats) -> Hessian:
+        """`products` are the Hessian times the basis."""
         matrix = basis.T @ products
         values, vectors = linalg.eigh((matrix + matrix.T) / 2, driver="evd")
-        return cls(basis @ vectors[:, values > _FLAT], values[values > _FLAT])
+        return cls(stand_in, basis @ vectors, values)
 
     def solve(self, right: Floats, *, least: float = 0.0) -> Floats:
-        """With curvatures raised to at least `least`."""
-        return self.basis / np.maximum(self.curvatures, least) @ (self.basis.T @ right)
+        """With curvatures raised to at least `least`.
 
-    def completed(self, stand_in: Curvature) -> Curvature:
-        """For a solver: this Hessian within its subspace, and the stand-in outside it."""
-        duals = stand_in.matrix @ self.basis
-        return Curvature(stand_in.matrix + duals * (np.maximum(self.curvatures, 0.1) - 1) @ duals.T)
+        Flat directions are left out: they rotate the traits or factors, and move no effect.
+        """
+        along = self.basis.T @ right
+        curvatures = np.where(self.curvatures > _FLAT, np.maximum(self.curvatures, least), np.inf)
+        outside = self.stand_in.solve(right - self.stand_in.matrix @ (self.basis @ along))
+        return self.basis / curvatures @ along + outside
+
+    def for_solver(self) -> Curvature:
+        matrix, changes = self.stand_in.matrix, np.maximum(self.curvatures, 0.1) - 1
+        return Curvature(plus_low_rank(matrix, matrix @ self.basis, changes))
 
     def solve_for_targets(self, optimum: Optimum, everyone: Blocks[Inputs] | None) -> Floats:
         """The columns of the inverse Hessian of the sum over units.
@@ -72,16 +78,20 @@ class Hessian:
         """
         system = optimum.system
         couplings, targets = effect_targets(system)
-        right = np.zeros((system.size, len(targets)))
-        right[targets, np.arange(len(targets))] = 1
+        right = unit_columns(system.size, targets)
         solved = self.solve(right)
         if everyone is not None:
-            basis = _orthonormal(solved[:, :couplings], optimum)
+            basis = _orthonormal(solved[:, :couplings], self.stand_in)
             objective = Objective(everyone, system)
             products = _hessian_times(objective, optimum.parameters, optimum.gradient, basis)
-            duals = optimum.curvature.matrix @ basis
-            solved += self.within(basis, products).solve(right - duals @ (products.T @ solved))
+            misfit = self.stand_in.matrix @ basis @ (basis.T @ right - products.T @ solved)
+            solved += self.within(self.stand_in, basis, products).solve(misfit)
         return solved / optimum.units
+
+
+def unit_columns(size: int, places: Integers | list[int]) -> Floats:
+    """Some columns of the identity."""
+    return np.equal.outer(np.arange(size), places).astype(float)
 
 
 def effect_targets(system: System) -> tuple[int, Integers]:
@@ -105,9 +115,9 @@ def effect_targets(system: System) -> tuple[int, Integers]:
     return len(couplings), np.array(sorted(couplings) + sorted(others - couplings))
 
 
-def _orthonormal(vectors: Floats, optimum: Optimum, earlier: Floats | None = None) -> Floats:
+def _orthonormal(vectors: Floats, stand_in: Curvature, earlier: Floats | None = None) -> Floats:
     """A basis for what the vectors add to the `earlier` ones, in the stand-in's metric."""
-    metric = optimum.curvature.matrix
+    metric = stand_in.matrix
     vectors = vectors / np.sqrt(np.sum(vectors * (metric @ vectors), axis=0))
     if earlier is not None:
         vectors = vectors - earlier @ (earlier.T @ (metric @ vectors))

@@ -7,14 +7,20 @@ units' posterior means, and V⁻¹ = W − W Z C Zᵀ W discounts what a unit's 
 from __future__ import annotations
 
 import numpy as np
+from scipy import sparse
 
 from elsewise.arrays import Floats
+from elsewise.errors import ConvergenceError
 from elsewise.panel.grid import lagged
 from elsewise.panel.kernel import Inputs, Integral
+from elsewise.panel.quadrature import covariance_root
 from elsewise.panel.system import NONE, System, is_real
+from elsewise.solver.low_rank import SparsePlusLowRank, Symmetric, plus_diagonal
+
+_DENSE_SIZE = 300
 
 
-def information(inputs: Inputs, system: System, parameters: Floats) -> tuple[Integral, Floats]:
+def information(inputs: Inputs, system: System, parameters: Floats) -> tuple[Integral, Symmetric]:
     """The log-likelihood, and the matrix."""
     integral = inputs.integrate(
         system,
@@ -27,51 +33,63 @@ def information(inputs: Inputs, system: System, parameters: Floats) -> tuple[Int
         "curvature",
     )
     if not np.isfinite(integral.value + integral.gradient.sum()):
-        return integral, np.zeros((system.size, system.size))
+        raise ConvergenceError("The likelihood is not finite at the starting parameters.")
     root, weights = system.root(parameters), inputs.weights
     inner = np.concatenate([inputs.features, integral.position])
     traits = system.trait_map(parameters) @ inner
     gram, cross = _field_products(inputs, system, parameters, integral.curvature, traits)
 
-    # Per unit: own = ZᵀWZ, covariance = C, cross = ZᵀWJ. The leading axis is now the unit.
+    # Per unit: own = ZᵀWZ, cross = ZᵀWJ and C = half · halfᵀ. The leading axis is now the unit.
     own = integral.information.transpose(2, 0, 1)
-    covariance = root @ integral.covariance.transpose(2, 0, 1) @ root.T
-    first = system.places["traits",].stop
-    cross = np.ascontiguousarray(cross[first:].transpose(2, 1, 0))
-    absorbed = covariance @ cross
-    net_cross, net_own = cross - own @ absorbed, own - own @ covariance @ own
+    half = root @ covariance_root(integral.covariance).transpose(2, 0, 1)
+    cross = np.ascontiguousarray(cross.transpose(2, 1, 0))
+    absorbed, reach = half.swapaxes(1, 2) @ cross, own @ half
+    net_cross, net_own = cross - reach @ absorbed, own - reach @ reach.swapaxes(1, 2)
 
-    units, d, rest = cross.shape
+    # The rows of the map from features and positions to traits, which are the first parameters.
+    (units, d, size), first = cross.shape, system.places["traits",].stop
     weighted = inner * weights
-    matrix = np.empty((system.size, system.size))
-    absorbed *= weights[:, None, None]
-    matrix[first:, first:] = gram[first:, first:]
-    matrix[first:, first:] -= cross.reshape(-1, rest).T @ absorbed.reshape(-1, rest)
-    mixed = (weighted @ net_cross.reshape(units, -1)).reshape(-1, d, rest)
-    matrix[:first, first:] = mixed.swapaxes(0, 1).reshape(first, rest)
-    matrix[first:, :first] = matrix[:first, first:].T
+    border = (weighted @ net_cross.reshape(units, -1)).reshape(-1, d, size)
+    border = border.swapaxes(0, 1).reshape(first, size)
     block = _kronecker_sum(net_own, weighted.T[:, :, None] * inner.T[:, None, :])
     features = len(inputs.features)
     block[:, features:, :, features:] += _variance_terms(net_own, weights, root, integral)
-    matrix[:first, :first] = block.reshape(first, first)
+    border[:, :first] = block.reshape(first, first) / 2
 
-    counts = inputs.active.sum(axis=1) @ weights
+    absorbed = (absorbed * np.sqrt(weights)[:, None, None]).reshape(-1, size)
+    matrix: Symmetric
+    if size > max(_DENSE_SIZE, 3 * len(absorbed)):  # Many periods, and few units to couple them.
+        jacobian, rows = system.jacobian(parameters), sparse.csr_array(border)
+        rows.resize(size, size)
+        base = sparse.csr_array(jacobian.T @ gram @ jacobian + rows + rows.T)
+        matrix = SparsePlusLowRank(base, absorbed.T, -np.ones(len(absorbed)))
+    else:
+        dense = system.contract(system.contract(gram.toarray(), parameters).T, parameters)
+        dense = dense - absorbed.T @ absorbed
+        dense[:first] += border
+        dense[:, :first] += border.T
+        matrix = dense
+    return integral, plus_diagonal(matrix, _shape_curvature(inputs, system, integral))
+
+
+def _shape_curvature(inputs: Inputs, system: System, integral: Integral) -> Floats:
+    diagonal, counts = np.zeros(system.size), inputs.active.sum(axis=1) @ inputs.weights
     for equation, count in zip(system.equations, counts, strict=True):
-        shape = np.arange(system.size)[system.places["shape", equation]]
+        shape = system.places["shape", equation]
         # A log precision then steps straight to where the residuals would put it.
         surplus = 2 * integral.gradient[shape] / max(count, 1) if is_real(system, equation) else 0
         step = np.log(np.maximum(1 - surplus, 1e-9)) + 1e-100
-        matrix[shape, shape] += count / 2 * np.expm1(step) / step
-    return integral, matrix
+        diagonal[shape] = count / 2 * np.expm1(step) / step
+    return diagonal
 
 
 def _field_products(
     inputs: Inputs, system: System, parameters: Floats, curvature: Floats, traits: Floats
-) -> tuple[Floats, Floats]:
-    """JᵀWJ summed over units, and JᵀWZ for each: (parameters, traits, units)."""
+) -> tuple[sparse.coo_array, Floats]:
+    """JᵀWJ summed over units, in the expanded parameters; and JᵀWZ for each: (parameters, traits, units)."""
     expanded = system.expand(parameters)
     _, periods, units = curvature.shape
-    gram = np.zeros((len(expanded), len(expanded)))
+    entries = []
     cross = np.zeros((len(expanded), len(traits), units))
     columns = [np.where(np.isnan(column), 0.0, column) for column in inputs.columns]
     columns.append(np.ones((periods, units)))  # What `NONE` picks.
@@ -86,7 +104,7 @@ def _field_products(
                 cells *= traits[term.trait]
         by_period = jacobian.swapaxes(0, 1)
         products = (by_period * (cell_weights * inputs.weights)[:, None]) @ by_period.swapaxes(1, 2)
-        np.add.at(gram, (places.T[:, :, None], places.T[:, None, :]), products)
+        entries.append(np.broadcast_arrays(products, places.T[:, :, None], places.T[:, None, :]))
         for trait, cells in design.items():
             weighted = cells * cell_weights
             for term, derivative in zip(terms, jacobian, strict=True):
@@ -94,7 +112,8 @@ def _field_products(
                     cross[term.parameter : term.parameter + periods, trait] += derivative * weighted
                 else:
                     cross[term.parameter, trait] += np.einsum("tn,tn->n", derivative, weighted)
-    gram = system.contract(system.contract(gram, parameters).T, parameters)
+    values, *where = (np.concatenate(part, axis=None) for part in zip(*entries, strict=True))
+    gram = sparse.coo_array((values, where), shape=(len(expanded),) * 2)
     return gram, system.contract(cross, parameters)
 
 

@@ -12,6 +12,7 @@ from elsewise.panel.information import information
 from elsewise.panel.kernel import Inputs
 from elsewise.panel.system import Equation, System
 from elsewise.solver.curvature import Curvature
+from elsewise.solver.low_rank import Symmetric, plus_diagonal, plus_low_rank
 from elsewise.solver.smooth import Evaluation, minimise
 from elsewise.supports import Levels, is_binary
 
@@ -85,9 +86,11 @@ class Objective:
             value += stiffness * float(misfit @ misfit) / 2
             gradient[places] += stiffness * misfit @ jacobian
             if curvature:
-                matrix[np.ix_(places, places)] += stiffness * jacobian.T @ jacobian
+                vectors = np.zeros((len(point), len(misfit)))
+                vectors[places] = jacobian.T
+                matrix = plus_low_rank(matrix, vectors, np.full(len(misfit), stiffness))
         if curvature:
-            matrix.flat[:: len(point) + 1] += self._ridge
+            matrix = plus_diagonal(matrix, self._ridge)
         return Evaluation(
             value / self.units, gradient / self.units, matrix / self.units if curvature else None
         )
@@ -114,7 +117,7 @@ def outcome_counts(inputs: Inputs, system: System) -> Integers:
 
 def _sums(
     inputs: Inputs, system: System, parameters: Floats, curvature: bool
-) -> tuple[float, Floats, Floats]:
+) -> tuple[float, Floats, Symmetric]:
     with np.errstate(invalid="ignore", over="ignore"):  # A wild trial step is rejected by value.
         if curvature:
             integral, matrix = information(inputs, system, parameters)

@@ -20,6 +20,7 @@ from elsewise.blocks import Blocks
 from elsewise.errors import ConvergenceError
 from elsewise.panel.design import Design
 from elsewise.panel.grid import Grid
+from elsewise.panel.hessian import unit_columns
 from elsewise.panel.kernel import Inputs, prepare
 from elsewise.panel.likelihood import Optimum, maximise
 from elsewise.panel.limits import modelled_rows, most_factors, most_lags, require_room, with_window
@@ -219,11 +220,14 @@ class Search:
 
 def _wald_test(fitted: Optimum) -> Callable[[list[int]], float]:
     """Forecasts the rise in deviance from setting some parameters to zero."""
-    covariance = Curvature(fitted.curvature.matrix).inverse() / fitted.units
+    curvature = Curvature(fitted.curvature.matrix)
 
     def statistic(places: list[int]) -> float:
         values = fitted.parameters[places]
-        return float(values @ np.linalg.solve(covariance[np.ix_(places, places)], values))
+        if not places:
+            return 0.0
+        covariance = curvature.solve(unit_columns(fitted.system.size, places))[places]
+        return float(fitted.units * values @ np.linalg.solve(covariance, values))
 
     return statistic
 

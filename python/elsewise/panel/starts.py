@@ -13,6 +13,9 @@ from elsewise.panel.kernel import Inputs
 from elsewise.panel.likelihood import prior_precisions
 from elsewise.panel.system import Equation, Name, System, Trait, is_real
 from elsewise.solver.curvature import Curvature
+from elsewise.solver.low_rank import plus_diagonal
+
+_HELD = 1e30
 
 
 def cold_start(inputs: Inputs, system: System) -> Floats:
@@ -30,8 +33,8 @@ def cold_start(inputs: Inputs, system: System) -> Floats:
     ridge = prior_precisions(system)
     for _ in range(2):
         integral, matrix = information(inputs, system, parameters)
-        matrix = (matrix + np.diag(ridge))[np.ix_(free, free)]
-        parameters[free] += Curvature(matrix).solve((integral.gradient - ridge * parameters)[free])
+        held = plus_diagonal(matrix, np.where(free, ridge, _HELD))
+        parameters += free * Curvature(held).solve(integral.gradient - ridge * parameters)
         _match_variances(inputs, system, parameters)
     return parameters
 

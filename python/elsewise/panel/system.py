@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
+from scipy import sparse
 
 from elsewise.arrays import Booleans, Floats, Integers
 from elsewise.panel.design import Design
@@ -141,12 +142,18 @@ class System:
         """The chain rule back through `expand`, along the first axis."""
         if not len(self.products):
             return derivatives[: self.size]
-        sign, left, right = self.products.T
-        padded, tied = np.append(parameters, 1.0), derivatives[self.size : -1].T
-        free = derivatives[: self.size + 1].copy()
-        np.add.at(free, left, (tied * (sign * padded[right])).T)
-        np.add.at(free, right, (tied * (sign * padded[left])).T)
-        return free[:-1]
+        flat = self.jacobian(parameters).T @ derivatives.reshape(len(derivatives), -1)
+        return flat.reshape(self.size, *derivatives.shape[1:])
+
+    def jacobian(self, parameters: Floats) -> sparse.csr_array:
+        """Of `expand`."""
+        (sign, left, right), size = self.products.T, self.size
+        padded, tied = np.append(parameters, 1.0), size + 2 * np.arange(1, len(sign) + 1)
+        slopes = np.column_stack([sign * padded[right], sign * padded[left] * (right != NONE)])
+        places = np.append(np.arange(size), np.maximum(self.products[:, 1:], 0))
+        starts = np.concatenate([np.arange(size + 1), tied, [len(places)]])
+        entries = np.append(np.ones(size), slopes), places, starts
+        return sparse.csr_array(entries, shape=(len(starts) - 1, size))
 
 
 def is_real(system: System, equation: Equation) -> bool:

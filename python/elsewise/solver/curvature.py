@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
 from elsewise.arrays import Floats, Integers
 from elsewise.errors import ConvergenceError
+from elsewise.solver.low_rank import SparsePlusLowRank, Symmetric
 
 _LEAST_DAMPING = 1e-12
 
@@ -15,15 +18,20 @@ _LEAST_DAMPING = 1e-12
 class Curvature:
     """A matrix scaled to a unit diagonal, with `damping` added, or more to make it definite.
 
-    A dense one is factorised. A sparse one, whose factor would fill in, is solved roughly by
-    conjugate gradients, which is all that a search direction needs.
+    A dense one is factorised, as is one that is sparse but for a part of low rank. A sparse one,
+    whose factor would fill in, is solved roughly by conjugate gradients, which is all that a
+    search direction needs.
     """
 
-    def __init__(self, matrix: Floats | sparse.csr_array, damping: float = 0.0) -> None:
-        self.matrix, self.damping = matrix, max(damping, _LEAST_DAMPING)
+    def __init__(self, matrix: Symmetric | sparse.csr_array, damping: float = 0.0) -> None:
+        self.matrix: Any = matrix
+        self.damping = max(damping, _LEAST_DAMPING)
         diagonal = matrix.diagonal()
         self._scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1))
-        self._factor = None if sparse.issparse(matrix) else self._factorise()
+        self._factor = self._factorise() if isinstance(matrix, np.ndarray) else None
+        self._solver = None
+        if isinstance(matrix, SparsePlusLowRank):
+            self._solver = matrix.solver(self.damping / self._scale**2)
 
     def _factorise(self) -> Floats:
         for damping in self.damping * 100.0 ** np.arange(9):
@@ -35,8 +43,12 @@ class Curvature:
         raise ConvergenceError("The loss has no usable curvature at the current parameters.")
 
     def solve(self, right: Floats) -> Floats:
+        """`right` may have several columns, unless the matrix is just sparse."""
+        if self._solver is not None:
+            return self._solver(right)
         if self._factor is not None:
-            return self._scale * lapack.dpotrs(self._factor, self._scale * right, lower=True)[0]
+            solved = lapack.dpotrs(self._factor, (self._scale * right.T).T, lower=True)[0]
+            return (self._scale * solved.T).T
         from scipy.sparse.linalg import cg
 
         jacobi = sparse.diags_array(self._scale**2)

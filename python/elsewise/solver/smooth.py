@@ -18,6 +18,7 @@ from elsewise.arrays import Floats
 from elsewise.errors import ConvergenceError
 from elsewise.progress import advance
 from elsewise.solver.curvature import Curvature
+from elsewise.solver.low_rank import Symmetric
 
 MOST_STEPS = 1000
 _MEMORY = 20
@@ -33,7 +34,7 @@ class Evaluation:
 
     value: float
     gradient: Floats
-    hessian: Floats | sparse.csr_array | None = None
+    hessian: Symmetric | sparse.csr_array | None = None
 
 
 class Objective(Protocol):
