@@ -155,3 +155,10 @@ def test_a_large_table_gives_the_same_fit_from_its_sample(monkeypatch):
     sampled = ew.fit(x)
     assert 1500 < sampled.design.pilot.units < 2500
     assert_allclose(sampled.coupling[coupling != 0], whole.coupling[coupling != 0], atol=2e-3)
+
+
+def test_screening_without_a_pass_over_the_data_finds_the_same_model(monkeypatch):
+    x, *_ = scenarios.hidden_graph(p=70, seed=1)
+    exact = ew.fit(x)
+    monkeypatch.setattr("elsewise.marginal.trials._MOST_SCREENED_EXACTLY", 0)
+    assert_allclose(ew.fit(x).coupling, exact.coupling, atol=0.04)

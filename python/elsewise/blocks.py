@@ -10,6 +10,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
+import scipy.linalg  # noqa: F401  Its BLAS must be loaded before the thread pools are listed.
 from threadpoolctl import ThreadpoolController
 
 from elsewise.tables import Table, on_dask

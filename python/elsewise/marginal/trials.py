@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 import scipy.linalg
+from scipy import sparse
 
 from elsewise import _core
 from elsewise.arrays import Floats
@@ -20,6 +21,7 @@ from elsewise.rows import Rows
 from elsewise.solver.curvature import Curvature
 from elsewise.solver.smooth import minimise
 
+_MOST_SCREENED_EXACTLY = 200
 _MOST_STEPS = 20  # What takes longer is a needless factor, creeping along a flat valley.
 
 
@@ -70,19 +72,18 @@ class Trial:
     def residual_sums(self) -> tuple[Floats, Floats]:
         """The loss's derivative along 2Θ_tu for every pair, and each mean conditional variance."""
         design, layout = self.design, self.layout
-        if not (layout.rank or layout.basis.size or len(layout.edges) or design.weighted):
-            # Independent columns have the data themselves for residuals.
-            modelled = 1.0 * design.supports.modelled
-            slopes = design.correlation * -np.add.outer(modelled, modelled)
-            np.fill_diagonal(slopes, 0)
-            return slopes, modelled
-        products, squares = self.design.loss_rows.sum(
-            _residual_products, self.layout.conditionals(self.point)
-        )
+        conditionals = layout.conditionals(self.point)
+        independent = not (layout.rank or layout.basis.size or len(layout.edges) or design.weighted)
+        if independent or len(layout.supports) > _MOST_SCREENED_EXACTLY:
+            products = _linearised_products(conditionals, design.correlation)
+            variances = np.zeros(len(products))
+            variances[layout.modelled] = self.curvature.matrix.diagonal()[layout.spans["field"]]
+        else:
+            sums = design.loss_rows.sum(_residual_products, conditionals)
+            products, variances = (each / design.units for each in sums)
         slopes = products + products.T
-        slopes /= self.design.units
         np.fill_diagonal(slopes, 0)
-        return slopes, squares / self.design.units
+        return slopes, variances
 
     @cached_property
     def normalisable(self) -> bool:
@@ -103,6 +104,30 @@ def _residual_products(rows: Rows, conditionals: Conditionals) -> tuple[Floats, 
         else residuals / np.where(rows.weights > 0, rows.weights, 1),
     )
     return _core.gram(residuals, rows.x), squares
+
+
+def _linearised_products(conditionals: Conditionals, correlation: Floats) -> Floats:
+    """The mean of residual times column, with each conditional mean taken as linear in its field.
+
+    That is exact for Gaussian or independent columns, close enough elsewhere to choose which edges
+    get an exact test, and needs no pass over the data, which would cost n p².
+    """
+    p, basis = len(correlation), conditionals.basis
+    slots = sparse.csr_array(
+        (conditionals.coefficients, conditionals.sources, conditionals.starts), copy=True
+    )
+    slots.resize(p, p + basis.shape[1])
+    direct, through_scores = slots[:, :p], slots[:, p:].toarray()
+    products = direct @ correlation  # Of each field with each column.
+    if basis.size:
+        products += through_scores @ (basis.T @ correlation)
+    squares = direct.multiply(products).sum(axis=1) + (products @ basis * through_scores).sum(
+        axis=1
+    )
+    products *= (products.diagonal() / squares.clip(1e-100))[:, None]
+    products -= correlation
+    products[~conditionals.supports.modelled] = 0
+    return products
 
 
 def _top_eigenpair(matrix: Floats) -> tuple[float, Floats]:
