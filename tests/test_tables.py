@@ -286,6 +286,12 @@ def test_a_filled_arrow_table_goes_back_to_pandas(model):
     assert filled["a0"].dtype == "Int64"
 
 
+def test_ids_may_be_arrow_string_views(panel):
+    frame = pl.from_pandas(gappy_long()).cast({"id": pl.String})
+    found = ew.fit_panel(frame.to_arrow(compat_level=pl.CompatLevel.newest()), **LONG)
+    assert_same_answers(found, panel, "y")
+
+
 def test_codes_and_declared_categories_are_categories():
     for cells in (np.resize(["01", "02", "03"], 211), pd.Categorical(np.resize([*"123"], 211))):
         assert len(ew.fit(wide().assign(v=cells), **WIDE).columns) == 8

@@ -42,6 +42,8 @@ class Table:
                 raise ValueError(
                     f"Column {repeated[0]!r} is repeated in the table. Give each its own name."
                 )
+            if nw.dependencies.is_pyarrow_table(native):
+                data = _without_string_views(native)
             self.frame = nw.from_native(data, eager_only=True)
             self.rows = len(self.frame)
         else:
@@ -210,6 +212,14 @@ def _frame_copy(frame: nw.DataFrame[Any], *, large: bool) -> Any:
     if large and frame.implementation.is_pandas():
         return native.copy(deep=nw.dependencies.get_pandas().__version__.startswith("2."))
     return frame.clone()
+
+
+def _without_string_views(table: Any) -> Any:
+    """PyArrow cannot take rows from that kind of text, which Polars exports."""
+    for position, field in enumerate(table.schema):
+        if field.type == "string_view":
+            table = table.set_column(position, field.name, table[position].cast("large_string"))
+    return table
 
 
 def _without_pandas_types(table: Any, names: Container[Hashable]) -> Any:
