@@ -16,7 +16,10 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import elsewise as ew
+from elsewise.blocks import Blocks
 from elsewise.cluster import spread
+from elsewise.pilot import draw_pilot
+from elsewise.rows import Rows
 from studies import LONG, WIDE, A, Y, long, wide, with_gaps
 
 CLOSE = {"rtol": 1e-6, "atol": 1e-6}
@@ -126,6 +129,39 @@ def test_options_agree_on_the_local_scheduler(options):
     if "robust" in options:
         assert np.array_equal(model.outliers.compute(), expected.outliers)
         assert expected.outliers.any()
+
+
+@pytest.mark.parametrize(
+    "fields", [ew.Subspace(BASIS, bound=2), ew.SparseCombination(BASIS, 2, bound=2)]
+)
+def test_the_joint_method_agrees_though_rows_repeat(fields, monkeypatch):
+    monkeypatch.setattr("elsewise.joint_estimate.REFITS", 2)
+    frame = wide(101) > 0.5
+    options = WIDE | {"unit_fields": fields, "couplings": ew.Sparse(0, bound=1), "method": "joint"}
+    model, expected = ew.fit(uneven(frame, [0.5]), **options), ew.fit(frame, **options)
+    assert_allclose(model.coupling, expected.coupling, **CLOSE)
+    same_effect(model.effect(ON, OFF), expected.effect(ON, OFF))
+
+
+@pytest.mark.parametrize("columns", [6, 30])
+def test_the_pilot_is_the_same_however_the_rows_are_cut(columns):
+    x = np.asfortranarray(np.random.default_rng(0).integers(2, size=(9000, columns)), float)
+    whole = draw_pilot(Blocks([Rows.of(x)]), 0.1)
+    parts = draw_pilot(Blocks([Rows.of(x[k::7]) for k in range(7)]), 0.1)
+    assert np.array_equal(whole.x, parts.x)
+    assert 800 < len(whole) < 1000
+
+
+def test_corrected_errors_agree():
+    frame = wide().assign(w=lambda f: f["v"] + f["y0"] > 0, sure=np.arange(211) < 150)
+    frame.loc[200:, "v"] += 5
+    lazy, options = uneven(frame), WIDE | {"covariates": ["v", "w"]}
+    found = ew.correct_errors(lazy, clean=lazy["sure"], **options)
+    expected = ew.correct_errors(frame, clean="sure", **options)
+    assert_allclose(found.errors.compute(), expected.errors, **CLOSE)
+    assert_allclose(found.probability.compute(), expected.probability, **CLOSE)
+    same_frame(found.corrected, expected.corrected)
+    same_effect(found.model.effect(ON), expected.model.effect(ON))
 
 
 def test_plans_and_units_may_be_dask_series_cut_in_another_way():

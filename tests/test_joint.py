@@ -9,9 +9,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import elsewise as ew
 import scenarios
+from elsewise.blocks import Blocks
 from elsewise.couplings import Graph, MaxDegree, RowBall, Sparse, Tied
 from elsewise.errors import ConvergenceError
 from elsewise.joint import JointProblem, solve_joint
+from elsewise.joint_units import JointUnits
 from elsewise.kernel import Conditionals
 from elsewise.supports import Interval, Levels, Real, SupportTable, is_binary
 from elsewise.unit_fields import Box, SparseCombination, Subspace
@@ -89,9 +91,8 @@ def solve(x, supports, fields, couplings, *, loss="screening", diagonal=False, r
     p = len(supports)
     table, possible = SupportTable.of(supports), ~np.eye(p, dtype=bool)
     required = np.zeros((p, p), bool) if required is None else required
-    return solve_joint(
-        JointProblem(x, range(p), table, fields, couplings, diagonal, loss, possible, required)
-    )
+    data = Blocks([JointUnits(x)]), len(x), x.mean(axis=0), x.std(axis=0), range(p), table
+    return solve_joint(JointProblem(*data, fields, couplings, diagonal, loss, possible, required))
 
 
 @pytest.mark.parametrize(
@@ -225,7 +226,7 @@ def test_fit_answers_in_the_callers_units(columns, loss):
     )
     direct = solve(x, supports, fields, RowBall(0.3), loss=loss, diagonal=True)
     assert_allclose(model.coupling, direct.coupling, atol=1e-5)
-    assert_allclose(model.unit_field, direct.units.fields, atol=1e-4)
+    assert_allclose(model.unit_field, direct.units.collect()[0].reached.fields, atol=1e-4)
 
 
 def test_answers_depend_on_neither_row_order_nor_the_other_units_asked_about():

@@ -13,6 +13,7 @@ from elsewise.arrays import Booleans, Floats, Integers
 from elsewise.blocks import Blocks
 from elsewise.encoding import Encoder
 from elsewise.pilot import draw_pilot, pilot_share
+from elsewise.repeats import count_buckets
 from elsewise.roles import Roles
 from elsewise.rows import Rows
 from elsewise.supports import Levels, SupportTable
@@ -22,7 +23,6 @@ LEAST_UNITS = 10
 MOST_COLUMNS = 20_000  # A (p, p) matrix of that size takes 3 GB.
 _COLLINEAR = 1e-10  # The share of a column's variance that others must leave unexplained.
 _MOST_INVERTED = 1500
-_BUCKETS = 4096
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,7 @@ class Design:
     @classmethod
     def of_rows(cls, rows: Blocks[Rows], encoder: Encoder, roles: Roles) -> Design:
         """A unit whose cells all weigh less than one counts as that fraction of a unit."""
-        missing = rows.sum(count_missing, encoder, roles)
-        units, products = rows.sum(_count_and_products, missing > 0)
-        counts = rows.sum(_count_buckets)
+        missing, counts, units, products = rows.sum(_first_sums, encoder, roles)
         variety = round(round(units) ** 2 / float(counts @ counts))
         design = cls(encoder, roles, rows, round(units), products / units, variety, missing)
         if not design.supports.modelled.any():
@@ -81,7 +79,7 @@ class Design:
         share = pilot_share(self.supports, self.units)
         if share == 1 or self._quadratic:
             return None
-        rows = draw_pilot(self.rows, share, self.rows.sum(_count_buckets))
+        rows = draw_pilot(self.rows, share)
         units = len(rows) if rows.weights is None else rows.weights.max(axis=1).sum()
         return replace(self, rows=Blocks([rows]), units=round(units))
 
@@ -187,17 +185,15 @@ def _pivoted_root(matrix: Floats) -> Floats:
     return root
 
 
-def _count_and_products(rows: Rows, gaps: bool) -> tuple[float, Floats]:
-    x = np.nan_to_num(rows.x) if gaps else rows.x
+def _first_sums(rows: Rows, encoder: Encoder, roles: Roles) -> tuple[int, Integers, float, Floats]:
+    """Of missing cells, keys by bucket, units and cross-products: all in one pass."""
+    missing = count_missing(rows, encoder, roles)
+    x = np.nan_to_num(rows.x) if missing else rows.x
     if rows.weights is None:
-        return len(rows), _core.gram(x)
+        return missing, count_buckets(rows), len(rows), _core.gram(x)
     weights = rows.weights.max(axis=1, keepdims=True)
-    return float(weights.sum()), _core.gram(x * np.sqrt(weights))
+    return missing, count_buckets(rows), float(weights.sum()), _core.gram(x * np.sqrt(weights))
 
 
 def _is_weighted(rows: Rows) -> int:
     return int(rows.weights is not None)
-
-
-def _count_buckets(rows: Rows) -> Integers:
-    return np.bincount((rows.keys % _BUCKETS).astype(np.int64), minlength=_BUCKETS)

@@ -8,22 +8,26 @@ Everything here is in the caller's units, since bases, ties and bounds are.
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
-from elsewise import _core
-from elsewise.arrays import Booleans, Floats, Integers
+from elsewise.arrays import Booleans, Floats
+from elsewise.blocks import Blocks
 from elsewise.couplings import Couplings, Graph, MaxDegree, RowBall, Sparse, Tied
 from elsewise.errors import ConvergenceError
 from elsewise.joint_layout import JointLayout
-from elsewise.kernel import Loss, Pass
+from elsewise.joint_units import JointUnits, Setting
+from elsewise.kernel import Loss
 from elsewise.solver.edge_terms import EdgeTerms
 from elsewise.solver.proximal import minimise
 from elsewise.supports import SupportTable
-from elsewise.unit_minimiser import JointFields, UnitOptima, UnitProblems
+from elsewise.unit_fields import SparseCombination
+from elsewise.unit_minimiser import JointFields
 
 _TOLERANCE = 1e-6
 _ROUGH_TOLERANCE = 1e-2
@@ -36,10 +40,13 @@ _FALSE_EDGES = 0.1  # How many a penalty at the noise level lets through, on ave
 class JointProblem:
     """`possible` marks the pairs that may be coupled, and `required` those that no penalty touches.
 
-    `weights` multiply each cell's loss. `chosen`, if given, fixes each unit's basis vectors.
+    `means` and `deviations` are those of the columns over the `count` units.
     """
 
-    x: Floats
+    units: Blocks[JointUnits]
+    count: int
+    means: Floats
+    deviations: Floats
     columns: Sequence[Hashable]
     supports: SupportTable
     unit_fields: JointFields
@@ -48,8 +55,6 @@ class JointProblem:
     loss: Loss
     possible: Booleans
     required: Booleans
-    weights: Floats | None = None
-    chosen: Integers | None = None
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,7 @@ class JointSolution:
 
     coupling: Floats
     table_weights: Floats
-    units: UnitOptima
+    units: Blocks[JointUnits]
     loss: float
 
 
@@ -80,7 +85,7 @@ def solve_from_elsewhere(problem: JointProblem, solution: JointSolution) -> Join
     """The same structure, solved from another start. It differs only where the loss is flat."""
     if isinstance(problem.couplings, Sparse | MaxDegree):
         problem = _on_edges_of(solution, problem)
-    profile = _Profile(replace(problem, chosen=solution.units.chosen))
+    profile = _Profile(replace(problem, units=solution.units.map(JointUnits.for_refit)))
     profile.push()
     return profile.solve()
 
@@ -94,23 +99,17 @@ class _Profile:
     """The mean loss as a function of the shared parameters, and the fields that last reached it."""
 
     def __init__(self, problem: JointProblem) -> None:
-        self.problem, x = problem, problem.x
-        couplings = problem.couplings
+        self.problem, couplings = problem, problem.couplings
         graph = couplings if isinstance(couplings, Graph | Tied) else Graph(problem.possible)
         labels = graph.edge_labels(problem.columns) * problem.possible
         self.layout = JointLayout(problem.supports, labels, diagonal=problem.diagonal)
-        self.spreads = np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), 1.0)
-        self.point = self.layout.start(x)
+        self.spreads = np.where(problem.deviations > 0, problem.deviations, 1.0)
+        self.point = self.layout.start(problem.means**2 + problem.deviations**2)
         self.optional = np.where(problem.required[self.layout.pairs], 0.0, 1.0)
         self.penalties: Floats | float = 0.0
         if isinstance(couplings, Sparse) and couplings.penalty:
             self.penalties = self.optional * couplings.penalty
-        units = self._units(self.point)
-        self.optima = (
-            units.solve()
-            if problem.chosen is None
-            else units.descend(np.zeros_like(x), problem.chosen)
-        )
+        self.units = problem.units.map(JointUnits.started, self._setting(self.point))
 
     def push(self) -> None:
         """Moves each coupling up a little, by uneven amounts that no flat direction is blind to."""
@@ -130,18 +129,15 @@ class _Profile:
             if self._choose_again():
                 continue
             if tolerance == _TOLERANCE and (metric > used / 4).all():
-                loss = self._slopes().value / len(self.problem.x)
-                return JointSolution(*self.layout.unpack(self.point), self.optima, loss)
+                loss, _ = self._means(JointUnits.value_and_gradient)
+                return JointSolution(*self.layout.unpack(self.point), self.units, loss)
             tolerance = _TOLERANCE
         raise ConvergenceError(f"The joint fit had not settled after {_MOST_ROUNDS} rounds.")
 
     def gradient_noise(self) -> Floats:
         """The standard error of the gradient along each pair's coupling."""
-        slope, x = self._slopes().cell_gradient, self.problem.x
-        one_way, squares = _core.gram(slope, x), _core.gram(slope**2, x**2)
-        total = (one_way + one_way.T)[self.layout.pairs]
-        square = (squares + squares.T + 2 * _core.gram(slope * x))[self.layout.pairs]
-        return 2 * np.sqrt((square - total**2 / len(x)).clip(min=0)) / len(x)
+        mean, square = (each[self.layout.pairs] for each in self._means(JointUnits.gradient_sums))
+        return 2 * np.sqrt((square - mean**2).clip(min=0) / self.problem.count)
 
     def _descend(self, metric: Floats, tolerance: float) -> None:
         problem, layout = self.problem, self.layout
@@ -165,38 +161,33 @@ class _Profile:
             ) from None
 
     def _choose_again(self) -> bool:
-        before = self.optima
-        if self.problem.chosen is None:
-            self.optima = self._units(self.point).choose_again(before)
-        return self.optima is not before
+        if not isinstance(self.problem.unit_fields, SparseCombination):
+            return False
+        self.units = self.units.map(JointUnits.chosen_again, self._setting(self.point))
+        return bool(self.units.sum(attrgetter("moved")))
 
-    def _units(self, point: Floats) -> UnitProblems:
-        problem, conditionals = self.problem, self.layout.conditionals(point)
-        return UnitProblems(
-            conditionals,
-            problem.x,
-            problem.unit_fields,
-            problem.loss,
-            self.spreads,
-            problem.weights,
+    def _setting(self, point: Floats) -> Setting:
+        problem = self.problem
+        return Setting(
+            self.layout.conditionals(point), problem.unit_fields, problem.loss, self.spreads
         )
 
-    def _slopes(self) -> Pass:
-        return self._units(self.point).evaluate(self.optima.fields)
+    def _means(self, sums: Callable[[JointUnits, Setting], tuple[Any, Any]]) -> tuple[Any, Any]:
+        first, second = self.units.sum(sums, self._setting(self.point))
+        return first / self.problem.count, second / self.problem.count
 
     def _metric(self) -> Floats:
-        # The floor keeps the tolerance above rounding error where the loss is all but flat.
-        curvature = self._slopes().cell_curvature + 1e-9 * self.spreads**2
-        return self.layout.metric(self.problem.x, curvature, self.spreads)
+        return self.layout.metric(*self._means(JointUnits.curvature_sums), self.spreads)
 
     def _value_and_gradient(self, point: Floats) -> tuple[float, Floats]:
-        units = self._units(point)
+        setting, count = self._setting(point), self.problem.count
         try:
-            self.optima = units.descend(self.optima.fields, self.optima.chosen)
+            units = self.units.map(JointUnits.descended, setting)
+            value, gradient = units.sum(JointUnits.value_and_gradient, setting)
         except ConvergenceError:  # Only a wild step leads here, and the solver takes it back.
             return math.inf, point
-        total, count = units.evaluate(self.optima.fields), len(units.x)
-        return total.value / count, self.layout.gradient(total.gradient) / count
+        self.units = units
+        return value / count, self.layout.gradient(gradient) / count
 
     def _refuse_runaway(self, curvature_left: Floats) -> None:
         """A coupling that has lost all its curvature is on its way to infinity."""

@@ -11,14 +11,18 @@ from scipy import sparse
 
 from elsewise import _core
 from elsewise.arrays import Booleans, Floats, Integers
+from elsewise.blocks import Blocks
 from elsewise.design import Design
+from elsewise.encoding import Encoder
 from elsewise.errors import ConvergenceError
 from elsewise.estimate import Estimate, Parameters, Sensitivity
 from elsewise.joint import JointProblem, JointSolution, solve_from_elsewhere, solve_joint
+from elsewise.joint_units import JointUnits
 from elsewise.kernel import Conditionals
 from elsewise.marginal.hypotheses import hypotheses
 from elsewise.options import Options
 from elsewise.primitives import is_normalisable
+from elsewise.repeats import Repeats, identities, many_alike, numbered_keys
 from elsewise.rows import Rows
 from elsewise.supports import SupportTable
 from elsewise.unit_fields import Box, Subspace
@@ -28,7 +32,10 @@ REFITS = 24
 
 
 def fit_joint(design: Design, options: Options) -> tuple[JointEstimate]:
-    solution = solve_joint(_problem(design, options))
+    repeats = Repeats.find(design.rows)
+    alike = repeats is None and many_alike(design.rows)
+    units = design.rows.map(_units, design.encoder, repeats, alike)
+    solution = solve_joint(_problem(design, options, units))
     if not is_normalisable(sparse.csr_array(solution.coupling), design.supports.real):
         raise ValueError(
             "The fitted coupling cannot be normalised: its block over the Real() columns is not "
@@ -75,13 +82,13 @@ class JointEstimate(Estimate):
             Conditionals.of(
                 _supports(design), solution.coupling, table_weights=solution.table_weights
             ),
-            _decoded(design, rows.x),
+            _decoded(design.encoder, rows.x),
             _field_set(design, self.options),
             self.options.loss,
             design.encoder.scale,
             rows.weights,
         )
-        return self._encoded(units.solve().fields, solution.coupling)[:, columns]
+        return _encoded(units.solve().fields, solution.coupling, design.encoder)[:, columns]
 
     def variance(self, sensitivity: Sensitivity) -> float:
         drift, *refits = (change.along(sensitivity) for change in self._changes)
@@ -96,20 +103,15 @@ class JointEstimate(Estimate):
 
     @cached_property
     def _changes(self) -> list[_Change]:
-        """That of a solution from another start, and then those of refits on reweighted units.
-
-        Exponential weights vary the fit as resampling would, but lose no unit, so a rare value
-        cannot vanish and send its coupling to infinity.
-        """
-        problem = replace(_problem(self.design, self.options), chosen=self.solution.units.chosen)
-        generator = np.random.default_rng(self.options.seed)
-        cells = np.ones(problem.x.shape) if problem.weights is None else problem.weights
+        """That of a solution from another start, and then those of refits on reweighted units."""
+        units = self.solution.units
+        problem = _problem(self.design, self.options, units)
+        draws = np.random.default_rng(self.options.seed).bit_generator.random_raw(REFITS)
         try:
-            changes = [self._change(problem.x, solve_from_elsewhere(problem, self.solution))]
-            for _ in range(REFITS):
-                weights = cells * generator.exponential(size=(len(cells), 1))
-                refit = solve_joint(replace(problem, weights=weights))
-                changes.append(self._change(problem.x, refit))
+            changes = [self._change(solve_from_elsewhere(problem, self.solution))]
+            for draw in draws:
+                reweighed = replace(problem, units=units.map(JointUnits.for_refit, draw))
+                changes.append(self._change(solve_joint(reweighed)))
         except ConvergenceError as error:
             raise ValueError(f"There is no standard error, as a refit failed. {error}") from error
         encoder, roles = self.design.encoder, self.design.roles
@@ -122,41 +124,52 @@ class JointEstimate(Estimate):
             )
         return changes
 
-    def _change(self, x: Floats, refit: JointSolution) -> _Change:
+    def _change(self, refit: JointSolution) -> _Change:
         """The units' own fields move too. A regression on their rows sums up how."""
         encoder = self.design.encoder
         outcomes = encoder.positions(self.design.roles.outcomes.names)
         coupling = refit.coupling - self.solution.coupling
-        fields = self._encoded(refit.units.fields - self.solution.units.fields, coupling)[
-            :, outcomes
-        ]
-        products = _core.gram(fields, (x - encoder.centre) / encoder.scale) / len(x)
+        count, fields, products = refit.units.sum(_field_changes, coupling, encoder, outcomes)
         planned = 2 * (coupling * np.outer(encoder.scale, encoder.scale))[outcomes]
-        return _Change(fields.mean(axis=0), planned, products @ self._precision)
+        return _Change(fields / count, planned, products @ self._precision / count)
 
     @cached_property
     def _precision(self) -> Floats:
         return scipy.linalg.pinvh(self.design.correlation, rtol=1e-10)
 
-    def _encoded(self, fields: Floats, coupling: Floats) -> Floats:
-        return (fields + 2 * coupling @ self.design.encoder.centre) * self.design.encoder.scale
+
+def _encoded(fields: Floats, coupling: Floats, encoder: Encoder) -> Floats:
+    return (fields + 2 * coupling @ encoder.centre) * encoder.scale
 
 
-def _problem(design: Design, options: Options) -> JointProblem:
-    """Rows are sorted, so that no result depends on the order they came in."""
-    blocks = design.rows.collect()
-    x = _decoded(design, np.vstack([rows.x for rows in blocks]))
-    order = np.lexsort(x.T)
-    weights = None
-    if any(rows.weights is not None for rows in blocks):
-        weights = np.vstack(
-            [np.ones_like(r.x) if r.weights is None else r.weights for r in blocks]
-        )[order]
+def _field_changes(
+    units: JointUnits, coupling: Floats, encoder: Encoder, outcomes: Integers
+) -> tuple[int, Floats, Floats]:
+    assert units.first is not None
+    fields = _encoded(units.reached.fields - units.first.fields, coupling, encoder)[:, outcomes]
+    x = (units.x - encoder.centre) / encoder.scale
+    return len(x), fields.sum(axis=0), _core.gram(fields, x)
+
+
+def _units(rows: Rows, encoder: Encoder, repeats: Repeats | None, alike: bool) -> JointUnits:
+    """Rows are sorted, so that not even rounding depends on the order they came in."""
+    keys = numbered_keys(rows) if alike else identities(rows)
+    order = np.argsort(keys)
+    weights = None if rows.weights is None else rows.weights[order]
+    copies = 1.0 if repeats is None else 1.0 * repeats.count(keys[order])
+    return JointUnits(_decoded(encoder, rows.x[order]), weights, keys[order], copies)
+
+
+def _problem(design: Design, options: Options, units: Blocks[JointUnits]) -> JointProblem:
+    encoder = design.encoder
     fields = _field_set(design, options)
     possible, required = _edges(design, options, fields)
     return JointProblem(
-        x[order],
-        design.encoder.columns,
+        units,
+        design.units,
+        encoder.centre,
+        encoder.scale * ~encoder.constant,
+        encoder.columns,
         _supports(design),
         fields,
         options.couplings,
@@ -164,7 +177,6 @@ def _problem(design: Design, options: Options) -> JointProblem:
         options.loss,
         possible,
         required,
-        weights,
     )
 
 
@@ -193,5 +205,5 @@ def _supports(design: Design) -> SupportTable:
     return SupportTable.of([variables[v].support if modelled else None for v, modelled in pairs])
 
 
-def _decoded(design: Design, x: Floats) -> Floats:
-    return np.ascontiguousarray(design.encoder.decode(x, np.arange(x.shape[1])))
+def _decoded(encoder: Encoder, x: Floats) -> Floats:
+    return np.ascontiguousarray(encoder.decode(x, np.arange(x.shape[1])))

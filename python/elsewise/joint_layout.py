@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from elsewise import _core
 from elsewise.arrays import Floats, Integers
 from elsewise.kernel import Conditionals
 from elsewise.supports import SupportTable
@@ -28,10 +27,10 @@ class JointLayout:
         self._factors = np.where(self._slots.sources < p, 2.0, 1.0)
         self._owners = (self._slots.coefficients / self._factors).astype(np.int64) - 1
 
-    def start(self, x: Floats) -> Floats:
+    def start(self, mean_squares: Floats) -> Floats:
         """No coupling, and real columns wide enough to reach their values with no field."""
         point, real = np.zeros(self.size), self._slots.supports.real
-        point[self.edges + np.flatnonzero(real[self.curved])] = -0.5 / np.mean(x[:, real] ** 2, 0)
+        point[self.edges + np.flatnonzero(real[self.curved])] = -0.5 / mean_squares[real]
         return point
 
     def unpack(self, point: Floats) -> tuple[Floats, Floats]:
@@ -50,11 +49,13 @@ class JointLayout:
     def gradient(self, slots: Floats) -> Floats:
         return np.bincount(self._owners, self._factors * slots, self.size).astype(float)
 
-    def metric(self, x: Floats, curvature: Floats, spreads: Floats) -> Floats:
-        """About the diagonal of the mean loss's Hessian, from the curvatures of its cells."""
-        moments = _core.gram(curvature, x**2) / len(x)
+    def metric(self, curvature: Floats, moments: Floats, spreads: Floats) -> Floats:
+        """About the diagonal of the mean loss's Hessian.
+
+        It takes the means of each column's curvature, and of that times each column's square.
+        """
         pairs = 4 * (moments + moments.T)[self.pairs]
-        precisions = curvature.mean(axis=0) / spreads**2
+        precisions = curvature / spreads**2
         return np.concatenate(
             [
                 np.bincount(self.label_of_pair, pairs, self.edges),

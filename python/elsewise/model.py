@@ -138,7 +138,7 @@ class Model:
 
     @serial_blas
     def impute(self, *, data: Any = None) -> Any:
-        """The table in its own type, with each missing cell at its expectation given the unit's row.
+        """The table in its own type, with each missing cell at its expectation given its row.
 
         A column with a missing cell comes back as floats, so a yes or no is the chance of a yes.
         An unordered category takes its most probable label. `data` holds other units to fill.

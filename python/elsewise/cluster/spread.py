@@ -85,8 +85,11 @@ def total(over: Partitioning, function: Callable[..., Any], *args: Any, **kwargs
         keys = [(name, number) for number in range(len(groups))]
         for key, group in zip(keys, groups, strict=True):
             graph[key] = Task(key, _added, *map(TaskRef, group))
-    (result,) = dask.compute(Delayed(keys[0], graph), optimize_graph=False)
-    return _opened(result)
+    return _opened(_gather(graph, keys[0]))
+
+
+def _gather(graph: dict[Any, Any], key: Any) -> _Held:
+    return dask.compute(Delayed(key, graph), optimize_graph=False)[0]
 
 
 def keep(
@@ -166,19 +169,26 @@ def _calls(
     pickler_type: type[_Pickler] = _Pickler,
 ) -> tuple[dict[Any, Any], list[Any]]:
     """A graph, and its key for each partition. The call is one node, which a worker gets once."""
-    pickler = pickler_type(file := io.BytesIO(), over)
-    pickler.dump(call)
-    views = [spread.view for spread in pickler.needed]
+    pickled, needed = _pickled(pickler_type, over, call)
+    views = [spread.view for spread in needed]
     named = call.args[1] if call.func in (Blocks.sum, Blocks.map) else call.func
     name, message = _name(getattr(named, "__name__", "answer")), _name("parameters")
-    graph: dict[Any, Any] = {message: DataNode(message, _Held((file.getvalue(), views)))}
+    graph: dict[Any, Any] = {message: DataNode(message, _Held((pickled, views)))}
     for number, start in enumerate(over.starts):
-        parts = [spread.parts[number] for spread in pickler.needed]
+        parts = [spread.parts[number] for spread in needed]
         for part in parts:
             graph.update(part.dask)
         references = (TaskRef(part.key) for part in parts)
         graph[name, number] = Task((name, number), run, TaskRef(message), start, *references)
     return graph, [(name, number) for number in range(len(over.lengths))]
+
+
+def _pickled(
+    pickler_type: type[_Pickler], over: Partitioning, call: object
+) -> tuple[bytes, list[Spread]]:
+    pickler = pickler_type(file := io.BytesIO(), over)
+    pickler.dump(call)
+    return file.getvalue(), list(pickler.needed)
 
 
 def _name(step: str) -> str:

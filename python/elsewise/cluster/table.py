@@ -133,9 +133,13 @@ class DaskTable(Spread, Table):
     def lazy_replaced(
         self, types: Mapping[Hashable, Any], function: Callable[..., Any], *args: Any
     ) -> Any:
-        """The caller's frame, with the columns of `types` taken from the answer's."""
-        source, blank = self.source, self.blank[list(types)].astype(types)
-        parts = self._by_row(blank, _columns, dict(types), function, *args)
+        """The caller's frame, with the columns of `types` taken from the answer's.
+
+        Every partition must agree on a column's type. None leaves it as it was.
+        """
+        names, types = list(types), {name: kind for name, kind in types.items() if kind}
+        source, blank = self.source, self.blank[names].astype(types)
+        parts = self._by_row(blank, _columns, names, types, function, *args)
         replaced = [then(_replaced, *pair) for pair in zip(source.parts, parts, strict=True)]
         return as_frame(replaced, source.blank.astype(types))
 
@@ -291,8 +295,10 @@ def _numbered(frame: pd.DataFrame, first_row: int) -> pd.DataFrame:
     return frame.set_axis(pd.RangeIndex(first_row, first_row + len(frame)))
 
 
-def _columns(types: dict[Hashable, Any], function: Callable[..., Any], *args: Any) -> pd.DataFrame:
-    return function(*args)[list(types)].astype(types)
+def _columns(
+    names: list[Hashable], types: dict[Hashable, Any], function: Callable[..., Any], *args: Any
+) -> pd.DataFrame:
+    return function(*args)[names].astype(types)
 
 
 def _replaced(frame: pd.DataFrame, columns: pd.DataFrame) -> pd.DataFrame:

@@ -16,7 +16,7 @@ from elsewise.encoding import Encoder
 from elsewise.profiles import Profile
 from elsewise.rows import Rows
 from elsewise.supports import Levels
-from elsewise.tables import Table
+from elsewise.tables import Table, is_dask, on_dask
 from elsewise.variables import Variable
 
 _ANSWER = Variable("clean", Levels((0, 1)), (0.0,), (1.0,), ("no", "yes"), (0.0, 1.0))
@@ -35,6 +35,8 @@ class Clean:
             return cls()
         if isinstance(given, bool | np.bool_):
             raise TypeError(f"`clean` is a mask of units, a column or None, but got {given}.")
+        if on_dask(table) and is_dask(given):
+            return cls(mask=table.beside(given, "`clean`", _read_flags))
         if np.ndim(given) == 0:
             return cls(column=table.names[table.position(given)])
         values = np.asarray(by_row(given, table, "`clean`"))
@@ -43,7 +45,7 @@ class Clean:
                 f"`clean` has the wrong length: a mask needs {table.rows} entries, one a unit, but "
                 f"this has the shape {values.shape}."
             )
-        return cls(mask=_flags(Table(values[:, None]).cells(0), 0))
+        return cls(mask=_read_flags(values, table))
 
     @property
     def known(self) -> bool:
@@ -143,6 +145,10 @@ def _without_strange_labels(cells: Cells, variable: Variable) -> Cells:
         except ValueError:
             strange.append(position)
     return replace(cells, values=np.where(np.isin(cells.values, strange), np.nan, cells.values))
+
+
+def _read_flags(values: Any, table: Table) -> Booleans:
+    return _flags(Table(np.asarray(values)[:, None]).cells(0), table.first_row)
 
 
 def _flags(cells: Cells, first_row: int) -> Booleans:

@@ -28,7 +28,8 @@ from elsewise.progress import progress
 from elsewise.roles import Roles, Selection
 from elsewise.rows import Rows
 from elsewise.set_arguments import count
-from elsewise.tables import Table
+from elsewise.supports import Levels
+from elsewise.tables import Table, on_dask
 from elsewise.unit_fields import Shared, UnitFields
 
 _SHARED = Shared()
@@ -147,16 +148,30 @@ def _stage_two(
 
 
 def _gather(model: CorrectedModel, reader: Reader) -> Correction:
-    blocks = model.findings.map(_parts).collect()
-    errors, chance, corrected = map(np.vstack, zip(*blocks, strict=True))
+    findings, names = model.findings, reader.covariates
+    if not on_dask(table := model.table):
+        errors, chance = _errors(findings, reader), _chances(findings)
+        return Correction(errors, chance, names, model, _corrected(table, findings, reader))
+    shape, variables = (-1, len(names)), map(reader.encoder.variable, names)
+    types = {v.name: None if isinstance(v.support, Levels) else float for v in variables}
+    errors = table.lazy_array(shape, _errors, findings, reader)
+    corrected = table.lazy_replaced(types, _corrected, table, findings, reader)
+    return Correction(errors, table.lazy_array(shape, _chances, findings), names, model, corrected)
+
+
+def _errors(findings: Blocks[Findings], reader: Reader) -> Floats:
     variables = map(reader.encoder.variable, reader.covariates)
-    errors *= [1 if variable.one_hot else variable.deviations[0] for variable in variables]
-    table = corrected_table(model.table, reader, corrected, chance > 0)
-    return Correction(errors, chance, reader.covariates, model, table)
+    scale = [1 if variable.one_hot else variable.deviations[0] for variable in variables]
+    return np.vstack([block.errors for block in findings.collect()]) * scale
 
 
-def _parts(findings: Findings) -> tuple[Floats, Floats, Floats]:
-    return findings.errors, findings.chance, findings.corrected
+def _chances(findings: Blocks[Findings]) -> Floats:
+    return np.vstack([block.chance for block in findings.collect()])
+
+
+def _corrected(table: Table, findings: Blocks[Findings], reader: Reader) -> Any:
+    corrected = np.vstack([block.corrected for block in findings.collect()])
+    return corrected_table(table, reader, corrected, _chances(findings) > 0)
 
 
 def _roles(

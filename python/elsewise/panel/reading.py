@@ -16,6 +16,7 @@ from elsewise.arrays import Floats, Integers, Keys
 from elsewise.blocks import Blocks
 from elsewise.cells import ordered_categories
 from elsewise.encoding import Encoder
+from elsewise.keys import mix
 from elsewise.panel.grid import Grid
 from elsewise.panel.timeline import Timeline
 from elsewise.roles import Role, Selection
@@ -252,14 +253,6 @@ def _number(value: object) -> int:
     if text.removeprefix("-").isdecimal() and len(text) < 21:
         return int(text) % 2**64
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
-
-
-def mix(keys: Keys) -> Keys:
-    """SplitMix64's output function."""
-    keys = keys + 0x9E3779B97F4A7C15
-    keys = (keys ^ (keys >> 30)) * 0xBF58476D1CE4E5B9
-    keys = (keys ^ (keys >> 27)) * 0x94D049BB133111EB
-    return np.bitwise_xor(keys, keys >> 31)
 
 
 def as_table(data: Any) -> Table:

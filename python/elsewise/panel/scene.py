@@ -9,12 +9,12 @@ from functools import cached_property
 import numpy as np
 
 from elsewise.arrays import Booleans, Floats, Keys
+from elsewise.keys import mix
 from elsewise.panel.fit import Fit, Posterior
 from elsewise.panel.grid import Grid
 from elsewise.panel.kernel import Inputs, Paths
 from elsewise.panel.plans import Plan
 from elsewise.panel.quadrature import covariance_root
-from elsewise.panel.reading import mix
 from elsewise.panel.system import System
 from elsewise.progress import advance
 from elsewise.supports import Real, Support

@@ -24,6 +24,7 @@ from elsewise.encoding import Encoder
 from elsewise.estimate import Parameters
 from elsewise.joint import JointSolution
 from elsewise.joint_estimate import JointEstimate
+from elsewise.joint_units import JointUnits
 from elsewise.kernel import Conditionals
 from elsewise.marginal.constrained import ClippedFields
 from elsewise.marginal.edges import Edges
@@ -98,6 +99,7 @@ CLASSES: dict[str, type] = {
     "joint.Estimate": JointEstimate,
     "joint.Solution": JointSolution,
     "joint.UnitOptima": UnitOptima,
+    "joint.Units": JointUnits,
     "marginal.ClippedFields": ClippedFields,
     "marginal.Edges": Edges,
     "marginal.Estimate": MarginalEstimate,

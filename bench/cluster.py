@@ -1,0 +1,225 @@
+"""Fits on a `LocalCluster` of worker processes, beside the same fits in memory.
+
+    python bench/cluster.py timing      # Wants two idle cores.
+    python bench/cluster.py traffic agreement
+    python bench/cluster.py memory
+
+Tables are simulated into Parquet files in a temporary folder, which is removed afterwards.
+"""
+
+import argparse
+import contextlib
+import multiprocessing
+import resource
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from unittest import mock
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+from distributed import Client, LocalCluster
+from distributed.protocol import pickle
+from threadpoolctl import threadpool_limits
+
+import elsewise as ew
+from elsewise.cluster import spread
+
+SITES, PERIODS = 6, 10
+
+
+def log(rows, first, rng):
+    """One row a user: what was shown at six sites, what was spent there, and one covariate."""
+    taste, v = rng.standard_normal((2, rows))
+    a = (0.5 * taste + rng.logistic(size=(SITES, rows)) > 0).astype(float)
+    y = 0.5 * a + 0.5 * taste + 0.3 * v + rng.standard_normal((SITES, rows))
+    named = {f"{name}{k}": x[k] for name, x in (("a", a), ("y", y)) for k in range(SITES)}
+    return pd.DataFrame({"v": v} | named)
+
+
+def history(rows, first, rng):
+    """One row a user and period, with an intervention that reacts to the last outcome."""
+    units = rows // PERIODS
+    taste, (y, a) = rng.standard_normal(units), np.zeros((2, PERIODS + 1, units))
+    for t in range(1, PERIODS + 1):
+        a[t] = 0.5 * taste + 0.5 * y[t - 1] + rng.logistic(size=units) > 0
+        y[t] = 0.5 * y[t - 1] + a[t] + taste + rng.standard_normal(units)
+    period, user = np.indices((PERIODS, units)).reshape(2, -1)
+    ids = {"user": user + first // PERIODS, "period": period}
+    return pd.DataFrame(ids | {"a": a[1:].ravel(), "y": y[1:].ravel()})
+
+
+def fit_log(data):
+    a, y = ([f"{name}{k}" for k in range(SITES)] for name in "ay")
+    return ew.fit(data, interventions={"a": a}, outcomes={"y": y})
+
+
+def fit_history(data):
+    return ew.fit_panel(data, unit="user", time="period", outcomes="y", interventions="a")
+
+
+KINDS = {"fit": (log, fit_log), "fit_panel": (history, fit_history)}
+
+
+def write(simulate, folder, rows, files, seed):
+    for k in range(files):
+        part = simulate(rows // files, k * (rows // files), np.random.default_rng([seed, k]))
+        part.to_parquet(Path(folder) / f"{k:04}.parquet", compression=None, use_dictionary=False)
+
+
+@contextlib.contextmanager
+def parquet(simulate, rows, files, seed):
+    """Written by another process, so that this one's peak memory is the driver's."""
+    with tempfile.TemporaryDirectory() as folder:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as writer:
+            writer.submit(write, simulate, folder, rows, files, seed).result()
+        yield folder
+
+
+@contextlib.contextmanager
+def workers(count, **options):
+    options |= {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with (
+        LocalCluster(n_workers=count, threads_per_worker=1, **options) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+@contextlib.contextmanager
+def counted(before_round=lambda number: None):
+    """Rounds are the times that the driver waits. Bytes are its pickled calls and their results."""
+    counts = {"rounds": 0, "sent": 0, "received": 0}
+    pickled, gather = spread._pickled, spread._gather
+
+    def sending(*args):
+        message, needed = pickled(*args)
+        counts["sent"] += len(message)
+        return message, needed
+
+    def receiving(*args):
+        counts["rounds"] += 1
+        before_round(counts["rounds"])
+        result = gather(*args)
+        counts["received"] += len(pickle.dumps(result))
+        return result
+
+    with mock.patch.multiple(spread, _pickled=sending, _gather=receiving):
+        yield counts
+
+
+def answers(model):
+    effect = model.effect({"a": 1}, {"a": 0})
+    parameters = model.coupling if isinstance(model, ew.Model) else model.fit.parameters
+    return np.array([effect.estimate, effect.se, *parameters.ravel()])
+
+
+def timed(client, fit, read):
+    """Seconds on the clock, and of processor time in this process and in the workers."""
+
+    def now():
+        remote = sum(client.run(time.process_time).values()) if client else 0
+        return np.array([time.perf_counter(), time.process_time(), remote])
+
+    start = now()
+    fit(read())
+    return now() - start
+
+
+def timing(kind, rows, seed):
+    """From the Parquet files to the model, after one small fit has loaded every module."""
+    simulate, fit = KINDS[kind]
+    small, times = simulate(2000, 0, np.random.default_rng(seed)), {}
+    with parquet(simulate, rows, 8, seed) as folder:
+        with threadpool_limits(2):
+            fit(small)
+            times["in memory, two threads"] = timed(None, fit, lambda: pd.read_parquet(folder))
+        for count, name in (1, "one worker"), (2, "two workers"):
+            with workers(count, memory_limit=0) as client:
+                fit(dd.from_pandas(small, npartitions=4))
+                times[name] = timed(client, fit, lambda: dd.read_parquet(folder))
+    for name, (clock, here, there) in times.items():
+        print(f"  {name:24}{clock:6.2f} s   CPU: driver {here:5.2f} s, workers {there:5.2f} s")
+    memory, one, two = (each[0] for each in times.values())
+    print(f"  two workers: {one / two:.2f} times as fast as one, {two / memory:.2f} of in memory")
+
+
+def traffic(kind, rows, seed):
+    simulate, fit = KINDS[kind]
+    with workers(2, memory_limit=0) as client:
+        for size in rows // 16, rows // 4, rows:
+            with parquet(simulate, size, 8, seed) as folder:
+                for step in "fit", "effect":
+                    before = moved(client)
+                    with counted() as counts:
+                        if step == "fit":
+                            model = fit(dd.read_parquet(folder))
+                        else:
+                            model.effect({"a": 1}, {"a": 0})
+                    print(
+                        f"  {size:>10} rows, {step:6} {counts['rounds']:3} rounds, "
+                        f"{counts['sent'] / 1e6:.3f} MB sent, {counts['received'] / 1e6:.3f} MB "
+                        f"received, {(moved(client) - before) / 1e6:.1f} MB between workers"
+                    )
+
+
+def moved(client):
+    """Leaves out a panel's shuffle, which Dask sends by another route."""
+    return sum(client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values())
+
+
+def agreement(kind, rows, seed):
+    """The largest gap from the in-memory parameters, effect and standard error."""
+    simulate, fit = KINDS[kind]
+    with parquet(simulate, rows // 20, 1, seed) as folder, workers(2) as client:
+        frame = pd.read_parquet(folder)
+        expected, whole = answers(fit(frame)), dd.read_parquet(folder)
+
+        def end_a_worker(number):
+            if number == 12:
+                held = client.has_what()
+                client.restart_workers([max(held, key=lambda worker: len(held[worker]))])
+
+        cuts = {
+            "one partition": (whole, lambda number: None),
+            "13 shuffled": (whole.shuffle(frame.columns[-1], npartitions=13), lambda number: None),
+            "5, and a worker ended": (whole.repartition(npartitions=5), end_a_worker),
+        }
+        for name, (data, before_round) in cuts.items():
+            with counted(before_round):
+                print(f"  {name:24}{np.abs(answers(fit(data)) - expected).max():.1e}")
+
+
+def memory(kind, rows, seed, limit=600e6):
+    """Run it alone: the driver's peak, which includes the scheduler's, is that of this process."""
+    simulate, fit = KINDS[kind]
+    width = simulate(PERIODS, 0, np.random.default_rng(0)).shape[1]
+    size, files = 2 * 2 * limit, 120
+    rows = int(size / 8 / width / files / PERIODS + 1) * files * PERIODS
+    with parquet(simulate, rows, files, seed) as folder, workers(2, memory_limit=limit) as client:
+        first = set(client.nthreads())
+        effect = fit(dd.read_parquet(folder)).effect({"a": 1}, {"a": 0})
+        lost = len(first - set(client.nthreads()))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    print(f"  {rows} rows, {size / 1e6:.0f} MB, on two workers of {limit / 1e6:.0f} MB: {effect}")
+    print(f"  the driver's peak was {peak:.0f} MB, and {lost} workers were restarted")
+
+
+def main():
+    parts = {part.__name__: part for part in (timing, traffic, agreement, memory)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="+", choices=parts)
+    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
+    parser.add_argument("--rows", type=int, default=10_000_000)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    for part in arguments.parts:
+        for kind in arguments.kinds:
+            print(f"{part}: {kind}", flush=True)
+            parts[part](kind, arguments.rows, arguments.seed)
+
+
+if __name__ == "__main__":
+    main()
