@@ -12,7 +12,7 @@ from elsewise.panel.design import Design
 from elsewise.panel.fit import Fit
 from elsewise.panel.forecasters import weigh_forecasters
 from elsewise.panel.grid import Grid, varies
-from elsewise.panel.hessian import Hessian
+from elsewise.panel.hessian import Hessian, off_the_bound
 from elsewise.panel.kernel import Inputs, prepare
 from elsewise.panel.likelihood import maximise
 from elsewise.panel.limits import with_window
@@ -68,10 +68,13 @@ def estimate(
         error = laplace_error(pilot_inputs, system, parameters)[1] / pilot.weights.sum()
         step = hessian.solve(error, least=_LEAST_CURVATURE)
         parameters = parameters + step / np.sqrt(max(step @ error / _LONGEST_STEP, 1))
+        if design.assignments:  # Few discrete outcomes leave an effect leaning on those variances.
+            optimum = off_the_bound(optimum, pilot_inputs)
+            hessian = Hessian.at(optimum, pilot_inputs, unbounded=True)
     fit = Fit.of(system, parameters, pilot_inputs, inputs)
     solved = np.empty((system.size, 0))
     if design.assignments:
-        solved = hessian.solve_for_targets(optimum, inputs if sampled else None)
+        solved = hessian.solve_for_targets(optimum, inputs if sampled and design.linear else None)
     sandwich, totals, counts = inputs.sum(_closing_sums, system, optimum.parameters, solved)
     if design.assignments:
         uncertainty = Uncertainty.of(fit, pilot, sandwich, solved)

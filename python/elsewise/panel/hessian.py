@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg
@@ -32,8 +32,11 @@ class Hessian:
     curvatures: Floats
 
     @classmethod
-    def at(cls, optimum: Optimum, inputs: Inputs) -> Hessian:
-        """In a block Krylov space around the targets that do not grow with the periods."""
+    def at(cls, optimum: Optimum, inputs: Inputs, *, unbounded: bool = False) -> Hessian:
+        """In a block Krylov space around the targets that do not grow with the periods.
+
+        If `unbounded`, it leaves out the curvature that holds the traits' variances above zero.
+        """
         system, stand_in = optimum.system, Curvature(optimum.curvature.matrix)
         objective, targets = Objective(Blocks([inputs]), system), effect_targets(system)[1]
         by_period = [t.parameter + np.arange(system.design.periods) for t in system.terms if t.step]
@@ -45,6 +48,8 @@ class Hessian:
         for _ in range(1 if whole else _KRYLOV_DEPTH):
             fresh = _orthonormal(stand_in.solve(latest), stand_in, basis)
             latest = _hessian_times(objective, optimum.parameters, gradient, fresh)
+            if unbounded:
+                latest -= _bound_times(system, optimum.parameters, gradient, fresh)
             basis, products = np.hstack([basis, fresh]), np.hstack([products, latest])
             if not fresh.size:
                 break
@@ -87,6 +92,29 @@ class Hessian:
             misfit = self.stand_in.matrix @ basis @ (basis.T @ right - products.T @ solved)
             solved += self.within(self.stand_in, basis, products).solve(misfit)
         return solved / optimum.units
+
+
+def off_the_bound(optimum: Optimum, inputs: Inputs) -> Optimum:
+    """The same, with each variance of the traits at least about a standard error above zero.
+
+    At zero a Hessian takes the variance for known, which makes standard errors too small.
+    """
+    system, parameters = optimum.system, optimum.parameters.copy()
+    root = system.root(parameters)
+    own = inputs.integrate(system, parameters, "information").information.mean(axis=2)
+    scale = np.sqrt(1 / (1 / (own.diagonal() + 1e-12) + np.sum(root**2, axis=1)))[:, None]
+    left, values, right = np.linalg.svd(scale * root)
+    root[:] = left * np.maximum(values, (2 / inputs.weights.sum()) ** 0.25) @ right / scale
+    return replace(optimum, parameters=parameters)
+
+
+def _bound_times(system: System, point: Floats, gradient: Floats, directions: Floats) -> Floats:
+    """The part of the Hessian that is the slope in the covariance, seen through its root."""
+    slope = np.linalg.solve(system.root(point).T, system.root(gradient).T)
+    products = np.zeros(directions.T.shape)
+    for direction, product in zip(directions.T, products, strict=True):
+        system.root(product)[:] = (slope + slope.T) / 2 @ system.root(direction)
+    return products.T
 
 
 def unit_columns(size: int, places: Integers | list[int]) -> Floats:

@@ -49,8 +49,8 @@ def information(inputs: Inputs, system: System, parameters: Floats) -> tuple[Int
     # The rows of the map from features and positions to traits, which are the first parameters.
     (units, d, size), first = cross.shape, system.places["traits",].stop
     weighted = inner * weights
-    border = (weighted @ net_cross.reshape(units, -1)).reshape(-1, d, size)
-    border = border.swapaxes(0, 1).reshape(first, size)
+    mixed = (weighted @ net_cross.reshape(units, -1)).reshape(-1, d, size)
+    border = mixed.swapaxes(0, 1).reshape(first, size)
     block = _kronecker_sum(net_own, weighted.T[:, :, None] * inner.T[:, None, :])
     features = len(inputs.features)
     block[:, features:, :, features:] += _variance_terms(net_own, weights, root, integral)
@@ -86,7 +86,7 @@ def _shape_curvature(inputs: Inputs, system: System, integral: Integral) -> Floa
 def _field_products(
     inputs: Inputs, system: System, parameters: Floats, curvature: Floats, traits: Floats
 ) -> tuple[sparse.coo_array, Floats]:
-    """JᵀWJ summed over units, in the expanded parameters; and JᵀWZ for each: (parameters, traits, units)."""
+    """JᵀWJ in the expanded parameters; and each unit's JᵀWZ: (parameters, traits, units)."""
     expanded = system.expand(parameters)
     _, periods, units = curvature.shape
     entries = []
