@@ -63,7 +63,8 @@ class Accumulator {
         width_(model.constant() + 1),
         second_order_(pass.blocks || pass.cell_curvature),
         keeps_cells_(pass.offset || pass.cell_gradient || !dense.empty()),
-        weighted_by_row_(!pass.weights || pass.weights.column_stride == 0),
+        weighted_by_row_(!pass.weights ||
+                         (pass.weights.columns > 0 && pass.weights.column_stride == 0)),
         x_(width_),
         cells_(keeps_cells_ ? p_ : 1),
         weights_(weighted_by_row_ ? 1 : p_),
