@@ -5,7 +5,30 @@ strict: true
 theme:
   name: readthedocs
 
+nav:
+  - index.md
+  - Guides:
+      - panels.md
+      - one-row.md
+      - measurement-errors.md
+      - contamination.md
+      - diagnostics.md
+      - plots.md
+      - tables.md
+      - saving.md
+  - Background:
+      - model.md
+      - switching.md
+      - parameter-sets.md
+      - departures.md
+      - benchmarks.md
+  - reference.md
+  - Contributing:
+      - architecture.md
+      - releasing.md
+
 validation:
+  omitted_files: warn
   absolute_links: warn
   anchors: warn
   unrecognized_links: warn
