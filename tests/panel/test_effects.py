@@ -56,7 +56,7 @@ def test_standard_errors_match_the_spread_of_estimates(simulate):
 
 def test_a_simulated_effect_has_the_standard_error_of_the_closed_form():
     """An interval far wider than the data is the real line, but takes the simulated route."""
-    frame = scenarios.feedback(0, units=200, periods=6).frame
+    frame = scenarios.feedback(0, units=150, periods=12).frame
     exact, simulated = (
         fit(frame, lags=1, factors=0, support=support).effect(ALWAYS, NEVER)
         for support in (ew.Real(), ew.Interval(-30, 30))

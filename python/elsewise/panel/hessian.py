@@ -16,6 +16,7 @@ from elsewise.solver.curvature import Curvature
 from elsewise.solver.low_rank import plus_low_rank
 
 _KRYLOV_DEPTH = 4
+_LEAST_UNBOUNDED = 0.25
 _STEP = 1e-3  # In standard errors.
 _FLAT = 2e-3  # Of the stand-in's curvature: a direction flatter than this changes nothing.
 
@@ -53,7 +54,11 @@ class Hessian:
             basis, products = np.hstack([basis, fresh]), np.hstack([products, latest])
             if not fresh.size:
                 break
-        return cls.within(stand_in, basis, products)
+        hessian = cls.within(stand_in, basis, products)
+        if not unbounded:
+            return hessian
+        # Away from a maximum, noise can flatten a curvature or turn it over.
+        return replace(hessian, curvatures=np.maximum(hessian.curvatures, _LEAST_UNBOUNDED))
 
     @classmethod
     def within(cls, stand_in: Curvature, basis: Floats, products: Floats) -> Hessian:
