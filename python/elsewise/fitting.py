@@ -11,6 +11,7 @@ from elsewise.encoding import DeclaredSupport, Encoder
 from elsewise.joint_estimate import fit_joint
 from elsewise.kernel import Loss
 from elsewise.marginal.fitting import fit_marginal
+from elsewise.marginal.hypotheses import with_covariates_given
 from elsewise.missing.faint import with_faint_edges
 from elsewise.missing.fitting import fit_incomplete
 from elsewise.model import Model
@@ -88,7 +89,8 @@ def fit(
     if robust:
         design, contamination = screened_design(tables, encoder, roles, options)
         return fit_design(design, options, table, contamination)
-    return fit_design(Design.of(tables, encoder, roles), options, table)
+    design = with_covariates_given(Design.of(tables, encoder, roles), options)
+    return fit_design(design, options, table)
 
 
 @serial_blas

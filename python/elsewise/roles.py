@@ -133,6 +133,12 @@ class Roles:
                 f"One proxy, {self.proxies[0]!r}, cannot be told from a confounder. Give two or "
                 "more proxies, or make it a covariate and pass unit_fields=Shared()."
             )
+        given = [name for name in self.interventions.names if name in self.conditioning]
+        if given and self.proxies:
+            raise ValueError(
+                f"Intervention {given[0]!r} is in `condition_on`, but proxies work by finding how "
+                "the confounder drives it, which needs its conditional. Take it out of `condition_on`."
+            )
         sizes = {name: len(columns) for name, columns in self.groups}
         if len(sizes) < len(self.groups):
             raise ValueError(f"Two groups share a name among {list(sizes)}. Rename one.")

@@ -9,10 +9,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from elsewise.arrays import Floats
-from elsewise.couplings import Sparse
+from elsewise.couplings import Graph, Sparse, Tied
 from elsewise.design import Design
 from elsewise.estimate import Estimate
 from elsewise.marginal.constrained import constrain
+from elsewise.marginal.covariance import lifted, positive_span
 from elsewise.marginal.fading import faded
 from elsewise.marginal.groups import spillovers
 from elsewise.marginal.hypotheses import Hypothesis, hypotheses
@@ -26,6 +27,7 @@ from elsewise.solver.curvature import Curvature
 from elsewise.solver.smooth import minimise
 
 _MOST_RIVALS = 8
+_ASIDE = 0.01  # The weight of the other columns' conditionals, beside an outcome's.
 _TOLERANCE = 1e-14  # Parameters to about 1e-7, on the scale of the standardised columns.
 
 
@@ -81,15 +83,10 @@ def _search(design: Design, hypothesis: Hypothesis, options: Options, rival: flo
     """Searches, narrowing the basis while a direction in it has a variance well below zero."""
     search = Search(design, hypothesis, options.diagonal)
     branches = search.run(rival)
-    trial, basis = branches[0].trial, hypothesis.basis
-    # In these coordinates the scores are white, so a variance has a standard error near √(2/n).
-    spread, axes = np.linalg.eigh(basis.T @ design.correlation @ basis)
-    root = axes * np.sqrt(np.maximum(spread, 1e-12))
-    variances, directions = np.linalg.eigh(root.T @ trial.layout.covariance(trial.point) @ root)
-    kept = variances > -8 * math.sqrt(2 / design.units) - 0.05
-    if kept.all() or trial.layout.rank:
+    trial = branches[0].trial
+    narrower = positive_span(design, trial.layout, lifted(design, trial.layout, trial.point))
+    if narrower is None or trial.layout.rank:
         return [_Found(branch.score, branch.trial, search) for branch in branches]
-    narrower = basis @ np.linalg.inv(root).T @ directions[:, kept]
     return _search(design, replace(hypothesis, basis=narrower), options, rival)
 
 
@@ -107,6 +104,14 @@ def _finish(choice: Choice, options: Options) -> MarginalEstimate:
         estimate = _converge(*fading, None, options, [*choice.notes, "Doubtful edges are shrunk"])
         if is_normalisable(estimate.parameters.coupling, trial.design.supports.real):
             return estimate
+    searched = not isinstance(options.couplings, Graph | Tied)
+    if same_loss and searched and options.identifies(trial.design.roles):
+        # An edge to an outcome is in two conditionals. If the other one is wrong, as when it lacks
+        # an edge or meets a heavy tail, it would bias the effect, so the outcome's decides.
+        leaning = replace(objective, aside=_ASIDE)
+        estimate = _converge(leaning, trial.point, None, options, choice.notes)
+        if is_normalisable(estimate.parameters.coupling, trial.design.supports.real):
+            return estimate
     return _converge(
         objective, trial.point, trial.curvature if same_loss else None, options, choice.notes
     )
@@ -121,7 +126,8 @@ def _converge(
 ) -> MarginalEstimate:
     minimum = minimise(objective, start, tolerance=_TOLERANCE, curvature=curvature)
     converged = f"Converged: the Newton decrement is {abs(minimum.decrement):.0e}"
-    return MarginalEstimate.at(objective, minimum.point, options, [*notes, converged])
+    point = lifted(objective.design, objective.layout, minimum.point)
+    return MarginalEstimate.at(objective, point, options, [*notes, converged])
 
 
 def _flattened(trial: Trial) -> Trial | None:

@@ -9,14 +9,18 @@ import numpy as np
 import scipy.linalg
 
 from elsewise.arrays import Booleans, Floats, Integers
-from elsewise.couplings import Couplings, Graph, Tied
+from elsewise.couplings import Couplings, Graph, Sparse, Tied
 from elsewise.design import Design
 from elsewise.marginal.edges import Edges
 from elsewise.marginal.groups import group_series, offset_pools
-from elsewise.unit_fields import LowRank, Subspace, UnitFields
+from elsewise.options import Options
+from elsewise.roles import Names
+from elsewise.unit_fields import LowRank, Shared, Subspace, UnitFields
 
-_MOST_FREE_COVARIATES = 30
-_MOST_FREE_EDGES = 1500
+_MOST_MODELLED_COVARIATES = 30
+_MOST_FREE_COVARIATES = 60  # Only covariates with missing cells are modelled in such numbers.
+_MOST_FREE_EDGES = 3000
+_SPARE_UNITS = 5  # Beyond one a column, before every covariate can be adjusted for.
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,7 @@ def hypotheses(design: Design, unit_fields: UnitFields, couplings: Couplings) ->
         return [Hypothesis(basis, rank, given, nothing, np.zeros((p, p), bool))]
 
     allowed = design.can_couple(every[:, None], every)
-    required = _required(design, series, known_basis=isinstance(unit_fields, Subspace))
+    required = _required(design, series, unit_fields)
     stated = Hypothesis(basis, rank, required, offset_pools(design, series), allowed)
     if not (roles.proxies and roles.causal):
         return [stated]
@@ -94,24 +98,68 @@ def _independent(basis: Floats) -> Floats:
     return basis[:, np.sort(order[:rank])]
 
 
-def _required(design: Design, series: list[Integers], *, known_basis: bool) -> Edges:
+def _required(design: Design, series: list[Integers], unit_fields: UnitFields) -> Edges:
     """The edges that no penalty may drop: an effect runs through them, or needs them adjusted."""
-    encoder, roles, p = design.encoder, design.roles, len(design.correlation)
+    encoder, roles = design.encoder, design.roles
+    pairs = np.array(list(itertools.combinations(series, 2)) or np.empty((0, 2, 0)), np.int64)
+    required = Edges.singles(design, pairs[:, 0], pairs[:, 1])
+    if not roles.causal:
+        return required
     interventions = encoder.positions(roles.interventions.names)
     outcomes = encoder.positions(roles.outcomes.names)
     acting = np.concatenate([interventions, outcomes])
-    adjusting = np.setdiff1d(np.arange(p), encoder.positions(roles.proxies))
-    covariates = np.setdiff1d(adjusting, acting)
+    # A given column has no loading, so what it says of the confounder must be in its edges.
+    given = encoder.positions(roles.conditioning)
+    required |= Edges.singles(design, given[:, None], encoder.positions(roles.proxies))
 
-    pairs = np.array(list(itertools.combinations(series, 2)) or np.empty((0, 2, 0)), np.int64)
-    same_site = Edges.singles(design, pairs[:, 0], pairs[:, 1])
-    if roles.grouped or not roles.causal:
-        return same_site
-    if not known_basis and 4 * p <= design.units and len(acting) * p <= _MOST_FREE_EDGES:
-        free = adjusting if len(covariates) <= _MOST_FREE_COVARIATES else acting
-        return same_site | Edges.singles(design, free[:, None], adjusting)
-    # With every pair free, nothing would be left to tell a known basis from the couplings.
+    names = _adjusted_for(design, unit_fields)
+    if names is not None:
+        covariates = encoder.positions(names)
+        modelled = covariates[design.supports.modelled[covariates]]
+        required |= Edges.singles(design, covariates[:, None], acting)
+        if len(modelled) <= _MOST_FREE_COVARIATES:
+            required |= Edges.singles(design, modelled[:, None], covariates)
+    if roles.grouped:
+        return required
+    if names is not None:
+        return required | Edges.singles(design, acting[:, None], acting)
     aligned = len(interventions) == len(outcomes)
-    return same_site | Edges.singles(
+    return required | Edges.singles(
         design, interventions if aligned else interventions[:, None], outcomes
     )
+
+
+def _adjusted_for(design: Design, unit_fields: UnitFields) -> Names | None:
+    """The covariates coupled to every intervention and outcome. None leaves that to the search.
+
+    A group's hidden field absorbs the covariates of a whole unit. And with every pair free,
+    nothing would be left to tell a known basis from the couplings.
+    """
+    roles = design.roles
+    if isinstance(unit_fields, Subspace) or (roles.grouped and not isinstance(unit_fields, Shared)):
+        return None
+    acting = roles.interventions.names + roles.outcomes.names
+    others = {*acting, *roles.proxies}
+    if roles.grouped:
+        others |= {name for _, names in roles.groups for name in names}
+    names = tuple(name for name in roles.used if name not in others)
+    moving, fixed = (len(design.encoder.positions(each)) for each in (acting, names))
+    edges = moving * (fixed if roles.grouped else moving + fixed)
+    room = len(design.correlation) + _SPARE_UNITS <= design.units
+    return names if room and edges <= _MOST_FREE_EDGES else None
+
+
+def with_covariates_given(design: Design, options: Options) -> Design:
+    """Conditions on the covariates if they are many and complete.
+
+    Outcomes couple their own causes, so a sparse graph among those would bias the effect, and a
+    full one has too many edges.
+    """
+    roles = design.roles
+    if design.missing or options.joint or not isinstance(options.couplings, Sparse):
+        return design
+    names = _adjusted_for(design, options.unit_fields) if options.identifies(roles) else None
+    if names is None or len(design.encoder.positions(names)) <= _MOST_MODELLED_COVARIATES:
+        return design
+    conditioning = tuple(dict.fromkeys(roles.conditioning + names))
+    return replace(design, roles=replace(roles, conditioning=conditioning))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -13,7 +13,7 @@ from elsewise.arrays import Floats, Integers
 from elsewise.estimate import Estimate, Parameters, Sensitivity
 from elsewise.kernel import Conditionals, Loss
 from elsewise.marginal.layout import Layout
-from elsewise.marginal.objective import PooledLoss
+from elsewise.marginal.objective import PooledLoss, cell_weights
 from elsewise.marginal.unit_fields import UnitStep, shrink_to_span
 from elsewise.options import Options
 from elsewise.rows import Rows
@@ -39,7 +39,7 @@ class Uncertainty:
         design, layout = objective.design, objective.layout
         if layout.size > MOST_PARAMETERS:
             return None
-        exact = PooledLoss(design, layout, objective.loss, exact=True)
+        exact = replace(objective, exact=True)
         hessian = np.asarray(exact.evaluate(point, curvature=True).hessian)
         scale, blind = hessian.diagonal() ** -0.5, np.empty((layout.size, 0))
         if layout.rank or layout.basis.size:
@@ -56,6 +56,7 @@ class Uncertainty:
             objective.loss,
             layout.rank,
             full_jacobian(layout, point),
+            objective.emphasis,
         )
         widest = int(np.diff(layout.slots.starts).max())
         return cls(
@@ -85,7 +86,7 @@ class MarginalEstimate(Estimate):
         design, layout = objective.design, objective.layout
         parameters = layout.parameters(point)
         if isinstance(options.unit_fields, Subspace):
-            hessian = objective.evaluate(point, curvature=True).hessian
+            hessian = replace(objective, aside=1.0).evaluate(point, curvature=True).hessian
             information = design.units * hessian.diagonal()[layout.spans["field"]]  # type: ignore[union-attr]
             parameters = shrink_to_span(design, parameters, layout.basis, information)
         uncertainty = Uncertainty.at(objective, point) if options.identifies(design.roles) else None
@@ -123,12 +124,21 @@ def full_jacobian(layout: Layout, point: Floats) -> sparse.csr_array:
 
 
 def score_products(
-    rows: Rows, conditionals: Conditionals, loss: Loss, learned: int, jacobian: sparse.csr_array
+    rows: Rows,
+    conditionals: Conditionals,
+    loss: Loss,
+    learned: int,
+    jacobian: sparse.csr_array,
+    emphasis: Floats | None = None,
 ) -> Floats:
     total = np.zeros((jacobian.shape[0],) * 2)
     for piece in rows.pieces(max(_PIECE_CELLS // jacobian.shape[1], 512)):
         by_row = conditionals.evaluate(
-            piece.x, loss=loss, weights=piece.weights, learned=learned, wanted=["row_gradient"]
+            piece.x,
+            loss=loss,
+            weights=cell_weights(piece, emphasis),
+            learned=learned,
+            wanted=["row_gradient"],
         ).row_gradient
         total += _core.gram((jacobian @ by_row.T).T)
     return total

@@ -25,7 +25,8 @@ _LOADING_SPREAD = 1.0  # Tighter, to shorten the valley in which a factor become
 class PooledLoss:
     """`exact` asks for the whole dense Hessian, over every unit, whatever it costs.
 
-    `shrinkage` adds to the precision of the edges' prior.
+    `shrinkage` adds to the precision of the edges' prior. `aside` weighs the conditional of each
+    column that is not an outcome.
     """
 
     design: Design
@@ -33,6 +34,16 @@ class PooledLoss:
     loss: Loss = "pseudolikelihood"
     exact: bool = False
     shrinkage: Floats | float = 0.0
+    aside: float = 1.0
+
+    @cached_property
+    def emphasis(self) -> Floats | None:
+        """The weight of each column's conditional, unless all are equal."""
+        if self.aside == 1:
+            return None
+        emphasis = np.full(len(self.layout.supports), self.aside)
+        emphasis[self.design.encoder.positions(self.design.roles.outcomes.names)] = 1
+        return emphasis
 
     def start(self) -> Floats:
         """Independent columns, each with about its own mean and variance."""
@@ -66,7 +77,7 @@ class PooledLoss:
         ]
         ridge = (np.concatenate(natural) / _PRIOR_SPREAD) ** 2 / self.design.units
         ridge[layout.spans["edges"]] += self.shrinkage
-        return ridge
+        return self.aside * ridge
 
     @property
     def dense(self) -> bool:
@@ -80,15 +91,14 @@ class PooledLoss:
             wanted.append("basis_curvature")
         conditionals = layout.conditionals(point)
         sampled = self.design if self.exact else self.design.pilot or self.design
+        shared = conditionals, self.loss, layout.rank, self.emphasis
         value, gradient, *second = self.design.loss_rows.sum(
-            _sums, conditionals, self.loss, layout.rank, wanted if sampled is self.design else []
+            _sums, *shared, wanted if sampled is self.design else []
         )
         if not np.isfinite(value):
             return Evaluation(np.inf, gradient)
         if curvature and sampled is not self.design:
-            second = list(
-                sampled.loss_rows.sum(_sums, conditionals, self.loss, layout.rank, wanted)[2:]
-            )
+            second = list(sampled.loss_rows.sum(_sums, *shared, wanted)[2:])
         pull = self.ridge * point
         return Evaluation(
             value / units + float(pull @ point) / 2,
@@ -155,10 +165,23 @@ class PooledLoss:
                 hessian[spans[k], spans[j]] += square
 
 
+def cell_weights(rows: Rows, emphasis: Floats | None) -> Floats | None:
+    if emphasis is None:
+        return rows.weights
+    if rows.weights is None:
+        return np.broadcast_to(emphasis, rows.x.shape)
+    return rows.weights * emphasis
+
+
 def _sums(
-    rows: Rows, conditionals: Conditionals, loss: Loss, learned: int, wanted: list[Wanted]
+    rows: Rows,
+    conditionals: Conditionals,
+    loss: Loss,
+    learned: int,
+    emphasis: Floats | None,
+    wanted: list[Wanted],
 ) -> tuple[float, Floats, Floats, Floats, Floats]:
     result = conditionals.evaluate(
-        rows.x, loss=loss, weights=rows.weights, learned=learned, wanted=wanted
+        rows.x, loss=loss, weights=cell_weights(rows, emphasis), learned=learned, wanted=wanted
     )
     return result.value, result.gradient, result.blocks, result.mixed, result.outer

@@ -106,6 +106,20 @@ class Search:
         if splits and best.trial.layout.rank:
             second_opinion = from_components(best.trial.layout.rank)
             branches[branches.index(best)] = self._complete([best, second_opinion], rival)[0]
+        return self._ranked(branches)
+
+    def _ranked(self, branches: list[Branch]) -> list[Branch]:
+        """Best first, with a factor credited again for each edge that it makes needless.
+
+        On short rows a few edges among the outcomes can imitate a factor for less than its price,
+        and they multiply the effect. The fit that it overtakes so stays a rival.
+        """
+        best = min(branches, key=lambda branch: branch.score)
+        if self.design.roles.grouped:
+            for branch in branches:
+                spared = len(best.trial.layout.edges) - len(branch.trial.layout.edges)
+                if branch.trial.layout.rank == best.trial.layout.rank + 1 and spared > 0:
+                    branch.score = max(branch.score - self.price * spared, best.score - 1)
         return sorted(branches, key=lambda branch: branch.score)
 
     def _confirm(self, sampled: list[Branch]) -> list[Branch]:
@@ -119,7 +133,7 @@ class Search:
             if trial.layout.rank in (rank, rank + self.design.roles.causal):
                 whole = Trial.fit(self.design, trial.layout, trial.point, trial.curvature)
                 branches.append(self._open(whole))
-        return sorted(branches, key=lambda branch: branch.score)
+        return self._ranked(branches)
 
     def _complete(self, branches: list[Branch], rival: float) -> list[Branch]:
         """Runs each to its end, best first, unless it gains too slowly ever to catch up."""
