@@ -1,6 +1,7 @@
 """Default fits on studies that the model describes only roughly, or that strain it."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import expit
 
@@ -94,3 +95,30 @@ def test_conditioning_on_covariates_leaves_proxies_their_meaning():
 def test_proxies_need_the_conditional_of_the_intervention():
     with pytest.raises(ValueError, match="Intervention 0 is in `condition_on`"):
         ew.fit(proxied(50), interventions=0, outcomes=1, proxies=[4, 5, 6], condition_on=0)
+
+
+def test_an_intervention_that_a_category_decides_is_refused():
+    rng = np.random.default_rng(0)
+    region = rng.integers(3, size=300)
+    y = region + rng.normal(size=300)
+    table = pd.DataFrame({"a": region > 0, "region": np.array(list("xyz"))[region], "y": y})
+    model = ew.fit(table, interventions="a", outcomes="y", unit_fields=ew.Shared())
+    with pytest.raises(ValueError, match="'a' is an exact function of the covariates"):
+        treatment_effect(model)
+
+
+@pytest.mark.parametrize("high", [1e3, 1e9, 1e30])
+def test_a_far_end_of_an_interval_changes_nothing(high):
+    x = np.random.default_rng(0).normal(20, 1, (300, 2)) @ [[1, 0.5], [0, 1]]
+    support = ew.Interval(0, high)
+    assert ew.fit(x, support=support).coupling == pytest.approx(ew.fit(x).coupling, rel=1e-4)
+    x[7, 0] = -0.01
+    with pytest.raises(ValueError, match="in row 7, which is outside its support"):
+        ew.fit(x, support=support)
+
+
+def test_the_summary_says_when_an_effect_leaves_out_constant_sites():
+    rng = np.random.default_rng(0)
+    a = (rng.random((200, SITES)) < 0.5) * (np.arange(SITES) > 1)
+    model = ew.fit(np.hstack([a, a + rng.normal(size=a.shape)]), **GROUPS)
+    assert "set only at the 3 sites where it varies" in model.summary()

@@ -22,7 +22,7 @@ from elsewise.tables import Table
 LEAST_UNITS = 10
 MOST_COLUMNS = 20_000  # A (p, p) matrix of that size takes 3 GB.
 _COLLINEAR = 1e-10  # The share of a column's variance that others must leave unexplained.
-_MOST_INVERTED = 1500
+MOST_INVERTED = 1500
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class Design:
     def steps(self) -> Floats:
         """The size of a typical change in each column when the others are held fixed."""
         steps = np.ones(len(self.correlation))
-        if len(steps) <= min(_MOST_INVERTED, self.units // 2):
+        if len(steps) <= min(MOST_INVERTED, self.units // 2):
             ridged = self.correlation + _COLLINEAR * np.eye(len(steps))
             steps = np.linalg.inv(ridged).diagonal() ** -0.5
         for t, support in enumerate(self.encoder.supports):
@@ -131,12 +131,13 @@ class Design:
                     f"Column {columns[u]!r} is a repeated copy of {columns[t]!r}, up to its units. "
                     "Leave one of them out."
                 )
-        if continuous.any() and len(columns) <= min(_MOST_INVERTED, self.units // 2):
+        if continuous.any() and len(columns) <= min(MOST_INVERTED, self.units // 2):
             determined = np.flatnonzero(continuous & (self.steps**2 < 30 * _COLLINEAR))
             if len(determined):
                 raise ValueError(
                     f"Columns {[columns[t] for t in determined[:8]]} are exact linear functions of "
-                    "other columns, so they have no density. Leave one of them out."
+                    "other columns, so they have no density. Leave one of them out, or, if they "
+                    "are covariates, pass them in `condition_on`."
                 )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from elsewise.arrays import Integers
 from elsewise.couplings import Graph, Tied
-from elsewise.design import Design
+from elsewise.design import MOST_INVERTED, Design
 from elsewise.estimate import Estimate, Sensitivity
 from elsewise.marginal.inference import MarginalEstimate
 from elsewise.options import Options
@@ -64,6 +64,8 @@ def require_evidence(
                 f"Intervention {group!r} is the same at every site of each unit, so the unit's "
                 "hidden field can imitate its effect. It must vary within units."
             )
+    if not (design.roles.grouped or isinstance(options.couplings, Graph | Tied)):
+        _require_overlap(design, moved)
     if isinstance(estimate, MarginalEstimate) and estimate.uncertainty is not None:
         # Arbitrary weights on those couplings, so that no flat direction cancels by symmetry.
         weights = np.zeros((len(outcomes), len(encoder.columns)))
@@ -71,6 +73,24 @@ def require_evidence(
         probe = Sensitivity(outcomes, np.zeros(len(outcomes)), weights, np.zeros_like(weights))
         if np.isinf(estimate.variance(probe)):
             raise ValueError(IMITATED)
+
+
+def _require_overlap(design: Design, moved: Integers) -> None:
+    """Units alike in their covariates must differ in their interventions."""
+    encoder, roles, correlation = design.encoder, design.roles, design.correlation
+    acting = encoder.positions(roles.interventions.names + roles.outcomes.names)
+    others = np.setdiff1d(np.arange(len(correlation)), acting)
+    if not 0 < len(others) <= min(MOST_INVERTED, design.units // 2):
+        return
+    across = correlation[np.ix_(others, moved)]
+    slopes = np.linalg.lstsq(correlation[np.ix_(others, others)], across, rcond=1e-12)[0]
+    left = correlation[moved, moved] - (across * slopes).sum(axis=0)
+    if (determined := moved[(left < 1e-9) & ~encoder.constant[moved]]).size:
+        raise ValueError(
+            f"Intervention {encoder.columns[determined[0]]!r} is an exact function of the "
+            "covariates, so its effect cannot be told from theirs. Leave out the covariate that "
+            "decides it, if that does not act on the outcomes itself."
+        )
 
 
 def _same(design: Design, columns: Integers) -> bool:

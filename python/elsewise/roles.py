@@ -137,7 +137,7 @@ class Roles:
         if given and self.proxies:
             raise ValueError(
                 f"Intervention {given[0]!r} is in `condition_on`, but proxies work by finding how "
-                "the confounder drives it, which needs its conditional. Take it out of `condition_on`."
+                "the confounder drives it, which needs its conditional. Take it out of there."
             )
         sizes = {name: len(columns) for name, columns in self.groups}
         if len(sizes) < len(self.groups):

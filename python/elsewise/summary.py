@@ -64,8 +64,11 @@ def _effects(model: Model) -> Iterator[str]:
         if not varying:
             yield f"{name} never varies, so its effect on {outcome} cannot be estimated"
             continue
+        where = f", set only at the {len(varying)} sites where it varies" * (
+            len(varying) < len(columns)
+        )
         for high, low in _comparisons([model.encoder.variable(column) for column in varying]):
-            yield f"Effect on {outcome} of {name} = {high} against {low}:"
+            yield f"Effect on {outcome} of {name} = {high} against {low}{where}:"
             plans = dict.fromkeys(varying, high), dict.fromkeys(varying, low)
             for title, each in (("this model", model), ("plain adjustment", model.adjusted)):
                 try:

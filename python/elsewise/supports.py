@@ -14,6 +14,7 @@ from elsewise.arrays import Booleans, Floats, Integers
 
 MOST_LEVELS = 1000
 MOST_WEIGHTED_LEVELS = 12
+_REACH = 1e5  # In standard deviations. An end further off holds no mass, and only costs digits.
 _ROUNDING = 1e-7  # A level of 0.1 must still match after a trip through float32.
 
 
@@ -90,11 +91,14 @@ class Interval:
         return np.clip(x, self.low, self.high)
 
     def contains(self, x: Floats) -> Booleans:
-        slack = _ROUNDING * (self.high - self.low)
-        return (x >= self.low - slack) & (x <= self.high + slack)
+        # A far end must not loosen a near one.
+        width = self.high - self.low
+        below, above = (_ROUNDING * min(width, max(abs(end), 1)) for end in (self.low, self.high))
+        return (x >= self.low - below) & (x <= self.high + above)
 
     def rescaled(self, centre: float, scale: float) -> Interval:
-        return Interval((self.low - centre) / scale, (self.high - centre) / scale)
+        low, high = (self.low - centre) / scale, (self.high - centre) / scale
+        return Interval(max(low, min(high, 0) - _REACH), min(high, max(low, 0) + _REACH))
 
 
 @dataclass(frozen=True)

@@ -100,7 +100,8 @@ def _finish(choice: Choice, options: Options) -> MarginalEstimate:
     trial = choice.trial
     objective = PooledLoss(trial.design, trial.layout, options.loss)
     same_loss = options.loss == "pseudolikelihood"
-    if same_loss and options.couplings == Sparse() and (fading := faded(trial)):
+    unpenalised = isinstance(options.couplings, Sparse) and options.couplings.penalty is None
+    if same_loss and unpenalised and (fading := faded(trial)):
         estimate = _converge(*fading, None, options, [*choice.notes, "Doubtful edges are shrunk"])
         if is_normalisable(estimate.parameters.coupling, trial.design.supports.real):
             return estimate
