@@ -105,10 +105,7 @@ def _finish(choice: Choice, options: Options) -> MarginalEstimate:
         estimate = _converge(*fading, None, options, [*choice.notes, "Doubtful edges are shrunk"])
         if is_normalisable(estimate.parameters.coupling, trial.design.supports.real):
             return estimate
-    searched = not isinstance(options.couplings, Graph | Tied)
-    if same_loss and searched and options.identifies(trial.design.roles):
-        # An edge to an outcome is in two conditionals. If the other one is wrong, as when it lacks
-        # an edge or meets a heavy tail, it would bias the effect, so the outcome's decides.
+    if same_loss and _outcomes_decide(trial, options):
         leaning = replace(objective, aside=_ASIDE)
         estimate = _converge(leaning, trial.point, None, options, choice.notes)
         if is_normalisable(estimate.parameters.coupling, trial.design.supports.real):
@@ -116,6 +113,21 @@ def _finish(choice: Choice, options: Options) -> MarginalEstimate:
     return _converge(
         objective, trial.point, trial.curvature if same_loss else None, options, choice.notes
     )
+
+
+def _outcomes_decide(trial: Trial, options: Options) -> bool:
+    """Whether to lean on the outcomes' conditionals.
+
+    An edge to an outcome is in two conditionals, and the other one biases the effect if it lacks
+    an edge or meets a heavy tail. But several discrete outcomes may say little given one another,
+    and proxies' loadings, left to one conditional, would fit whatever it showed.
+    """
+    design, roles = trial.design, trial.design.roles
+    if isinstance(options.couplings, Graph | Tied) or not options.identifies(roles):
+        return False
+    continuous = design.continuous[design.encoder.positions(roles.outcomes.names)]
+    informative = len(continuous) == 1 or bool(continuous.any())
+    return informative and not (roles.proxies and trial.layout.rank)
 
 
 def _converge(
