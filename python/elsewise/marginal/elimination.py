@@ -8,8 +8,12 @@ import numpy as np
 from scipy import sparse
 
 from elsewise.arrays import Booleans, Floats
+from elsewise.marginal.edges import Edges
 from elsewise.marginal.objective import PooledLoss
+from elsewise.marginal.trials import Trial
 from elsewise.solver.curvature import Curvature
+
+_MOST_DOUBTED = 3
 
 
 def worth_keeping(
@@ -26,6 +30,27 @@ def worth_keeping(
         covariance = curvature.inverse()[np.ix_(free, free)]
         kept[fixed:] = _drop_in_turn(minimum[free], covariance, needed)
     return kept
+
+
+def without_doubtful(trial: Trial, fixed: int, worth: float) -> list[Edges]:
+    """The edges less one, for the weakest few that the search added at an outcome.
+
+    Chance lets some in, and each moves the effect by more than its own standard error admits.
+    """
+    design, edges = trial.design, trial.layout.edges
+    outcomes = design.encoder.positions(design.roles.outcomes.names)
+    acting = np.union1d(outcomes, design.encoder.positions(design.roles.interventions.names))
+    ends = np.stack([edges.t, edges.u])
+    carries = np.isin(ends, acting).all(axis=0) & np.isin(ends, outcomes).any(axis=0)
+    added = np.flatnonzero(edges.total(carries)[fixed:]) + fixed
+    if not len(added) or sparse.issparse(trial.curvature.matrix):
+        return []
+    places = trial.layout.indices("edges")[added]
+    gains = (
+        design.units / 2 * trial.point[places] ** 2 / trial.curvature.inverse().diagonal()[places]
+    )
+    weakest = [added[i] for i in np.argsort(gains)[:_MOST_DOUBTED] if gains[i] < worth]
+    return [edges.select(np.arange(len(edges)) != edge) for edge in weakest]
 
 
 def _drop_in_turn(values: Floats, covariance: Floats, needed: Floats) -> Booleans:

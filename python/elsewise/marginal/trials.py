@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import scipy.linalg
 from scipy import sparse
 
 from elsewise import _core
@@ -131,10 +130,11 @@ def _linearised_products(conditionals: Conditionals, correlation: Floats) -> Flo
 
 
 def _top_eigenpair(matrix: Floats) -> tuple[float, Floats]:
-    if len(matrix) <= 400:
-        values, vectors = scipy.linalg.eigh(matrix, subset_by_index=[len(matrix) - 1] * 2)
+    if len(matrix) <= 150:
+        # All of them: asked for a subset, LAPACK may return none where eigenvalues tie.
+        values, vectors = np.linalg.eigh(matrix)
     else:
         from scipy.sparse.linalg import eigsh
 
         values, vectors = eigsh(matrix, 1, which="LA", v0=np.cos(np.arange(len(matrix))), tol=1e-3)
-    return float(values[0]), vectors[:, 0]
+    return float(values[-1]), vectors[:, -1]
