@@ -14,6 +14,7 @@ from elsewise.design import Design
 from elsewise.estimate import Estimate
 from elsewise.marginal.constrained import constrain
 from elsewise.marginal.covariance import lifted, positive_span
+from elsewise.marginal.elimination import without_doubtful
 from elsewise.marginal.fading import faded
 from elsewise.marginal.groups import spillovers
 from elsewise.marginal.hypotheses import Hypothesis, hypotheses
@@ -27,6 +28,7 @@ from elsewise.solver.curvature import Curvature
 from elsewise.solver.smooth import minimise
 
 _MOST_RIVALS = 8
+_USUAL_STEPS = 60
 _ASIDE = 0.01  # The weight of the other columns' conditionals, beside an outcome's.
 _TOLERANCE = 1e-14  # Parameters to about 1e-7, on the scale of the standardised columns.
 
@@ -71,10 +73,13 @@ def choose_structures(design: Design, options: Options) -> list[Choice]:
 
 
 def _rivals(best: _Found, others: list[_Found]) -> list[_Found]:
-    edges = best.trial.layout.edges
-    for extra in spillovers(best.trial.design, best.search.hypothesis.pools, edges):
-        trial = best.trial.with_edges(edges | extra)
-        others.append(_Found(best.search.score(trial), trial, best.search))
+    search, edges = best.search, best.trial.layout.edges
+    more = [edges | extra for extra in spillovers(search.design, search.hypothesis.pools, edges)]
+    fewer = without_doubtful(
+        best.trial, len(search.hypothesis.required), search.price + search.margin
+    )
+    for trial in map(best.trial.with_edges, more + fewer):
+        others.append(_Found(search.score(trial), trial, search))
     rivals = [each for each in others if each.score <= best.score + best.search.margin]
     return rivals[:_MOST_RIVALS]
 
@@ -137,7 +142,13 @@ def _converge(
     options: Options,
     notes: Sequence[str],
 ) -> MarginalEstimate:
-    minimum = minimise(objective, start, tolerance=_TOLERANCE, curvature=curvature)
+    minimum = minimise(
+        objective, start, tolerance=_TOLERANCE, curvature=curvature, enough_steps=_USUAL_STEPS
+    )
+    # A needless factor can creep along a flat valley for ever. A hundredth of a standard error
+    # from the optimum is then near enough.
+    if minimum.decrement > (near := 1e-4 / objective.design.units):
+        minimum = minimise(objective, minimum.point, tolerance=near)
     converged = f"Converged: the Newton decrement is {abs(minimum.decrement):.0e}"
     point = lifted(objective.design, objective.layout, minimum.point)
     return MarginalEstimate.at(objective, point, options, [*notes, converged])

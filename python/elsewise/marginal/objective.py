@@ -15,7 +15,7 @@ from elsewise.marginal.layout import Layout
 from elsewise.rows import Rows
 from elsewise.solver.smooth import Evaluation
 
-MOST_DENSE_PARAMETERS = 2000
+MOST_DENSE_PARAMETERS = 1000
 _MOST_COLUMNS_FOR_LOADINGS = 150  # Beyond this the loadings' exact curvature costs too many passes.
 _PRIOR_SPREAD = 5.0
 _LOADING_SPREAD = 1.0  # Tighter, to shorten the valley in which a factor becomes one column.
@@ -81,7 +81,9 @@ class PooledLoss:
 
     @property
     def dense(self) -> bool:
-        return self.exact or self.layout.size <= MOST_DENSE_PARAMETERS
+        """Whether to factorise the Hessian, which pays for longer if it is far from sparse."""
+        crowded = len(self.layout.edges.t) > 10 * len(self.layout.supports)
+        return self.exact or self.layout.size <= MOST_DENSE_PARAMETERS * (1 + crowded)
 
     def evaluate(self, point: Floats, *, curvature: bool) -> Evaluation:
         layout, units = self.layout, self.design.units
