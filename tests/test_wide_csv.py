@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from studies import WIDE, wide
 
 import elsewise as ew
+from studies import WIDE, wide
 
 SCRIPT = Path(__file__).parents[1] / "examples" / "wide_csv.py"
 FRAME = wide(60).rename_axis("id")
