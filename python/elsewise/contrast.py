@@ -84,8 +84,8 @@ class UnitEffect(Effect):
             )
         self._spans = self._measure(self._weights.mean(axis=0))
         self.estimate = self._spans[0].estimate
-        lower, upper = self.interval()
-        self.se = (upper - lower) / (2 * critical_value(0.025, self._spans[0].freedom))
+        squares = [span.se**2 + (span.estimate - self.estimate) ** 2 for span in self._spans]
+        self.se = math.sqrt(sum(squares) / len(squares))
 
     def _measure(self, weights: Floats) -> list[_Span]:
         """The effect on weights·y by each fit that identifies it, the best one first."""
