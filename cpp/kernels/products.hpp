@@ -103,7 +103,7 @@ inline void combine_dense(const double* const* columns, Input weights, const dou
   const auto take = [&](auto height) {
     for (; i + height() <= weights.rows; i += height()) {
       Input rest = weights;
-      rest.data = &weights(i, 0);
+      rest.data += i * weights.row_stride;
       combine<height()>(source, rest, start ? start + i : nullptr, out + i);
     }
   };
