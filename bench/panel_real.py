@@ -28,8 +28,9 @@ def mixed_model(frame):
 
     frame = frame.assign(share=frame.groupby("unit").a.transform("mean"))
     with warnings.catch_warnings(action="ignore"):
-        fitted = mixedlm("y ~ a + share", frame, groups="unit", re_formula="~a").fit()
-    return fitted.params["a"] + pd.DataFrame(fitted.random_effects).loc["a"]
+        fitted = mixedlm("y ~ a * share", frame, groups="unit", re_formula="~a").fit()
+    shared = fitted.params["a"] + fitted.params["a:share"] * frame.groupby("unit").share.first()
+    return shared + pd.DataFrame(fitted.random_effects).loc["a"]
 
 
 def stroop(folder, options):

@@ -16,6 +16,7 @@ from elsewise.supports import Real, Support, is_binary
 
 LEAST_SWITCHERS = 20
 """With fewer units whose intervention varies, neither its model nor their responses are learned."""
+_LEAST_BUSY_SWITCHERS, _LEAST_SWITCHES = 8, 60  # Fewer will do for the model if they often switch.
 _LEAST_ADOPTION_DATES = 3
 _COLLINEAR = 1e-9
 
@@ -114,8 +115,10 @@ def _bridge(totals: Floats, counts: Floats) -> Floats:
     return np.interp(np.arange(len(counts)), known, totals[known] / counts[known])
 
 
-def _switches(grid: Grid, column: int) -> tuple[Integers, Integers]:
-    """Periods by (off, on, unknown before) by (off, on now); and the ages at the first switch."""
+def _switches(grid: Grid, column: int) -> tuple[Integers, Integers, int]:
+    """Units by (off, on, unknown before), (off, on now) and period; by age at their first switch;
+    and the number of switches.
+    """
     values, before = grid.values[column], grid.carried[column]
     kept = grid.weights > 0
     now = (values < 0) & kept, (values > 0) & kept
@@ -124,11 +127,12 @@ def _switches(grid: Grid, column: int) -> tuple[Integers, Integers]:
     moves = [[np.count_nonzero(state & side, axis=1) for side in now] for state in states]
     changed = (values[1:] > before[:-1]) | (values[1:] < before[:-1])
     ages = (changed.argmax(axis=0) + 1 - grid.origin)[changed.any(axis=0) & kept]
-    return np.array(moves), np.bincount(np.maximum(ages, 0), minlength=grid.periods)
+    by_age = np.bincount(np.maximum(ages, 0), minlength=grid.periods)
+    return np.array(moves), by_age, int(np.count_nonzero(changed & kept))
 
 
 def _assignment(grids: Blocks[Grid], column: int, encoder: Encoder) -> Assignment:
-    moves, ages = grids.sum(_switches, column)
+    moves, ages, switches = grids.sum(_switches, column)
     switchers, lasting = int(ages.sum()), 0
     periods = np.ones(len(ages), bool)
     if is_binary(encoder.supports[column]):
@@ -136,11 +140,12 @@ def _assignment(grids: Blocks[Grid], column: int, encoder: Encoder) -> Assignmen
         free = moves[(1 - lasting) // 2] if lasting else moves.sum(axis=0)
         periods = free.min(axis=0) > 0
     dates = _LEAST_ADOPTION_DATES if lasting else 1
+    busy = switchers >= _LEAST_BUSY_SWITCHERS and switches >= _LEAST_SWITCHES
     lead = int(np.searchsorted(ages.cumsum(), switchers / 2))
     return Assignment(
         column,
         switchers,
-        switchers >= LEAST_SWITCHERS and int(periods[1:].sum()) >= dates,
+        (switchers >= LEAST_SWITCHERS or busy) and int(periods[1:].sum()) >= dates,
         lasting,
         tuple(periods.tolist()),
         lead,
