@@ -27,16 +27,16 @@ from threadpoolctl import threadpool_limits
 import elsewise as ew
 from elsewise.cluster import spread
 
-SITES, PERIODS = 6, 10
+SITES, PERIODS = 5, 10
 
 
 def log(rows, first, rng):
-    """One row a user: what was shown at six sites, what was spent there, and one covariate."""
-    taste, v = rng.standard_normal((2, rows))
+    """One row a user: at each of five sites, a covariate, an offer, and what was spent."""
+    taste, v = rng.standard_normal(rows), rng.standard_normal((SITES, rows))
     a = (0.5 * taste + rng.logistic(size=(SITES, rows)) > 0).astype(float)
     y = 0.5 * a + 0.5 * taste + 0.3 * v + rng.standard_normal((SITES, rows))
-    named = {f"{name}{k}": x[k] for name, x in (("a", a), ("y", y)) for k in range(SITES)}
-    return pd.DataFrame({"v": v} | named)
+    groups = {"v": v, "a": a, "y": y}.items()
+    return pd.DataFrame({f"{name}{k}": x[k] for name, x in groups for k in range(SITES)})
 
 
 def history(rows, first, rng):
@@ -52,8 +52,8 @@ def history(rows, first, rng):
 
 
 def fit_log(data):
-    a, y = ([f"{name}{k}" for k in range(SITES)] for name in "ay")
-    return ew.fit(data, interventions={"a": a}, outcomes={"y": y})
+    v, a, y = ([f"{name}{k}" for k in range(SITES)] for name in "vay")
+    return ew.fit(data, covariates={"v": v}, interventions={"a": a}, outcomes={"y": y})
 
 
 def fit_history(data):
@@ -116,8 +116,8 @@ def answers(model):
     return np.array([effect.estimate, effect.se, *parameters.ravel()])
 
 
-def timed(client, fit, read):
-    """Seconds on the clock, and of processor time in this process and in the workers."""
+def timed(name, client, fit, read):
+    """Seconds on the clock. Prints the processor time of this process and the workers too."""
 
     def now():
         remote = sum(client.run(time.process_time).values()) if client else 0
@@ -125,24 +125,26 @@ def timed(client, fit, read):
 
     start = now()
     fit(read())
-    return now() - start
+    clock, here, there = now() - start
+    print(f"  {name:24}{clock:6.2f} s   CPU: driver {here:5.2f} s, workers {there:5.2f} s")
+    return clock
 
 
 def timing(kind, rows, seed):
     """From the Parquet files to the model, after one small fit has loaded every module."""
     simulate, fit = KINDS[kind]
-    small, times = simulate(2000, 0, np.random.default_rng(seed)), {}
+    small, times = simulate(2000, 0, np.random.default_rng(seed)), []
     with parquet(simulate, rows, 8, seed) as folder:
         with threadpool_limits(2):
             fit(small)
-            times["in memory, two threads"] = timed(None, fit, lambda: pd.read_parquet(folder))
+            times.append(
+                timed("in memory, two threads", None, fit, lambda: pd.read_parquet(folder))
+            )
         for count, name in (1, "one worker"), (2, "two workers"):
             with workers(count, memory_limit=0) as client:
                 fit(dd.from_pandas(small, npartitions=4))
-                times[name] = timed(client, fit, lambda: dd.read_parquet(folder))
-    for name, (clock, here, there) in times.items():
-        print(f"  {name:24}{clock:6.2f} s   CPU: driver {here:5.2f} s, workers {there:5.2f} s")
-    memory, one, two = (each[0] for each in times.values())
+                times.append(timed(name, client, fit, lambda: dd.read_parquet(folder)))
+    memory, one, two = times
     print(f"  two workers: {one / two:.2f} times as fast as one, {two / memory:.2f} of in memory")
 
 

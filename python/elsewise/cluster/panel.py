@@ -17,7 +17,7 @@ from elsewise.alignment import as_selection, no_such_unit
 from elsewise.arrays import Keys
 from elsewise.blocks import Blocks
 from elsewise.cluster.spread import Composite, DaskBlocks, Partitioning, Spread, defer, keep
-from elsewise.cluster.table import DaskTable, as_frame, persisted, read_mask
+from elsewise.cluster.table import DaskTable, as_frame, partitions, persisted, read_mask
 from elsewise.encoding import Encoder
 from elsewise.panel.grid import Grid
 from elsewise.panel.reading import NO_UNIT_PICKED, Labels, Panel, Roles, column_or_level
@@ -26,6 +26,7 @@ from elsewise.storage.absent import Absent
 from elsewise.tables import Table
 
 _ROW = "__row__"
+_MOST_PAIRED_PARTITIONS = 32
 
 
 def distinct_times(table: DaskTable, name: Hashable) -> Labels:
@@ -76,9 +77,15 @@ class UnitTable(DaskTable):
         self, blank: pd.DataFrame, function: Callable[..., Any], *args: Any
     ) -> tuple[list[Delayed], tuple[int, ...]]:
         parts = defer(self.source.partitioning, function, *args)
-        frame = as_frame(parts, blank).shuffle(on=[self._ids[0]])
+        frame = as_frame(parts, blank).shuffle(on=[self._ids[0]], shuffle_method=self._method)
         # Rows arrive in any order, and a partition that is made again must come out the same.
-        return persisted(frame.map_partitions(pd.DataFrame.sort_index, meta=frame._meta))[:2]
+        frame = frame.map_partitions(pd.DataFrame.sort_index, kind="stable", meta=frame._meta)
+        return persisted(frame)[:2]
+
+    @property
+    def _method(self) -> str | None:
+        """A task for each pair of partitions is several times cheaper, while they are few."""
+        return "tasks" if len(self.source.parts) <= _MOST_PAIRED_PARTITIONS else None
 
     def _by_row(
         self, blank: pd.DataFrame, function: Callable[..., Any], *args: Any
@@ -86,7 +93,7 @@ class UnitTable(DaskTable):
         parts = defer(self.partitioning, _with_positions, self, function, *args)
         frame = as_frame(parts, blank.assign(**{_ROW: 0}))
         divisions = [*self.source.partitioning.starts, self.rows]
-        return frame.set_index(_ROW, divisions=divisions).to_delayed(optimize_graph=False)
+        return partitions(frame.set_index(_ROW, divisions=divisions, shuffle_method=self._method))
 
     def _row_labels(self) -> dict[Hashable, Any]:
         return {name: self.blank[name].array for name in self._ids}

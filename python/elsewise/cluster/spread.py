@@ -24,11 +24,13 @@ from dask.sizeof import sizeof
 from dask.task_spec import DataNode, Task, TaskRef
 
 from elsewise.blocks import Blocks, add, thread_pools
+from elsewise.cluster.allocator import reusing_memory
 from elsewise.errors import ConvergenceError
 from elsewise.storage.absent import Absent, Elsewhere
 from elsewise.tables import Table, is_dask
 
 _FAN_IN = 32
+_MOST_REPEATED_BYTES = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +80,7 @@ class DaskBlocks(Spread, Blocks[Any]):
 
 def total(over: Partitioning, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """One round: the sum over partitions, in a fixed order so that a rerun has the same bits."""
-    graph, keys = _calls(over, _held, functools.partial(function, *args, **kwargs))
+    graph, keys = _calls(over, _term, functools.partial(function, *args, **kwargs))
     while len(keys) > 1:
         name = _name("add")
         groups = [keys[first : first + _FAN_IN] for first in range(0, len(keys), _FAN_IN)]
@@ -168,18 +170,24 @@ def _calls(
     call: functools.partial[Any],
     pickler_type: type[_Pickler] = _Pickler,
 ) -> tuple[dict[Any, Any], list[Any]]:
-    """A graph, and its key for each partition. The call is one node, which a worker gets once."""
+    """A graph, and its key for each partition. A long call is a node, which a worker gets once.
+
+    A short one is part of each task, which saves a hop between workers in every round.
+    """
     pickled, needed = _pickled(pickler_type, over, call)
     views = [spread.view for spread in needed]
     named = call.args[1] if call.func in (Blocks.sum, Blocks.map) else call.func
-    name, message = _name(getattr(named, "__name__", "answer")), _name("parameters")
-    graph: dict[Any, Any] = {message: DataNode(message, _Held((pickled, views)))}
+    name, key = _name(getattr(named, "__name__", "answer")), _name("parameters")
+    message: Any = DataNode(key, _Held((pickled, views)))
+    graph: dict[Any, Any] = {}
+    if len(pickled) * len(over.lengths) > _MOST_REPEATED_BYTES:
+        graph[key], message = message, TaskRef(key)
     for number, start in enumerate(over.starts):
         parts = [spread.parts[number] for spread in needed]
         for part in parts:
             graph.update(part.dask)
         references = (TaskRef(part.key) for part in parts)
-        graph[name, number] = Task((name, number), run, TaskRef(message), start, *references)
+        graph[name, number] = Task((name, number), run, message, start, *references)
     return graph, [(name, number) for number in range(len(over.lengths))]
 
 
@@ -254,6 +262,11 @@ def _held(message: _Held, first_row: int, *parts: Any) -> _Held:
         return _Held(_run(message, first_row, *parts))
     except (ValueError, TypeError, ConvergenceError) as error:
         return _Held(error=error.with_traceback(None))
+
+
+def _term(message: _Held, first_row: int, *parts: Any) -> _Held:
+    with reusing_memory():
+        return _held(message, first_row, *parts)
 
 
 def _added(*terms: _Held) -> _Held:

@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 
 from elsewise.alignment import as_selection, by_row, chosen_rows, no_such_unit
 from elsewise.blocks import Blocks, split_table
+from elsewise.cluster.balance import balanced
 from elsewise.cluster.spread import (
     DaskBlocks,
     Partitioning,
@@ -230,7 +231,8 @@ def persisted(frame: Any) -> tuple[list[Delayed], tuple[int, ...], bool]:
     spread = Spread(Partitioning((0,) * len(parts)), parts)
     lengths, numbered = total(spread.partitioning, _measure, spread)
     kept = [part for part, length in zip(parts, lengths, strict=True) if length]
-    return kept, tuple(filter(None, lengths)), all(numbered)
+    lengths = tuple(filter(None, lengths))
+    return balanced(kept, lengths), lengths, all(numbered)
 
 
 def as_frame(parts: Sequence[Delayed], blank: pd.DataFrame) -> Any:
