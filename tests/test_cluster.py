@@ -20,7 +20,7 @@ from elsewise.blocks import Blocks
 from elsewise.cluster import spread
 from elsewise.pilot import draw_pilot
 from elsewise.rows import Rows
-from studies import LONG, WIDE, A, Y, long, wide, with_gaps
+from studies import LONG, WIDE, A, long, wide, with_gaps
 
 CLOSE = {"rtol": 1e-6, "atol": 1e-6}
 BASIS = np.repeat(np.eye(3), [1, 3, 3], axis=0)
@@ -116,7 +116,7 @@ def test_one_row_answers_agree_and_are_lazy(workers, tmp_path):
     ],
 )
 def test_options_agree_on_the_local_scheduler(options):
-    frame = spoiled(wide(), Y) if "robust" in options else wide()
+    frame = spoiled(wide(), "y0") if "robust" in options else wide()
     model, expected = ew.fit(uneven(frame), **WIDE, **options), ew.fit(frame, **WIDE, **options)
     assert_allclose(model.coupling, expected.coupling, **CLOSE)
     assert_allclose(model.unit_field.compute(), expected.unit_field, **CLOSE)

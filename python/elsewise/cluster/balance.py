@@ -11,7 +11,7 @@ from distributed import Future, futures_of
 
 
 def balanced(parts: Sequence[Delayed], lengths: Sequence[int]) -> list[Delayed]:
-    """The same finished partitions, some of them moved to workers that had less than their share."""
+    """The same finished partitions, some moved to workers that had less than their share."""
     futures: list[Future[Any]] = [future for part in parts for future in futures_of(part)]
     if not futures:  # The local scheduler has no workers.
         return list(parts)

@@ -17,7 +17,7 @@ from elsewise.alignment import as_selection, no_such_unit
 from elsewise.arrays import Keys
 from elsewise.blocks import Blocks
 from elsewise.cluster.spread import Composite, DaskBlocks, Partitioning, Spread, defer, keep
-from elsewise.cluster.table import DaskTable, as_frame, partitions, persisted, read_mask
+from elsewise.cluster.table import DaskTable, as_frame, persisted, read_mask
 from elsewise.encoding import Encoder
 from elsewise.panel.grid import Grid
 from elsewise.panel.reading import NO_UNIT_PICKED, Labels, Panel, Roles, column_or_level
@@ -93,7 +93,7 @@ class UnitTable(DaskTable):
         parts = defer(self.partitioning, _with_positions, self, function, *args)
         frame = as_frame(parts, blank.assign(**{_ROW: 0}))
         divisions = [*self.source.partitioning.starts, self.rows]
-        return partitions(frame.set_index(_ROW, divisions=divisions, shuffle_method=self._method))
+        return frame.set_index(_ROW, divisions=divisions).to_delayed(optimize_graph=False)
 
     def _row_labels(self) -> dict[Hashable, Any]:
         return {name: self.blank[name].array for name in self._ids}

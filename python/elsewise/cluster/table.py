@@ -227,7 +227,7 @@ def read_mask(given: Any, table: Table) -> NDArray[Any]:
 
 def persisted(frame: Any) -> tuple[list[Delayed], tuple[int, ...], bool]:
     """The partitions that have rows, their lengths, and whether each is numbered from zero."""
-    parts = partitions(frame.persist())
+    parts = _partitions(frame.persist())
     spread = Spread(Partitioning((0,) * len(parts)), parts)
     lengths, numbered = total(spread.partitioning, _measure, spread)
     kept = [part for part, length in zip(parts, lengths, strict=True) if length]
@@ -243,7 +243,7 @@ def as_frame(parts: Sequence[Delayed], blank: pd.DataFrame) -> Any:
     return dd.from_graph(named, blank, (None,) * (len(parts) + 1), keys, "elsewise")
 
 
-def partitions(frame: Any) -> list[Delayed]:
+def _partitions(frame: Any) -> list[Delayed]:
     frame = frame.optimize()
     graph = dict(frame.__dask_graph__())
     return [Delayed(key, ancestry(graph, key)) for key in frame.__dask_keys__()]
