@@ -232,3 +232,40 @@ def test_an_unbounded_model_has_no_finite_width():
     model = ew.fit(scenarios.proxies(1, n=300)[0], **SHARED)
     assert model.width == np.inf
     assert "Dobrushin" not in str(model.summary())
+
+
+def adjusted_table(shape=lambda z: z, noise=lambda rng, n: rng.normal(size=n), n=3000):
+    """Five covariates of some shape, a treatment, and an outcome that it raises by one."""
+    rng = np.random.default_rng(0)
+    v = shape(0.8 * rng.normal(size=(n, 1)) + 0.6 * rng.normal(size=(n, 5)))
+    a = rng.random(n) < expit(v[:, 0] - v[:, 0].mean())
+    x = np.column_stack([v, a, a + v[:, 0] + v[:, 1] + noise(rng, n)])
+    return x, {"interventions": [5], "outcomes": [6], **SHARED}
+
+
+@pytest.mark.parametrize(
+    "tails",
+    [
+        {"shape": np.exp},
+        {"shape": lambda z: np.floor(np.exp(z))},
+        {"noise": lambda rng, n: rng.lognormal(size=n)},
+        {"noise": lambda rng, n: rng.standard_t(3, n)},
+    ],
+)
+def test_a_long_tail_is_kept_and_a_heap_beyond_it_is_not(tails):
+    x, given = adjusted_table(**tails)
+    assert ew.fit(x, **given, robust=True).outliers.mean() < 0.02
+    x[:150, 0] = x[150:300, 6] = 999
+    marked = ew.fit(x, **given, robust=True).outliers
+    assert marked[:300].all()
+    assert marked[300:].mean() < 0.02
+
+
+def test_a_missing_cell_does_not_hide_a_wild_outcome():
+    x, given = adjusted_table()
+    x[:, 2:5][np.random.default_rng(1).random((3000, 3)) < 0.4] = np.nan
+    x[:150, 6] += 8 * x[:150, 5]
+    model, bad = ew.fit(x, **given, robust=True), (np.arange(3000) < 150) & (x[:, 5] == 1)
+    assert model.outliers[bad].mean() > 0.95
+    assert model.outliers[~bad].mean() < 0.005
+    assert model.effect({5: 1}, {5: 0}).estimate == pytest.approx(1, abs=0.12)

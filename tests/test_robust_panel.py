@@ -97,3 +97,11 @@ def test_refusals():
     frame.loc[frame["unit"] < 600, "y"] = 0.0
     with pytest.raises(ValueError, match="Most of the data"):
         fit(frame)
+
+
+def test_a_long_tail_of_responses_is_no_contamination():
+    frame = STUDY.frame.copy()
+    frame["y"] += 3 * frame["a"] * np.random.default_rng(0).lognormal(size=1000)[frame["unit"]]
+    model = fit(frame)
+    assert model.outliers.mean() < 0.01
+    assert model.same_period == pytest.approx(fit(frame, robust=False).same_period, rel=0.1)

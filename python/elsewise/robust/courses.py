@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from elsewise.arrays import Booleans, Floats
-from elsewise.robust.fence import medians, middle_ranks, reach, spreads
+from elsewise.robust.fence import medians, middle_ranks, past_long_tails, reach, spreads
 
 _MOST_FACTORS = 4
 _LEAST_RESPONSES = 20
@@ -102,18 +102,21 @@ class Course:
         """(4, units): noise, worst residual and response over their limits; level in deviations."""
         traits = self.traits(cells)
         by_chance = self.noise * np.sqrt(chdtri(traits.freedom, _RARE) / traits.freedom)
-        response = np.zeros(len(by_chance))
-        if self.responses is not None:
-            usual, among = self.responses
-            sizes = np.sqrt(among + self.noise**2 * traits.variances)
-            response = (np.abs(traits.responses - usual) / sizes).max(axis=1, initial=0)
         found = [
             traits.noise / np.maximum(by_chance, self.most_noise),
             traits.worst / self.most_residual,
-            response / self.reach,
+            self._response_sizes(traits) / self.reach,
             np.abs(traits.level - self.level[0]) / self.level[1],
         ]
         return np.nan_to_num(np.array(found))
+
+    def _response_sizes(self, traits: Traits) -> Floats:
+        """In deviations from the usual one, for each unit's most unusual response."""
+        if self.responses is None:
+            return np.zeros(len(traits.level))
+        usual, among = self.responses
+        spread = np.sqrt(among + self.noise**2 * traits.variances)
+        return (np.abs(traits.responses - usual) / spread).max(axis=1, initial=0)
 
     def _calibrated(self, cells: Cells) -> Course:
         """Real units differ in their noise, so limits follow its spread on a log scale."""
@@ -128,15 +131,16 @@ class Course:
         noise, (most_noise, most_residual) = np.exp(middle[0]), np.exp(middle + far * spread)
         level, breadth = _centre_and_spread(traits.level[:, None])
         pairs = zip(traits.responses.T, noise**2 * traits.variances.T, strict=True)
-        return replace(
+        course = replace(
             self,
             noise=noise,
             most_noise=max(most_noise, 2 * noise),
             most_residual=max(most_residual, 1.25 * far * noise),
             level=(level[0], max(breadth[0], noise)),
             responses=np.reshape([_usual_response(*pair, noise) for pair in pairs], (-1, 2)).T,
-            reach=far,
         )
+        widest = past_long_tails(course._response_sizes(traits)[:, None], np.array([far]))
+        return replace(course, reach=float(widest[0]))
 
 
 def _centre_and_spread(values: Floats) -> tuple[Floats, Floats]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy.special import ndtr, ndtri, pdtrc, stdtrit
 
 from elsewise.arrays import Booleans, Floats, Integers
 from elsewise.robust.patterns import moments
@@ -16,6 +16,10 @@ _MARGINAL_REACH = 1.5  # A column's own spread holds the confounder, whose tails
 _ROWS_A_PREDICTOR = 5
 _MOST_ROUNDS = 8
 _FARTHEST = 1e30
+_SHELL, _MOST_SHELLS = 1.5, 12  # A long tail is followed outwards, half as far again at each step.
+_THINNING = 0.85  # The most that a step may hold, give or take chance, beside the one before.
+_HEAVY = 0.02  # The chance that a Gaussian tail is taken for a long one.
+_UNSEEN_REACH = 4.5  # How far out, in deviations, a missing value might have been.
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,7 @@ class Fence:
 
     A row is standardised by `centre` and `scale`, multiplied by `residuals` and shifted by
     `offsets`. It is wild if any result lies beyond ±1. Residual j is that of column `targets[j]`,
-    and needs a `complete[j]` row if it is given all the others.
+    given all the others if it is `complete[j]`. Such a one is wider where some of them are missing.
     """
 
     centre: Floats
@@ -41,7 +45,8 @@ class Fence:
         centre = medians(values)
         middle = middle_ranks(values, centre)
         scale = spreads(values - centre, middle)
-        z, whole = _standardised(values, centre, scale), ~np.isnan(values).any(axis=1)
+        z, missing = _standardised(values, centre, scale), np.isnan(values)
+        whole = ~missing.any(axis=1)
         twice = whole.sum() >= _ROWS_A_PREDICTOR * len(centre)
         targets = np.tile(continuous, 1 + twice)
         complete = np.arange(len(targets)) >= len(continuous)
@@ -53,10 +58,15 @@ class Fence:
             # No weight is zero, so a group that a strong effect puts far out is still fitted.
             weights = np.maximum(distances, 1) ** -8.0 * (whole | ~twice) + 1e-300
             residuals = _residuals(moments(z, weights)[1], slack > 0)[:, : len(targets)]
-            found = _blanked(z @ residuals, values, targets, complete)
-            offsets = medians(found)
+            found = np.where(missing[:, targets], np.nan, z @ residuals)
+            exact = np.where(missing.any(axis=1, keepdims=True) & complete, np.nan, found)
+            offsets = medians(exact)
+            limits = np.maximum(spreads(exact - offsets, middle[targets]), 1e-7)
             found -= offsets
-            limits = reaches * np.maximum(spreads(found, middle[targets]), 1e-7)
+            if not whole.all():  # The whole rows may be few, and tamer than the rest.
+                found *= _heed(missing, residuals * complete / (limits * reaches))
+                limits = np.maximum(limits, spreads(found, middle[targets]))
+            limits *= past_long_tails(np.abs(found / limits), reaches)
             wild, distances = distances > 1, _largest(found / limits)
             if np.array_equal(wild, distances > 1):
                 break
@@ -64,17 +74,27 @@ class Fence:
 
     def distances(self, values: Floats, excused: Floats | None = None) -> Floats:
         """How far out each row is, after its best shift along the columns of `excused`."""
+        return _largest(self._strays(values, excused))
+
+    def culprits(self, values: Floats) -> Booleans:
+        """Shaped like `values`: the cell that is farthest out in each wild row."""
+        strays = np.abs(self._strays(values, None))
+        worst = self.targets[strays.argmax(axis=1)]
+        return (strays.max(axis=1) > 1)[:, None] & (worst[:, None] == np.arange(values.shape[1]))
+
+    def _strays(self, values: Floats, excused: Floats | None) -> Floats:
         found = _standardised(values, self.centre, self.scale) @ self.residuals - self.offsets
-        found = _blanked(found, values, self.targets, self.complete)
+        heed = np.ones_like(found)
+        if (missing := np.isnan(values)).any():
+            heed = ~missing[:, self.targets] * _heed(missing, self.residuals * self.complete)
         if excused is not None and excused.size:
             moves = np.zeros_like(excused)
             moves[self.targets] = excused[self.targets] / self.scale[self.targets, None]
             moves = self.residuals.T @ moves
-            seen = ~np.isnan(found)
-            normal = np.einsum("ij,jk,jl->ikl", seen, moves, moves)
-            pull = np.where(seen, found, 0) @ moves
+            normal = np.einsum("ij,jk,jl->ikl", heed**2, moves, moves)
+            pull = (heed**2 * found) @ moves
             found -= np.einsum("ikl,il->ik", np.linalg.pinv(normal), pull) @ moves.T
-        return _largest(found)
+        return heed * found
 
 
 def reach(rows: int, tests: int) -> float:
@@ -115,10 +135,24 @@ def _standardised(values: Floats, centre: Floats, scale: Floats) -> Floats:
     return z
 
 
-def _blanked(found: Floats, values: Floats, targets: Integers, complete: Booleans) -> Floats:
-    if (missing := np.isnan(values)).any():
-        found[missing[:, targets] | missing.any(axis=1, keepdims=True) & complete] = np.nan
-    return found
+def past_long_tails(sizes: Floats, reaches: Floats) -> Floats:
+    """The reaches, each moved out for as long as a heavier tail than a Gaussian's keeps thinning.
+
+    A genuine tail starts inside the fence and thins out. Wild values lie past a gap, or in a heap.
+    """
+    ends = reaches * _SHELL ** np.arange(-1.0, _MOST_SHELLS + 1)[:, None]
+    counts = -np.diff([(sizes > end).sum(axis=0) for end in ends], axis=0)
+    gaussian = 2 * ndtr(-ends[0]) * (sizes >= 0).sum(axis=0)
+    heavy = (counts[0] > 0) & (pdtrc(counts[0] - 1, gaussian) < _HEAVY)
+    inner, outer = counts[:-1], counts[1:]
+    most = _THINNING * np.minimum(inner, counts[0] * _THINNING ** np.arange(_MOST_SHELLS)[:, None])
+    thins = (inner > 0) & (outer <= most + 2 * np.sqrt(most + outer))
+    return reaches * _SHELL ** (heavy * thins.cumprod(axis=0).sum(axis=0))
+
+
+def _heed(missing: Booleans, residuals: Floats) -> Floats:
+    """The factor on each residual that allows for whatever its missing predictors were."""
+    return 1 / np.hypot(1, _UNSEEN_REACH * missing @ np.abs(residuals))
 
 
 def _largest(found: Floats) -> Floats:
