@@ -170,3 +170,12 @@ def test_what_cannot_be_filled_is_refused_by_name():
     x[:100, 1] = x[100:, 2] = np.nan
     with pytest.raises(ValueError, match="never observed together"):
         ew.fit(x, **PLAIN)
+
+
+@pytest.mark.parametrize("column", [0, 2])
+def test_a_column_seen_under_one_intervention_alone_is_refused(column):
+    x = np.random.default_rng(0).normal(size=(300, 3))
+    x[:, 1] = x[:, 1] > 0
+    x[x[:, 1] == 1, column] = np.nan
+    with pytest.raises(ValueError, match=f"Intervention 1 never varies where {column} is observed"):
+        ew.fit(x, interventions=[1], outcomes=[2], unit_fields=ew.Shared())

@@ -37,6 +37,16 @@ def check_overlap(design: Design, options: Options) -> None:
             "together, but the effect depends on their coupling. Leave one of them out, or add "
             "units that have both."
         )
+    given = design.encoder.positions(roles.interventions.names)
+    still = (spreads <= _COLLINEAR * counts**2) & ~design.encoder.constant[:, None]
+    for t, u in ((edges.t, edges.u), (edges.u, edges.t)):
+        blind = (edges.total(~still[t, u]) == 0)[edges.label]
+        for i in np.flatnonzero(blind & np.isin(t, given)):
+            raise ValueError(
+                f"Intervention {columns[t[i]]!r} never varies where {columns[u[i]]!r} is observed, "
+                f"but the effect depends on their coupling. Add units that have {columns[u[i]]!r} "
+                "under another intervention, or leave that column out."
+            )
 
 
 def _pairwise_sums(rows: Rows) -> tuple[Floats, Floats, Floats, Floats]:
