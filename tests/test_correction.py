@@ -58,6 +58,27 @@ def test_heavy_tails_do_not_pass_for_errors(marked):
     assert (fixed.probability > 0.5).mean() < (0.003 if marked else 0.02)
 
 
+@pytest.mark.parametrize("marked", [True, False])
+@pytest.mark.parametrize(
+    "shape", [np.exp, lambda z: np.floor(np.exp(z)), lambda z: (z - 0.5).clip(0)]
+)
+def test_skewed_covariates_keep_their_tails_and_lose_their_gross_errors(shape, marked):
+    x = driven_outcome(n=2000)[0].true.copy()
+    x[:, :8] = shape(x[:, :8])
+    clean = np.arange(2000) >= 1000 if marked else None
+    fixed = ew.correct_errors(x, clean=clean, **ROLES)
+    assert np.square(fixed.errors).mean() < 0.01 * x[:, :8].var()
+    x[:100, 0] = 999
+    found = ew.correct_errors(x, clean=clean, **ROLES).probability > 0.5
+    assert found[:100, 0].all()
+    assert found[:, 1:].sum() <= 3
+
+
+def test_values_far_beyond_the_scale_do_not_make_columns_copies():
+    x = np.exp(2 * driven_outcome(n=3000)[0].true[:, :5])
+    assert (ew.correct_errors(x).probability > 0.5).mean() < 0.005
+
+
 def test_model_and_errors_are_learned_together():
     study, _ = driven_outcome(n=2000, sizes=(3, 6))
     fixed = ew.correct_errors(study.recorded, **ROLES)
@@ -66,7 +87,7 @@ def test_model_and_errors_are_learned_together():
     assert abs(effect.estimate - 1) < 3 * effect.se < 0.25
 
 
-@pytest.mark.parametrize("shift", [5, 999])
+@pytest.mark.parametrize("shift", [3.5, 5, 999])
 def test_errors_in_one_column_alone_are_found_without_clean_units(shift):
     x = driven_outcome(n=1500)[0].true[:, :8].copy()
     x[::14, 0] += shift

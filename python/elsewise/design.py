@@ -123,7 +123,10 @@ class Design:
         for number, (_, names) in enumerate(self.roles.groups, start=1):
             group[self.encoder.positions(names)] = -number
         near = 1 - _COLLINEAR
+        sizes = np.sqrt(self.correlation.diagonal())  # Above 1 on a scale that ignores wild values.
         for t, u in np.argwhere((self.correlation > near) | (self.correlation < -near)):
+            if abs(self.correlation[t, u]) < near * sizes[t] * sizes[u]:
+                continue
             # A yes or no may well stay the same at two sites, and two categories may nest.
             one_hot = all(self.encoder.variables[self.encoder.owners[v]].one_hot for v in (t, u))
             if t < u and not one_hot and (group[t] != group[u] or continuous[t]):

@@ -12,11 +12,19 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
+from scipy.special import erf
 
 from elsewise import _core
 from elsewise.arrays import Booleans, Floats
 from elsewise.blocks import Blocks
-from elsewise.correction.tails import count_residuals, learn_tails
+from elsewise.correction.scales import Scales
+from elsewise.correction.tails import (
+    count_residuals,
+    count_values,
+    learn_tails,
+    long_tailed,
+    no_wilder,
+)
 from elsewise.design import Design
 from elsewise.missing.completion import Gaps, find_gaps
 from elsewise.model import Model
@@ -26,16 +34,20 @@ from elsewise.rows import Rows
 
 LEAP = 1.9  # Just short of 2, past which a step that EM had right would swing ever wider.
 _SWEEPS = 2
+_HEARING = 10  # The round by which other columns' errors no longer swell a column's residuals.
 _RUNGS = 0.25 * 1.3 ** np.arange(34)
 _RUNG_WIDTH = 0.15
 _SPREADS = 0.25 * 2.0 ** np.arange(6)
 _CENTRED_WEIGHT = 10
 _LEAST_SIZE, _LEAST_BLIND_SIZE = 1.5, 2.5  # In conditional standard deviations.
+_BEYOND_NATURAL = 3.0  # The largest of a long-tailed sample may be well past the next.
+_NEVER = 1e-280  # A density that yields only to a record whose own has underflowed.
 _FIRST_RATE = 0.03
 _LEAST_RATE, _MOST_RATE = 1e-7, 0.49
 _RATE_PRIOR = 2.0  # In errors: how far a column's rate leans on that of the others.
 _SIZE_PRIOR = 100.0  # Likewise for its sizes.
 _BLIND_PRIOR = 4.0  # Both, as a multiple of a typical column's errors.
+_EXCEPTIONAL = 4.0  # Likewise a multiple.
 
 
 @dataclass(frozen=True)
@@ -56,47 +68,68 @@ class Tally:
 class ErrorLaw:
     """Each variable's chance of an error, and its weights over the Gaussians it is `allowed`.
 
-    With no clean unit to show what noise looks like, the law is `blind`. Errors are then told from
-    heavy tails by being large, as likely up as down, and much alike in every covariate.
+    With no clean unit to show what noise looks like, a variable is `blind`, unless its errors stand
+    apart. They are then told from heavy tails by being large, as likely up as down, and much alike
+    in every covariate.
     """
 
     rates: Floats
     weights: Floats
     allowed: Booleans
-    blind: bool
+    blind: Booleans
+    ruled_out: Booleans
+    """(variables, bins): the sizes that a skewed variable's own tail reaches."""
 
     @classmethod
-    def vague(cls, design: Design, doubted: Sequence[Hashable], *, blind: bool) -> ErrorLaw:
+    def vague(
+        cls, design: Design, doubted: Sequence[Hashable], scales: Scales | None = None
+    ) -> ErrorLaw:
+        """`scales` are given when no unit is known to be clean."""
+        blind = scales is not None
         variables, owners = design.encoder.variables, design.encoder.owners
         least = design.steps * (_LEAST_BLIND_SIZE if blind else _LEAST_SIZE)
         # An error that is a fair part of a support's width gives itself away by leaving it.
         widths = np.ptp(design.supports.ends, axis=1)
         least = np.where(widths > 0, np.minimum(least, widths / 5), least)
         least = least[np.searchsorted(owners, np.arange(len(variables)))]
+        own = np.zeros(len(variables)) if scales is None else _BEYOND_NATURAL * scales.natural
+        least = np.maximum(least, own).clip(max=_RUNGS[-1])
+        ruled_out = np.abs(_ends()[1:] + _ends()[:-1]) / 2 < own[:, None]
         sizes = np.r_[_RUNGS, _RUNGS, _SPREADS]
         centred = np.arange(len(sizes)) >= 2 * len(_RUNGS)
         allowed = (sizes >= least[:, None]) & ~(centred & blind)
         weights = allowed * np.where(centred, _CENTRED_WEIGHT, 1) / (1 + sizes / 2)
+        pooled = np.zeros(len(variables), bool) if scales is None else ~scales.apart
         open_to_doubt = np.array([v.name in doubted and any(v.deviations) for v in variables])
-        return cls(open_to_doubt * _FIRST_RATE, _normalised(weights), allowed, blind)
+        return cls(open_to_doubt * _FIRST_RATE, _normalised(weights), allowed, pooled, ruled_out)
 
     def applied_to(self, posterior: Posterior, tails: Floats) -> Posterior:
-        return replace(posterior, rates=self.rates, sizes=self.weights @ _densities(), tails=tails)
+        sizes = np.where(self.ruled_out, _NEVER, self.weights @ _densities())
+        return replace(posterior, rates=self.rates, sizes=sizes, tails=tails)
+
+    def hushed(self, quiet: Booleans) -> ErrorLaw:
+        """With errors as rare as can be in these variables, where a gross one is still found."""
+        return replace(self, rates=np.where(quiet, self.rates.clip(max=_LEAST_RATE), self.rates))
 
     def updated(self, tally: Tally, leap: float = LEAP) -> ErrorLaw:
         """One step of EM, taken `leap` times over on the log scale."""
         doubted, counts = self.rates > 0, tally.counts
-        total = tally.errors[doubted].sum()
-        rate_prior, size_prior = _RATE_PRIOR, _SIZE_PRIOR
-        if self.blind:
-            rate_prior = size_prior = max(_BLIND_PRIOR * total / max(doubted.sum(), 1), _SIZE_PRIOR)
-            counts = (counts + counts[:, ::-1]) / 2
-        pooled = max(total / max(tally.cells[doubted].sum(), 1), _LEAST_RATE)
+        blind = doubted & self.blind
+        if blind.any():  # A heap of errors is no exception if the others have nearly as many.
+            blind |= doubted & (tally.errors <= _EXCEPTIONAL * tally.errors[blind].mean())
+        alike = blind if blind.any() else doubted
+        total = tally.errors[alike].sum()
+        strong = max(_BLIND_PRIOR * total / max(alike.sum(), 1), _SIZE_PRIOR)
+        rate_prior = np.where(blind, strong, _RATE_PRIOR)
+        size_prior = np.where(blind, strong, _SIZE_PRIOR)
+        counts = np.where(blind[:, None], (counts + counts[:, ::-1]) / 2, counts)
+        shared = max(total / max(tally.cells[alike].sum(), 1), _LEAST_RATE)
+        pooled = np.where(alike, shared, _FIRST_RATE)
         rates = (tally.errors + rate_prior) / (tally.cells + rate_prior / pooled)
         found = self.weights * ((counts / (self.weights @ _densities())) @ _densities().T)
         # The last term keeps every size possible, so that a lone gross error is still understood.
         common = _normalised(self.allowed * (found.sum(axis=0) + 1e-2))
-        weights = _normalised(found + size_prior * common)
+        weights = _normalised(found + size_prior[:, None] * common)
         rates = _leapt(self.rates, rates, leap).clip(_LEAST_RATE, _MOST_RATE) * doubted
         return replace(self, rates=rates, weights=_normalised(_leapt(self.weights, weights, leap)))
 
@@ -135,15 +168,23 @@ def tally_of(chains: Chains) -> Tally:
 
 def learn_law(model: Model, suspects: Blocks[Rows], doubted: Sequence[Hashable]) -> Posterior:
     """The posterior of the suspects' true rows, under a model of clean units."""
-    law, plain = ErrorLaw.vague(model.design, doubted, blind=False), model.posterior
-    tails = learn_tails(model.rows.sum(count_residuals, plain))
+    law, plain = ErrorLaw.vague(model.design, doubted), model.posterior
+    residuals = model.rows.sum(count_residuals, plain)
+    tails = learn_tails(residuals)
+    # The noise's model is symmetric, so the law would claim one side of a skewed tail. A column
+    # with a long tail is left alone unless the suspects' values, or residuals, outrun the clean.
+    values = (rows.sum(count_values, plain) for rows in (model.rows, suspects))
+    quiet = long_tailed(residuals) & no_wilder(*values)
     chains = find_gaps(suspects, doubting=model.encoder).map(start_chains, plain)
     # Leaps cross the likelihood's flat stretches, and the last plain steps shed their noise.
     for done, leap in enumerate([1.0] * 3 + [LEAP] * 50 + [1.0] * 7):
-        chains = chains.map(Chains.advanced, law.applied_to(plain, tails), done)
-        law = law.updated(chains.sum(tally_of), leap)
+        chains = chains.map(Chains.advanced, law.hushed(quiet).applied_to(plain, tails), done)
+        learned = law.updated(chains.sum(tally_of), leap)
+        law = replace(learned, rates=np.where(quiet, law.rates, learned.rates))
+        if done == _HEARING and quiet.any():
+            quiet &= no_wilder(residuals, chains.map(Chains.rows).sum(count_residuals, plain))
         advance()
-    return law.applied_to(plain, tails)
+    return law.hushed(quiet).applied_to(plain, tails)
 
 
 def _leapt(old: Floats, new: Floats, leap: float) -> Floats:
@@ -154,12 +195,16 @@ def _normalised(weights: Floats) -> Floats:
     return weights / weights.sum(axis=1, keepdims=True)
 
 
+def _ends() -> Floats:
+    half = _core.ERROR_BINS // 2
+    return np.sinh(np.arange(-half, half + 1) / _core.BINS_PER_FOLD)
+
+
 @cache
 def _densities() -> Floats:
     """(Gaussians, bins): each one's mean density in each of the core's bins."""
-    half = _core.ERROR_BINS // 2
-    ends = np.sinh(np.arange(-half, half + 1) / _core.BINS_PER_FOLD)
+    ends = _ends()
     means = np.r_[-_RUNGS, _RUNGS, 0 * _SPREADS][:, None]
     deviations = np.r_[_RUNG_WIDTH * _RUNGS, _RUNG_WIDTH * _RUNGS, _SPREADS][:, None]
-    below = np.vectorize(math.erf)((ends - means) / deviations / math.sqrt(2)) / 2
+    below = erf((ends - means) / deviations / math.sqrt(2)) / 2
     return (np.diff(below) + 1e-12) / np.diff(ends)

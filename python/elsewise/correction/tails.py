@@ -3,27 +3,41 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy.special import betainc
 
 from elsewise import _core
-from elsewise.arrays import Floats
+from elsewise.arrays import Booleans, Floats
 from elsewise.posterior import Posterior
 from elsewise.rows import Rows
 
 _STEP, _BINS = 0.1, 150  # Of a histogram of residuals, in conditional standard deviations.
 _PRIOR = 200.0  # In cells: how far a column leans on the others.
 _ROUNDS = 30
+_FAR, _LONG = 35, 0.003  # A bin, and a share beyond it that is six times a Gaussian's.
+_CHANCE = 1e-4
 
 
 def count_residuals(rows: Rows, posterior: Posterior) -> Floats:
     """(variables, bins): the sizes of the real columns' residuals."""
-    conditionals, first = posterior.conditionals, posterior.edges[:-1]
-    cells = conditionals.evaluate(rows.x, wanted=["cell_gradient", "cell_curvature"])
+    cells = posterior.conditionals.evaluate(rows.x, wanted=["cell_gradient", "cell_curvature"])
+    real = posterior.conditionals.supports.real
+    return _count(
+        cells.cell_gradient / np.sqrt(np.where(real, cells.cell_curvature, 1)), rows, posterior
+    )
+
+
+def count_values(rows: Rows, posterior: Posterior) -> Floats:
+    """Likewise for their values, which may be missing."""
+    return _count(rows.x, rows, posterior)
+
+
+def _count(cells: Floats, rows: Rows, posterior: Posterior) -> Floats:
+    first = posterior.edges[:-1]
     counts = np.zeros((len(first), _BINS))
-    for v in np.flatnonzero(conditionals.supports.real[first]):
-        t = first[v]
-        sizes = np.abs(cells.cell_gradient[:, t]) / np.sqrt(cells.cell_curvature[:, t])
-        bins = (sizes / _STEP).clip(max=_BINS - 1).astype(int)
-        counts[v] = np.bincount(bins, None if rows.weights is None else rows.weights[:, t], _BINS)
+    for v in np.flatnonzero(posterior.conditionals.supports.real[first]):
+        sizes = np.abs(cells[:, first[v]])
+        weights = ~np.isnan(sizes) * (1.0 if rows.weights is None else rows.weights[:, first[v]])
+        counts[v] = np.bincount(np.fmin(sizes / _STEP, _BINS - 1).astype(int), weights, _BINS)
     return counts
 
 
@@ -39,3 +53,15 @@ def learn_tails(counts: Floats, *, widest: float = np.inf) -> Floats:
         found += _PRIOR * common / common.sum()
         tails = found / found.sum(axis=1, keepdims=True)
     return tails
+
+
+def long_tailed(counts: Floats) -> Booleans:
+    return counts[:, _FAR:].sum(axis=1) > _LONG * counts.sum(axis=1)
+
+
+def no_wilder(clean: Floats, suspect: Floats) -> Booleans:
+    """Where, at every size, no more suspects lie beyond it than chance allows."""
+    usual, found = (counts[:, ::-1].cumsum(axis=1)[:, ::-1] for counts in (clean, suspect))
+    share = found[:, :1] / (found[:, :1] + usual[:, :1]).clip(1)
+    chances = np.where(found > 0, betainc(found, usual + 1, share), 1)  # A binomial's upper tail.
+    return chances.min(axis=1) > _CHANCE

@@ -14,9 +14,10 @@ from elsewise.correction.findings import Findings, PosteriorEstimator
 from elsewise.correction.law import learn_law
 from elsewise.correction.model import CorrectedModel
 from elsewise.correction.records import Clean, Reader, Records
+from elsewise.correction.scales import Scales
 from elsewise.correction.sparse import SparseEstimator, require_searchable
 from elsewise.correction.tables import corrected_table
-from elsewise.correction.together import learn_together, resistant_encoder
+from elsewise.correction.together import learn_together
 from elsewise.couplings import Couplings, Sparse
 from elsewise.design import LEAST_UNITS, Design
 from elsewise.encoding import DeclaredSupport, Encoder
@@ -113,10 +114,11 @@ def correct_errors(
     )
     tables = split_table(table)
     fitted = tables.map(known.select) if known.known else tables
-    _require_units(fitted.sum(_count_rows), known)
+    _require_units(units := fitted.sum(_count_rows), known)
     encoder = Encoder.learn(fitted, roles.used, roles.spread_over_groups(support))
     if not known.known:
-        encoder = resistant_encoder(encoder, tables, doubted)
+        scales = Scales.learn(encoder, tables, doubted, units)
+        encoder = scales.encoder
     options.check(encoder, roles)
     reader = Reader(encoder, doubted, known)
     records = tables.map(reader.read)
@@ -128,7 +130,7 @@ def correct_errors(
             plain = fit_design(design, options, table)
             finder = _stage_two(plain, records.map(Records.suspect_rows), reader, most)
         else:
-            plain, finder = learn_together(records, reader, roles, options, table)
+            plain, finder = learn_together(records, reader, scales, roles, options, table)
         model = CorrectedModel(
             *(plain.design, plain.options, plain.estimates, table),
             doubted=doubted,
