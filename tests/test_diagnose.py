@@ -13,7 +13,8 @@ import elsewise as ew
 import placebo
 import scenarios
 from diagnosed import assert_sound, figures
-from elsewise.diagnostics import regression
+from elsewise.diagnostics import prediction, regression
+from elsewise.diagnostics.subject import DRAWS, HeldOut
 
 PLAIN = {"interventions": ["a"], "outcomes": ["y"], "unit_fields": ew.Shared()}
 
@@ -202,3 +203,19 @@ def test_slow_mixing_is_reported_with_what_was_done_about_it():
     model = ew.fit(np.hstack([a, agreeing]), **roles)
     assert "exact sums over 64 states" in model.diagnose().convergence.verdict
     assert model.effect({0: 1}, {0: 0}).estimate == pytest.approx(0.384, abs=0.06)
+
+
+def test_overlap_gives_each_label_of_a_category_its_own_chance():
+    rng, shares = np.random.default_rng(0), {"none": 0.1, "u": 0.3, "v": 0.6}
+    frame = table().assign(a=rng.choice(list(shares), 2000, p=list(shares.values())))
+    found = ew.fit(frame, **PLAIN).diagnose({"a": "u"}, {"a": "none"}).overlap
+    assert found.status == "ok"
+    np.testing.assert_allclose(found.by_unit.chance, 0.1 + 0.2 * (frame.a == "none"), atol=0.06)
+
+
+def test_a_few_cells_that_are_all_covered_are_no_sign_of_wide_intervals():
+    zeros = np.zeros((2, 12))
+    found = prediction.calibration([HeldOut(zeros, zeros, zeros + DRAWS // 2, zeros, {})])
+    assert found.coverage[0.95].estimate == 1
+    assert found.coverage[0.95].reach == pytest.approx(1.96 * np.sqrt(0.95 * 0.05 / 24), 1e-3)
+    assert "95% intervals are too wide" not in found.verdict

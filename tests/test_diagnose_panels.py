@@ -163,3 +163,11 @@ def test_a_loaded_model_gets_the_same_verdicts(tmp_path):
     assert "PanelModel" in ew.load(path)._repr_html_()
     with pytest.raises(ValueError, match="saved without"):
         ew.load(path).diagnose()
+
+
+def test_overlap_gives_each_label_of_a_category_its_own_chance():
+    frame = feedback()
+    labels = np.random.default_rng(0).choice(["none", "u", "v"], len(frame), p=[0.2, 0.3, 0.5])
+    found = fitted(frame.assign(a=labels)).diagnose().overlap
+    assert found.rare == (0, 0)
+    assert found.by_unit.chance.mean() == pytest.approx(0.2, abs=0.02)

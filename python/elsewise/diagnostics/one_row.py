@@ -129,16 +129,22 @@ class OneRowSubject(Subject):
     @cached_property
     def cells(self) -> Cells:
         sites = self.sites
-        first, second = (self.values(sites.intervention, planned) for planned in self._planned)
+        first, second = self._under_plans(sites.intervention)
         asked = np.abs(first - second) > 1e-12 * self.model.encoder.scale[sites.intervention].max()
         if not asked.any():
             raise Inapplicable("The plans differ only at other sites than the outcome's.")
+        owners = self.model.encoder.owners
         return Cells(
             self.values(sites.outcomes[:, None]),
             self.values(sites.intervention),
             [self.values(columns, self.units.rows.x) for columns in sites.covariates],
             (first, second),
             asked,
+            {
+                place: self._under_plans(columns)
+                for place, columns in enumerate(sites.covariates)
+                if np.array_equal(owners[columns], owners[sites.intervention])
+            },
         )
 
     @cached_property
@@ -258,6 +264,9 @@ class OneRowSubject(Subject):
     @cached_property
     def _planned(self) -> list[Floats]:
         return [self.units.planned(self.model._plan(p, self.model.table)) for p in self._plans]
+
+    def _under_plans(self, columns: Integers) -> tuple[Floats, Floats]:
+        return self.values(columns, self._planned[0]), self.values(columns, self._planned[1])
 
     def _require_effect(self) -> None:
         if self._refusal is not None:

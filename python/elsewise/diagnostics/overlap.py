@@ -21,7 +21,7 @@ _TOO_MANY = 0.2
 class Overlap(Check):
     """A chance is that of a planned intervention, given the site, covariates and hidden traits.
 
-    For an intervention with more than two values it is that of one so far from the expected.
+    For a number with more than two values it is that of one so far from the expected.
     """
 
     title = "Overlap"
@@ -69,16 +69,34 @@ def _chances(subject: Subject) -> list[Floats]:
 
     cells, hidden = subject.cells, subject.hidden
     actual, (low, high) = cells.intervention, cells.levels[[0, -1]]
-    features = [*cells.covariates, hidden.outcome, hidden.intervention]
+    # A category's other labels would give this one away.
+    features = [c for place, c in enumerate(cells.covariates) if place not in cells.other_labels]
+    features += [hidden.outcome, hidden.intervention]
     if len(cells.levels) == 2:
-        on = chances((actual - low) / (high - low), features)
-        found = [np.where(plan > (low + high) / 2, on, 1 - on) for plan in cells.plans]
-    else:
-        left = partial_out(actual, features)
-        spread = max(np.sqrt(np.square(left).sum() / np.isfinite(actual).sum()), 1e-300)
-        found = [2 * ndtr(-np.abs(plan - actual + left) / spread) for plan in cells.plans]
-    same = [np.abs(plan - actual) <= 1e-9 * (high - low) for plan in cells.plans]
-    return [np.where(had, np.nan, c) for had, c in zip(same, found, strict=True)]
+        had, *plans = _labels(cells)
+        found = [np.full(had.shape, np.nan) for _ in plans]
+        for label in np.unique(np.array(plans)[:, cells.asked & np.isfinite(had)]):
+            chance = chances(np.where(np.isnan(had), np.nan, had == label), features)
+            for plan, its_chances in zip(plans, found, strict=True):
+                np.copyto(its_chances, chance, where=(plan == label) & (plan != had))
+        return found
+    left = partial_out(actual, features)
+    spread = max(np.sqrt(np.square(left).sum() / np.isfinite(actual).sum()), 1e-300)
+    gaps = [plan - actual for plan in cells.plans]
+    return [
+        np.where(np.abs(gap) <= 1e-9 * (high - low), np.nan, 2 * ndtr(-np.abs(gap + left) / spread))
+        for gap in gaps
+    ]
+
+
+def _labels(cells: Cells) -> Floats:
+    """A number for each label or level: as had, and under each plan."""
+    actual = cells.intervention
+    labels = (np.array([actual, *cells.plans]) > cells.levels.mean()).astype(float)
+    for number, (place, plans) in enumerate(cells.other_labels.items(), start=2):
+        labels[np.array([cells.covariates[place], *plans]) > 0.5] = number
+    labels[0, np.isnan(actual)] = np.nan
+    return labels
 
 
 def _outside(cells: Cells, planned: Floats) -> float:

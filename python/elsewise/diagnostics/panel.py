@@ -114,18 +114,20 @@ class PanelSubject(Subject):
     @cached_property
     def cells(self) -> Cells:
         design, column, contrast = self.model.fit.design, self.intervention, self.effect.contrast
-        begun = self._comparison.scene.begun
-        first, second = (
-            self.values(column, plan.columns(self.grid, begun)[column])
-            for plan in (contrast.first, contrast.second)
-        )
+        begun, owners = self._comparison.scene.begun, self.model.encoder.owners
+        first, second = (p.columns(self.grid, begun) for p in (contrast.first, contrast.second))
+
+        def planned(c: int) -> tuple[Floats, Floats]:
+            return self.values(c, first[c]), self.values(c, second[c])
+
         others = [c for c in (*design.interventions, *design.covariates) if c != column]
         return Cells(
             self.values(self.outcome),
             self.values(column),
             [self.values(c) for c in others],
-            (first, second),
+            planned(column),
             self._comparison.counted & (np.abs(self._comparison.changes[column]) > 1e-6),
+            {place: planned(c) for place, c in enumerate(others) if owners[c] == owners[column]},
         )
 
     @cached_property

@@ -61,7 +61,7 @@ def calibration(parts: Sequence[HeldOut]) -> Calibration:
     for level in LEVELS:
         inside = np.minimum(high, (1 + level) / 2) - np.maximum(low, (1 - level) / 2)
         shares = np.where(np.isfinite(observed), inside.clip(0) / (high - low), np.nan)
-        coverage[level] = _mean(f"{level:.0%}", shares, expected=level)
+        coverage[level] = _mean(f"{level:.0%}", shares, share=level)
     gaps = {level: coverage[level].estimate - level for level in _JUDGED}
     off = [
         level
@@ -88,8 +88,12 @@ def _observed(parts: Sequence[HeldOut]) -> Floats:
     return _joined(part.observed for part in parts)
 
 
-def _mean(label: str, values: Floats, expected: float | None = None) -> Figure:
-    """With an interval that allows for dependence within a unit."""
+def _mean(label: str, values: Floats, share: float | None = None) -> Figure:
+    """With an interval that allows for dependence within a unit.
+
+    A few cells can all be hits by chance, so an expected `share` gets at least a binomial's spread.
+    """
     mean, count = float(np.nanmean(values)), np.isfinite(values).sum()
-    scores = np.nansum(values - (mean if expected is None else expected), axis=0)
-    return Figure.around(label, mean, Z * np.linalg.norm(scores) / count)
+    scores = np.nansum(values - (mean if share is None else share), axis=0)
+    least = 0 if share is None else count * share * (1 - share)
+    return Figure.around(label, mean, Z * np.sqrt(max(scores @ scores, least)) / count)

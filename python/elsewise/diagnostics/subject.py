@@ -39,6 +39,8 @@ class Cells:
     """The intervention under each plan."""
     asked: Booleans
     """Where the plans differ, for the units and periods that the effect averages."""
+    other_labels: Mapping[int, tuple[Floats, Floats]]
+    """Of a category: each one's place in `covariates`, and its values under each plan."""
 
     @cached_property
     def levels(self) -> Floats:
