@@ -22,7 +22,7 @@ from elsewise.plans import Plan
 from elsewise.progress import advance, progress
 from elsewise.results import EFFECT_COLUMNS, Effect, critical_value
 from elsewise.rows import Rows
-from elsewise.tables import Table, new_frame, on_dask
+from elsewise.tables import Table, new_frame, on_dask, side_by_side
 from elsewise.whatif import PIECE_CELLS
 
 
@@ -122,7 +122,7 @@ class UnitEffect(Effect):
         places = positions.astype(int) - self._table.first_row
         labels = {name: ids[places] for name, ids in self._table.row_labels().items()}
         ends = {"estimate": estimates, "lower": estimates - reach, "upper": estimates + reach}
-        return new_frame(labels | ends, self._table.library)
+        return new_frame(side_by_side(labels, ends), self._table.library)
 
     @cached_property
     @serial_blas

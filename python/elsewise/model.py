@@ -35,7 +35,7 @@ from elsewise.robust.width import width
 from elsewise.roles import Roles
 from elsewise.rows import Rows
 from elsewise.summary import summarise
-from elsewise.tables import Table, on_dask, require_in_memory, suggestion
+from elsewise.tables import Table, is_dask, on_dask, require_in_memory, suggestion
 from elsewise.whatif import UnitCounterfactual
 
 if TYPE_CHECKING:
@@ -210,6 +210,10 @@ class Model:
         from elsewise.storage.files import save
 
         save(self, path, keep_data=keep_data)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A lazy answer that has been cached would take the workers' table along."""
+        return {name: value for name, value in vars(self).items() if not is_dask(value)}
 
     def __repr__(self) -> str:
         units = self.contamination.units if self.contamination else self.design.units

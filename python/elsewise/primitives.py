@@ -44,6 +44,8 @@ def sample(
     sweeps, seed = count("sweeps", sweeps, least=1), count("seed", seed, least=0)
     field = _finite_matrix("unit_field", np.atleast_2d(unit_field))
     n, p = field.shape
+    if not isinstance(clamp, Mapping | None):
+        raise TypeError(f"`clamp` must be a dict of columns and their values, but got {clamp!r}.")
     entries = _symmetric_entries(coupling, p)
     supports = _per_column(support, p)
     start = np.broadcast_to([each.nearest(np.zeros(1))[0] for each in supports], (n, p))
@@ -130,8 +132,8 @@ def is_normalisable(coupling: sparse.sparray, real: Booleans) -> bool:
 
 def _finite_matrix(name: str, values: ArrayLike) -> Floats:
     matrix = np.asarray(values, dtype=float)
-    if matrix.ndim != 2:
-        raise ValueError(f"`{name}` must be a matrix, but has shape {matrix.shape}.")
+    if matrix.ndim != 2 or not matrix.shape[1]:
+        raise ValueError(f"`{name}` must be a matrix with columns, but has shape {matrix.shape}.")
     if not np.isfinite(matrix).all():
         row, column = np.argwhere(~np.isfinite(matrix))[0]
         raise ValueError(

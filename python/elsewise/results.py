@@ -16,7 +16,7 @@ import numpy as np
 from elsewise.arrays import Floats
 from elsewise.notebook import counterfactual_html, effect_html, text_html
 from elsewise.set_arguments import count
-from elsewise.tables import Table, new_frame, on_dask
+from elsewise.tables import Table, new_frame, on_dask, side_by_side
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -75,11 +75,11 @@ class Counterfactual(ABC):
         ends = {}
         if level is not None:
             ends = dict(zip(("lower", "upper"), self.interval(level), strict=True))
-        columns = self._row_labels()
+        parts = [self._row_labels()]
         for position, outcome in enumerate(self.outcomes):
-            columns[outcome] = self.mean[:, position]
-            columns |= {f"{outcome}_{end}": values[:, position] for end, values in ends.items()}
-        return new_frame(columns, self._table.library)
+            parts.append({outcome: self.mean[:, position]})
+            parts.append({f"{outcome}_{end}": values[:, position] for end, values in ends.items()})
+        return new_frame(side_by_side(*parts), self._table.library)
 
     def plot(
         self,

@@ -171,6 +171,17 @@ def require_in_memory(table: Table, what: str) -> None:
         )
 
 
+def side_by_side(*parts: Mapping[Any, Any]) -> dict[Any, Any]:
+    """A result's columns, none of which may take another's place."""
+    names = Counter(name for part in parts for name in part)
+    if repeated := [name for name, count in names.items() if count > 1]:
+        raise ValueError(
+            f"This result would have two columns named {repeated[0]!r}, your table's and its own. "
+            "Rename that column or index level in your table."
+        )
+    return {name: values for part in parts for name, values in part.items()}
+
+
 def new_frame(columns: Mapping[Any, Any], library: str) -> Any:
     """A dataframe of these columns in the named library."""
     if not find_spec(library):

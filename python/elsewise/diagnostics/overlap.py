@@ -11,7 +11,7 @@ from elsewise.arrays import Floats
 from elsewise.diagnostics.check import Check
 from elsewise.diagnostics.regression import chances, mean_of, partial_out
 from elsewise.diagnostics.subject import Cells, Subject
-from elsewise.tables import new_frame
+from elsewise.tables import new_frame, side_by_side
 
 RARE = 0.05
 _TOO_MANY = 0.2
@@ -42,7 +42,8 @@ def overlap(subject: Subject) -> Overlap:
     units = np.flatnonzero(asked.any(axis=0))
     labels, order = subject.unit_labels(units)
     chance = 1 - np.maximum(mean_of(1 - first, 0), mean_of(1 - second, 0))[0, units[order]]
-    frame = new_frame(labels | {"chance": chance, "extrapolated": chance < RARE}, subject.library)
+    columns = side_by_side(labels, {"chance": chance, "extrapolated": chance < RARE})
+    frame = new_frame(columns, subject.library)
     extrapolated = float(np.mean(chance < RARE))
     rare = float(np.mean(first[asked] < RARE)), float(np.mean(second[asked] < RARE))
     outside = _outside(cells, cells.plans[0][asked]), _outside(cells, cells.plans[1][asked])

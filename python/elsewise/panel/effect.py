@@ -18,7 +18,7 @@ from elsewise.panel.reading import Panel
 from elsewise.panel.scene import DRAWS
 from elsewise.progress import progress
 from elsewise.results import EFFECT_COLUMNS, Effect, critical_value
-from elsewise.tables import new_frame, on_dask
+from elsewise.tables import new_frame, on_dask, side_by_side
 
 if TYPE_CHECKING:
     from elsewise.panel.model import PanelModel
@@ -92,8 +92,8 @@ class PanelEffect(Effect):
 
     def _frame(self, name: Hashable, labels: Any, estimates: Floats, variances: Floats) -> Any:
         reach = self._critical_value(0.025) * np.sqrt(variances)
-        ends = {"lower": estimates - reach, "upper": estimates + reach}
-        return new_frame({name: labels, "estimate": estimates} | ends, self.panel.table.library)
+        ends = {"estimate": estimates, "lower": estimates - reach, "upper": estimates + reach}
+        return new_frame(side_by_side({name: labels}, ends), self.panel.table.library)
 
     @serial_blas
     def _measure(self, grouping: Grouping) -> tuple[Integers, Floats, Floats, Floats]:

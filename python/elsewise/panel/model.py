@@ -35,7 +35,7 @@ from elsewise.progress import progress
 from elsewise.results import Text
 from elsewise.robust.bound import NOT_ROBUST
 from elsewise.robust.panel import PanelScreen, is_outlier
-from elsewise.tables import Table, new_frame, on_dask, require_in_memory, suggestion
+from elsewise.tables import Table, new_frame, on_dask, require_in_memory, side_by_side, suggestion
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -223,7 +223,8 @@ class PanelModel:
 
     def _outlier_frame(self) -> Any:
         ids = self.panel.units.at(self.panel.units.examples)
-        return new_frame({self.roles.unit: ids, "outlier": self.outliers}, self.panel.table.library)
+        columns = side_by_side({self.roles.unit: ids}, {"outlier": self.outliers})
+        return new_frame(columns, self.panel.table.library)
 
     def _panel(self, data: Any) -> Panel:
         if data is None:
