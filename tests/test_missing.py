@@ -179,3 +179,11 @@ def test_a_column_seen_under_one_intervention_alone_is_refused(column):
     x[x[:, 1] == 1, column] = np.nan
     with pytest.raises(ValueError, match=f"Intervention 1 never varies where {column} is observed"):
         ew.fit(x, interventions=[1], outcomes=[2], unit_fields=ew.Shared())
+
+
+def test_one_missing_cell_does_not_move_the_effect_of_a_heavy_tailed_outcome():
+    x = study(3000)
+    x[:150, 2] += 8 * x[:150, 1]
+    slope = np.linalg.lstsq(np.c_[np.ones(3000), x[:, :2]], x[:, 2])[0][2]
+    x[-1, 0] = np.nan
+    assert ew.fit(x, **PLAIN).effect({1: 1}, {1: 0}).estimate == pytest.approx(slope, abs=0.015)

@@ -110,14 +110,20 @@ def _finish(choice: Choice, options: Options) -> MarginalEstimate:
         estimate = _converge(*fading, None, options, [*choice.notes, "Doubtful edges are shrunk"])
         if is_normalisable(estimate.parameters.coupling, trial.design.supports.real):
             return estimate
-    if same_loss and _outcomes_decide(trial, options):
-        leaning = replace(objective, aside=_ASIDE)
+    if (leaning := leaning_loss(trial, options)) is not None:
         estimate = _converge(leaning, trial.point, None, options, choice.notes)
         if is_normalisable(estimate.parameters.coupling, trial.design.supports.real):
             return estimate
     return _converge(
         objective, trial.point, trial.curvature if same_loss else None, options, choice.notes
     )
+
+
+def leaning_loss(trial: Trial, options: Options) -> PooledLoss | None:
+    """The loss that leans on the outcomes' conditionals, where that is the better one."""
+    if options.loss == "pseudolikelihood" and _outcomes_decide(trial, options):
+        return PooledLoss(trial.design, trial.layout, options.loss, aside=_ASIDE)
+    return None
 
 
 def _outcomes_decide(trial: Trial, options: Options) -> bool:

@@ -10,7 +10,7 @@ from elsewise.design import Design
 from elsewise.errors import ConvergenceError
 from elsewise.estimate import Estimate
 from elsewise.marginal.constrained import constrain
-from elsewise.marginal.fitting import Choice, choose_structures
+from elsewise.marginal.fitting import Choice, choose_structures, leaning_loss
 from elsewise.marginal.inference import MarginalEstimate
 from elsewise.marginal.objective import PooledLoss
 from elsewise.missing.completion import Gaps, find_gaps
@@ -74,12 +74,14 @@ class _Settling:
     def run(self) -> tuple[MarginalEstimate, Design]:
         trial, units = self.choice.trial, self.design.units
         layout, point = trial.layout, trial.point
-        curvature = trial.curvature if self.options.loss == "pseudolikelihood" else None
+        leaning = leaning_loss(trial, self.options)
+        loss = leaning or PooledLoss(self.design, layout, self.options.loss)
+        curvature = trial.curvature if loss.loss == "pseudolikelihood" and not leaning else None
         gaps = self.gaps.map(Gaps.with_doubt, self._posterior(point))
         enough, previous = 0.02 + 0.002 * layout.size, None
         for done in range(1, _MOST_ROUNDS + 1):
             posterior = self._posterior(point)
-            objective = PooledLoss(self.design, layout, self.options.loss)  # Frees the last copies.
+            objective = loss  # Frees the last copies.
             objective = replace(objective, design=self._completed(gaps, posterior))
             found = minimise(objective, point, tolerance=enough / 10 / units, curvature=curvature)
             step, point, curvature = found.point - point, found.point, found.curvature

@@ -41,6 +41,7 @@ def allow_for_gaps(
         objective.loss,
         layout.rank,
         full_jacobian(layout, point),
+        objective.emphasis,
     )
     meat, lost = gaps.sum(_products, posterior, copies, *arguments)
     bread = np.linalg.inv(hessian + blind @ blind.T + lost / units)
@@ -57,9 +58,10 @@ def _products(
     loss: Loss,
     learned: int,
     jacobian: sparse.csr_array,
+    emphasis: Floats | None,
 ) -> tuple[Floats, Floats]:
     """Sums over units of the mean s times itself, and of Cov(s, T)."""
-    meat = score_products(gaps.whole, conditionals, loss, learned, jacobian)
+    meat = score_products(gaps.whole, conditionals, loss, learned, jacobian, emphasis)
     lost = np.zeros_like(meat)
     for piece in gaps.partial.pieces(max(_PIECE_CELLS // jacobian.shape[1], 128)):
         assert piece.doubt is not None
@@ -69,7 +71,7 @@ def _products(
             by_row = conditionals.evaluate(
                 x,
                 loss=loss,
-                weights=gaps.weights(piece, x),
+                weights=gaps.weights(piece, x) * (1.0 if emphasis is None else emphasis),
                 learned=learned,
                 wanted=["row_gradient"],
             ).row_gradient
