@@ -219,3 +219,13 @@ def test_a_few_cells_that_are_all_covered_are_no_sign_of_wide_intervals():
     assert found.coverage[0.95].estimate == 1
     assert found.coverage[0.95].reach == pytest.approx(1.96 * np.sqrt(0.95 * 0.05 / 24), 1e-3)
     assert "95% intervals are too wide" not in found.verdict
+
+
+def test_the_checks_compare_the_labels_asked_about_whichever_sorts_first():
+    frame = table().assign(a=np.random.default_rng(1).choice(["none", "u", "v"], 2000))
+    frame["y"] += 2 * (frame.a != "none") + 0.5 * (frame.a == "u")
+    found = ew.fit(frame, **PLAIN).diagnose({"a": "u"}, {"a": "v"})
+    first = ew.fit(frame.replace({"a": {"v": "a"}}), **PLAIN).diagnose({"a": "u"}, {"a": "a"})
+    assert found.confounding.other.estimate == pytest.approx(0.5, abs=0.15)
+    assert found.confounding.other.estimate == pytest.approx(first.confounding.other.estimate)
+    assert found.sensitivity.to_erase == pytest.approx(first.sensitivity.to_erase, rel=0.01)

@@ -171,3 +171,16 @@ def test_overlap_gives_each_label_of_a_category_its_own_chance():
     found = fitted(frame.assign(a=labels)).diagnose().overlap
     assert found.rare == (0, 0)
     assert found.by_unit.chance.mean() == pytest.approx(0.2, abs=0.02)
+
+
+def test_the_checks_compare_the_labels_asked_about_whichever_sorts_first():
+    frame = feedback()
+    labels = np.random.default_rng(0).choice(["none", "u", "v"], len(frame))
+    noise = np.random.default_rng(1).normal(size=len(frame))
+    frame = frame.assign(a=labels, y=2 * (labels != "none") + 0.5 * (labels == "u") + noise)
+    found = fitted(frame).diagnose({"a": "u"}, {"a": "v"})
+    first = fitted(frame.replace({"a": {"v": "a"}})).diagnose({"a": "u"}, {"a": "a"})
+    for figure in found.confounding.model, found.confounding.unadjusted, found.confounding.other:
+        assert figure.estimate == pytest.approx(0.5, abs=0.15)
+    assert found.confounding.model.reach == pytest.approx(first.confounding.model.reach, rel=0.15)
+    assert found.sensitivity.to_erase == pytest.approx(first.sensitivity.to_erase, abs=0.01)

@@ -117,7 +117,7 @@ class OneRowSubject(Subject):
         outcomes = model.encoder.positions(names)
         covariates = others + columns(roles.covariates) + columns(Role(self._plain_covariates))
         strength = np.abs(model.design.correlation[np.r_[outcomes, moved.ravel()]]).sum(axis=0)
-        covariates.sort(key=lambda columns: -strength[columns].mean())
+        covariates.sort(key=lambda columns: (not gaps[columns].any(), -strength[columns].mean()))
         return Sites(outcomes, moved, covariates[:_MOST_ADJUSTED])
 
     def values(self, columns: Integers, x: Floats | None = None) -> Floats:
@@ -145,7 +145,7 @@ class OneRowSubject(Subject):
                 for place, columns in enumerate(sites.covariates)
                 if np.array_equal(owners[columns], owners[sites.intervention])
             },
-        )
+        ).against_traded_label()
 
     @cached_property
     def hidden(self) -> Hidden:
@@ -161,9 +161,12 @@ class OneRowSubject(Subject):
             typical = np.broadcast_to(fields.mean(axis=0), fields.shape)
             parts[:, columns] = own.means - given_fields(model, rows, columns, typical).means
         y = sites.outcomes
-        a = np.broadcast_to(sites.intervention, (len(y), sites.intervention.shape[1]))
+        a, *bases = (np.broadcast_to(c, (len(y), c.shape[1])) for c in self._compared)
         coupling = model.estimates[0].parameters.coupling[y].toarray()
-        slopes = (2 * np.take_along_axis(coupling, a, axis=1) / scale[a]).sum(axis=1)
+        slopes = sum(
+            sign * (2 * np.take_along_axis(coupling, c, axis=1) / scale[c]).sum(axis=1)
+            for sign, c in zip((1, -1), (a, *bases), strict=False)
+        )
         return Hidden(
             (parts[:, y] * scale[y]).T,
             (parts[:, a] * scale[a]).mean(axis=2).T,
@@ -212,7 +215,7 @@ class OneRowSubject(Subject):
         model, cells, sites = self.model, self.cells, self.sites
         factors = model.estimates[0].parameters.loadings.shape[1]
         moved = np.flatnonzero(np.abs(self._planned[0] - self._planned[1]).max(axis=0) > 1e-12)
-        if not np.isin(moved, sites.intervention).all():
+        if not np.isin(moved, self._compared).all():
             raise Inapplicable("the plans change more than the one intervention at each site")
         if len(sites.intervention) > 1:
             if not cells.asked[:, cells.asked.any(axis=0)].mean(axis=1).all():
@@ -264,6 +267,12 @@ class OneRowSubject(Subject):
     @cached_property
     def _planned(self) -> list[Floats]:
         return [self.units.planned(self.model._plan(p, self.model.table)) for p in self._plans]
+
+    @property
+    def _compared(self) -> list[Integers]:
+        """The intervention's columns, and those of any label that it is set against."""
+        sites, base = self.sites, self.cells.base
+        return [sites.intervention] + ([] if base is None else [sites.covariates[base]])
 
     def _under_plans(self, columns: Integers) -> tuple[Floats, Floats]:
         return self.values(columns, self._planned[0]), self.values(columns, self._planned[1])

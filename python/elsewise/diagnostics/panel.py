@@ -35,6 +35,7 @@ from elsewise.panel.effect import PanelEffect
 from elsewise.panel.grid import Grid
 from elsewise.panel.kernel import Inputs, prepare
 from elsewise.panel.scene import Scene
+from elsewise.panel.steps import between_labels
 from elsewise.panel.system import NONE, Equation, is_real
 from elsewise.plans import GivenPlan
 
@@ -113,14 +114,13 @@ class PanelSubject(Subject):
 
     @cached_property
     def cells(self) -> Cells:
-        design, column, contrast = self.model.fit.design, self.intervention, self.effect.contrast
+        others, column, contrast = self._others, self.intervention, self.effect.contrast
         begun, owners = self._comparison.scene.begun, self.model.encoder.owners
         first, second = (p.columns(self.grid, begun) for p in (contrast.first, contrast.second))
 
         def planned(c: int) -> tuple[Floats, Floats]:
             return self.values(c, first[c]), self.values(c, second[c])
 
-        others = [c for c in (*design.interventions, *design.covariates) if c != column]
         return Cells(
             self.values(self.outcome),
             self.values(column),
@@ -128,7 +128,7 @@ class PanelSubject(Subject):
             planned(column),
             self._comparison.counted & (np.abs(self._comparison.changes[column]) > 1e-6),
             {place: planned(c) for place, c in enumerate(others) if owners[c] == owners[column]},
-        )
+        ).against_traded_label()
 
     @cached_property
     def draws(self) -> list[Draw]:
@@ -235,10 +235,18 @@ class PanelSubject(Subject):
         lags, columns = range(1, self.model.lags + 1), self.model.fit.design.dynamic
         return [shifted(self.values(column), lag) for column in columns for lag in lags]
 
+    @property
+    def _others(self) -> list[int]:
+        design = self.model.fit.design
+        return [c for c in (*design.interventions, *design.covariates) if c != self.intervention]
+
     @cached_property
     def _step(self) -> Figure:
-        pair = self._name, self.model.encoder.columns[self.intervention]
-        step = next(s for s in self.model.steps if (s.outcome, s.intervention) == pair)
+        if (base := self.cells.base) is None:
+            pair = self._name, self.model.encoder.columns[self.intervention]
+            step = next(s for s in self.model.steps if (s.outcome, s.intervention) == pair)
+        else:
+            step = between_labels(self.model, self.outcome, self.intervention, self._others[base])
         return Figure("this model", step.estimate, step.lower, step.upper)
 
     def _hidden_field(self, equation: Equation) -> Floats:

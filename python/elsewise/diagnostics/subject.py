@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -41,6 +41,27 @@ class Cells:
     """Where the plans differ, for the units and periods that the effect averages."""
     other_labels: Mapping[int, tuple[Floats, Floats]]
     """Of a category: each one's place in `covariates`, and its values under each plan."""
+    base: int | None = None
+    """The place of the label that the intervention is set against, unless that is the first."""
+
+    def against_traded_label(self) -> Cells:
+        """The label that the plans trade most for swaps with the first, which has no column.
+
+        A slope on the intervention then compares the two labels that the plans do.
+        """
+        first_label = [
+            1 - own - sum(other[k] for other in self.other_labels.values())
+            for k, own in enumerate(self.plans)
+        ]
+        change = (self.plans[0] - self.plans[1])[self.asked]
+        options: dict[int | None, Any] = {None: first_label, **self.other_labels}
+        traded = {k: np.nansum(change * (a - b)[self.asked]) for k, (a, b) in options.items()}
+        if (base := min(traded, key=traded.__getitem__)) is None:
+            return self
+        covariates = self.covariates.copy()
+        covariates[base] = 1 - self.intervention - sum(covariates[k] for k in self.other_labels)
+        labels = {**self.other_labels, base: (first_label[0], first_label[1])}
+        return replace(self, covariates=covariates, other_labels=labels, base=base)
 
     @cached_property
     def levels(self) -> Floats:

@@ -41,6 +41,11 @@ def same_period_effects(model: PanelModel) -> tuple[Step, ...]:
     return tuple(measure(model, *pair, lasting=False) for pair in _pairs(model))
 
 
+def between_labels(model: PanelModel, outcome: int, column: int, base: int) -> Step:
+    """The same-period effect of a category's label against another that is not its first."""
+    return _simulated(model, outcome, column, lasting=False, base=base)
+
+
 def long_run_effects(model: PanelModel) -> tuple[Step, ...]:
     """Of a step that is kept up: its limit for real outcomes, and else by the last period."""
     measure = _linear if model.fit.design.linear else _simulated
@@ -98,13 +103,17 @@ def _linear(model: PanelModel, outcome: int, column: int, *, lasting: bool) -> S
     return _step(model, outcome, column, effect(point), math.sqrt(variance))
 
 
-def _simulated(model: PanelModel, outcome: int, column: int, *, lasting: bool) -> Step:
+def _simulated(
+    model: PanelModel, outcome: int, column: int, *, lasting: bool, base: int | None = None
+) -> Step:
     encoder = model.encoder
     support, size = encoder.supports[column], 1.0
     if isinstance(support, Levels) and is_binary(support):
         columns = np.flatnonzero(encoder.owners == encoder.owners[column])
         low = np.array([[encoder.supports[c].nearest(np.array(-np.inf))] for c in columns])
         high = np.where(columns[:, None] == column, support.high, low)
+        if base is not None:
+            low[columns == base] = encoder.supports[base].nearest(np.array(np.inf))
         plans = Plan((Setting(columns, high),)), Plan((Setting(columns, low),))
         size = (support.high - support.low) * encoder.scale[column]
     else:  # A slope, over a step that is small whatever the column's units.
