@@ -24,7 +24,7 @@ from elsewise.panel.uncertainty import Uncertainty
 
 # Squared distances to the optimum, in standard errors.
 _TIGHT = 1e-8
-_TIGHT_IF_LARGE = 1e-3
+_TIGHT_IF_LARGE = 0.1  # Summed over every parameter, so any one of them is far closer.
 # These keep the step that corrects Laplace's method within reach of the Hessian that it uses.
 _LEAST_CURVATURE = 0.1
 _LONGEST_STEP = 0.1
@@ -57,12 +57,14 @@ def estimate(
     system = optimum.system
     inputs, pilot_inputs = grids.map(prepare, system), prepare(pilot, system)
     if sampled:
-        curvature = Hessian.at(optimum, pilot_inputs).for_solver()
+        hessian = Hessian.at(optimum, pilot_inputs)
+        curvature = hessian.for_solver()
         optimum = maximise(
             inputs, system, optimum.parameters, tolerance=_TIGHT_IF_LARGE, curvature=curvature
         )
     parameters, uncertainty = optimum.parameters, None
-    if design.assignments or not design.linear:
+    # A linear model keeps the sample's Hessian, which a step on every unit corrects below.
+    if not design.linear or (design.assignments and not sampled):
         hessian = Hessian.at(optimum, pilot_inputs)
     if not design.linear:
         error = laplace_error(pilot_inputs, system, parameters)[1] / pilot.weights.sum()
