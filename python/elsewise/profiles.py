@@ -27,7 +27,7 @@ class Profile:
     high: float = -math.inf
     has_middle: bool = False  # Whether any value lies strictly between `low` and `high`.
     labels: dict[Hashable, int] = field(default_factory=dict)
-    ordered: bool = False
+    orders: frozenset[tuple[Hashable, ...]] = frozenset()  # Of an ordered type, in each part.
     categorical: bool = False
 
     @classmethod
@@ -40,9 +40,8 @@ class Profile:
         if cells.labels is not None:
             counts = np.bincount(values.astype(int), minlength=len(cells.labels)).tolist()
             labels = dict(zip(cells.labels, counts, strict=True))
-            return cls(
-                count, missing, labels=labels, ordered=cells.ordered, categorical=cells.categorical
-            )
+            orders = frozenset([tuple(labels)] if cells.ordered else [])
+            return cls(count, missing, labels=labels, orders=orders, categorical=cells.categorical)
         if not count:
             return cls(missing=missing)
         low, high = float(values.min()), float(values.max())
@@ -72,9 +71,23 @@ class Profile:
             max(self.high, other.high),
             self.has_middle or other.has_middle or len(ends) > 2,
             dict(labels),
-            self.ordered or other.ordered,
+            self.orders | other.orders,
             self.categorical or other.categorical,
         )
+
+    def labels_in_order(self, name: Hashable) -> tuple[Hashable, ...]:
+        """Parts may leave out labels of an ordered category, if one part has them all."""
+        if not self.orders:
+            return tuple(sorted(self.labels))  # type: ignore[type-var]
+        longest = max(self.orders, key=len)
+        if len(longest) < len(self.labels) or any(
+            tuple(label for label in longest if label in order) != order for order in self.orders
+        ):
+            raise ValueError(
+                f"Column {name!r} is an ordered category, but the table's partitions do not agree "
+                "on its labels and their order. Give them all one `CategoricalDtype`."
+            )
+        return longest
 
 
 def profile_columns(table: Table, names: Sequence[Hashable]) -> tuple[Profile, ...]:

@@ -51,7 +51,7 @@ class Variable:
 
     @classmethod
     def _from_labels(cls, name: Hashable, profile: Profile, support: Support | None) -> Variable:
-        labels = tuple(profile.labels if profile.ordered else sorted(profile.labels))  # type: ignore[type-var]
+        labels = profile.labels_in_order(name)
         if not profile.categorical:
             refuse_ambiguous_text(name, profile.labels)
         if len(labels) > min(MOST_CATEGORIES, max(10, profile.count // 2)):
@@ -68,7 +68,7 @@ class Variable:
             codes = np.array(answers, float)
         elif None not in written and len(labels) <= 2:
             codes = np.array(written, float)
-        elif profile.ordered or len(labels) <= 2 or (numeric and support is not None):
+        elif profile.orders or len(labels) <= 2 or (numeric and support is not None):
             codes = np.array(labels if numeric else range(len(labels)), float)
         else:
             deviations = np.sqrt(shares * (1 - shares))

@@ -1,9 +1,11 @@
-"""What results hold, whatever the table's columns are called and wherever its rows are."""
+"""Answers hold, whatever the columns are called and however the rows are partitioned."""
 
 import pickle
 
+import dask
 import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 
 import elsewise as ew
@@ -43,3 +45,19 @@ def test_a_pickled_dask_model_holds_no_rows_whatever_it_was_asked_before():
     model = ew.fit(dd.from_pandas(frame, 2), **WIDE, robust=True)
     assert model.unit_field.shape[0] == model.outliers.shape[0] == len(frame)
     assert b"private" not in pickle.dumps(model)
+
+
+def test_an_ordered_category_keeps_its_order_across_partitions():
+    sizes = ["small", "medium", "large"]
+    frame = wide()
+    frame["size"] = pd.Categorical(np.resize(sizes, len(frame)), sizes, ordered=True)
+
+    def fit(first, second):
+        parts = [frame[frame["size"].isin(labels)] for labels in (first, second)]
+        parts = [p.assign(size=p["size"].cat.remove_unused_categories()) for p in parts]
+        blank = dd.utils.clear_known_categories(frame.iloc[:0])
+        return ew.fit(dd.from_delayed(list(map(dask.delayed, parts)), blank), **WIDE)
+
+    assert fit(["large"], sizes).encoder.variable("size").labels == tuple(sizes)
+    with pytest.raises(ValueError, match="'size' is an ordered category, but the table's part"):
+        fit(["small", "large"], ["medium"])
