@@ -61,3 +61,11 @@ def test_an_ordered_category_keeps_its_order_across_partitions():
     assert fit(["large"], sizes).encoder.variable("size").labels == tuple(sizes)
     with pytest.raises(ValueError, match="'size' is an ordered category, but the table's part"):
         fit(["small", "large"], ["medium"])
+
+
+def test_a_path_may_start_at_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    model = ew.fit(wide(), **WIDE)
+    model.save("~/model")
+    assert (tmp_path / "model").is_file()
+    np.testing.assert_array_equal(ew.load("~/model").coupling, model.coupling)

@@ -54,8 +54,8 @@ class Cells:
             for k, own in enumerate(self.plans)
         ]
         change = (self.plans[0] - self.plans[1])[self.asked]
-        options: dict[int | None, Any] = {None: first_label, **self.other_labels}
-        traded = {k: np.nansum(change * (a - b)[self.asked]) for k, (a, b) in options.items()}
+        options = [(None, first_label), *self.other_labels.items()]
+        traded = {k: np.nansum(change * (a - b)[self.asked]) for k, (a, b) in options}
         if (base := min(traded, key=traded.__getitem__)) is None:
             return self
         covariates = self.covariates.copy()

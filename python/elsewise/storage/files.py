@@ -21,7 +21,8 @@ def save(model: object, path: str | os.PathLike[str], *, keep_data: bool) -> Non
             f"The model cannot be saved: {error}. If they are in its table, convert or drop that "
             "column before fitting, or save with keep_data=False."
         ) from error
-    Archive(schema.FORMAT, elsewise.__version__, packer.records, packer.arrays).write(Path(path))
+    archive = Archive(schema.FORMAT, elsewise.__version__, packer.records, packer.arrays)
+    archive.write(Path(path).expanduser())
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -31,7 +32,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         ValueError: The file is cut off, damaged, too large, from a newer version, or not a model.
         ImportError: The file holds a table, and its dataframe library is not installed.
     """
-    with Path(path).open("rb") as file:
+    with Path(path).expanduser().open("rb") as file:
         try:
             return _model_in(Archive.read(file, schema.FORMAT))
         except Unreadable as error:
