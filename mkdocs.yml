@@ -16,6 +16,7 @@ nav:
       - plots.md
       - tables.md
       - saving.md
+      - cluster.md
   - Background:
       - model.md
       - switching.md

@@ -182,8 +182,9 @@ def test_plans_and_units_may_be_dask_series_cut_in_another_way():
 
 def test_files_with_no_index_name_units_by_position(tmp_path):
     dd.from_pandas(wide(), npartitions=3).to_parquet(tmp_path, write_index=False)
-    model = ew.fit(dd.read_parquet(tmp_path), **WIDE)
-    same_frame(model.effect(ON).by_unit, ew.fit(wide(), **WIDE).effect(ON).by_unit, by="unit")
+    model = ew.fit(dd.read_parquet(tmp_path).query("v > -1"), **WIDE)
+    expected = ew.fit(wide().query("v > -1").reset_index(drop=True), **WIDE)
+    same_frame(model.effect(ON).by_unit, expected.effect(ON).by_unit, by="unit")
 
 
 def test_panel_answers_agree_though_units_are_spread_over_partitions(workers):

@@ -25,7 +25,7 @@ def by_row(given: Any, table: Table, what: str) -> Any:
     if len(own) == len(index) and own.tolist() != list(range(len(own))):
         raise ValueError(
             f"{what} has an index that does not match the table's, so its order is ambiguous. "
-            "Give it the table's index, or pass `.to_numpy()` to go by position."
+            "Give it the table's index, or pass an array of its values to go by position."
         )
     return given
 

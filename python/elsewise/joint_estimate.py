@@ -156,7 +156,7 @@ def _units(rows: Rows, encoder: Encoder, repeats: Repeats | None, alike: bool) -
     keys = numbered_keys(rows) if alike else identities(rows)
     order = np.argsort(keys)
     weights = None if rows.weights is None else rows.weights[order]
-    copies = 1.0 if repeats is None else 1.0 * repeats.count(keys[order])
+    copies = 1.0 if repeats is None else repeats.count(keys[order]).astype(float)
     return JointUnits(_decoded(encoder, rows.x[order]), weights, keys[order], copies)
 
 

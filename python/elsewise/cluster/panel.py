@@ -6,7 +6,6 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -16,14 +15,15 @@ from numpy.typing import NDArray
 from elsewise.alignment import as_selection, no_such_unit
 from elsewise.arrays import Keys
 from elsewise.blocks import Blocks
+from elsewise.cluster.frames import as_frame, persisted
 from elsewise.cluster.spread import Composite, DaskBlocks, Partitioning, Spread, defer, keep
-from elsewise.cluster.table import DaskTable, as_frame, persisted, read_mask
+from elsewise.cluster.table import DaskTable, read_mask
 from elsewise.encoding import Encoder
 from elsewise.panel.grid import Grid
 from elsewise.panel.reading import NO_UNIT_PICKED, Labels, Panel, Roles, column_or_level
 from elsewise.panel.timeline import MOST_PERIODS, Timeline
 from elsewise.storage.absent import Absent
-from elsewise.tables import Table
+from elsewise.tables import Table, is_dask
 
 _ROW = "__row__"
 _MOST_PAIRED_PARTITIONS = 32
@@ -144,7 +144,7 @@ class DaskPanel(Composite, Panel):
 
     def keys_of(self, units: Any) -> Any:
         table = self.table
-        given = units if dask.is_dask_collection(units) else as_selection(units, table)
+        given = units if is_dask(units) else as_selection(units, table)
         if given.dtype == object and isinstance(given, np.ndarray):
             if not (found := self.grids.sum(_has_ids, given)).all():
                 raise no_such_unit(given[found.argmin()])

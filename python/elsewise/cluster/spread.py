@@ -16,9 +16,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
-import dask
 import narwhals as nw
 import numpy as np
+from dask.base import compute, persist
 from dask.delayed import Delayed
 from dask.sizeof import sizeof
 from dask.task_spec import DataNode, Task, TaskRef
@@ -91,7 +91,7 @@ def total(over: Partitioning, function: Callable[..., Any], *args: Any, **kwargs
 
 
 def _gather(graph: dict[Any, Any], key: Any) -> _Held:
-    return dask.compute(Delayed(key, graph), optimize_graph=False)[0]
+    return compute(Delayed(key, graph), optimize_graph=False)[0]
 
 
 def keep(
@@ -99,7 +99,7 @@ def keep(
 ) -> list[Delayed]:
     """Starts the call on each partition, and leaves the results there. Dask redoes any it loses."""
     graph, keys = _calls(over, _held, functools.partial(function, *args, **kwargs))
-    kept = dask.persist(*_delayed(graph, keys), optimize_graph=False)
+    kept = persist(*_delayed(graph, keys), optimize_graph=False)
     return [Delayed(part.key, {part.key: part.dask[part.key]}) for part in kept]
 
 

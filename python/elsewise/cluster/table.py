@@ -5,34 +5,30 @@ from __future__ import annotations
 import functools
 import math
 import sys
-import uuid
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from dask.delayed import Delayed
-from dask.highlevelgraph import HighLevelGraph
 from numpy.typing import NDArray
 
 from elsewise.alignment import as_selection, by_row, chosen_rows, no_such_unit
 from elsewise.blocks import Blocks, split_table
-from elsewise.cluster.balance import balanced
+from elsewise.cluster.frames import as_frame, persisted
 from elsewise.cluster.spread import (
     DaskBlocks,
     Partitioning,
     Spread,
-    ancestry,
     defer,
     keep,
     then,
     total,
 )
-from elsewise.tables import Table
+from elsewise.tables import Table, is_dask
 
 
 class DaskTable(Spread, Table):
@@ -53,6 +49,9 @@ class DaskTable(Spread, Table):
         Table.__init__(self, blank)
         Spread.__init__(self, partitioning, parts, view)
         self.blank, self.rows = blank, sum(partitioning.lengths)
+        self.blocks: Blocks[Table] = DaskBlocks(
+            partitioning, parts, functools.partial(_split, view)
+        )
 
     @staticmethod
     def of(frame: Any) -> DaskTable:
@@ -62,10 +61,6 @@ class DaskTable(Spread, Table):
         parts, lengths, numbered = persisted(frame)
         view = _NumberedPartition if numbered else _Partition
         return DaskTable(frame._meta, Partitioning(lengths), parts, view)
-
-    @property
-    def blocks(self) -> Blocks[Table]:
-        return DaskBlocks(self.partitioning, self.parts, functools.partial(_split, self.view))
 
     def total(self, function: Callable[..., Any], *args: Any) -> Any:
         return total(self.partitioning, function, *args)
@@ -80,7 +75,7 @@ class DaskTable(Spread, Table):
 
     def chosen_rows(self, units: Any) -> Any:
         """As `alignment.chosen_rows`, with the mask left on the workers."""
-        if dask.is_dask_collection(units):
+        if is_dask(units):
             return self.beside(units, "The mask of `units`", read_mask)
         given = as_selection(units, self)
         if given.dtype == bool:
@@ -180,7 +175,7 @@ class DaskTable(Spread, Table):
             shares.append(then(_cut, *parts[first : last + 1], skipped=skipped, length=length))
         return Spread(self.partitioning, shares)
 
-    def _refuse(self, *_: object) -> NoReturn:
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise ValueError(
             "This needs the table's rows in one place, but they are a Dask DataFrame's, which stay "
             "on the workers. Give values by unit as Dask series; for a plot, pass a few units as "
@@ -223,35 +218,6 @@ def read_mask(given: Any, table: Table) -> NDArray[Any]:
     if not pd.api.types.is_bool_dtype(given):
         raise TypeError("A Dask series of `units` must be a mask. Give ids as a list.")
     return as_selection(given, table)
-
-
-def persisted(frame: Any) -> tuple[list[Delayed], tuple[int, ...], bool]:
-    """The partitions that have rows, their lengths, and whether each is numbered from zero."""
-    parts = _partitions(frame.persist())
-    spread = Spread(Partitioning((0,) * len(parts)), parts)
-    lengths, numbered = total(spread.partitioning, _measure, spread)
-    kept = [part for part, length in zip(parts, lengths, strict=True) if length]
-    lengths = tuple(filter(None, lengths))
-    return balanced(kept, lengths), lengths, all(numbered)
-
-
-def as_frame(parts: Sequence[Delayed], blank: pd.DataFrame) -> Any:
-    graph = {key: node for part in parts for key, node in part.dask.items()}
-    # Dask names a frame by hashing its graph, unless that is of a kind with a name of its own.
-    named = HighLevelGraph.from_collections(uuid.uuid4().hex, graph)
-    keys = [part.key for part in parts]
-    return dd.from_graph(named, blank, (None,) * (len(parts) + 1), keys, "elsewise")
-
-
-def _partitions(frame: Any) -> list[Delayed]:
-    frame = frame.optimize()
-    graph = dict(frame.__dask_graph__())
-    return [Delayed(key, ancestry(graph, key)) for key in frame.__dask_keys__()]
-
-
-def _measure(frame: Any) -> tuple[list[int], list[bool]]:
-    index = frame.index
-    return [len(frame)], [index.name is None and index.equals(pd.RangeIndex(len(frame)))]
 
 
 def _split(view: Callable[[Any, int], Table], part: Any, first_row: int) -> Blocks[Table]:
