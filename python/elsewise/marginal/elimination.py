@@ -41,7 +41,7 @@ def without_doubtful(trial: Trial, fixed: int, worth: float) -> list[Edges]:
     outcomes = design.encoder.positions(design.roles.outcomes.names)
     acting = np.union1d(outcomes, design.encoder.positions(design.roles.interventions.names))
     ends = np.stack([edges.t, edges.u])
-    carries = np.isin(ends, acting).all(axis=0) & np.isin(ends, outcomes).any(axis=0)
+    carries = np.isin(ends, acting).min(axis=0) & np.isin(ends, outcomes).max(axis=0)
     added = np.flatnonzero(edges.total(carries)[fixed:]) + fixed
     if not len(added) or sparse.issparse(trial.curvature.matrix):
         return []
