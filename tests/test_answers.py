@@ -199,3 +199,14 @@ def test_the_summary_shows_plain_adjustment_and_constants():
     )
     assert_allclose([ours, plain], [0.5, 0.7], atol=0.05)
     assert "Constant, so given no couplings: 5" in summary
+
+
+def test_an_effect_with_no_edge_to_carry_it_is_not_certainly_zero():
+    rng = np.random.default_rng(0)
+    hidden = rng.normal(size=(1000, 1))
+    a = hidden + rng.normal(size=(1000, 6))
+    x = np.hstack([a, a + hidden + rng.normal(size=(1000, 6))])
+    model = ew.fit(x, interventions={"a": range(6)}, outcomes={"y": range(6, 12)})
+    near, far = (model.effect({0: 1}, {0: 0}, outcome=site) for site in (6, 10))
+    assert far.estimate == pytest.approx(0, abs=1e-12)
+    assert_allclose(far.se, near.se, rtol=0.3)

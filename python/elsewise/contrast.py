@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import attrgetter
 from typing import Any
@@ -82,6 +82,7 @@ class UnitEffect(Effect):
                 "The two plans are the same for every unit asked about, so there is no effect "
                 "to average. Change a plan, or widen `units`."
             )
+        self._scales = encoder.scale[laws[0].outcomes] * ~encoder.constant[laws[0].outcomes]
         self._spans = self._measure(self._weights.mean(axis=0))
         self.estimate = self._spans[0].estimate
         squares = [span.se**2 + (span.estimate - self.estimate) ** 2 for span in self._spans]
@@ -89,9 +90,18 @@ class UnitEffect(Effect):
 
     def _measure(self, weights: Floats) -> list[_Span]:
         """The effect on weights·y by each fit that identifies it, the best one first."""
+        spans = self._by_fit(weights)
+        if (weights * self._scales).any() and spans[0].se <= 1e-9 * weights.max():
+            # No edge leads here, which is not proof of no effect. An edge that was kept shows how
+            # precisely one can be measured.
+            kept = self._by_fit(np.sign(self._scales) * weights.max())[0]
+            spans[0] = replace(kept, estimate=spans[0].estimate)
+        return spans
+
+    def _by_fit(self, weights: Floats) -> list[_Span]:
         estimate = float(self._totals @ weights) / self._count
         among_units = max(float(weights @ self._products @ weights) / self._count - estimate**2, 0)
-        if not (weights * [each is not None for each in self._laws[0].supports]).any():
+        if not (weights * self._scales).any():
             return [_Span(estimate, 0.0, math.inf)]
         sums = self._rows.sum(_responses, self._laws, self._contrast, weights)
         spans = []
