@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg
@@ -19,6 +19,7 @@ LEAST_SWITCHERS = 20
 _LEAST_BUSY_SWITCHERS, _LEAST_SWITCHES = 8, 60  # Fewer will do for the model if they often switch.
 _LEAST_ADOPTION_DATES = 3
 _COLLINEAR = 1e-9
+_LEAST_VARIANCE = 1e-9
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,10 @@ class Design:
     """The periods in which some outcome was seen."""
     complete: bool
     units: int
+    across: Floats
+    """Each outcome's and intervention's deviation about its period means. See `with_deviations`."""
+    within: Floats
+    """The same about period and unit means."""
 
     @property
     def periods(self) -> int:
@@ -100,7 +105,22 @@ def learn_design(grids: Blocks[Grid], roles: Roles, encoder: Encoder) -> Design:
         observed,
         not incomplete,
         round(units),
+        np.ones(dynamic),
+        np.ones(dynamic),
     )
+
+
+def with_deviations(design: Design, pilot: Grid) -> Design:
+    """A shared trend, or units of unlike size, can leave a column little of its total deviation."""
+    seen = pilot.seen[: len(design.dynamic)]
+    cells = np.where(seen, pilot.values[: len(seen)] - design.period_means[..., None], 0)
+    means = cells.sum(axis=1, keepdims=True) / np.maximum(seen.sum(axis=1, keepdims=True), 1)
+    counts = np.maximum(seen.sum(axis=1) @ pilot.weights, 1e-300)
+    across, within = (
+        np.sqrt(np.square(part).sum(axis=1) @ pilot.weights / counts + _LEAST_VARIANCE)
+        for part in (cells, (cells - means) * seen)
+    )
+    return replace(design, across=across, within=within)
 
 
 def _period_sums(grid: Grid, dynamic: int) -> tuple[float, int, Floats, Floats]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from elsewise.arrays import Floats
 from elsewise.blocks import Blocks
-from elsewise.panel.design import Design
+from elsewise.panel.design import Design, with_deviations
 from elsewise.panel.fit import Fit
 from elsewise.panel.forecasters import weigh_forecasters
 from elsewise.panel.grid import Grid, varies
@@ -48,6 +48,7 @@ def estimate(
 ) -> Estimate:
     """Searches on a pilot sample, and fits the chosen order to every unit, by its weight."""
     pilot = draw_pilot(grids, design)
+    design = with_deviations(design, pilot)
     search = Search(pilot, design, lags, factors)
     optimum, sampled = search.best(), search.sampled
     forecasters = weigh_forecasters(search, optimum)

@@ -162,7 +162,7 @@ def _feature(grid: Grid, system: System, name: Name) -> Floats:
         case ("bend", int(column)):
             ages = range(system.order.window)
             first = np.mean([_feature(grid, system, ("first", column, age)) for age in ages], 0)
-            return np.sqrt(1 + first**2) - 1.3
+            return np.hypot(1, first / system.design.across[column]) - 1.3
         case ("ever", int(column)):
             return (grid.filled[column, -1] > 0) - 0.5
         case ("mean", int(column)):

@@ -8,6 +8,7 @@ import numpy as np
 
 from elsewise.arrays import Floats, Integers
 from elsewise.blocks import Blocks
+from elsewise.panel.design import Design
 from elsewise.panel.information import information
 from elsewise.panel.kernel import Inputs
 from elsewise.panel.system import Equation, System
@@ -22,6 +23,7 @@ _FAINT = 1e-6
 _OUTCOME_ODDS = 1 / 10**2
 _WORKING_ODDS = 1 / 5**2
 _FEATURE = 1 / 3**2
+_USUAL_SHARE = 0.1  # Of a column's variance, left by unit and period means.
 _PINNED = 1e10
 _GAUGE = 0.5
 _PATIENCE = 15
@@ -149,7 +151,13 @@ def prior_precisions(system: System) -> Floats:
         for k, feature in enumerate(system.features):
             if trait.kind == "response" and feature[0] == "ever":
                 row[k] = _PINNED
-    return ridge
+    return np.where(ridge < _PINNED, ridge * _slack(system.design), ridge)
+
+
+def _slack(design: Design) -> float:
+    """A column that moves little within units, for its total deviation, needs large couplings."""
+    shares = (design.within[c] ** 2 for c in design.dynamic if not is_binary(design.supports[c]))
+    return float(min(min(shares, default=1.0) / _USUAL_SHARE, 1))
 
 
 def maximise(

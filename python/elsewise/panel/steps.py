@@ -117,10 +117,11 @@ def _simulated(
         plans = Plan((Setting(columns, high),)), Plan((Setting(columns, low),))
         size = (support.high - support.low) * encoder.scale[column]
     else:  # A slope, over a step that is small whatever the column's units.
-        size = 0.25 * encoder.scale[column]
+        half = model.fit.design.within[column] / 8
+        size = 2 * half * encoder.scale[column]
         first, second = (
             Plan((Setting(np.array([column]), np.array([[shift]]), added=True),))
-            for shift in (0.125, -0.125)
+            for shift in (half, -half)
         )
         plans = first, second
     contrast = Contrast(
