@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,6 +20,8 @@ LEAST_SWITCHERS = 20
 """With fewer units whose intervention varies, neither its model nor their responses are learned."""
 _LEAST_BUSY_SWITCHERS, _LEAST_SWITCHES = 8, 60  # Fewer will do for the model if they often switch.
 _LEAST_ADOPTION_DATES = 3
+_MOST_COPIED_LAG = 4
+_LEAST_COPIED_CELLS = 30
 _COLLINEAR = 1e-9
 _LEAST_VARIANCE = 1e-9
 
@@ -121,6 +125,22 @@ def with_deviations(design: Design, pilot: Grid) -> Design:
         for part in (cells, (cells - means) * seen)
     )
     return replace(design, across=across, within=within)
+
+
+def refuse_copied_lags(design: Design, pilot: Grid, names: Sequence[Hashable]) -> None:
+    """A what-if holds a covariate as observed, so none may be an outcome or a lag made by hand."""
+    for covariate, column in itertools.product(design.covariates, design.dynamic):
+        for lag in range(min(_MOST_COPIED_LAG + 1, pilot.periods)):
+            both = pilot.seen[covariate] & lagged(pilot.seen[column], lag)
+            x, y = pilot.values[covariate][both], lagged(pilot.values[column], lag)[both]
+            if len(x) < _LEAST_COPIED_CELLS or not (np.ptp(x) and np.ptp(y)):
+                continue
+            if np.corrcoef(x, y)[0, 1] ** 2 > 1 - _COLLINEAR:
+                raise ValueError(
+                    f"The covariate {names[covariate]!r} is a copy of {names[column]!r}"
+                    f"{f' at lag {lag}' * (lag > 0)}, so it could not stay as observed under "
+                    "another plan. Leave it out: the model makes its own `lags`."
+                )
 
 
 def _period_sums(grid: Grid, dynamic: int) -> tuple[float, int, Floats, Floats]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,15 +13,18 @@ from elsewise.panel.design import Design, with_deviations
 from elsewise.panel.fit import Fit
 from elsewise.panel.forecasters import weigh_forecasters
 from elsewise.panel.grid import Grid, varies
-from elsewise.panel.hessian import Hessian, off_the_bound
+from elsewise.panel.hessian import Hessian, effect_targets, off_the_bound, unit_columns
 from elsewise.panel.kernel import Inputs, prepare
-from elsewise.panel.likelihood import maximise
+from elsewise.panel.likelihood import Optimum, maximise, maximise_finely
 from elsewise.panel.limits import with_window
 from elsewise.panel.pilot import draw_pilot
-from elsewise.panel.quadrature import laplace_error
+from elsewise.panel.quadrature import integrate_finely, laplace_error
 from elsewise.panel.search import ROUGH, Search
+from elsewise.panel.starts import narrow_start
 from elsewise.panel.system import System
 from elsewise.panel.uncertainty import Uncertainty
+from elsewise.solver.curvature import Curvature
+from elsewise.solver.low_rank import plus_low_rank
 
 # Squared distances to the optimum, in standard errors.
 _TIGHT = 1e-8
@@ -28,6 +32,7 @@ _TIGHT_IF_LARGE = 0.1  # Summed over every parameter, so any one of them is far 
 # These keep the step that corrects Laplace's method within reach of the Hessian that it uses.
 _LEAST_CURVATURE = 0.1
 _LONGEST_STEP = 0.1
+_FLATTERY = 0.01  # In log-likelihood a unit: past it, Laplace's optimum is no place to step from.
 
 
 @dataclass(frozen=True)
@@ -57,40 +62,73 @@ def estimate(
         optimum = search.fit(order, optimum, tolerance=ROUGH if sampled else _TIGHT)
     system = optimum.system
     inputs, pilot_inputs = grids.map(prepare, system), prepare(pilot, system)
-    if sampled:
-        hessian = Hessian.at(optimum, pilot_inputs)
-        curvature = hessian.for_solver()
-        optimum = maximise(
-            inputs, system, optimum.parameters, tolerance=_TIGHT_IF_LARGE, curvature=curvature
-        )
-    parameters, uncertainty = optimum.parameters, None
-    # A linear model keeps the sample's Hessian, which a step on every unit corrects below.
-    if not design.linear or (design.assignments and not sampled):
-        hessian = Hessian.at(optimum, pilot_inputs)
-    if not design.linear:
-        error = laplace_error(pilot_inputs, system, parameters)[1] / pilot.weights.sum()
-        step = hessian.solve(error, least=_LEAST_CURVATURE)
-        parameters = parameters + step / np.sqrt(max(step @ error / _LONGEST_STEP, 1))
-        if design.assignments:  # Few discrete outcomes leave an effect leaning on those variances.
-            optimum = off_the_bound(optimum, pilot_inputs)
-            hessian = Hessian.at(optimum, pilot_inputs, unbounded=True)
-    fit = Fit.of(system, parameters, pilot_inputs, inputs)
-    solved = np.empty((system.size, 0))
-    if design.assignments:
-        solved = hessian.solve_for_targets(optimum, inputs if sampled and design.linear else None)
-    sandwich, totals, counts = inputs.sum(_closing_sums, system, optimum.parameters, solved)
+    error = 0.0 if design.linear else laplace_error(pilot_inputs, system, optimum.parameters)[0]
+    finely = error < -_FLATTERY * pilot.weights.sum()
+    finish = _finish_finely if finely else _finish
+    parameters, optimum, solved = finish(optimum, pilot_inputs, inputs if sampled else None)
+    fit, uncertainty = Fit.of(system, parameters, pilot_inputs, inputs), None
+    sandwich, totals, counts = inputs.sum(_closing_sums, system, optimum.parameters, solved, finely)
     if design.assignments:
         uncertainty = Uncertainty.of(fit, pilot, sandwich, solved)
     everyone, *switchers = totals / counts[:, None]
     return Estimate(fit, uncertainty, everyone, tuple(switchers), forecasters or (fit,))
 
 
+class _Finish(NamedTuple):
+    parameters: Floats
+    optimum: Optimum
+    """Where the standard errors are taken."""
+    solved: Floats
+    """The columns of the inverse Hessian that effects depend on."""
+
+
+def _finish(optimum: Optimum, pilot: Inputs, everyone: Blocks[Inputs] | None) -> _Finish:
+    """`everyone` is None if the pilot holds every unit."""
+    system, design = optimum.system, optimum.system.design
+    hessian = None  # A linear model keeps the sample's, which a step on every unit corrects.
+    if everyone is not None:
+        hessian = Hessian.at(optimum, pilot)
+        start, curvature = optimum.parameters, hessian.for_solver()
+        optimum = maximise(everyone, system, start, tolerance=_TIGHT_IF_LARGE, curvature=curvature)
+    parameters = optimum.parameters
+    if not design.linear:
+        error = laplace_error(pilot, system, parameters)[1] / pilot.weights.sum()
+        step = Hessian.at(optimum, pilot).solve(error, least=_LEAST_CURVATURE)
+        parameters = parameters + step / np.sqrt(max(step @ error / _LONGEST_STEP, 1))
+    if not design.assignments:
+        return _Finish(parameters, optimum, np.empty((system.size, 0)))
+    if design.linear:
+        solved = (hessian or Hessian.at(optimum, pilot)).solve_for_targets(optimum, everyone)
+    else:  # Few discrete outcomes leave an effect leaning on the traits' variances.
+        optimum = off_the_bound(optimum, pilot)
+        solved = Hessian.at(optimum, pilot, unbounded=True).solve_for_targets(optimum, None)
+    return _Finish(parameters, optimum, solved)
+
+
+def _finish_finely(optimum: Optimum, pilot: Inputs, everyone: Blocks[Inputs] | None) -> _Finish:
+    """For a rare outcome Laplace's method favours traits so wide that no step can mend it."""
+    system = optimum.system
+    optimum = maximise_finely(Blocks([pilot]), system, narrow_start(pilot, system), tolerance=ROUGH)
+    if everyone is not None:
+        optimum = maximise_finely(everyone, system, optimum.parameters, tolerance=ROUGH)
+    targets = effect_targets(system)[1] if system.design.assignments else []
+    # Products of scores see how a wider trait trades against a lower mean, which the solver's
+    # stand-in does not. A share of that makes up for having few units.
+    scores = integrate_finely(pilot, system, optimum.parameters, optimum.parameters)[1]
+    share = system.size / (system.size + len(pilot.weights))
+    weights = (1 - share) * pilot.weights / pilot.weights.sum()
+    matrix = plus_low_rank(optimum.curvature.matrix / (1 / share), scores, weights)
+    solved = Curvature(matrix).solve(unit_columns(system.size, targets))
+    return _Finish(optimum.parameters, optimum, solved / optimum.units)
+
+
 def _closing_sums(
-    inputs: Inputs, system: System, parameters: Floats, solved: Floats
+    inputs: Inputs, system: System, parameters: Floats, solved: Floats, finely: bool
 ) -> tuple[Floats, Floats, Floats]:
     """Products of the units' influences, and the totals and counts for `Estimate`'s means."""
     integral = inputs.integrate(system, parameters, "scores", "position")
-    influence = solved.T @ integral.scores
+    scores = integrate_finely(inputs, system, parameters, parameters)[1] if finely else None
+    influence = solved.T @ (integral.scores if scores is None else scores)
     columns = (inputs.columns[column] for column in system.design.interventions)
     weights = np.array([inputs.weights, *(inputs.weights * varies(cells) for cells in columns)])
     totals = weights @ np.concatenate([inputs.features, integral.position]).T

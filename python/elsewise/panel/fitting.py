@@ -8,9 +8,10 @@ from typing import Any, Literal
 
 from elsewise.blocks import serial_blas, split_table
 from elsewise.encoding import DeclaredSupport, Encoder
-from elsewise.panel.design import learn_design
+from elsewise.panel.design import learn_design, refuse_copied_lags
 from elsewise.panel.estimation import estimate
 from elsewise.panel.model import PanelModel
+from elsewise.panel.pilot import draw_pilot
 from elsewise.panel.reading import Labels, Panel, Roles, as_table
 from elsewise.panel.timeline import Timeline
 from elsewise.progress import progress
@@ -70,7 +71,10 @@ def fit_panel(
         panel = read(encoder)
         grids = panel.grids
     with progress("Fitting"):
-        fitted = estimate(grids, learn_design(grids, roles, encoder), *fixed)
+        design = learn_design(grids, roles, encoder)
+        if design.covariates:
+            refuse_copied_lags(design, draw_pilot(grids, design), encoder.columns)
+        fitted = estimate(grids, design, *fixed)
     return PanelModel(roles, timeline, encoder, fitted, seed, panel, screen)
 
 

@@ -8,9 +8,11 @@ import numpy as np
 
 from elsewise.arrays import Floats, Integers
 from elsewise.blocks import Blocks
+from elsewise.errors import ConvergenceError
 from elsewise.panel.design import Design
 from elsewise.panel.information import information
 from elsewise.panel.kernel import Inputs
+from elsewise.panel.quadrature import integrate_finely
 from elsewise.panel.system import Equation, System
 from elsewise.solver.curvature import Curvature
 from elsewise.solver.low_rank import Symmetric, plus_diagonal, plus_low_rank
@@ -28,6 +30,8 @@ _PINNED = 1e10
 _GAUGE = 0.5
 _PATIENCE = 15
 _FAR = 0.1
+_MOST_ANCHORS = 30
+_STEPS_AN_ANCHOR = 6
 
 
 @dataclass(frozen=True)
@@ -46,10 +50,18 @@ class Objective:
 
     The loadings can make up for factors that are mixed, rescaled or shifted. A penalty holds the
     factors orthonormal to one another and to a constant, which settles that at no cost in fit.
+    With an `anchor`, the traits are integrated out by the finer rule and not by Laplace's method.
     """
 
-    def __init__(self, blocks: Blocks[Inputs], system: System, *, refresh: bool = True) -> None:
-        self.blocks, self.system = blocks, system
+    def __init__(
+        self,
+        blocks: Blocks[Inputs],
+        system: System,
+        *,
+        refresh: bool = True,
+        anchor: Floats | None = None,
+    ) -> None:
+        self.blocks, self.system, self.anchor = blocks, system, anchor
         self.units = blocks.sum(_weight)
         self._ridge = prior_precisions(system)
         self._age, self._lowest, self._refreshed = 0, np.inf, np.inf if refresh else -np.inf
@@ -78,7 +90,7 @@ class Objective:
         return here
 
     def at(self, point: Floats, *, curvature: bool = False) -> Evaluation:
-        value, gradient, matrix = self.blocks.sum(_sums, self.system, point, curvature)
+        value, gradient, matrix = self.blocks.sum(_sums, self.system, point, curvature, self.anchor)
         if not np.isfinite(value):
             return Evaluation(np.inf, np.zeros_like(point))
         value, gradient = float(self._ridge @ point**2) / 2 - value, self._ridge * point - gradient
@@ -118,7 +130,7 @@ def outcome_counts(inputs: Inputs, system: System) -> Integers:
 
 
 def _sums(
-    inputs: Inputs, system: System, parameters: Floats, curvature: bool
+    inputs: Inputs, system: System, parameters: Floats, curvature: bool, anchor: Floats | None
 ) -> tuple[float, Floats, Symmetric]:
     with np.errstate(invalid="ignore", over="ignore"):  # A wild trial step is rejected by value.
         if curvature:
@@ -127,6 +139,9 @@ def _sums(
             integral, matrix = inputs.integrate(system, parameters), np.empty(0)
         if not np.abs(integral.gradient).max() < 1e100:
             return -np.inf, np.zeros_like(parameters), matrix
+        if anchor is not None:
+            values, scores = integrate_finely(inputs, system, parameters, anchor)
+            return float(values @ inputs.weights), scores @ inputs.weights, matrix
     return integral.value, integral.gradient, matrix
 
 
@@ -174,3 +189,23 @@ def maximise(
     minimum = minimise(objective, start, tolerance=tolerance / units, curvature=curvature)
     deviance = 2 * units * minimum.value
     return Optimum(system, minimum.point, deviance, objective.gradient, minimum.curvature, units)
+
+
+def maximise_finely(
+    blocks: Blocks[Inputs], system: System, start: Floats, *, tolerance: float
+) -> Optimum:
+    """By the finer rule. Its points stay put for a few steps, so that value and gradient agree."""
+    for _ in range(_MOST_ANCHORS):
+        objective = Objective(blocks, system, anchor=start)
+        units = objective.units
+        found = minimise(
+            objective, start, tolerance=tolerance / units, enough_steps=_STEPS_AN_ANCHOR
+        )
+        start = found.point
+        if found.decrement <= tolerance / units:
+            deviance = 2 * units * found.value
+            return Optimum(system, start, deviance, objective.gradient, found.curvature, units)
+    raise ConvergenceError(
+        "The fit did not converge: a discrete outcome says too little of each unit. Try fewer "
+        "`lags` or `factors`, or coarser periods."
+    )

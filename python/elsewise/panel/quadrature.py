@@ -18,8 +18,19 @@ _PAIRS = 48
 
 
 def laplace_error(inputs: Inputs, system: System, parameters: Floats) -> tuple[float, Floats]:
-    """The log-likelihood and its gradient less Laplace's, by points about each posterior."""
-    laplace = inputs.integrate(system, parameters, "position", "covariance", "values")
+    """The log-likelihood and its gradient less Laplace's."""
+    laplace = inputs.integrate(system, parameters)
+    values, scores = integrate_finely(inputs, system, parameters, parameters)
+    return float(
+        values @ inputs.weights
+    ) - laplace.value, scores @ inputs.weights - laplace.gradient
+
+
+def integrate_finely(
+    inputs: Inputs, system: System, parameters: Floats, anchor: Floats
+) -> tuple[Floats, Floats]:
+    """Each unit's log-likelihood and scores, by points about its posterior under `anchor`."""
+    laplace = inputs.integrate(system, anchor, "position", "covariance", "values")
     root = covariance_root(laplace.covariance)
     base = np.log(root.diagonal()).sum(axis=1) - laplace.values
     scores, total = np.zeros((system.size, len(base))), np.zeros(len(base))
@@ -30,8 +41,7 @@ def laplace_error(inputs: Inputs, system: System, parameters: Floats) -> tuple[f
         weight = share * np.exp(np.clip(ratio, -300, 300))
         scores += weight * given.scores
         total += weight
-    value = float(np.log(total) @ inputs.weights)
-    return value, scores @ (inputs.weights / total) - laplace.gradient
+    return laplace.values + np.log(total), scores / total
 
 
 def covariance_root(covariance: Floats) -> Floats:

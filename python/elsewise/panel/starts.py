@@ -16,6 +16,7 @@ from elsewise.solver.curvature import Curvature
 from elsewise.solver.low_rank import plus_diagonal
 
 _HELD = 1e30
+_NARROW = 0.2
 
 
 def cold_start(inputs: Inputs, system: System) -> Floats:
@@ -36,6 +37,15 @@ def cold_start(inputs: Inputs, system: System) -> Floats:
         held = plus_diagonal(matrix, np.where(free, ridge, _HELD))
         parameters += free * Curvature(held).solve(integral.gradient - ridge * parameters)
         _match_variances(inputs, system, parameters)
+    return parameters
+
+
+def narrow_start(inputs: Inputs, system: System) -> Floats:
+    """With traits that differ little between units."""
+    parameters = _vague(system)
+    system.root(parameters)[:] *= _NARROW
+    for k, course in enumerate(_principal_courses(inputs, system)):
+        parameters[system.places["factor", k]] = course
     return parameters
 
 

@@ -18,6 +18,7 @@ from elsewise.arrays import Floats, Integers
 
 MOST_PERIODS = 2500
 _SLACK = 0.02  # Of a step: months written as 2020.083 are still regular.
+_HOLIDAYS = 4  # The most days in a row that are not worked.
 _EPOCH = dt.datetime(1970, 1, 1)
 _QUARTER = re.compile(r"(\d{4})[- ]?Q([1-4])", re.IGNORECASE)
 _MONTH = re.compile(r"(\d{4})[-M](\d\d)")
@@ -76,7 +77,7 @@ class Timeline:
 
     def periods(self, times: Sequence[Any]) -> Integers:
         """The period of each time, which may lie after the last one."""
-        readings = _read(self.clock, times, [_moment(time) for time in times], self.categories)
+        readings = _read(self.clock, times, list(map(self._like_own, times)), self.categories)
         places = (readings - self.origin) / self.step
         fits = (np.abs(places - np.rint(places)) <= _SLACK) & (places > -0.5)
         fits &= places < MOST_PERIODS - 0.5
@@ -86,6 +87,20 @@ class Timeline:
                 f"{self.label(0)}, {self.label(1)}, ... to {self.labels[-1]}."
             )
         return np.rint(places).astype(np.int64)
+
+    def _like_own(self, time: Any) -> float | dt.datetime | None:
+        """A year stands for its date among yearly dates. A time zone is never guessed."""
+        moment = _moment(time)
+        yearly = self.clock == "month" and not self.step % 12
+        if yearly and isinstance(moment, float) and moment in range(1, 10_000):
+            return dt.datetime(int(moment), (round(self.origin) - 1) % 12 + 1, 1)
+        own = _moment(self.labels[0]) if self.clock == "second" else None
+        if len({m.tzinfo is None for m in (own, moment) if isinstance(m, dt.datetime)}) > 1:
+            raise ValueError(
+                f"{time!r} is ambiguous among the times in {self.name!r}, which look like "
+                f"{self.labels[0]}. Give a time zone to both or to neither."
+            )
+        return moment
 
 
 def _moment(time: Any) -> float | dt.datetime | None:
@@ -131,6 +146,11 @@ def _choose_clock(name: Hashable, times: Sequence[Any], moments: list[Any]) -> s
     # A fixed day of the month, which a short month cuts to its last day.
     day = max(moment.day for moment in moments)
     if all(m.day == day or (m.date() + dt.timedelta(days=1)).day == 1 for m in moments):
+        return "month"
+    # Each month's first or last working day.
+    if len({(m.year, m.month) for m in moments}) == len(moments) and (
+        day <= _HOLIDAYS + 1 or all((m + dt.timedelta(_HOLIDAYS + 1)).day < m.day for m in moments)
+    ):
         return "month"
     days = np.unique(_read("day", times, moments, ()))
     weekdays_only = all(moment.weekday() < 5 for moment in moments)
