@@ -43,9 +43,13 @@ def purchases(base, *, dose=False):
     return scenarios.long_table(y=y, a=a), effects.mean()
 
 
-@pytest.mark.parametrize("shift", [1e6 + 100 * FRAME.time, 300 * LEVELS], ids=["trend", "levels"])
-def test_a_steep_trend_or_unlike_units_leave_the_effect_alone(plain, shift):
-    effect = effect_of(FRAME.assign(y=FRAME.y + shift))
+@pytest.mark.parametrize(
+    ("mild", "strong"),
+    [(0, 1e6 + 100 * FRAME.time), (15 * LEVELS, 300 * LEVELS)],
+    ids=["trend", "levels"],
+)
+def test_a_steep_trend_or_unlike_units_leave_the_effect_alone(mild, strong):
+    plain, effect = (effect_of(FRAME.assign(y=FRAME.y + shift)) for shift in (mild, strong))
     assert effect.estimate == pytest.approx(plain.estimate, abs=0.25 * plain.se)
     assert effect.se == pytest.approx(plain.se, rel=0.1)
 

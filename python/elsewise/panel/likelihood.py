@@ -13,7 +13,7 @@ from elsewise.panel.design import Design
 from elsewise.panel.information import information
 from elsewise.panel.kernel import Inputs
 from elsewise.panel.quadrature import integrate_finely
-from elsewise.panel.system import Equation, System
+from elsewise.panel.system import Equation, System, is_real
 from elsewise.solver.curvature import Curvature
 from elsewise.solver.low_rank import Symmetric, plus_diagonal, plus_low_rank
 from elsewise.solver.smooth import Evaluation, minimise
@@ -26,6 +26,7 @@ _OUTCOME_ODDS = 1 / 10**2
 _WORKING_ODDS = 1 / 5**2
 _FEATURE = 1 / 3**2
 _USUAL_SHARE = 0.1  # Of a column's variance, left by unit and period means.
+_LEAST_NOISE = 1e-4  # Of that part.
 _PINNED = 1e10
 _GAUGE = 0.5
 _PATIENCE = 15
@@ -64,6 +65,10 @@ class Objective:
         self.blocks, self.system, self.anchor = blocks, system, anchor
         self.units = blocks.sum(_weight)
         self._ridge = prior_precisions(system)
+        real = [equation for equation in system.equations if is_real(system, equation)]
+        self._shapes = [system.places["shape", equation].start for equation in real]
+        deviations = system.design.within[[equation.column for equation in real]]
+        self._least_squares = _LEAST_NOISE * self.units * deviations**2
         self._age, self._lowest, self._refreshed = 0, np.inf, np.inf if refresh else -np.inf
         self._patience = _PATIENCE if refresh else 3 * _PATIENCE
         if system.order.factors:
@@ -94,6 +99,10 @@ class Objective:
         if not np.isfinite(value):
             return Evaluation(np.inf, np.zeros_like(point))
         value, gradient = float(self._ridge @ point**2) / 2 - value, self._ridge * point - gradient
+        # A trace of squared residual keeps the precision of an outcome with no noise finite.
+        trace = np.zeros_like(point)
+        trace[self._shapes] = self._least_squares * np.exp(np.minimum(point[self._shapes], 300))
+        value, gradient = value + trace.sum(), gradient + trace
         if self.system.order.factors:
             misfit, jacobian = _orthonormality(point[self._factors])
             places, stiffness = self._factors.ravel(), _GAUGE * self.units
@@ -104,7 +113,7 @@ class Objective:
                 vectors[places] = jacobian.T
                 matrix = plus_low_rank(matrix, vectors, np.full(len(misfit), stiffness))
         if curvature:
-            matrix = plus_diagonal(matrix, self._ridge)
+            matrix = plus_diagonal(matrix, self._ridge + trace)
         return Evaluation(
             value / self.units, gradient / self.units, matrix / self.units if curvature else None
         )
