@@ -111,7 +111,7 @@ def _finish_finely(optimum: Optimum, pilot: Inputs, everyone: Blocks[Inputs] | N
     optimum = maximise_finely(Blocks([pilot]), system, narrow_start(pilot, system), tolerance=ROUGH)
     if everyone is not None:
         optimum = maximise_finely(everyone, system, optimum.parameters, tolerance=ROUGH)
-    targets = effect_targets(system)[1] if system.design.assignments else []
+    targets = effect_targets(system)[1] if system.design.assignments else np.empty(0, np.int64)
     # Products of scores see how a wider trait trades against a lower mean, which the solver's
     # stand-in does not. A share of that makes up for having few units.
     scores = integrate_finely(pilot, system, optimum.parameters, optimum.parameters)[1]
