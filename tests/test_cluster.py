@@ -264,3 +264,11 @@ def test_a_worker_that_ends_in_mid_fit_changes_nothing(workers, monkeypatch):
     model = ew.fit(lazy, **WIDE)
     assert len(rounds) > 8
     assert np.array_equal(model.coupling, expected.coupling)
+
+
+def test_a_closed_client_is_named(client):
+    with Client(client.scheduler.address):
+        model = ew.fit(dd.from_pandas(wide(), npartitions=1), **WIDE, unit_fields=ew.Shared())
+    with pytest.raises(ValueError, match="client whose workers held these units is closed"):
+        model.effect(ON)
+    assert model.effect(ON, data=wide()).se > 0

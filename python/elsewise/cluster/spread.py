@@ -22,6 +22,7 @@ from dask.base import compute, persist
 from dask.delayed import Delayed
 from dask.sizeof import sizeof
 from dask.task_spec import DataNode, Task, TaskRef
+from distributed import futures_of
 
 from elsewise.blocks import Blocks, add, thread_pools
 from elsewise.cluster.allocator import reusing_memory
@@ -175,6 +176,7 @@ def _calls(
     A short one is part of each task, which saves a hop between workers in every round.
     """
     pickled, needed = _pickled(pickler_type, over, call)
+    _require_running(needed)
     views = [spread.view for spread in needed]
     named = call.args[1] if call.func in (Blocks.sum, Blocks.map) else call.func
     name, key = _name(getattr(named, "__name__", "answer")), _name("parameters")
@@ -189,6 +191,15 @@ def _calls(
         references = (TaskRef(part.key) for part in parts)
         graph[name, number] = Task((name, number), run, message, start, *references)
     return graph, [(name, number) for number in range(len(over.lengths))]
+
+
+def _require_running(needed: Sequence[Spread]) -> None:
+    futures = futures_of([spread.parts[:1] for spread in needed])
+    if any(future.client.status == "closed" for future in futures):
+        raise ValueError(
+            "The Dask client whose workers held these units is closed. Ask before closing it, or "
+            "pass `data=`."
+        )
 
 
 def _pickled(
