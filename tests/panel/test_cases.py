@@ -98,3 +98,11 @@ def test_a_lag_made_by_hand_is_no_covariate(column, lag):
     frame = FRAME.assign(x=3 * FRAME.groupby("unit")[column].shift(lag))
     with pytest.raises(ValueError, match=f"'x' is a copy of '{column}'"):
         fit(frame, covariates="x")
+
+
+def test_a_rare_outcome_may_stand_beside_a_real_one():
+    frame, truth = purchases(-4.2)
+    frame["spend"] = frame.y + frame.a + np.random.default_rng(4).normal(size=len(frame))
+    bought, spend = fit(frame, outcomes=["y", "spend"], lags=1, factors=0).steps
+    assert 0 < bought.lower < truth < bought.upper < 0.05
+    assert spend.estimate == pytest.approx(1 + truth, abs=0.08)

@@ -31,7 +31,8 @@ _PINNED = 1e10
 _GAUGE = 0.5
 _PATIENCE = 15
 _FAR = 0.1
-_MOST_ANCHORS = 30
+_MOST_ANCHORS = 60
+_RULE_ERROR = 1.0  # Squared standard errors: the finer rule cannot place an optimum closer.
 _STEPS_AN_ANCHOR = 6
 
 
@@ -203,17 +204,28 @@ def maximise(
 def maximise_finely(
     blocks: Blocks[Inputs], system: System, start: Floats, *, tolerance: float
 ) -> Optimum:
-    """By the finer rule. Its points stay put for a few steps, so that value and gradient agree."""
+    """By the finer rule. Its points stay put for a few steps, so that value and gradient agree.
+
+    Long moves can exploit those points, so each must also pay with the points moved along.
+    """
+
+    def value_at(point: Floats) -> float:
+        return Objective(blocks, system, anchor=point).at(point).value
+
+    lowest, steps = value_at(start), _STEPS_AN_ANCHOR
     for _ in range(_MOST_ANCHORS):
         objective = Objective(blocks, system, anchor=start)
         units = objective.units
-        found = minimise(
-            objective, start, tolerance=tolerance / units, enough_steps=_STEPS_AN_ANCHOR
-        )
-        start = found.point
-        if found.decrement <= tolerance / units:
-            deviance = 2 * units * found.value
-            return Optimum(system, start, deviance, objective.gradient, found.curvature, units)
+        found = minimise(objective, start, tolerance=tolerance / units, enough_steps=steps)
+        fall = lowest - (value := value_at(found.point))
+        stalled = steps == 1 and fall <= 0 and found.decrement <= _RULE_ERROR / units
+        if stalled or found.decrement <= tolerance / units:
+            deviance, gradient = 2 * units * found.value, objective.gradient
+            return Optimum(system, found.point, deviance, gradient, found.curvature, units)
+        if fall > 0 or steps == 1:
+            start, lowest, steps = found.point, value, min(steps + (fall > 0), _STEPS_AN_ANCHOR)
+        else:
+            steps //= 2
     raise ConvergenceError(
         "The fit did not converge: a discrete outcome says too little of each unit. Try fewer "
         "`lags` or `factors`, or coarser periods."
