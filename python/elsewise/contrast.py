@@ -95,7 +95,7 @@ class UnitEffect(Effect):
             # No edge leads here, which is not proof of no effect. An edge that was kept shows how
             # precisely one can be measured.
             kept = self._by_fit(np.sign(self._scales) * weights.max())[0]
-            spans[0] = replace(kept, estimate=spans[0].estimate)
+            spans = [replace(span, se=max(span.se, kept.se)) for span in spans]
         return spans
 
     def _by_fit(self, weights: Floats) -> list[_Span]:
