@@ -26,6 +26,7 @@ from elsewise.solver.curvature import Curvature
 
 MOST_FACTORS = 20
 _MOST_ROUNDS = 30
+_NOISE_A_LOADING = 3  # A needless factor gains about 2 for each loading.
 _OPENING_ROUNDS = 2  # Enough to compare ranks, before edges pile up to stand in for a factor.
 
 
@@ -125,12 +126,17 @@ class Search:
     def _confirm(self, sampled: list[Branch]) -> list[Branch]:
         """Carries a sample's choice to all the units, which may show weaker edges.
 
-        A missed confounder biases an effect, so there the next rank up is carried over as well.
+        A missed confounder biases an effect, so there the next rank up is carried over as well, if
+        it gained more on the sample than noise would.
         """
-        rank = sampled[0].trial.layout.rank
-        branches = []
-        for trial in (branch.trial for branch in sampled):
-            if trial.layout.rank in (rank, rank + self.design.roles.causal):
+        assert self.design.pilot is not None
+        best, branches = sampled[0], []
+        rank, loadings = best.trial.layout.rank, len(best.trial.layout.modelled)
+        excused = (math.log(self.design.pilot.units) - _NOISE_A_LOADING) * loadings
+        for branch in sampled:
+            trial = branch.trial
+            promising = trial.layout.rank == rank + 1 and branch.score - best.score < excused
+            if branch is best or (promising and self.design.roles.causal):
                 whole = Trial.fit(self.design, trial.layout, trial.point, trial.curvature)
                 branches.append(self._open(whole))
         return self._ranked(branches)
