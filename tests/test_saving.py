@@ -109,12 +109,17 @@ def test_no_saved_class_changes_without_a_migration():
         assert list((SAVED / f"format-{number}").glob("*.npz"))
 
 
+def is_saved(kind):
+    """What stands for a Dask table is never saved: the file holds no units instead."""
+    return kind.__module__.startswith("elsewise") and ".cluster." not in kind.__module__
+
+
 def test_every_class_that_a_model_can_hold_is_listed():
     found, waiting = set(), list(schema.MODELS)
     unimported = {kind.__name__: kind for kind in schema.CLASSES.values()}
     while waiting:
         waiting += typing.get_args(kind := waiting.pop())
-        if isinstance(kind, type) and kind.__module__.startswith("elsewise") and kind not in found:
+        if isinstance(kind, type) and is_saved(kind) and kind not in found:
             found.add(kind)
             waiting += kind.__subclasses__()
             if dataclasses.is_dataclass(kind):

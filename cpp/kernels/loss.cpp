@@ -335,14 +335,17 @@ void evaluate_loss<kIsa>(const Conditionals& model, const LossPass& pass) {
   const Buffer dense = dense_coefficients(model);
   // Tasks depend on the rows alone, so the order of addition does not depend on the threads.
   const Index tiles = ceil_divide(pass.x.rows, kTileRows);
-  const Index tasks = std::min<Index>(64, 2 * ceil_divide(tiles, 8) - (tiles < 4));
+  // They are of equal length, or each thread would wait for the other at every merge.
+  const Index length =
+      tiles < 4 ? 4 : std::max(std::min<Index>(ceil_divide(tiles, 2), 4), ceil_divide(tiles, 64));
+  const Index tasks = ceil_divide(tiles, length);
   std::vector<std::unique_ptr<Accumulator>> accumulators(thread_count());
   parallel_for(
       tasks,
       [&](Index task, const Worker& worker) {
         auto& accumulator = accumulators[worker.index()];
         if (!accumulator) accumulator = std::make_unique<Accumulator>(model, pass, dense);
-        for (Index tile = task * tiles / tasks; tile < (task + 1) * tiles / tasks; ++tile) {
+        for (Index tile = task * length; tile < std::min(tiles, (task + 1) * length); ++tile) {
           if (!worker.stopped()) accumulator->add_tile(tile * kTileRows);
         }
       },

@@ -156,7 +156,7 @@ def _symmetric_entries(coupling: Any, p: int, *, keep_zeros: bool = False) -> sp
     if not np.isfinite(entries.data).all():
         _finite_matrix("coupling", matrix.toarray())
     gaps = abs(matrix - matrix.T)
-    if gaps.max() > 1e-10 * np.abs(entries.data).max(initial=0):
+    if gaps.data.max(initial=0) > 1e-10 * np.abs(entries.data).max(initial=0):
         t, u = divmod(int(gaps.argmax()), p)
         raise ValueError(
             f"The coupling must be symmetric, but entry ({t}, {u}) is {matrix[t, u]:g} and entry "

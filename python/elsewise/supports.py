@@ -122,6 +122,15 @@ def is_binary(support: Support | None) -> bool:
     return isinstance(support, Levels) and len(support.values) == 2
 
 
+def _packed(support: Support | None) -> tuple[tuple[int, int, int], list[float]]:
+    if isinstance(support, Levels):
+        tables = support.tables()
+        return (1, len(support.values), len(tables)), [*support.values, *tables.flat]
+    if isinstance(support, Interval):
+        return (2, 2, 0), [support.low, support.high]
+    return (0 if support is None else 3, 0, 0), []
+
+
 @dataclass(frozen=True)
 class SupportTable:
     """Supports as the core reads them: a kind, a count of values and a count of tables for each."""
@@ -132,19 +141,10 @@ class SupportTable:
     @classmethod
     def of(cls, supports: Sequence[Support | None]) -> SupportTable:
         """`None` marks a column that is taken as given, with no conditional of its own."""
-        layout: list[tuple[int, int, int]] = []
-        values: list[float] = []
-        for support in supports:
-            if isinstance(support, Levels):
-                tables = support.tables()
-                layout.append((1, len(support.values), len(tables)))
-                values += [*support.values, *tables.flat]
-            elif isinstance(support, Interval):
-                layout.append((2, 2, 0))
-                values += [support.low, support.high]
-            else:
-                layout.append((0 if support is None else 3, 0, 0))
-        return cls(np.array(layout, dtype=np.int64).reshape(-1, 3), np.array(values, dtype=float))
+        packed = {support: _packed(support) for support in set(supports)}
+        columns = [packed[support] for support in supports]
+        layout = np.array([row for row, _ in columns], dtype=np.int64).reshape(-1, 3)
+        return cls(layout, np.array([value for _, values in columns for value in values], float))
 
     def __len__(self) -> int:
         return len(self.layout)

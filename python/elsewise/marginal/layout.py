@@ -188,6 +188,11 @@ class Layout:
             shape=(self.size, len(slots.sources)),
         )
 
+    def dense_slot_jacobian(self, point: Floats) -> Floats:
+        links, width = self._wiring[1], len(self.slots.sources)
+        places = links.parameter * width + links.slot
+        return sum_by(places, self._derivatives(point), self.size * width).reshape(-1, width)
+
     def _own(self, point: Floats) -> Floats:
         """The diagonal of M."""
         known = (self.basis @ self.covariance(point) * self.basis).sum(axis=1)

@@ -15,7 +15,8 @@ from elsewise.marginal.layout import Layout
 from elsewise.rows import Rows
 from elsewise.solver.smooth import Evaluation
 
-MOST_DENSE_PARAMETERS = 1000
+MOST_DENSE_PARAMETERS = 600
+_MOST_DENSE_SLOTS = 170  # Below this, making sparse matrices costs more than they save.
 _MOST_COLUMNS_FOR_LOADINGS = 150  # Beyond this the loadings' exact curvature costs too many passes.
 _PRIOR_SPREAD = 5.0
 _LOADING_SPREAD = 1.0  # Tighter, to shorten the valley in which a factor becomes one column.
@@ -82,8 +83,10 @@ class PooledLoss:
     @property
     def dense(self) -> bool:
         """Whether to factorise the Hessian, which pays for longer if it is far from sparse."""
-        crowded = len(self.layout.edges.t) > 10 * len(self.layout.supports)
-        return self.exact or self.layout.size <= MOST_DENSE_PARAMETERS * (1 + crowded)
+        layout = self.layout
+        hidden = bool(layout.rank or layout.basis.size)
+        crowded = len(layout.edges.t) > 10 * len(layout.supports)
+        return self.exact or layout.size <= MOST_DENSE_PARAMETERS * (1 + hidden + 2 * crowded)
 
     def evaluate(self, point: Floats, *, curvature: bool) -> Evaluation:
         layout, units = self.layout, self.design.units
@@ -125,8 +128,15 @@ class PooledLoss:
     ) -> Floats | sparse.csr_array:
         layout = self.layout
         read, columns, starts = self._block_pattern
-        by_slot = sparse.csr_array((blocks[read], columns, starts), (len(starts) - 1,) * 2)
-        jacobian = layout.slot_jacobian(point)
+        slots = len(starts) - 1
+        by_slot: Floats | sparse.csr_array
+        if self.dense and slots <= _MOST_DENSE_SLOTS:
+            by_slot = np.zeros((slots, slots))
+            by_slot[np.repeat(np.arange(slots), np.diff(starts)), columns] = blocks[read]
+            jacobian = layout.dense_slot_jacobian(point)
+        else:
+            by_slot = sparse.csr_array((blocks[read], columns, starts), (slots, slots))
+            jacobian = layout.slot_jacobian(point)
         hessian = jacobian @ (by_slot @ jacobian.T)
         diagonal = self.ridge.copy()
         if layout.rank and not mixed.size:
@@ -136,7 +146,7 @@ class PooledLoss:
             diagonal[layout.spans["loadings"]] += np.repeat(pull, len(layout.modelled))
         if not self.dense:
             return sparse.csr_array(hessian + sparse.diags_array(diagonal))
-        hessian = hessian.toarray()
+        hessian = hessian.toarray() if sparse.issparse(hessian) else hessian
         hessian.flat[:: len(hessian) + 1] += diagonal
         if mixed.size:
             self._add_score_terms(hessian, jacobian, point, mixed, outer)
