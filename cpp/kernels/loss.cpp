@@ -52,6 +52,17 @@ Index count_strays(const Support& support, const double* x, const double* fields
   return static_cast<Index>(xsimd::reduce_add(strays));
 }
 
+// In tiles. It depends on the job alone, so the order of addition does not depend on the threads,
+// and is the same for all tasks, or threads would wait for one another at every merge.
+Index task_length(const LossPass& pass, Index tiles) {
+  if (tiles < 4) return 4;
+  // Threads that write to one fresh huge page take turns while the system clears it.
+  constexpr Index kTwoHugePages = Index{1} << 19;  // In values.
+  const Index least = pass.cell_gradient ? kTwoHugePages / (kTileRows * pass.x.columns + 1) : 0;
+  return std::max(std::min(ceil_divide(tiles, 2), std::max<Index>(least, 4)),
+                  ceil_divide(tiles, 64));
+}
+
 // One thread's scratch memory and running sums.
 class Accumulator {
  public:
@@ -333,11 +344,7 @@ void evaluate_loss<kIsa>(const Conditionals& model, const LossPass& pass) {
     return;
   }
   const Buffer dense = dense_coefficients(model);
-  // Tasks depend on the rows alone, so the order of addition does not depend on the threads.
-  const Index tiles = ceil_divide(pass.x.rows, kTileRows);
-  // They are of equal length, or each thread would wait for the other at every merge.
-  const Index length =
-      tiles < 4 ? 4 : std::max(std::min<Index>(ceil_divide(tiles, 2), 4), ceil_divide(tiles, 64));
+  const Index tiles = ceil_divide(pass.x.rows, kTileRows), length = task_length(pass, tiles);
   const Index tasks = ceil_divide(tiles, length);
   std::vector<std::unique_ptr<Accumulator>> accumulators(thread_count());
   parallel_for(
