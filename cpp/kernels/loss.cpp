@@ -59,8 +59,8 @@ Index task_length(const LossPass& pass, Index tiles) {
   // Threads that write to one fresh huge page take turns while the system clears it.
   constexpr Index kTwoHugePages = Index{1} << 19;  // In values.
   const Index least = pass.cell_gradient ? kTwoHugePages / (kTileRows * pass.x.columns + 1) : 0;
-  return std::max(std::min(ceil_divide(tiles, 2), std::max<Index>(least, 4)),
-                  ceil_divide(tiles, 64));
+  const Index pairs = std::clamp<Index>(tiles / (2 * std::max<Index>(least, 4)), 1, 32);
+  return ceil_divide(tiles, 2 * pairs);
 }
 
 // One thread's scratch memory and running sums.
