@@ -146,7 +146,7 @@ class PooledLoss:
             diagonal[layout.spans["loadings"]] += np.repeat(pull, len(layout.modelled))
         if not self.dense:
             return sparse.csr_array(hessian + sparse.diags_array(diagonal))
-        hessian = hessian.toarray() if sparse.issparse(hessian) else hessian
+        hessian = hessian if isinstance(hessian, np.ndarray) else hessian.toarray()
         hessian.flat[:: len(hessian) + 1] += diagonal
         if mixed.size:
             self._add_score_terms(hessian, jacobian, point, mixed, outer)
