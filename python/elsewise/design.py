@@ -164,7 +164,8 @@ def count_missing(rows: Rows, encoder: Encoder, roles: Roles) -> int:
         if (gaps := missing[:, encoder.positions([name])[0]]).any():
             raise ValueError(
                 f"Column {name!r} is missing in row {rows.first_row + int(gaps.argmax())}, but it "
-                "is in `condition_on`, so the model cannot fill it. Take it out of `condition_on`."
+                "is in `condition_on` (the default for over 30 complete covariates), so the model "
+                "cannot fill it. Fill it first, or fit again with the column modelled."
             )
     return int(missing.sum())
 
