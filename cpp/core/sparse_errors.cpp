@@ -136,7 +136,8 @@ void find_sparse_errors(const Input& terms, const Input& slopes, const Input& pu
     do {
       SubsetLoss loss(pull, bounds, subset);
       for (Index row = first; row < first + rows; ++row) {
-        const double fall = loss.minimise(&terms(row, 0), &slopes(row, 0));
+        const double fall = loss.minimise(terms.data + row * terms.row_stride,
+                                          slopes.data + row * slopes.row_stride);
         if (!(fall > best[row - first])) continue;
         best[row - first] = fall;
         for (Index j = 0; j < errors.columns; ++j) errors(row, j) = 0;
