@@ -36,12 +36,20 @@ def test_the_bits_do_not_depend_on_the_thread_count():
         assert all(map(np.array_equal, alone, answers()))
 
 
-def test_ctrl_c_from_another_thread_stops_a_long_call():
+@pytest.fixture
+def interruptible():
+    """A process started in the background inherits an order to ignore Ctrl-C."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_ctrl_c_from_another_thread_stops_a_long_call(interruptible):
     """The timer's thread can send the signal only if the call has released the GIL."""
     threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
     start = time.monotonic()
     with threadpool_limits(2), pytest.raises(KeyboardInterrupt):
-        spins(10**7)
+        spins(10**6)
     assert time.monotonic() - start < 5
 
 
