@@ -106,3 +106,9 @@ def test_a_rare_outcome_may_stand_beside_a_real_one():
     bought, spend = fit(frame, outcomes=["y", "spend"], lags=1, factors=0).steps
     assert 0 < bought.lower < truth < bought.upper < 0.05
     assert spend.estimate == pytest.approx(1 + truth, abs=0.08)
+
+
+@pytest.mark.parametrize("swamping", [1e4 * FRAME.time, 1e5 * LEVELS])
+def test_an_outcome_swamped_by_its_trend_or_levels_is_refused(swamping):
+    with pytest.raises(ValueError, match="of outcome 'y', which is too little"):
+        fit(FRAME.assign(y=FRAME.y + swamping))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ from elsewise.panel.system import System
 from elsewise.panel.uncertainty import Uncertainty
 from elsewise.solver.curvature import Curvature
 from elsewise.solver.low_rank import plus_low_rank
+from elsewise.supports import is_binary
 
 # Squared distances to the optimum, in standard errors.
 _TIGHT = 1e-8
@@ -32,6 +34,7 @@ _TIGHT_IF_LARGE = 0.1  # Summed over every parameter, so any one of them is far 
 # These keep the step that corrects Laplace's method within reach of the Hessian that it uses.
 _LEAST_CURVATURE = 0.1
 _LONGEST_STEP = 0.1
+_LEAST_DEVIATION = 2e-4  # Below this the priors that keep parameters finite start to bias them.
 _FLATTERY = 0.01  # In log-likelihood a unit: past it, Laplace's optimum is no place to step from.
 
 
@@ -49,11 +52,26 @@ class Estimate:
 
 
 def estimate(
-    grids: Blocks[Grid], design: Design, lags: int | None, factors: int | None
+    grids: Blocks[Grid],
+    design: Design,
+    lags: int | None,
+    factors: int | None,
+    *,
+    outcomes: Sequence[Hashable] = (),
 ) -> Estimate:
-    """Searches on a pilot sample, and fits the chosen order to every unit, by its weight."""
+    """Searches on a pilot sample, and fits the chosen order to every unit, by its weight.
+
+    The `outcomes` that are named are first checked for having any noise to fit.
+    """
     pilot = draw_pilot(grids, design)
     design = with_deviations(design, pilot)
+    for name, support, deviation in zip(outcomes, design.supports, design.within, strict=False):
+        if deviation < _LEAST_DEVIATION and not is_binary(support):
+            raise ValueError(
+                f"Unit and period means leave under {_LEAST_DEVIATION:g} of the standard deviation "
+                f"of outcome {name!r}, which is too little to fit reliably. Subtract the shared "
+                "trend or each unit's first value, or take logarithms."
+            )
     search = Search(pilot, design, lags, factors)
     optimum, sampled = search.best(), search.sampled
     forecasters = weigh_forecasters(search, optimum)

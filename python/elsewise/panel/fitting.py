@@ -74,7 +74,7 @@ def fit_panel(
         design = learn_design(grids, roles, encoder)
         if design.covariates:
             refuse_copied_lags(design, draw_pilot(grids, design), encoder.columns)
-        fitted = estimate(grids, design, *fixed)
+        fitted = estimate(grids, design, *fixed, outcomes=roles.outcomes)
     return PanelModel(roles, timeline, encoder, fitted, seed, panel, screen)
 
 
