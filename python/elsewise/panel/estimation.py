@@ -34,7 +34,9 @@ _TIGHT_IF_LARGE = 0.1  # Summed over every parameter, so any one of them is far 
 # These keep the step that corrects Laplace's method within reach of the Hessian that it uses.
 _LEAST_CURVATURE = 0.1
 _LONGEST_STEP = 0.1
-_LEAST_DEVIATION = 2e-4  # Below this the priors that keep parameters finite start to bias them.
+# The shares of an outcome's deviation that period means, and unit means too, must leave. Below
+# them the priors that keep parameters finite start to bias an effect.
+_LEAST_ACROSS, _LEAST_WITHIN = 2e-3, 2e-4
 _FLATTERY = 0.01  # In log-likelihood a unit: past it, Laplace's optimum is no place to step from.
 
 
@@ -65,13 +67,7 @@ def estimate(
     """
     pilot = draw_pilot(grids, design)
     design = with_deviations(design, pilot)
-    for name, support, deviation in zip(outcomes, design.supports, design.within, strict=False):
-        if deviation < _LEAST_DEVIATION and not is_binary(support):
-            raise ValueError(
-                f"Unit and period means leave under {_LEAST_DEVIATION:g} of the standard deviation "
-                f"of outcome {name!r}, which is too little to fit reliably. Subtract the shared "
-                "trend or each unit's first value, or take logarithms."
-            )
+    _require_noise(design, outcomes)
     search = Search(pilot, design, lags, factors)
     optimum, sampled = search.best(), search.sampled
     forecasters = weigh_forecasters(search, optimum)
@@ -138,6 +134,17 @@ def _finish_finely(optimum: Optimum, pilot: Inputs, everyone: Blocks[Inputs] | N
     matrix = plus_low_rank(optimum.curvature.matrix / (1 / share), scores, weights)
     solved = Curvature(matrix).solve(unit_columns(system.size, targets))
     return _Finish(optimum.parameters, optimum, solved / optimum.units)
+
+
+def _require_noise(design: Design, outcomes: Sequence[Hashable]) -> None:
+    for k, name in enumerate(outcomes):
+        swamped = design.across[k] < _LEAST_ACROSS or design.within[k] < _LEAST_WITHIN
+        if swamped and not is_binary(design.supports[k]):
+            raise ValueError(
+                f"Unit and period means leave {design.within[k]:.1g} of the standard deviation of "
+                f"outcome {name!r}, which is too little to fit reliably. Subtract the shared "
+                "trend or each unit's first value, or take logarithms."
+            )
 
 
 def _closing_sums(
