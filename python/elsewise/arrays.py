@@ -1,4 +1,4 @@
-"""Names for the kinds of array that cross module boundaries, and a typed grouped sum."""
+"""Names for the kinds of array that cross module boundaries, and two typed helpers."""
 
 from typing import TypeAlias
 
@@ -14,3 +14,8 @@ Keys: TypeAlias = NDArray[np.uint64]
 def sum_by(groups: Integers, values: Floats | Booleans, count: int = 0) -> Floats:
     """The total of `values` in each of at least `count` groups."""
     return np.bincount(groups, values, count).astype(float, copy=False)
+
+
+def no_values() -> Floats:
+    """The default of a result that was not asked for."""
+    return np.empty(0)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from elsewise import _core
-from elsewise.arrays import Floats, Integers, Keys
+from elsewise.arrays import Floats, Integers, Keys, no_values
 from elsewise.supports import Real, SupportTable
 
 Loss: TypeAlias = Literal["pseudolikelihood", "screening"]
@@ -25,10 +25,6 @@ Wanted: TypeAlias = Literal[
 ]
 
 
-def _nothing() -> Floats:
-    return np.empty(0)
-
-
 @dataclass(frozen=True)
 class Pass:
     """Sums over rows, and whatever else was wanted. See `cpp/core/loss.hpp` for the layouts."""
@@ -36,13 +32,13 @@ class Pass:
     value: float
     gradient: Floats
     strays: int
-    blocks: Floats = field(default_factory=_nothing)
-    mixed: Floats = field(default_factory=_nothing)
-    outer: Floats = field(default_factory=_nothing)
-    cell_gradient: Floats = field(default_factory=_nothing)
-    cell_curvature: Floats = field(default_factory=_nothing)
-    row_value: Floats = field(default_factory=_nothing)
-    row_gradient: Floats = field(default_factory=_nothing)
+    blocks: Floats = field(default_factory=no_values)
+    mixed: Floats = field(default_factory=no_values)
+    outer: Floats = field(default_factory=no_values)
+    cell_gradient: Floats = field(default_factory=no_values)
+    cell_curvature: Floats = field(default_factory=no_values)
+    row_value: Floats = field(default_factory=no_values)
+    row_gradient: Floats = field(default_factory=no_values)
 
 
 @dataclass(frozen=True)

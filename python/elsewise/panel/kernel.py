@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from elsewise import _core
-from elsewise.arrays import Booleans, Floats, Keys
+from elsewise.arrays import Booleans, Floats, Keys, no_values
 from elsewise.panel.grid import Grid, lagged
 from elsewise.panel.system import Equation, Name, Source, System
 
@@ -26,25 +26,21 @@ Wanted: TypeAlias = Literal[
 ]
 
 
-def _nothing() -> Floats:
-    return np.empty(0)
-
-
 @dataclass(frozen=True)
 class Integral:
     """The log-likelihood, and what else was wanted of each unit. See `cpp/core/panel.hpp`."""
 
     value: float
     gradient: Floats
-    values: Floats = field(default_factory=_nothing)
-    scores: Floats = field(default_factory=_nothing)
-    position: Floats = field(default_factory=_nothing)
-    covariance: Floats = field(default_factory=_nothing)
-    information: Floats = field(default_factory=_nothing)
-    pull: Floats = field(default_factory=_nothing)
-    mode_pull: Floats = field(default_factory=_nothing)
-    curvature: Floats = field(default_factory=_nothing)
-    residual: Floats = field(default_factory=_nothing)
+    values: Floats = field(default_factory=no_values)
+    scores: Floats = field(default_factory=no_values)
+    position: Floats = field(default_factory=no_values)
+    covariance: Floats = field(default_factory=no_values)
+    information: Floats = field(default_factory=no_values)
+    pull: Floats = field(default_factory=no_values)
+    mode_pull: Floats = field(default_factory=no_values)
+    curvature: Floats = field(default_factory=no_values)
+    residual: Floats = field(default_factory=no_values)
 
 
 @dataclass(frozen=True)
@@ -53,7 +49,7 @@ class Paths:
 
     values: Floats
     means: Floats
-    log_density: Floats = field(default_factory=_nothing)
+    log_density: Floats = field(default_factory=no_values)
 
 
 @dataclass(frozen=True)
