@@ -78,8 +78,31 @@ def test_pseudolikelihood_matches_its_twin(isa):
     assert_allclose(result.cell_curvature, (above - 2 * here + below) / 1e-8, atol=1e-5)
 
 
-@pytest.mark.parametrize("field", [0, 1e-9, 3, -9.9, 11, -60, 1e4])
-@pytest.mark.parametrize("curvature", [0, -1e-12, -2, 4.9, -4.9, 40, -300, -1e6])
+@pytest.mark.parametrize("p", [64, 95, 130])
+@pytest.mark.parametrize("order", "CF")
+def test_many_two_level_columns_match_plain_products(isa, p, order):
+    """They go through tables of subset sums, but for the tile with a cell between its levels."""
+    rng = np.random.default_rng(p)
+    low, high = rng.normal(size=p) - 3, rng.normal(size=p) + 3
+    x = np.where(rng.random((300, p)) < 0.4, low, high)
+    x[140, 7] = (low[7] + high[7]) / 2
+    coupling, shared = twins.random_coupling(p, rng, 0.003), rng.normal(0, 0.1, p)
+    np.fill_diagonal(coupling, 0)
+    offset = np.asarray(rng.normal(0, 0.1, x.shape), order=order)
+    supports = SupportTable.of([ew.Levels(pair) for pair in zip(low, high, strict=True)])
+    model = Conditionals.of(supports, coupling, field=shared)
+    result = model.evaluate(np.asarray(x, order=order), offset=offset, wanted=["cell_gradient"])
+
+    fields = offset + shared + 2 * x @ coupling
+    slopes = low + (high - low) / (1 + np.exp(-fields * (high - low))) - x
+    gradient = slopes.T @ np.column_stack([x, np.ones(len(x))])
+    assert_allclose(result.value, np.sum(np.logaddexp(fields * low, fields * high) - fields * x))
+    assert_allclose(result.cell_gradient, slopes, atol=1e-12)
+    assert_allclose(result.gradient, gradient[model.targets, model.sources], atol=1e-9)
+
+
+@pytest.mark.parametrize("field", [0, 1e-9, 3, -4, 11, -16, 16.1, -60, 1e4])
+@pytest.mark.parametrize("curvature", [0, -1e-12, -2, 4, 4.9, -4.9, -16, -17, 40, -300, -1e6])
 def test_interval_moments_hold_in_the_tails(isa, field, curvature):
     model = Conditionals.of(
         SupportTable.of([ew.Interval(-1, 1)]), np.array([[curvature]]), field=np.array([field])

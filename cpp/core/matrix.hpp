@@ -30,5 +30,6 @@ using Input = View<const double>;
 using Output = View<double>;
 
 constexpr Index ceil_divide(Index count, Index step) { return (count + step - 1) / step; }
+constexpr Index round_up(Index count, Index step) { return ceil_divide(count, step) * step; }
 
 }  // namespace elsewise

@@ -19,6 +19,7 @@ struct Support {
   Index tables = 0;                // Of tabulated statistics, each with mean zero over the levels.
   const double* values = nullptr;  // Levels or ends in rising order, then one row for each table.
 
+  bool two_levels() const { return kind == Kind::levels && count == 2; }
   double low() const { return values[0]; }
   double high() const { return values[count - 1]; }
   double tabulated(Index table, Index level) const { return values[(table + 1) * count + level]; }

@@ -40,7 +40,7 @@ struct Pseudolikelihood {
 
 // The logarithm is half the cost of a logistic loss. A row's cells can share one, by multiplying
 // their arguments together, if they are weighted alike.
-struct SharedLogarithm : Pseudolikelihood<Binary> {
+struct SharedLogarithm : Pseudolikelihood<FlatBinary> {
   static constexpr Index kMostFactors = 1000;  // Each is at most 2, so the product stays finite.
 
   template <bool Second>

@@ -29,7 +29,7 @@ template <class Action>
 void with_conditional(const Support& support, const double* shape, Action&& action) {
   switch (support.kind) {
     case Support::Kind::levels:
-      if (support.count == 2) return action(Binary(support, shape));
+      if (support.two_levels()) return action(Binary(support, shape));
       return action(Levels(support, shape));
     case Support::Kind::interval:
       return action(Truncated(support, shape));

@@ -20,7 +20,7 @@ struct Panels {
   explicit Panels(const Input& whole)
       : matrix(whole),
         count(ceil_divide(whole.columns, kWidestPanel)),
-        width(count ? ceil_divide(ceil_divide(whole.columns, count), 8) * 8 : 0) {}
+        width(count ? round_up(ceil_divide(whole.columns, count), 8) : 0) {}
 
   Input operator[](Index panel) const {
     return matrix.columns_from(panel * width, std::min(width, matrix.columns - panel * width));

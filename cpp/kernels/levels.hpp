@@ -57,6 +57,11 @@ class Binary {
   double low_, high_, curvature_;
 };
 
+// The same with no curvature to learn, which spares a loss its derivatives in one.
+struct FlatBinary : Binary {
+  static constexpr Index statistics() { return 1; }
+};
+
 // Any number of levels.
 class Levels {
  public:

@@ -2,10 +2,12 @@
 
 #include <limits>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "core/parallel.hpp"
 #include "kernels/cell_loss.hpp"
+#include "kernels/dense_fields.hpp"
 #include "kernels/products.hpp"
 
 namespace elsewise {
@@ -13,19 +15,6 @@ namespace ELSEWISE_ISA {
 namespace {
 
 constexpr Index triangle(Index a, Index b) { return a * (a + 1) / 2 + b; }
-
-// The field's coefficients as a full matrix, if enough of them are there for that to be faster.
-Buffer dense_coefficients(const Conditionals& model) {
-  const Index p = model.columns(), width = model.constant() + 1;
-  if (p < 16 || 3 * model.slots() < p * width) return {};
-  Buffer dense(p * width);
-  for (Index t = 0; t < p; ++t) {
-    for (Index slot = model.starts[t], end = model.shape_start(t); slot < end; ++slot) {
-      dense[t * width + model.sources[slot]] = model.coefficients[slot];
-    }
-  }
-  return dense;
-}
 
 Index widest_row(const Conditionals& model) {
   Index widest = model.columns();
@@ -36,20 +25,27 @@ Index widest_row(const Conditionals& model) {
 }
 
 // Checked here, while the column is in cache, because a pass of its own would cost as much again.
-Index count_strays(const Support& support, const double* x, const double* fields, Index rows) {
-  if (support.count == 0) return 0;
-  const Vec slack(Support::kRounding * (support.high() - support.low()));
-  Vec strays(0.);
-  for (Index row = 0; row < rows; row += kLanes) {
-    const Vec value = load(x + row);
-    Mask inside(false);
-    if (support.kind == Support::Kind::interval) {
-      inside = (value >= support.low() - slack) & (value <= support.high() + slack);
+bool has_strays(const Support& support, const double* x, const double* fields) {
+  if (support.count == 0) return false;
+  const Vec low(support.low()), high(support.high()), slack = Support::kRounding * (high - low);
+  const auto any_beyond = [&](auto distance) {
+    Mask near(true);
+    for (Index row = 0; row < kTileRows; row += kLanes) {
+      near &= fma(load(fields + row), Vec(0.), distance(load(x + row))) <= slack;  // Or NaN.
     }
-    for (Index i = 0; i < support.count; ++i) inside |= abs(value - support.values[i]) <= slack;
-    strays += select(inside & xsimd::isfinite(load(fields + row)), Vec(0.), Vec(1.));
+    return !xsimd::all(near);
+  };
+  if (support.kind == Support::Kind::interval) {
+    return any_beyond([&](Vec value) { return max(low - value, value - high); });
   }
-  return static_cast<Index>(xsimd::reduce_add(strays));
+  const auto from_ends = [&](Vec value) { return min(abs(value - low), abs(value - high)); };
+  if (support.two_levels()) return any_beyond(from_ends);
+  return any_beyond([&](Vec value) {
+    Vec least = from_ends(value);
+    for (Index i = 1; i + 1 < support.count; ++i)
+      least = min(least, abs(value - support.values[i]));
+    return least;
+  });
 }
 
 // In tiles. It depends on the job alone, so the order of addition does not depend on the threads,
@@ -66,17 +62,16 @@ Index task_length(const LossPass& pass, Index tiles) {
 // One thread's scratch memory and running sums.
 class Accumulator {
  public:
-  Accumulator(const Conditionals& model, const LossPass& pass, const Buffer& dense)
+  Accumulator(const Conditionals& model, const LossPass& pass, const DenseCoefficients* dense)
       : model_(model),
         pass_(pass),
-        dense_(dense),
+        dense_(dense ? std::make_unique<DenseFields>(model, *dense) : nullptr),
         p_(model.columns()),
-        width_(model.constant() + 1),
         second_order_(pass.blocks || pass.cell_curvature),
-        keeps_cells_(pass.offset || pass.cell_gradient || !dense.empty()),
+        keeps_cells_(pass.offset || pass.cell_gradient || dense),
         weighted_by_row_(!pass.weights ||
                          (pass.weights.columns > 0 && pass.weights.column_stride == 0)),
-        x_(width_),
+        x_(model.constant() + 1),
         cells_(keeps_cells_ ? p_ : 1),
         weights_(weighted_by_row_ ? 1 : p_),
         curvatures_(pass.cell_curvature ? p_ : 0),
@@ -89,7 +84,8 @@ class Accumulator {
         features_(widest_row(model)) {
     const LossSizes sizes(model, pass.learned);
     gradient_.resize(sizes.gradient);
-    dense_gradient_.resize(dense.size());
+    if (!dense) slot_lanes_.resize(model.slots() * kLanes);
+    basis_lanes_.resize(pass.learned * p_ * kLanes);
     if (pass.blocks) blocks_.resize(sizes.blocks);
     if (pass.mixed) mixed_.resize(sizes.mixed);
     if (pass.outer) outer_.resize(sizes.outer);
@@ -110,10 +106,7 @@ class Accumulator {
       block += size * size;
       if ((p_ - 1 - t) % SharedLogarithm::kMostFactors == 0) take_logarithms();
     }
-    if (!dense_.empty()) {
-      add_dot_products({cells_.columns(), p_}, {x_.columns(), width_}, kTileRows,
-                       dense_gradient_.data(), width_);
-    }
+    if (dense_) dense_->add_gradient(x_, cells_);
     add_basis_terms();
     for (Index row = 0; row < rows_; ++row) value_ += values_[0][row];
     if (pass_.row_value) std::copy_n(values_[0], rows_, pass_.row_value + first);
@@ -123,11 +116,9 @@ class Accumulator {
 
   // Moves the running sums into the pass's.
   void flush() {
-    for (Index t = 0; !dense_.empty() && t < p_; ++t) {
-      for (Index slot = model_.starts[t], end = model_.shape_start(t); slot < end; ++slot) {
-        gradient_[slot] = std::exchange(dense_gradient_[t * width_ + model_.sources[slot]], 0.);
-      }
-    }
+    if (dense_) dense_->flush(pass_.gradient);
+    drain_lanes(slot_lanes_, pass_.gradient);
+    drain_lanes(basis_lanes_, pass_.gradient + model_.slots());
     *pass_.value += std::exchange(value_, 0.);
     if (pass_.strays) *pass_.strays += std::exchange(strays_, 0);
     drain(gradient_, pass_.gradient);
@@ -141,6 +132,13 @@ class Accumulator {
     for (std::size_t i = 0; i < from.size(); ++i) to[i] += std::exchange(from[i], 0.);
   }
 
+  static void drain_lanes(Buffer& from, double* to) {
+    for (std::size_t i = 0; i < from.size(); i += kLanes) {
+      to[i / kLanes] += xsimd::reduce_add(load(&from[i]));
+      store(&from[i], 0.);
+    }
+  }
+
   void read(Index first) {
     first_row_ = first;
     rows_ = std::min(kTileRows, pass_.x.rows - first);
@@ -149,10 +147,10 @@ class Accumulator {
     combine_dense(x_.columns(),
                   {basis.data, basis.columns, p_, basis.column_stride, basis.row_stride}, nullptr,
                   x_.columns() + p_);
-    if (pass_.offset) cells_.read(pass_.offset, first);
-    if (!dense_.empty()) {
-      combine_dense(x_.columns(), {dense_.data(), p_, width_, width_, 1},
-                    pass_.offset ? cells_.columns() : nullptr, cells_.columns());
+    if (dense_) {
+      dense_->make(x_, pass_.offset, first, cells_);
+    } else if (pass_.offset) {
+      cells_.read(pass_.offset, first);
     }
     if (pass_.weights) {
       Input distinct = pass_.weights;
@@ -175,34 +173,41 @@ class Accumulator {
   void add_column(Index t, Index block) {
     const Index begin = model_.starts[t], count = model_.shape_start(t) - begin;
     double* cells = cells_[keeps_cells_ ? t : 0];
-    if (dense_.empty()) {
+    if (!dense_) {
       combine_sparse(x_, model_.sources + begin, model_.coefficients + begin, count,
                      pass_.offset ? cells : nullptr, cells);
     }
-    if (pass_.strays) strays_ += count_strays(model_.supports[t], x_[t], cells, rows_);
+    if (pass_.strays) strays_ += has_strays(model_.supports[t], x_[t], cells);
     const auto shape = model_.shape(t);
     with_conditional(model_.supports[t], shape.values, [&](const auto& conditional) {
-      using Conditional = std::decay_t<decltype(conditional)>;
-      const auto run = [&](const auto& each) {
-        second_order_ ? differentiate<true>(each, t, cells) : differentiate<false>(each, t, cells);
-      };
-      if (pass_.loss == Loss::screening) {
-        run(Screening<Conditional>(conditional, shape.values, model_.supports[t]));
-        return;
+      if constexpr (std::is_same_v<decltype(conditional), const Binary&>) {
+        const bool flat = begin + count == model_.starts[t + 1];
+        if (flat) return apply_loss(FlatBinary{conditional}, shape.values, t, cells);
       }
-      const Pseudolikelihood<Conditional> loss{conditional, shape.values};
-      if constexpr (std::is_same_v<Conditional, Binary>) {
-        if (weighted_by_row_) return run(SharedLogarithm{loss});
-      }
-      run(loss);
+      apply_loss(conditional, shape.values, t, cells);
     });
-    if (dense_.empty() || pass_.blocks || pass_.row_gradient) {
+    if (!dense_ || pass_.blocks || pass_.row_gradient) {
       for (Index i = 0; i < count; ++i) features_[i] = x_[model_.sources[begin + i]];
     }
     add_gradient(t, cells);
     if (pass_.blocks) add_curvature(t, blocks_.data() + block);
     if (pass_.cell_curvature) std::copy_n(second_[0], kTileRows, curvatures_[t]);
     pull_back(t, cells);
+  }
+
+  template <class Conditional>
+  void apply_loss(const Conditional& conditional, const double* shape, Index t, double* cells) {
+    const auto run = [&](const auto& each) {
+      second_order_ ? differentiate<true>(each, t, cells) : differentiate<false>(each, t, cells);
+    };
+    if (pass_.loss == Loss::screening) {
+      return run(Screening<Conditional>(conditional, shape, model_.supports[t]));
+    }
+    const Pseudolikelihood<Conditional> loss{conditional, shape};
+    if constexpr (std::is_same_v<Conditional, FlatBinary>) {
+      if (weighted_by_row_) return run(SharedLogarithm{loss});
+    }
+    run(loss);
   }
 
   // Replaces each field in `cells` with the loss's derivative there.
@@ -239,9 +244,9 @@ class Accumulator {
 
   void add_gradient(Index t, const double* cells) {
     const Index begin = model_.starts[t], split = model_.shape_start(t);
-    if (dense_.empty()) {
-      add_dot_products<1, 4>({&cells, 1}, {features_.data(), split - begin}, kTileRows,
-                             gradient_.data() + begin, 0);
+    if (!dense_) {
+      add_lane_products(cells, {features_.data(), split - begin},
+                        slot_lanes_.data() + begin * kLanes);
     }
     for (Index slot = split; slot < model_.starts[t + 1]; ++slot) {
       gradient_[slot] += total(first_[model_.statistic(slot)]);
@@ -288,8 +293,9 @@ class Accumulator {
 
   void add_basis_terms() {
     const Columns x{x_.columns(), p_};
-    add_dot_products<1, 4>({pulled_.columns(), pass_.learned}, x, kTileRows,
-                           gradient_.data() + model_.slots(), p_);
+    for (Index j = 0; j < pass_.learned; ++j) {
+      add_lane_products(pulled_[j], x, &basis_lanes_[j * p_ * kLanes]);
+    }
     for (Index i = 0; pass_.row_gradient && i < pass_.learned * p_; ++i) {
       write_row_gradient(model_.slots() + i, pulled_[i / p_], x[i % p_]);
     }
@@ -313,8 +319,8 @@ class Accumulator {
 
   const Conditionals& model_;
   const LossPass& pass_;
-  const Buffer& dense_;
-  const Index p_, width_;
+  const std::unique_ptr<DenseFields> dense_;
+  const Index p_;
   const bool second_order_, keeps_cells_, weighted_by_row_;
   Index first_row_ = 0, rows_ = 0;
 
@@ -329,7 +335,8 @@ class Accumulator {
 
   double value_ = 0;
   Index strays_ = 0;
-  Buffer gradient_, dense_gradient_, blocks_, mixed_, outer_;
+  Buffer gradient_, blocks_, mixed_, outer_;
+  Buffer slot_lanes_, basis_lanes_;  // More of the gradient, a vector for each entry.
 };
 
 }  // namespace
@@ -343,7 +350,8 @@ void evaluate_loss<kIsa>(const Conditionals& model, const LossPass& pass) {
     *pass.value = std::numeric_limits<double>::infinity();
     return;
   }
-  const Buffer dense = dense_coefficients(model);
+  std::optional<DenseCoefficients> dense;
+  if (DenseCoefficients::pay(model)) dense.emplace(model);
   const Index tiles = ceil_divide(pass.x.rows, kTileRows), length = task_length(pass, tiles);
   const Index tasks = ceil_divide(tiles, length);
   std::vector<std::unique_ptr<Accumulator>> accumulators(thread_count());
@@ -351,7 +359,8 @@ void evaluate_loss<kIsa>(const Conditionals& model, const LossPass& pass) {
       tasks,
       [&](Index task, const Worker& worker) {
         auto& accumulator = accumulators[worker.index()];
-        if (!accumulator) accumulator = std::make_unique<Accumulator>(model, pass, dense);
+        if (!accumulator)
+          accumulator = std::make_unique<Accumulator>(model, pass, dense ? &*dense : nullptr);
         for (Index tile = task * length; tile < std::min(tiles, (task + 1) * length); ++tile) {
           if (!worker.stopped()) accumulator->add_tile(tile * kTileRows);
         }

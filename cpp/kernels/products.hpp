@@ -68,6 +68,26 @@ void add_dot_products(Columns a, Columns b, Index length, double* out, Index str
   }
 }
 
+// Adds a · b[j] over a tile to vector j of `sums`. Totalling its lanes can wait for many tiles.
+inline void add_lane_products(const double* a, Columns b, double* sums) {
+  constexpr int kVectors = kIsa == Isa::avx512 ? 16 : 8, kChains = 4;
+  for (Index row = 0; row < kTileRows; row += kVectors * kLanes) {
+    Vec held[kVectors];
+    for (int v = 0; v < kVectors; ++v) held[v] = in_register(load(a + row + v * kLanes));
+    for (Index j = 0; j < b.count; ++j) {
+      const double* column = b.pointers[j] + row;
+      Vec parts[kChains];
+      for (int v = 0; v < kVectors; ++v) {
+        const Vec other = load(column + v * kLanes);
+        parts[v % kChains] =
+            v < kChains ? held[v] * other : fma(held[v], other, parts[v % kChains]);
+      }
+      double* sum = sums + j * kLanes;
+      store(sum, load(sum) + ((parts[0] + parts[1]) + (parts[2] + parts[3])));
+    }
+  }
+}
+
 // out[i] = start[i] + Σ_j weights(i, j) source(j), over a tile, for Height results at once.
 // Without `start` the sums begin at zero.
 template <int Height, class Source>

@@ -42,9 +42,11 @@ inline Vec clamp(Vec value, Vec low, Vec high) { return min(max(value, low), hig
 inline Bits bits_of(Vec value) { return xsimd::bitwise_cast<std::uint64_t>(value); }
 inline Vec from_bits(Bits bits) { return xsimd::bitwise_cast<double>(bits); }
 
-// c[0] + c[1] x + ..., as two interleaved Horner chains to halve the latency.
-template <int N>
-inline Vec polynomial(Vec x, const double (&c)[N]) {
+// c[0] + c[1] x + ..., as two interleaved Horner chains to halve the latency. `Terms` may cut it
+// short.
+template <int Terms = 0, int Size>
+inline Vec polynomial(Vec x, const double (&c)[Size]) {
+  constexpr int N = Terms ? Terms : Size;
   static_assert(N % 2 == 0);
   const Vec square = x * x;
   Vec even(c[N - 2]), odd(c[N - 1]);

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cmath>
+#include <optional>
 
 #include "core/support.hpp"
 #include "kernels/moments.hpp"
+#include "kernels/power_series.hpp"
 #include "kernels/rejection.hpp"
 
 namespace elsewise::ELSEWISE_ISA {
@@ -19,23 +21,26 @@ class Truncated {
   static constexpr Index statistics() { return 2; }
   static Vec statistic(Index which, Vec x) { return which == 0 ? x : x * x; }
 
-  // By quadrature over the stretch that holds the mass. Closed forms need erfc, Dawson's integral
-  // and a series between them, and lose their digits in the tails; this is within 1e-9 everywhere.
+  // By a series if the density is gentle, and else by quadrature over the stretch that holds the
+  // mass. Closed forms need erfc and Dawson's integral, and lose their digits in the tails; this is
+  // within 1e-9 everywhere.
   template <bool Second>
   Moments<kCapacity> moments(Vec field) const {
-    const double middle = shape_.middle(), half = shape_.half();
-    const Vec steepest =
-        abs(field + 2 * shape_.curvature * middle) + 2 * std::abs(shape_.curvature) * half;
-    Vec origin(middle), powers[5] = {0., 0., 0., 0., 0.};
-    if (xsimd::all(steepest * half < Vec(kGentle))) {
-      integrate<Second>(field, origin, Vec(-half), Vec(2 * half), powers);
+    const double half = shape_.half(), bend = shape_.curvature * half * half;
+    const Vec slope = (field + 2 * shape_.curvature * shape_.middle()) * half;
+    Vec origin(shape_.middle()), powers[kPowers] = {0., 0., 0., 0., 0.};
+    if (PowerSeries::suits(bend) && xsimd::all(abs(slope) <= Vec(PowerSeries::kSteepest))) {
+      if (!series_) series_.emplace(bend);
+      series_->integrate<powers_for(Second)>(slope, powers);
+      double scale = half;
+      for (int k = 0; k < powers_for(Second); ++k, scale *= half) powers[k] *= scale;
     } else {
-      const auto slopes = shape_.split(field);
-      origin = select(shape_.rise(field, slopes[0].top, slopes[1].top) > Vec(0.), slopes[1].top,
-                      slopes[0].top);
-      for (const Slope& slope : slopes) {
-        const Vec length = min(slope.length, slope.reach(shape_.curvature, kNegligible));
-        integrate<Second>(field, origin, slope.top - origin, slope.direction * length, powers);
+      const auto sides = shape_.split(field);
+      origin = select(shape_.rise(field, sides[0].top, sides[1].top) > Vec(0.), sides[1].top,
+                      sides[0].top);
+      for (const Slope& side : sides) {
+        const Vec length = min(side.length, side.reach(shape_.curvature, kNegligible));
+        integrate<Second>(field, origin, side.top - origin, side.direction * length, powers);
       }
     }
     return about<Second>(field, origin, powers);
@@ -54,22 +59,24 @@ class Truncated {
   }
 
  private:
-  static constexpr double kGentle = 10;      // One rule spans the interval below this steepness.
+  static constexpr int kPowers = PowerSeries::kPowers;
   static constexpr double kNegligible = 36;  // e⁻³⁶ is about one ulp.
+
+  static constexpr int powers_for(bool second) { return second ? kPowers : 3; }
 
   // Adds the integrals of dᵏ density(origin + d) / density(origin) over d from `start` on.
   template <bool Second>
-  void integrate(Vec field, Vec origin, Vec start, Vec extent, Vec (&powers)[5]) const {
+  void integrate(Vec field, Vec origin, Vec start, Vec extent, Vec (&powers)[kPowers]) const {
     const Vec derivative = fma(Vec(2 * shape_.curvature), origin, field), width = abs(extent);
     for (int node = 0; node < Quadrature::kNodes; ++node) {
       const Vec d = fma(extent, Vec(rule_.nodes[node]), start);
       Vec term = exp(d * fma(Vec(shape_.curvature), d, derivative)) * (width * rule_.weights[node]);
-      for (int k = 0; k < (Second ? 5 : 3); ++k, term *= d) powers[k] += term;
+      for (int k = 0; k < powers_for(Second); ++k, term *= d) powers[k] += term;
     }
   }
 
   template <bool Second>
-  Moments<kCapacity> about(Vec field, Vec origin, const Vec (&powers)[5]) const {
+  Moments<kCapacity> about(Vec field, Vec origin, const Vec (&powers)[kPowers]) const {
     const Vec inverse = 1. / powers[0], first = powers[1] * inverse, second = powers[2] * inverse;
     Moments<kCapacity> m;
     m.log_normaliser = shape_.rise(field, 0., origin) + log(powers[0]);
@@ -88,6 +95,7 @@ class Truncated {
 
   Parabola shape_;
   const Quadrature& rule_;
+  mutable std::optional<PowerSeries> series_;  // Made on first use, since draws have none for it.
 };
 
 }  // namespace elsewise::ELSEWISE_ISA
