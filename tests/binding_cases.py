@@ -64,7 +64,9 @@ def conditionals(rng, n, p, scores=0, choices=(None, *SUPPORTS)):
 
 def loss(rng, n, p):
     scores, screening = rng.integers(3), rng.random() < 0.3
-    x, model = conditionals(rng, n, p, scores, (None, *SUPPORTS[screening:]))
+    bits = rng.random() < 0.15  # Enough two-level columns for the tables of subset sums.
+    p, choices = (p + 60, SUPPORTS[2:3]) if bits else (p, (None, *SUPPORTS[screening:]))
+    x, model = conditionals(rng, n, p, scores, choices)
     offset, weights = maybe(rng, rng.normal(size=(n, p))), maybe(rng, positive(rng, n, p))
     wanted = some(rng, LOSS_RESULTS) + ["blocks", "basis_curvature"][: rng.integers(3)]
     return model, x, offset, weights, screening, int(rng.integers(scores + 1)), wanted
@@ -145,6 +147,12 @@ CASES = {
         maybe(rng, rng.normal(size=(n, rng.choice([0, 3, 200])))),
     ),
     "column_major": lambda rng, n, p: (rng.normal(size=(n, p)),),
+    "profile_columns": lambda rng, n, p: (list(rng.normal(size=(p + 1, n))), n),
+    "standardise_columns": lambda rng, n, p: (
+        list(rng.normal(size=(p, n))),
+        n,
+        positive(rng, p, 5),
+    ),
     "hash_rows": lambda rng, n, p: (rng.normal(size=(n, p)),),
     **dict.fromkeys(["exp", "expm1", "log", "log1p"], lambda rng, n, p: (positive(rng, n),)),
     "project_on_box": lambda rng, n, p: (rng.normal(size=(n, p)), bound(rng)),

@@ -158,3 +158,14 @@ def test_screening_loss_names_bad_input(change, message):
     }
     with pytest.raises(ValueError, match=message):
         ew.screening_loss(**good | change)
+
+
+@given(st.integers(1, 70), st.sampled_from([0, 1e9]), st.integers(2, 4), st.integers(0, 99))
+def test_a_column_is_profiled_as_numpy_would(n, shift, levels, seed):
+    rng = np.random.default_rng(seed)
+    column = np.where(rng.random(n) < 0.2, np.nan, shift + rng.integers(levels, size=n) / 2)
+    column[0], seen = shift, np.append(0, column[1:][~np.isnan(column[1:])] - shift)
+    (found,) = _core.profile_columns([column], n)
+    ends, squares = shift + np.array([seen.min(), seen.max()]), len(seen) * seen.var()
+    expected = len(seen), shift + seen.mean(), squares, *ends, len(set(seen)) > 2
+    assert_allclose(found, expected, rtol=1e-14)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,11 +10,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from elsewise import _core
 from elsewise.arrays import Booleans, Floats, Integers
 from elsewise.blocks import Blocks
 from elsewise.cells import Cells
 from elsewise.profiles import profile_columns
-from elsewise.supports import Levels, Support
+from elsewise.supports import Levels, Real, Support
 from elsewise.tables import Table, suggestion
 from elsewise.variables import Variable
 
@@ -89,6 +91,16 @@ class Encoder:
             for variable, end in zip(self.variables, ends, strict=True)
         }
 
+    @cached_property
+    def _scales(self) -> Floats:
+        """For each model column, a `ColumnScale` of `cpp/core/columns.hpp`."""
+        supports, most = (variable.support for variable in self.variables), sys.float_info.max
+        plain = [
+            (-most, most, False) if isinstance(s, Real) else (s.low, s.high, isinstance(s, Levels))
+            for s in supports
+        ]
+        return np.column_stack([self.centre, self.scale, np.reshape(plain, (-1, 3))[self.owners]])
+
     def variable(self, name: Hashable) -> Variable:
         return self._places[name][0]
 
@@ -102,9 +114,12 @@ class Encoder:
 
         A value outside its support is an error, except in the `unchecked` columns.
         """
-        x = np.empty((table.rows, len(self.columns)), order="F")
-        for name, (_, span) in self._places.items():
-            x[:, span] = self.encode_cells(
+        numbers = (variable.numbers(table.cells(variable.name)) for variable in self.variables)
+        columns = [column for each in numbers for column in each.T]
+        x, doubtful = _core.standardise_columns(columns, table.rows, self._scales)
+        for owner in np.unique(self.owners[doubtful]).tolist():
+            name = self.variables[owner].name
+            x[:, self._places[name][1]] = self.encode_cells(
                 name, table.cells(name), first_row=table.first_row, checked=name not in unchecked
             )
         return x

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from elsewise import _core
+from elsewise.cells import Cells
 from elsewise.tables import Table
 
 MOST_CATEGORIES = 100
@@ -29,32 +31,6 @@ class Profile:
     labels: dict[Hashable, int] = field(default_factory=dict)
     orders: frozenset[tuple[Hashable, ...]] = frozenset()  # Of an ordered type, in each part.
     categorical: bool = False
-
-    @classmethod
-    def of(cls, table: Table, name: Hashable) -> Profile:
-        cells = table.cells(name)
-        values = cells.values
-        if np.isnan(values.max(initial=0)):
-            values = values[~np.isnan(values)]
-        count, missing = len(values), table.rows - len(values)
-        if cells.labels is not None:
-            counts = np.bincount(values.astype(int), minlength=len(cells.labels)).tolist()
-            labels = dict(zip(cells.labels, counts, strict=True))
-            orders = frozenset([tuple(labels)] if cells.ordered else [])
-            return cls(count, missing, labels=labels, orders=orders, categorical=cells.categorical)
-        if not count:
-            return cls(missing=missing)
-        low, high = float(values.min()), float(values.max())
-        if max(-low, high) > LARGEST_VALUE:
-            row = int(np.argmax(np.abs(cells.values) > LARGEST_VALUE))
-            raise ValueError(
-                f"Column {name!r} holds {cells.values[row]} in row {table.first_row + row}, but "
-                f"values must be finite and at most {LARGEST_VALUE:g} in size. Fix or rescale it."
-            )
-        mean = float(values.mean())
-        squares = float(np.square(values - mean).sum())
-        has_middle = bool(((values > low) & (values < high)).any())
-        return cls(count, missing, mean, squares, low, high, has_middle)
 
     def __add__(self, other: Profile) -> Profile:
         count, gap = self.count + other.count, other.mean - self.mean
@@ -91,4 +67,26 @@ class Profile:
 
 
 def profile_columns(table: Table, names: Sequence[Hashable]) -> tuple[Profile, ...]:
-    return tuple(Profile.of(table, name) for name in names)
+    columns = [table.cells(name) for name in names]
+    sums = _core.profile_columns([cells.values for cells in columns], table.rows)
+    profiles = []
+    for name, cells, (count, *rest) in zip(names, columns, sums, strict=True):
+        profile = Profile(count, table.rows - count, *rest)  # type: ignore[arg-type]
+        if max(-profile.low, profile.high) > LARGEST_VALUE:
+            row = int(np.argmax(np.abs(cells.values) > LARGEST_VALUE))
+            raise ValueError(
+                f"Column {name!r} holds {cells.values[row]} in row {table.first_row + row}, but "
+                f"values must be finite and at most {LARGEST_VALUE:g} in size. Fix or rescale it."
+            )
+        profiles.append(profile if cells.labels is None else _of_labels(cells))
+    return tuple(profiles)
+
+
+def _of_labels(cells: Cells) -> Profile:
+    assert cells.labels is not None
+    positions = cells.values[~np.isnan(cells.values)].astype(int)
+    counts = np.bincount(positions, minlength=len(cells.labels)).tolist()
+    labels = dict(zip(cells.labels, counts, strict=True))
+    orders = frozenset([tuple(labels)] if cells.ordered else [])
+    count, missing = len(positions), len(cells.values) - len(positions)
+    return Profile(count, missing, labels=labels, orders=orders, categorical=cells.categorical)

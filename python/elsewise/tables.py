@@ -68,7 +68,9 @@ class Table:
         if table.array is None:
             return cls(_frame_copy(table.contents, large=large))
         if not large or table.array.dtype.kind not in "biuf":
-            return cls(table.array.copy(order="K"))
+            # Column-major, since that is how every later pass wants it.
+            plain = table.array.dtype == float and not table.array.flags.f_contiguous
+            return cls(_core.column_major(table.array) if plain else table.array.copy(order="K"))
         table._checksum = _checksum(table.array)
         return table
 

@@ -13,7 +13,7 @@ from elsewise.arrays import Booleans, Floats
 from elsewise.cells import Cells
 from elsewise.design import one_hot_weights
 from elsewise.encoding import Encoder
-from elsewise.profiles import Profile
+from elsewise.profiles import profile_columns
 from elsewise.rows import Rows
 from elsewise.supports import Levels
 from elsewise.tables import Table, is_dask, on_dask
@@ -108,7 +108,7 @@ class Reader:
         self, variable: Variable, table: Table, suspect: Booleans
     ) -> tuple[Floats, Floats, Booleans]:
         name, cells = variable.name, table.cells(variable.name)
-        Profile.of(table, name)  # Refuses infinities.
+        profile_columns(table, [name])  # Refuses infinities.
         known = _without_strange_labels(cells, variable)
         numbers = variable.numbers(known)
         inside = variable.support.contains(numbers)[:, 0]
