@@ -17,6 +17,7 @@ from elsewise.diagnostics.report import Diagnosis
 from elsewise.encoding import Encoder
 from elsewise.missing.imputation import incomplete_columns
 from elsewise.notebook import model_html
+from elsewise.panel.absorbed import require_absorbed
 from elsewise.panel.contrast import Contrast
 from elsewise.panel.counterfactual import PanelCounterfactual
 from elsewise.panel.effect import PanelEffect
@@ -232,7 +233,10 @@ class PanelModel:
         table = as_table(data)
         times = Labels.of(table, self.roles.time)
         panel = Panel.read(table, times, self.roles, self.timeline, self.encoder)
-        return replace(panel, grids=panel.grids.map(self.screen.marked)) if self.screen else panel
+        if self.screen:
+            panel = replace(panel, grids=panel.grids.map(self.screen.marked))
+        require_absorbed(panel.grids, self.fit.design, self.encoder.columns)
+        return panel
 
     def _reader(self, start: Any, data: Any) -> PlanReader:
         panel = self._panel(data)
