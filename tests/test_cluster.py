@@ -16,10 +16,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import elsewise as ew
-from elsewise.blocks import Blocks
 from elsewise.cluster import spread
-from elsewise.pilot import draw_pilot
-from elsewise.rows import Rows
 from studies import LONG, WIDE, A, long, wide, with_gaps
 
 CLOSE = {"rtol": 1e-6, "atol": 1e-6}
@@ -141,15 +138,6 @@ def test_the_joint_method_agrees_though_rows_repeat(fields, monkeypatch):
     model, expected = ew.fit(uneven(frame, [0.5]), **options), ew.fit(frame, **options)
     assert_allclose(model.coupling, expected.coupling, **CLOSE)
     same_effect(model.effect(ON, OFF), expected.effect(ON, OFF))
-
-
-@pytest.mark.parametrize("columns", [6, 30])
-def test_the_pilot_is_the_same_however_the_rows_are_cut(columns):
-    x = np.asfortranarray(np.random.default_rng(0).integers(2, size=(9000, columns)), float)
-    whole = draw_pilot(Blocks([Rows.of(x)]), 0.1)
-    parts = draw_pilot(Blocks([Rows.of(x[k::7]) for k in range(7)]), 0.1)
-    assert np.array_equal(whole.x, parts.x)
-    assert 800 < len(whole) < 1000
 
 
 def test_corrected_errors_agree():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
@@ -56,6 +57,10 @@ class Design:
         design._refuse_copies()
         return design
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The pilot is left out: it holds rows, even of a table that stays on a cluster."""
+        return {name: value for name, value in vars(self).items() if name != "pilot"}
+
     @cached_property
     def supports(self) -> SupportTable:
         return support_table(self.encoder, self.roles)
@@ -79,9 +84,8 @@ class Design:
         share = pilot_share(self.supports, self.units)
         if share == 1 or self._quadratic:
             return None
-        rows = draw_pilot(self.rows, share)
-        units = len(rows) if rows.weights is None else rows.weights.max(axis=1).sum()
-        return replace(self, rows=Blocks([rows]), units=round(units))
+        rows = draw_pilot(self.rows, share, self.units)
+        return replace(self, rows=Blocks([rows]), units=round(rows.sizes.sum()))
 
     @cached_property
     def weighted(self) -> bool:

@@ -22,7 +22,7 @@ from elsewise.kernel import Conditionals
 from elsewise.marginal.hypotheses import hypotheses
 from elsewise.options import Options
 from elsewise.primitives import is_normalisable
-from elsewise.repeats import Repeats, identities, many_alike, numbered_keys
+from elsewise.repeats import Repeats, find_repeats
 from elsewise.rows import Rows
 from elsewise.supports import SupportTable
 from elsewise.unit_fields import Box, Subspace
@@ -32,9 +32,9 @@ REFITS = 24
 
 
 def fit_joint(design: Design, options: Options) -> tuple[JointEstimate]:
-    repeats = Repeats.find(design.rows)
-    alike = repeats is None and many_alike(design.rows)
-    units = design.rows.map(_units, design.encoder, repeats, alike)
+    units = design.rows.map(_units, design.encoder)
+    for repeats in find_repeats(design.rows):
+        units = units.map(_counted, repeats)
     solution = solve_joint(_problem(design, options, units))
     if not is_normalisable(sparse.csr_array(solution.coupling), design.supports.real):
         raise ValueError(
@@ -151,13 +151,16 @@ def _field_changes(
     return len(x), fields.sum(axis=0), _core.gram(fields, x)
 
 
-def _units(rows: Rows, encoder: Encoder, repeats: Repeats | None, alike: bool) -> JointUnits:
+def _units(rows: Rows, encoder: Encoder) -> JointUnits:
     """Rows are sorted, so that not even rounding depends on the order they came in."""
-    keys = numbered_keys(rows) if alike else identities(rows)
-    order = np.argsort(keys)
+    order = np.argsort(rows.keys)
     weights = None if rows.weights is None else rows.weights[order]
-    copies = 1.0 if repeats is None else repeats.count(keys[order]).astype(float)
-    return JointUnits(_decoded(encoder, rows.x[order]), weights, keys[order], copies)
+    return JointUnits(_decoded(encoder, rows.x[order]), weights, rows.keys[order])
+
+
+def _counted(units: JointUnits, repeats: Repeats) -> JointUnits:
+    assert units.keys is not None
+    return replace(units, copies=np.maximum(units.copies, repeats.count(units.keys)))
 
 
 def _problem(design: Design, options: Options, units: Blocks[JointUnits]) -> JointProblem:

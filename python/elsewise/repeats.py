@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from elsewise import _core
-from elsewise.arrays import Integers, Keys
+from elsewise.arrays import Floats, Integers, Keys
 from elsewise.blocks import Blocks
 from elsewise.rows import Rows
 
@@ -17,20 +17,16 @@ _BUCKETS = 4096
 
 @dataclass(frozen=True)
 class Repeats:
-    """The `identities` of the distinct rows, in order, and their counts; or none if too many."""
+    """The keys of some distinct rows, in order, and their counts; or none if too many."""
 
     keys: Keys
     counts: Integers
     overflowed: bool = False
 
-    @classmethod
-    def find(cls, blocks: Blocks[Rows]) -> Repeats | None:
-        """None if there are more than `MOST_DISTINCT_ROWS`."""
-        repeats = blocks.sum(_repeats)
-        return None if repeats.overflowed else repeats
-
     def count(self, keys: Keys) -> Integers:
-        return self.counts[np.searchsorted(self.keys, keys)]
+        """Zero for a key that is not among these."""
+        places = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
+        return self.counts[places] * (self.keys[places] == keys)
 
     def __add__(self, other: Repeats) -> Repeats:
         if self.overflowed or other.overflowed:
@@ -43,37 +39,42 @@ class Repeats:
 _TOO_MANY = Repeats(np.empty(0, np.uint64), np.empty(0, np.int64), overflowed=True)
 
 
-def identities(rows: Rows) -> Keys:
-    """Weighted rows may be several draws of one unit, which share its key but are not the same."""
-    if rows.weights is None:
-        return rows.keys
-    return rows.keys + _core.hash_rows(np.hstack([rows.x, rows.weights - 1])) * _reweighed(rows)
+def find_repeats(blocks: Blocks[Rows]) -> Iterator[Repeats]:
+    """The rows that have copies, in batches of bounded size, each of which takes a pass.
+
+    Among more than `MOST_DISTINCT_ROWS`, a few copies matter too little to be looked for.
+    """
+    waiting = [(0, 1)]
+    while waiting:
+        remainder, modulus = waiting.pop()
+        found = blocks.sum(_repeats, remainder, modulus)
+        if (copied := found.counts > 1).any():
+            yield Repeats(found.keys[copied], found.counts[copied])
+        elif found.overflowed and (modulus > 1 or many_alike(blocks)):
+            waiting += [(remainder, 2 * modulus), (remainder + modulus, 2 * modulus)]
 
 
 def count_buckets(rows: Rows) -> Integers:
     """Keys by their low bits."""
-    return np.bincount((rows.keys % _BUCKETS).astype(np.int64), minlength=_BUCKETS)
+    return np.bincount(_bucket(rows.keys), minlength=_BUCKETS)
 
 
 def many_alike(blocks: Blocks[Rows]) -> bool:
-    """Whether the keys fall into buckets more unevenly than chance would have them."""
-    buckets = blocks.sum(count_buckets)
+    """Whether the units fall into buckets more unevenly than chance would have them."""
+    buckets = blocks.sum(_units_by_bucket)
     return bool(buckets.var() > 1.5 * buckets.mean())
 
 
-def numbered_keys(rows: Rows) -> Keys:
-    """Keys that tell copies apart by their place in the table, where counting them is too much."""
-    return rows.keys + (np.arange(len(rows), dtype=np.uint64) + rows.first_row << np.uint64(32))
+def _bucket(keys: Keys) -> Integers:
+    return (keys % _BUCKETS).astype(np.int64)
 
 
-def _reweighed(rows: Rows) -> Keys:
-    """A block whose weights are all one has none, so such rows must keep their plain keys."""
-    assert rows.weights is not None
-    return (rows.weights != 1).any(axis=1).astype(np.uint64)
+def _units_by_bucket(rows: Rows) -> Floats:
+    return np.bincount(_bucket(rows.keys), rows.sizes, minlength=_BUCKETS).astype(float)
 
 
-def _repeats(rows: Rows) -> Repeats:
-    return _bounded(*np.unique(identities(rows), return_counts=True))
+def _repeats(rows: Rows, remainder: int, modulus: int) -> Repeats:
+    return _bounded(*np.unique(rows.keys[rows.keys % modulus == remainder], return_counts=True))
 
 
 def _bounded(keys: Keys, counts: Integers) -> Repeats:

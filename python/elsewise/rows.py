@@ -36,6 +36,11 @@ class Rows:
     def __len__(self) -> int:
         return len(self.x)
 
+    @property
+    def sizes(self) -> Floats:
+        """How many units each row stands for."""
+        return np.ones(len(self)) if self.weights is None else self.weights.max(axis=1)
+
     def pieces(self, rows: int) -> Iterator[Rows]:
         """Views of at most `rows` rows, to bound the memory of results by row."""
         for start in range(0, len(self), max(rows, 1)):
