@@ -20,6 +20,8 @@ from unittest import mock
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 from distributed import Client, LocalCluster
 from distributed.protocol import pickle
 from threadpoolctl import threadpool_limits
@@ -60,21 +62,37 @@ def fit_history(data):
     return ew.fit_panel(data, unit="user", time="period", outcomes="y", interventions="a")
 
 
-KINDS = {"fit": (log, fit_log), "fit_panel": (history, fit_history)}
+KINDS = {
+    "fit": (log, fit_log, False),
+    "fit_panel": (history, fit_history, False),
+    "scattered_panel": (history, fit_history, True),
+}
 
 
-def write(simulate, folder, rows, files, seed):
-    for k in range(files):
-        part = simulate(rows // files, k * (rows // files), np.random.default_rng([seed, k]))
-        part.to_parquet(Path(folder) / f"{k:04}.parquet", compression=None, use_dictionary=False)
+def write(kind, folder, rows, files, seed):
+    """Each file has whole units, or if they are scattered, a random share of every unit's rows."""
+    simulate, _, scattered = KINDS[kind]
+    with contextlib.ExitStack() as stack:
+        writers = {}
+        for k in range(files):
+            rng = np.random.default_rng([seed, k])
+            part = simulate(rows // files, k * (rows // files), rng)
+            homes = rng.integers(files, size=len(part)) if scattered else np.full(len(part), k)
+            for home, piece in part.groupby(homes):
+                piece = pa.Table.from_pandas(piece, preserve_index=False)
+                if home not in writers:
+                    path, plain = Path(folder) / f"{home:04}.parquet", {"use_dictionary": False}
+                    writer = pq.ParquetWriter(path, piece.schema, compression=None, **plain)
+                    writers[home] = stack.enter_context(writer)
+                writers[home].write_table(piece)
 
 
 @contextlib.contextmanager
-def parquet(simulate, rows, files, seed):
+def parquet(kind, rows, files, seed):
     """Written by another process, so that this one's peak memory is the driver's."""
     with tempfile.TemporaryDirectory() as folder:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as writer:
-            writer.submit(write, simulate, folder, rows, files, seed).result()
+            writer.submit(write, kind, folder, rows, files, seed).result()
         yield folder
 
 
@@ -132,9 +150,9 @@ def timed(name, client, fit, read):
 
 def timing(kind, rows, seed):
     """From the Parquet files to the model, after one small fit has loaded every module."""
-    simulate, fit = KINDS[kind]
+    simulate, fit, _ = KINDS[kind]
     small, times = simulate(2000, 0, np.random.default_rng(seed)), []
-    with parquet(simulate, rows, 8, seed) as folder:
+    with parquet(kind, rows, 8, seed) as folder:
         with threadpool_limits(2):
             fit(small)
             times.append(
@@ -149,10 +167,10 @@ def timing(kind, rows, seed):
 
 
 def traffic(kind, rows, seed):
-    simulate, fit = KINDS[kind]
+    _, fit, _ = KINDS[kind]
     with workers(2, memory_limit=0) as client:
         for size in rows // 16, rows // 4, rows:
-            with parquet(simulate, size, 8, seed) as folder:
+            with parquet(kind, size, 8, seed) as folder:
                 for step in "fit", "effect":
                     before = moved(client)
                     with counted() as counts:
@@ -168,14 +186,13 @@ def traffic(kind, rows, seed):
 
 
 def moved(client):
-    """Leaves out a panel's shuffle, which Dask sends by another route."""
     return sum(client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values())
 
 
 def agreement(kind, rows, seed):
     """The largest gap from the in-memory parameters, effect and standard error."""
-    simulate, fit = KINDS[kind]
-    with parquet(simulate, rows // 20, 1, seed) as folder, workers(2) as client:
+    _, fit, _ = KINDS[kind]
+    with parquet(kind, rows // 20, 2, seed) as folder, workers(2) as client:
         frame = pd.read_parquet(folder)
         expected, whole = answers(fit(frame)), dd.read_parquet(folder)
 
@@ -185,7 +202,7 @@ def agreement(kind, rows, seed):
                 client.restart_workers([max(held, key=lambda worker: len(held[worker]))])
 
         cuts = {
-            "one partition": (whole, lambda number: None),
+            "one partition": (whole.repartition(npartitions=1), lambda number: None),
             "13 shuffled": (whole.shuffle(frame.columns[-1], npartitions=13), lambda number: None),
             "5, and a worker ended": (whole.repartition(npartitions=5), end_a_worker),
         }
@@ -196,11 +213,11 @@ def agreement(kind, rows, seed):
 
 def memory(kind, rows, seed, limit=600e6):
     """Run it alone: the driver's peak, which includes the scheduler's, is that of this process."""
-    simulate, fit = KINDS[kind]
+    simulate, fit, _ = KINDS[kind]
     width = simulate(PERIODS, 0, np.random.default_rng(0)).shape[1]
     size, files = 2 * 2 * limit, 120
     rows = int(size / 8 / width / files / PERIODS + 1) * files * PERIODS
-    with parquet(simulate, rows, files, seed) as folder, workers(2, memory_limit=limit) as client:
+    with parquet(kind, rows, files, seed) as folder, workers(2, memory_limit=limit) as client:
         first = set(client.nthreads())
         effect = fit(dd.read_parquet(folder)).effect({"a": 1}, {"a": 0})
         lost = len(first - set(client.nthreads()))

@@ -28,14 +28,14 @@ from elsewise.outcomes import OutcomeLaw
 from elsewise.plans import GivenPlan, Plan
 from elsewise.posterior import Posterior, pooled_conditionals
 from elsewise.progress import progress
-from elsewise.results import Counterfactual, Effect, Text
+from elsewise.results import CachesLazily, Counterfactual, Effect, Text
 from elsewise.robust.bound import NOT_ROBUST
 from elsewise.robust.fitting import Contamination, field_moves
 from elsewise.robust.width import width
 from elsewise.roles import Roles
 from elsewise.rows import Rows
 from elsewise.summary import summarise
-from elsewise.tables import Table, is_dask, on_dask, require_in_memory, suggestion
+from elsewise.tables import Table, on_dask, require_in_memory, suggestion
 from elsewise.whatif import UnitCounterfactual
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model:
+class Model(CachesLazily):
     """What `fit` returns. Unit i's row has the density exp(θ_i·x + xᵀΘx), up to a constant."""
 
     design: Design
@@ -210,10 +210,6 @@ class Model:
         from elsewise.storage.files import save
 
         save(self, path, keep_data=keep_data)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A lazy answer that has been cached would take the workers' table along."""
-        return {name: value for name, value in vars(self).items() if not is_dask(value)}
 
     def __repr__(self) -> str:
         units = self.contamination.units if self.contamination else self.design.units

@@ -37,7 +37,7 @@ class Plan:
             if key not in known:
                 raise ValueError(f"{key!r} is not an intervention. {suggestion(key, known)}")
             names = known[key]
-            if on_dask(table) and is_dask(given[key]):
+            if on_dask(table) and (is_dask(given[key]) or _is_by_unit(given[key], names, table)):
                 beside = partial(table.beside, given[key], f"The plan for {key!r}", _encode_site)
                 by_column |= {name: partial(beside, key, names, name, encoder) for name in names}
             else:
@@ -59,6 +59,13 @@ def as_mapping(given: GivenPlan) -> Mapping[Any, Any]:
     if not isinstance(given, Mapping):
         raise TypeError(f'A plan is {{intervention: value}} or "observed", but got {given!r}.')
     return given
+
+
+def _is_by_unit(given: Any, columns: Names, table: Table) -> bool:
+    """Whether it is an array of numbers by unit, which had better lie beside a Dask table."""
+    numbers = isinstance(given, np.ndarray) and given.dtype.kind in "biuf"
+    shapes = (table.rows,), (table.rows, 1), (table.rows, len(columns))
+    return numbers and given.shape in shapes and table.rows > len(columns)
 
 
 def _in_order(given: Any, columns: Names, table: Table, what: str) -> Any:

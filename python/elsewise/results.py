@@ -16,7 +16,7 @@ import numpy as np
 from elsewise.arrays import Floats
 from elsewise.notebook import counterfactual_html, effect_html, text_html
 from elsewise.set_arguments import count
-from elsewise.tables import Table, new_frame, on_dask, side_by_side
+from elsewise.tables import Table, is_dask, new_frame, on_dask, side_by_side
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -36,7 +36,14 @@ class Text(str):
         return text_html(self)
 
 
-class Counterfactual(ABC):
+class CachesLazily:
+    """Dask's lazy answers carry the table that they come from, so a pickle goes without them."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not is_dask(value)}
+
+
+class Counterfactual(CachesLazily, ABC):
     """The distribution of each row's outcomes under a plan, for its own unit, with fresh noise."""
 
     outcomes: tuple[Hashable, ...]
@@ -119,7 +126,7 @@ class Counterfactual(ABC):
     def _row_labels(self) -> dict[Hashable, Any]: ...
 
 
-class Effect(ABC):
+class Effect(CachesLazily, ABC):
     """The mean outcome under one plan less that under another."""
 
     estimate: float

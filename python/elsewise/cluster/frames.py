@@ -3,30 +3,37 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import dask.dataframe as dd
-import numpy as np
 import pandas as pd
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
-from numpy.typing import NDArray
 
 from elsewise.cluster.balance import balanced
-from elsewise.cluster.spread import Partitioning, Spread, ancestry, total
-
-_COMPARED_LABELS = 512
+from elsewise.cluster.spread import Partitioning, Spread, ancestry, then, total
 
 
-def persisted(frame: Any) -> tuple[list[Delayed], tuple[int, ...], bool]:
-    """The partitions that have rows, their lengths, and whether each numbers its rows afresh."""
+def persisted(frame: Any) -> tuple[list[Delayed], tuple[int, ...]]:
+    """The partitions that have rows, and their lengths."""
     parts = _partitions(frame.persist())
-    spread = Spread(Partitioning((0,) * len(parts)), parts)
-    lengths, least = total(spread.partitioning, _measure, spread)
+    lengths = _each(_length, parts)
     kept = [part for part, length in zip(parts, lengths, strict=True) if length]
-    lengths = tuple(filter(None, lengths))
-    return balanced(kept, lengths), lengths, not pd.Index(np.concatenate(least)).is_unique
+    lengths = list(filter(None, lengths))
+    return balanced(kept, lengths), tuple(lengths)
+
+
+def index_repeats(parts: Sequence[Delayed], rows: int) -> bool:
+    """Whether an integer index has a label twice. Its ranges mostly tell, with no shuffle."""
+    ranges = sorted(_each(_label_range, parts))
+    least, most, unique = zip(*ranges, strict=True)
+    if not all(unique) or rows > max(most) - least[0] + 1:
+        return True
+    if all(end < start for end, start in zip(most, least[1:], strict=False)):
+        return False
+    labels = as_frame([then(_labels, part) for part in parts], _labels(pd.DataFrame()))
+    return len(labels.drop_duplicates(split_out=True, shuffle_method="tasks")) < rows
 
 
 def as_frame(parts: Sequence[Delayed], blank: pd.DataFrame) -> Any:
@@ -43,9 +50,18 @@ def _partitions(frame: Any) -> list[Delayed]:
     return [Delayed(key, ancestry(graph, key)) for key in frame.__dask_keys__()]
 
 
-def _measure(frame: Any) -> tuple[list[int], list[NDArray[Any]]]:
-    """Its length, and the least values of an index that may be no more than row numbers."""
-    index = frame.index
-    if index.name is not None or index.dtype.kind not in "iu" or not index.is_monotonic_increasing:
-        return [len(frame)], [np.empty(0, np.int64)]
-    return [len(frame)], [index[:_COMPARED_LABELS].unique().to_numpy()]
+def _each(measure: Callable[[Any], list[Any]], parts: Sequence[Delayed]) -> list[Any]:
+    spread = Spread(Partitioning((0,) * len(parts)), parts)
+    return total(spread.partitioning, measure, spread)
+
+
+def _length(frame: Any) -> list[int]:
+    return [len(frame)]
+
+
+def _label_range(frame: pd.DataFrame) -> list[tuple[int, int, bool]]:
+    return [(int(frame.index.min()), int(frame.index.max()), frame.index.is_unique)]
+
+
+def _labels(frame: pd.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame({"label": frame.index.astype("int64")})

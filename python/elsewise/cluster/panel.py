@@ -1,9 +1,11 @@
-"""A long Dask table, shuffled once so that each partition is a panel of whole units."""
+"""A long Dask table, arranged so that each partition is a panel of whole units."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import compress
 from typing import Any
 
 import dask.dataframe as dd
@@ -13,10 +15,22 @@ from dask.delayed import Delayed
 from numpy.typing import NDArray
 
 from elsewise.alignment import as_selection, no_such_unit
-from elsewise.arrays import Keys
+from elsewise.arrays import Integers, Keys
 from elsewise.blocks import Blocks
-from elsewise.cluster.frames import as_frame, persisted
-from elsewise.cluster.spread import Composite, DaskBlocks, Partitioning, Spread, defer, keep
+from elsewise.cluster.balance import balanced
+from elsewise.cluster.exchange import Stage, all_to_all, exchange
+from elsewise.cluster.routes import route_by_unit
+from elsewise.cluster.spread import (
+    Composite,
+    DaskBlocks,
+    Partitioning,
+    Spread,
+    defer,
+    keep,
+    started,
+    then,
+    total,
+)
 from elsewise.cluster.table import DaskTable, read_mask
 from elsewise.encoding import Encoder
 from elsewise.panel.grid import Grid
@@ -24,9 +38,6 @@ from elsewise.panel.reading import NO_UNIT_PICKED, Labels, Panel, Roles, column_
 from elsewise.panel.timeline import MOST_PERIODS, Timeline
 from elsewise.storage.absent import Absent
 from elsewise.tables import Table, is_dask
-
-_ROW = "__row__"
-_MOST_PAIRED_PARTITIONS = 32
 
 
 def distinct_times(table: DaskTable, name: Hashable) -> Labels:
@@ -49,51 +60,48 @@ class _Times:
         return _Times(both.drop_duplicates().head(10 * MOST_PERIODS))
 
 
+@dataclass(frozen=True)
+class _Arrangement:
+    """How rows get from `source` to their unit's partition, where `lengths` of them arrive."""
+
+    source: DaskTable
+    stages: Sequence[Stage]
+    lengths: Sequence[int]
+
+    def moved(self, function: Callable[..., pd.DataFrame], *args: Any) -> list[Delayed]:
+        """The rows of `function(*args)`, which is a frame with the ids on each of `source`."""
+        parts = defer(self.source.partitioning, function, *args)
+        return started(list(compress(exchange(parts, self.stages, len(parts)), self.lengths)))
+
+
 class UnitTable(DaskTable):
     """The model's columns, by unit. A partition's index holds its rows' positions in `source`."""
 
-    def __init__(self, source: DaskTable, roles: Roles) -> None:
-        self._source, self._ids = source, (roles.unit, roles.time)
-        names = (*self._ids, *roles.outcomes, *roles.interventions, *roles.covariates)
-        blank = _positioned(Table(source.blank), names)
-        parts, lengths = self._shuffled(blank, _positioned, source, names)
-        super().__init__(blank, Partitioning(lengths), parts, _UnitPartition)
+    def __init__(self, arrangement: _Arrangement, roles: Roles, rows: Spread) -> None:
+        self._arrangement, self._ids = arrangement, (roles.unit, roles.time)
+        assert rows.view is not None
+        blank = _positioned(Table(self.source.blank), _columns(roles))
+        super().__init__(blank, rows.partitioning, rows.parts, rows.view)
 
     @property
     def source(self) -> DaskTable:
-        return self._source
+        return self._arrangement.source
 
     def beside(self, given: Any, what: str, read: Callable[..., Any], *args: Any) -> Any:
         """`read` gives (columns, rows) on a partition of `source`. Its values follow the rows."""
-        source, unit = self.source, self._ids[0]
-        values = source.beside(given, what, read, *args)
-        blank = _positioned(Table(source.blank), [unit])
-        width = max(source.total(_width, values))
-        blank[[f"{unit}{k}" for k in range(width)]] = np.empty((0, width))
-        parts, _ = self._shuffled(blank, _with_values, source, unit, values)
+        values = self.source.beside(given, what, read, *args)
+        parts = self._arrangement.moved(_with_values, self.source, self._ids[0], values)
         return Spread(self.partitioning, parts, _values)
 
-    def _shuffled(
-        self, blank: pd.DataFrame, function: Callable[..., Any], *args: Any
-    ) -> tuple[list[Delayed], tuple[int, ...]]:
-        parts = defer(self.source.partitioning, function, *args)
-        frame = as_frame(parts, blank).shuffle(on=[self._ids[0]], shuffle_method=self._method)
-        # Rows arrive in any order, and a partition that is made again must come out the same.
-        frame = frame.map_partitions(pd.DataFrame.sort_index, kind="stable", meta=frame._meta)
-        return persisted(frame)[:2]
-
-    @property
-    def _method(self) -> str | None:
-        """A task for each pair of partitions is several times cheaper, while they are few."""
-        return "tasks" if len(self.source.parts) <= _MOST_PAIRED_PARTITIONS else None
-
-    def _by_row(
-        self, blank: pd.DataFrame, function: Callable[..., Any], *args: Any
-    ) -> list[Delayed]:
+    def _by_row(self, function: Callable[..., Any], *args: Any) -> list[Delayed]:
+        if not self._arrangement.stages:
+            return defer(self.partitioning, function, *args)
         parts = defer(self.partitioning, _with_positions, self, function, *args)
-        frame = as_frame(parts, blank.assign(**{_ROW: 0}))
-        divisions = [*self.source.partitioning.starts, self.rows]
-        return frame.set_index(_ROW, divisions=divisions).to_delayed(optimize_graph=False)
+        starts = np.array(self.source.partitioning.starts)
+        stages = all_to_all(len(parts), len(starts), partial(_origin, starts))
+        return [
+            then(pd.DataFrame.sort_index, each) for each in exchange(parts, stages, len(starts))
+        ]
 
     def _row_labels(self) -> dict[Hashable, Any]:
         return {name: self.blank[name].array for name in self._ids}
@@ -125,15 +133,21 @@ class DaskPanel(Composite, Panel):
     ) -> DaskPanel:
         periods = timeline.periods(times.distinct())
         length = max(len(timeline), int(periods.max()) + 1)
-        table = UnitTable(source, roles)
-        parts = keep(table.partitioning, _grids, table, roles, timeline, encoder, length)
-        grids = DaskBlocks(table.partitioning, parts)
+        arrangement, rows = _by_unit(source, roles)
+        over = rows.partitioning
+        grids = DaskBlocks(over, keep(over, _grids, rows, roles, timeline, encoder, length))
         try:
-            count = grids.sum(_count)
+            filled, count = total(over, _sizes, grids)
         except ValueError as error:
             fault = error
         else:
+            lengths, parts = list(filter(None, filled)), list(compress(grids.parts, filled))
+            if arrangement.stages:
+                over, parts = Partitioning(tuple(lengths)), balanced(parts, lengths)
+            rows = Spread(over, list(compress(rows.parts, filled)), rows.view)
+            table = UnitTable(replace(arrangement, lengths=filled), roles, rows)
             units: Any = Absent()
+            grids = DaskBlocks(over, parts)
             return cls(table, units, times, periods, length, grids, roles, timeline, count)
         source.total(_check, source, roles, encoder)  # Names a bad cell by the caller's row.
         raise fault
@@ -169,6 +183,25 @@ class _ChosenKeys(Spread):
         return self.count
 
 
+def _by_unit(source: DaskTable, roles: Roles) -> tuple[_Arrangement, Spread]:
+    """Where no row has to move, the partitions are the source's own, and nothing is copied."""
+    names, count = _columns(roles), len(source.parts)
+    _positioned(Table(source.blank), names)  # Refuses an unknown column before any work.
+    arrangement = _Arrangement(source, route_by_unit(source, roles.unit), [1] * count)
+    if not arrangement.stages:
+        return arrangement, Spread(source.partitioning, source.parts, partial(_in_place, names))
+    parts = arrangement.moved(_positioned, source, names)
+    return arrangement, Spread(Partitioning((0,) * count), parts, _UnitPartition)
+
+
+def _columns(roles: Roles) -> tuple[Hashable, ...]:
+    return roles.unit, roles.time, *roles.outcomes, *roles.interventions, *roles.covariates
+
+
+def _in_place(names: Sequence[Hashable], frame: pd.DataFrame, first_row: int) -> Table:
+    return _UnitPartition(_positioned(Table(frame, first_row=first_row), names), first_row)
+
+
 def _panel(
     table: Table, grids: Blocks[Grid], roles: Roles, timeline: Timeline, length: int
 ) -> Panel | Absent:
@@ -181,6 +214,8 @@ def _panel(
 def _grids(
     table: Table, roles: Roles, timeline: Timeline, encoder: Encoder, length: int
 ) -> Blocks[Grid]:
+    if not table.rows:
+        return Blocks([])
     padded = replace(timeline, labels=timeline.labels + ("",) * (length - len(timeline)))
     return Panel.read(table, Labels.of(table, roles.time), roles, padded, encoder).grids
 
@@ -190,21 +225,24 @@ def _check(table: Table, roles: Roles, encoder: Encoder) -> int:
     return len(encoder.encode(table))
 
 
-def _count(grid: Grid) -> int:
-    return grid.units
+def _sizes(grids: Blocks[Grid]) -> tuple[list[int], int]:
+    """A partition's rows, and its units."""
+    held = grids.collect()
+    return [sum(int((g.rows >= 0).sum()) for g in held)], sum(g.units for g in held)
 
 
 def _positioned(table: Table, names: Sequence[Hashable]) -> pd.DataFrame:
     columns = {name: column_or_level(table, name).to_native().array for name in names}
-    return pd.DataFrame(columns, np.arange(table.rows) + table.first_row)
+    positions = pd.RangeIndex(table.first_row, table.first_row + table.rows)
+    return pd.DataFrame(columns, positions, copy=False)
 
 
 def _with_positions(table: Table, function: Callable[..., Any], *args: Any) -> pd.DataFrame:
-    return function(*args).assign(**{_ROW: table.index.to_numpy()})
+    return function(*args).set_axis(table.index)
 
 
-def _width(window: Any) -> list[int]:
-    return [len(window.values)]
+def _origin(starts: Integers, frame: pd.DataFrame) -> Integers:
+    return np.searchsorted(starts, frame.index, side="right") - 1
 
 
 def _with_values(table: Table, unit: Hashable, window: Any) -> pd.DataFrame:

@@ -83,7 +83,7 @@ def total(over: Partitioning, function: Callable[..., Any], *args: Any, **kwargs
     """One round: the sum over partitions, in a fixed order so that a rerun has the same bits."""
     graph, keys = _calls(over, _term, functools.partial(function, *args, **kwargs))
     while len(keys) > 1:
-        name = _name("add")
+        name = task_name("add")
         groups = [keys[first : first + _FAN_IN] for first in range(0, len(keys), _FAN_IN)]
         keys = [(name, number) for number in range(len(groups))]
         for key, group in zip(keys, groups, strict=True):
@@ -100,25 +100,30 @@ def keep(
 ) -> list[Delayed]:
     """Starts the call on each partition, and leaves the results there. Dask redoes any it loses."""
     graph, keys = _calls(over, _held, functools.partial(function, *args, **kwargs))
-    kept = persist(*_delayed(graph, keys), optimize_graph=False)
+    return started(as_delayed(graph, keys))
+
+
+def started(parts: Sequence[Delayed]) -> list[Delayed]:
+    """The same parts, under way and to be kept."""
+    kept = persist(*parts, optimize_graph=False)
     return [Delayed(part.key, {part.key: part.dask[part.key]}) for part in kept]
 
 
 def defer(over: Partitioning, function: Callable[..., Any], *args: Any) -> list[Delayed]:
     """The call on each partition, not yet made. What the arguments have cached stays behind."""
     graph, keys = _calls(over, _run, functools.partial(function, *args), _UncachedPickler)
-    return _delayed(graph, keys)
+    return as_delayed(graph, keys)
 
 
 def then(function: Callable[..., Any], *parts: Delayed, **options: Any) -> Delayed:
     """`function` of these parts, not yet called."""
-    key = _name(function.__name__)
+    key = task_name(function.__name__)
     graph = {name: node for part in parts for name, node in part.dask.items()}
     call = functools.partial(function, **options)
     return Delayed(key, graph | {key: Task(key, call, *(TaskRef(part.key) for part in parts))})
 
 
-def _delayed(graph: dict[Any, Any], keys: list[Any]) -> list[Delayed]:
+def as_delayed(graph: dict[Any, Any], keys: list[Any]) -> list[Delayed]:
     return [Delayed(key, ancestry(graph, key)) for key in keys]
 
 
@@ -179,7 +184,7 @@ def _calls(
     _require_running(needed)
     views = [spread.view for spread in needed]
     named = call.args[1] if call.func in (Blocks.sum, Blocks.map) else call.func
-    name, key = _name(getattr(named, "__name__", "answer")), _name("parameters")
+    name, key = task_name(getattr(named, "__name__", "answer")), task_name("parameters")
     message: Any = DataNode(key, _Held((pickled, views)))
     graph: dict[Any, Any] = {}
     if len(pickled) * len(over.lengths) > _MOST_REPEATED_BYTES:
@@ -210,7 +215,7 @@ def _pickled(
     return file.getvalue(), list(pickler.needed)
 
 
-def _name(step: str) -> str:
+def task_name(step: str) -> str:
     return f"{step.strip('_<>')}-{uuid.uuid4().hex}"
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from numpy.typing import NDArray
 
 from elsewise.alignment import as_selection, by_row, chosen_rows, no_such_unit
 from elsewise.blocks import Blocks, split_table
-from elsewise.cluster.frames import as_frame, persisted
+from elsewise.cluster.frames import as_frame, index_repeats, persisted
 from elsewise.cluster.spread import (
     DaskBlocks,
     Partitioning,
@@ -58,16 +57,15 @@ class DaskTable(Spread, Table):
         """Persists the frame, so that it is read once and its rows keep their order."""
         if not isinstance(frame, dd.DataFrame):
             raise TypeError(f"Expected a Dask DataFrame, but got a Dask {type(frame).__name__}.")
-        parts, lengths, numbered = persisted(frame)
-        view = _NumberedPartition if numbered else _Partition
-        return DaskTable(frame._meta, Partitioning(lengths), parts, view)
+        parts, lengths = persisted(frame)
+        return DaskTable(frame._meta, Partitioning(lengths), parts, _Partition)
 
     def total(self, function: Callable[..., Any], *args: Any) -> Any:
         return total(self.partitioning, function, *args)
 
     def beside(self, given: Any, what: str, read: Callable[..., Any], *args: Any) -> Any:
         """`read(values, partition, *args)` on each partition's share of some values by row."""
-        by_index = isinstance(given, dd.Series | dd.DataFrame)
+        by_index = isinstance(given, dd.Series | dd.DataFrame) and not self._numbered
         shares = self._shares(given, what)
         values = self.mask(_read_share, shares, self, what if by_index else None, read, *args)
         self.total(bool, values)  # Waits, so that a bad value is refused now.
@@ -79,7 +77,8 @@ class DaskTable(Spread, Table):
             return self.beside(units, "The mask of `units`", read_mask)
         given = as_selection(units, self)
         if given.dtype == bool:
-            return chosen_rows(given, self)
+            return self.beside(chosen_rows(given, self), "The mask of `units`", read_mask)
+        self._settle_ids()
         if not (found := self.total(_has_ids, self, given)).all():
             raise no_such_unit(given[found.argmin()])
         return self.mask(_rows_of_ids, self, given)
@@ -93,8 +92,7 @@ class DaskTable(Spread, Table):
     ) -> Any:
         """A Dask array. `shape` has −1 along the rows."""
         axis = shape.index(-1)
-        blank = pd.DataFrame(np.empty((0, -math.prod(shape)), dtype)).rename(columns=str)
-        parts = self._by_row(blank, _as_columns, axis, function, *args)
+        parts = self._by_row(_as_columns, axis, function, *args)
         lengths = self.source.partitioning.lengths
         arrays = [
             da.from_delayed(
@@ -111,7 +109,7 @@ class DaskTable(Spread, Table):
     ) -> Any:
         """A Dask frame with a row for each of the table's: its labels, and then `floats`."""
         blank = pd.DataFrame(self._row_labels() | dict.fromkeys(floats, np.empty(0)))
-        parts = self._by_row(blank, function, *args)
+        parts = self._by_row(function, *args)
         starts = zip(parts, self.source.partitioning.starts, strict=True)
         return as_frame([then(_numbered, part, first_row=start) for part, start in starts], blank)
 
@@ -134,8 +132,7 @@ class DaskTable(Spread, Table):
         Every partition must agree on a column's type. None leaves it as it was.
         """
         names, types = list(types), {name: kind for name, kind in types.items() if kind}
-        source, blank = self.source, self.blank[names].astype(types)
-        parts = self._by_row(blank, _columns, names, types, function, *args)
+        source, parts = self.source, self._by_row(_columns, names, types, function, *args)
         replaced = [then(_replaced, *pair) for pair in zip(source.parts, parts, strict=True)]
         return as_frame(replaced, source.blank.astype(types))
 
@@ -144,13 +141,24 @@ class DaskTable(Spread, Table):
         """The table as the caller cut it."""
         return self
 
-    def _by_row(
-        self, blank: pd.DataFrame, function: Callable[..., Any], *args: Any
-    ) -> list[Delayed]:
-        """The answers, which are frames by row like `blank`, in the caller's partitions."""
+    def _by_row(self, function: Callable[..., Any], *args: Any) -> list[Delayed]:
+        """The answers, which are frames by row, in the caller's partitions."""
         return defer(self.partitioning, function, *args)
 
+    @functools.cached_property
+    def _numbered(self) -> bool:
+        """Whether the index is no more than row numbers, which start afresh here and there."""
+        index = self.blank.index
+        plain = index.name is None and index.dtype.kind in "iu"
+        return plain and index_repeats(self.parts, self.rows)
+
+    def _settle_ids(self) -> None:
+        """That takes a round, so it waits for the first question that involves ids."""
+        if self._numbered:
+            self.view = _NumberedPartition
+
     def _row_labels(self) -> dict[Hashable, Any]:
+        self._settle_ids()
         return Table(self.blank).row_labels()
 
     def _unit_labels(self) -> dict[Hashable, Any]:
@@ -162,7 +170,7 @@ class DaskTable(Spread, Table):
             given = dd.from_dask_array(da.asarray(given))
         if not isinstance(given, dd.Series | dd.DataFrame):
             raise TypeError(f"{what} must be a Dask series, but got {type(given).__name__}.")
-        parts, lengths, _ = persisted(given)
+        parts, lengths = persisted(given)
         if sum(lengths) != self.rows:
             raise ValueError(
                 f"{what} has the wrong length: expected {self.rows} values, one a row, but got "
@@ -232,7 +240,7 @@ def _read_share(
     share: Any, table: Table, what: str | None, read: Callable[..., Any], *args: Any
 ) -> Any:
     """An index that does more than number each partition's rows must match, as in memory."""
-    if what is not None and not isinstance(table, _NumberedPartition):
+    if what is not None:
         share = by_row(share, table, what)
     return read(share.set_axis(table.index), table, *args)
 
@@ -251,7 +259,7 @@ def _rows_of_ids(table: Table, ids: NDArray[Any]) -> NDArray[Any]:
 
 def _as_columns(axis: int, function: Callable[..., Any], *args: Any) -> pd.DataFrame:
     by_row = np.moveaxis(np.asarray(function(*args)), axis, 0)
-    return pd.DataFrame(by_row.reshape(len(by_row), -1), copy=False).rename(columns=str)
+    return pd.DataFrame(by_row.reshape(len(by_row), -1), copy=False)
 
 
 def _as_array(frame: pd.DataFrame, shape: Sequence[int]) -> NDArray[Any]:
