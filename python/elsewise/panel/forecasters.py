@@ -1,7 +1,8 @@
 """The fits that `impute` averages over.
 
-A small panel cannot settle its lags and factors, and an average over them predicts better than the
-best one. Deviance overstates the evidence on real panels, so the weights are tempered.
+A small panel cannot settle its factors, and an average over their number predicts better than the
+best fit does. Averaging over lags as well adds nothing to that. Deviance overstates the evidence on
+real panels, so the weights are tempered.
 """
 
 from __future__ import annotations
@@ -19,7 +20,9 @@ from elsewise.panel.likelihood import Optimum
 from elsewise.panel.search import Search
 
 _MOST_CELLS = 2**13
+_LAGS = 2
 _TEMPERATURE = 100
+_CLOSE = _TEMPERATURE / 5  # In deviance. The last of a factor's gain is mostly fitted noise.
 _LEAST_WEIGHT = 0.1  # Of the largest.
 
 
@@ -31,11 +34,10 @@ def weigh_forecasters(search: Search, best: Optimum) -> tuple[Fit, ...]:
         return ()
     fits = {best.system.order: best}
     for factors in range(search.most_factors + 1) if search.factors is None else [search.factors]:
-        near = None
-        for lags in (1, 2, 4) if search.lags is None else [search.lags]:
-            order = search.order(lags, factors)
-            with contextlib.suppress(ConvergenceError):
-                near = fits[order] = search.fits.get(order) or search.fit(order, near)
+        order = search.order(_LAGS if search.lags is None else search.lags, factors)
+        near = next((f for known, f in search.fits.items() if known.factors == factors), None)
+        with contextlib.suppress(ConvergenceError):
+            fits[order] = search.fits.get(order) or search.fit(order, near, tolerance=_CLOSE)
     criteria = np.array([search.criterion(fitted) for fitted in fits.values()])
     weights = np.exp((criteria.min() - criteria) / _TEMPERATURE)
     members = []

@@ -37,6 +37,8 @@ def _smoothed(scene: Scene) -> Floats:
     system, parameters, free = scene.system, scene.fit.parameters, scene.free
     inputs = scene.inputs(Plan(()))
     means = scene.linear_means(inputs)
+    if not (np.logical_or.accumulate(free.any(axis=0)) & ~free).any():
+        return means
     modelled = np.broadcast_to(scene.modelled, free.shape)
     inputs = replace(inputs, columns=[*means, *inputs.columns[len(means) :]], active=modelled)
     known = scene.posterior.position
@@ -53,9 +55,8 @@ def _smoothed(scene: Scene) -> Floats:
     rows, columns, slopes = (np.concatenate(part) for part in zip(*entries, strict=True))
     roots = np.sqrt(integral.curvature).ravel()
     jacobian = sparse.csc_array((slopes * roots[rows], (rows, columns)), (free.size, len(unit)))
-    if len(unit):
-        pull = jacobian.T @ (roots * integral.residual.ravel())
-        means[free] -= spsolve((jacobian.T @ jacobian).tocsc(), pull)
+    pull = jacobian.T @ (roots * integral.residual.ravel())
+    means[free] -= spsolve((jacobian.T @ jacobian).tocsc(), pull)
     return means
 
 
