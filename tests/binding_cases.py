@@ -120,7 +120,8 @@ def panel(rng, n, p):
 
 def integrate_panel(rng, n, p):
     *model, traits = panel(rng, n, p)
-    return *model, maybe(rng, traits), some(rng, [*PANEL_RESULTS, "curvature", "residual"])
+    known, wanted = maybe(rng, traits), [*PANEL_RESULTS, "gradient", "curvature", "residual"]
+    return *model, known, some(rng, wanted + ["linearisation"] * (known is None))
 
 
 def fields(rng, n, p):

@@ -100,9 +100,11 @@ py::dict integrate(const py::handle& system, const Contiguous<>& parameters,
   job.known = input(known, d, n);
 
   py::dict results;
+  const auto asked = [&](const std::string& name) {
+    return std::find(wanted.begin(), wanted.end(), name) != wanted.end();
+  };
   const auto offer = [&](const std::string& name, const std::vector<Index>& shape) {
-    const bool asked = std::find(wanted.begin(), wanted.end(), name) != wanted.end();
-    return asked ? held.allocate(results, name, shape) : Output{};
+    return asked(name) ? held.allocate(results, name, shape) : Output{};
   };
   job.values = offer("values", {});
   job.scores = offer("scores", {count});
@@ -113,6 +115,19 @@ py::dict integrate(const py::handle& system, const Contiguous<>& parameters,
   job.mode_pull = offer("mode_pull", {d});
   job.curvature = offer("curvature", held.cell_shape());
   job.residual = offer("residual", held.cell_shape());
+  job.differentiated = asked("gradient") || job.scores || job.pull || job.residual;
+  if (asked("linearisation")) {
+    require(!known, "a linearisation is at the mode, and not at known positions");
+    const auto places = product_places(held.model, held.data.periods);
+    const auto length = static_cast<Index>(places.size());
+    Contiguous<> products = zeros({length});
+    results["places"] = Contiguous<Index>({length, Index{2}}, length ? places[0].data() : nullptr);
+    results["products"] = products;
+    job.products = products.mutable_data();
+    job.absorbed = held.allocate(results, "absorbed", {count, d});
+    job.net_cross = held.allocate(results, "net_cross", {count, d});
+    job.net_information = held.allocate(results, "net_information", {d, d});
+  }
   std::vector<double> sums(1 + count);
   job.sums = sums.data();
   {
@@ -120,7 +135,7 @@ py::dict integrate(const py::handle& system, const Contiguous<>& parameters,
     dispatch([&](auto isa) { integrate_panel<isa()>(held.model, held.data, job); });
   }
   results["value"] = sums[0];
-  results["gradient"] = Contiguous<>(count, sums.data() + 1);
+  if (job.differentiated) results["gradient"] = Contiguous<>(count, sums.data() + 1);
   return results;
 }
 

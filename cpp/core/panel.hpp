@@ -1,6 +1,7 @@
 // Panels: each unit is a run of periods, and has a Gaussian vector of hidden traits.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <vector>
 
@@ -57,7 +58,8 @@ struct Integration {
   Input weights;   // Optional, (1, units): multiplies a unit's share of the sums.
   Input known;     // Optional, (traits, units): positions to condition on and not integrate over.
 
-  double* sums = nullptr;  // The value, then the gradient.
+  bool differentiated = true;  // If not, the gradient, `scores`, `pull` and `residual` are void.
+  double* sums = nullptr;      // The value, then the gradient.
   // All optional, and unweighted.
   Output values;       // (1, units)
   Output scores;       // (parameters, units)
@@ -68,7 +70,18 @@ struct Integration {
   Output mode_pull;    // The same, of the cells' log-density at the mode alone.
   Output curvature;    // Like `active`: minus the second derivative in the sum of the terms.
   Output residual;     // Like `active`: the value less its conditional mean.
+
+  // Optional, all or none: the parts of Gauss-Newton's matrix. J and Z are the fields' derivatives
+  // in the parameters and the traits, at the mode; W is `curvature`; HHᵀ is the traits' posterior
+  // covariance; and V = W − WZHHᵀZᵀW discounts what a unit's own traits could absorb.
+  double* products = nullptr;  // Sums, at `product_places`, that with their transpose make JᵀWJ.
+  Output absorbed;             // (parameters × traits, units): JᵀWZH.
+  Output net_cross;            // The same shape: JᵀVZ.
+  Output net_information;      // (traits², units): ZᵀVZ.
 };
+
+// A row and a column for each pair of an equation's terms, or one a period. They may repeat.
+std::vector<std::array<Index, 2>> product_places(const PanelModel& model, Index periods);
 
 template <Isa>
 void integrate_panel(const PanelModel& model, const PanelData& data, const Integration& job);

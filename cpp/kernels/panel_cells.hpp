@@ -25,7 +25,17 @@ class Cells {
     covaried_.resize(width() * periods);
   }
 
+  const Equation& equation() const { return equation_; }
   bool real() const { return equation_.real(); }
+  Index width() const { return static_cast<Index>(traits_.size()); }
+  Index trait(Index slot) const { return traits_[slot]; }
+
+  // Each has a value a period.
+  const Vec* target() const { return target_; }
+  const Vec* active() const { return active_; }
+  const Vec* offset() const { return offset_.data(); }
+  const Vec* design(Index slot) const { return &design_[slot * periods_]; }
+  const Vec* curvature() const { return curvature_.data(); }
 
   void read(UnitGroup& group) {
     target_ = group.column(equation_.target);
@@ -37,7 +47,7 @@ class Cells {
       const Term term = equation_.terms[k];
       const Vec* source = group.source(term);
       const double* coefficient = &model_.parameters[term.parameter];
-      Vec* total = term.trait < 0 ? offset_.data() : design(slots_[k]);
+      Vec* total = term.trait < 0 ? offset_.data() : &design_[slots_[k] * periods_];
       for (Index t = 0, end = periods_; t < end; ++t) {
         total[t] = fma(Vec(coefficient[t * term.step]), source[t], total[t]);
       }
@@ -128,9 +138,6 @@ class Cells {
  private:
   // Added to each squared residual, so that a column with no noise has a finite precision.
   static constexpr double kLeastVariance = 1e-8;
-
-  Index width() const { return static_cast<Index>(traits_.size()); }
-  Vec* design(Index slot) { return &design_[slot * periods_]; }
 
   template <class Action>
   void with_shape(Action&& action) const {

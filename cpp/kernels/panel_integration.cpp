@@ -1,28 +1,38 @@
 #include <memory>
+#include <optional>
 
 #include "core/parallel.hpp"
-#include "kernels/panel_cells.hpp"
+#include "kernels/panel_level.hpp"
+#include "kernels/panel_linearisation.hpp"
 
 namespace elsewise {
 namespace ELSEWISE_ISA {
 namespace {
 
 // One thread's work. The traits are centre + root · position, so a singular prior does no harm.
+// `Size` holds the number of traits, and is a constant for the few that are common.
+template <class Size>
 class Integrator {
  public:
-  Integrator(const PanelModel& model, const PanelData& data, const Integration& job)
+  Integrator(const PanelModel& model, const PanelData& data, const Integration& job, Size traits)
       : model_(model),
         job_(job),
         group_(model, data),
-        d_(model.traits),
+        d_(traits),
         f_(job.features.rows),
         features_(f_),
         scores_(model.parameters.size()),
         sums_(1 + scores_.size()) {
     for (Index e = 0; e < static_cast<Index>(model.equations.size()); ++e) {
       cells_.emplace_back(model, e, data.periods);
-      gaussian_ = gaussian_ && cells_.back().real();
     }
+    for (const Cells& cells : cells_) {
+      if (!cells.real()) others_.push_back(&cells);
+    }
+    if (others_.size() == 1 && LevelSearch::suits(model, others_[0]->equation())) {
+      level_search_.emplace(data.periods);
+    }
+    if (job.products) linearisation_.emplace(model, data.periods);
     for (Vectors* vector : {&centre_, &position_, &traits_, &pull_, &real_pull_, &step_, &ascent_,
                             &offset_, &shift_, &total_pull_}) {
       vector->resize(d_);
@@ -38,12 +48,14 @@ class Integrator {
     for (; first < last; first += kLanes) {
       read(first);
       const Vec value = job_.known ? condition() : integrate();
-      differentiate();
+      find_mean();
+      if (job_.differentiated) differentiate();
       write(value);
     }
   }
 
-  void add_sums() const {
+  void add_sums() {
+    if (linearisation_) linearisation_->flush(job_.products);
     for (std::size_t k = 0; k < sums_.size(); ++k) job_.sums[k] += xsimd::reduce_add(sums_[k]);
   }
 
@@ -54,7 +66,7 @@ class Integrator {
   static void clear(Vectors& values) { std::fill(values.begin(), values.end(), Vec(0.)); }
   Index stride() const { return f_ + d_; }
   const double* root(Index row, Index column) const {
-    return &model_.parameters[row * stride() + f_ + column];
+    return model_.parameters.data() + row * stride() + f_ + column;
   }
   Vec root_times(Index row, const Vec* x) const { return dot(d_, root(row, 0), x); }
   Vec transposed_times(Index column, const Vec* x) const {
@@ -146,6 +158,17 @@ class Integrator {
     return select(newton_step() > Vec(1e-6), Vec(-INFINITY), others);
   }
 
+  // From the Gaussian posterior under the real equations, to the mode under the other one too.
+  void start_at_level() {
+    const Index level = others_[0]->trait(0);
+    for (Index k = 0; k < d_; ++k) step_[k] = *root(level, k);
+    solve(d_, factor_.data(), step_.data());
+    const Vec pull = level_search_->pull_at_mode(
+        *others_[0], centre_[level] + root_times(level, position_.data()),
+        root_times(level, step_.data()));
+    for (Index k = 0; k < d_; ++k) position_[k] = fma(pull, step_[k], position_[k]);
+  }
+
   Vec integrate() {
     for (Vectors* values : {&position_, &pull_, &information_}) clear(*values);
     traits_ = centre_;
@@ -154,8 +177,9 @@ class Integrator {
     real_information_ = information_;
     newton_step();
     position_ = step_;
+    if (level_search_) start_at_level();
     Vec value(0.);
-    if (gaussian_) {
+    if (others_.empty()) {
       expand(&value);
       clear(ascent_);
     } else {
@@ -173,7 +197,7 @@ class Integrator {
 
   // The mode moves with the parameters, and the log-determinant with the mode. That dependence
   // enters through one solve, whose result is also the posterior mean less the mode.
-  void differentiate() {
+  void find_mean() {
     for (Index j = 0; j < d_; ++j) {
       for (Index k = 0; k < d_; ++k) half_[j * d_ + k] = root_times(j, &inverse_[k * d_]);
       for (Index k = 0; k < d_; ++k) covariance_[j * d_ + k] = root_times(k, &half_[j * d_]);
@@ -181,6 +205,9 @@ class Integrator {
     clear(total_pull_);
     for (Cells& cells : cells_) cells.add_skew_pull(covariance_.data(), total_pull_.data());
     for (Index j = 0; j < d_; ++j) step_[j] = dot(d_, &half_[j], total_pull_.data(), d_);
+  }
+
+  void differentiate() {
     for (Index j = 0; j < d_; ++j) shift_[j] = root_times(j, step_.data());
     clear(total_pull_);
     clear(scores_);
@@ -198,8 +225,8 @@ class Integrator {
   }
 
   void write(Vec value) {
-    value +=
-        dot(d_, step_.data(), ascent_.data());  // Cancels what stopping short of the mode costs.
+    // Cancels what stopping short of the mode costs.
+    value += dot(d_, step_.data(), ascent_.data());
     const Vec weight = job_.weights ? group_.get(job_.weights, 0) : Vec(1.);
     sums_[0] += select(weight != Vec(0.), weight * value, Vec(0.));
     for (std::size_t k = 0; k < scores_.size(); ++k) {
@@ -214,14 +241,21 @@ class Integrator {
     group_.put_all(job_.pull, total_pull_.data());
     group_.put_all(job_.mode_pull, pull_.data());
     for (const Cells& cells : cells_) cells.write(group_, job_);
+    if (!linearisation_) return;
+    linearisation_->add(group_, cells_, traits_.data(), weight);
+    linearisation_->write(group_, {root(0, 0), d_, d_, stride(), 1}, factor_.data(),
+                          information_.data(), job_);
   }
 
   const PanelModel& model_;
   const Integration& job_;
   UnitGroup group_;
-  const Index d_, f_;
+  const Size d_;
+  const Index f_;
   std::vector<Cells> cells_;
-  bool gaussian_ = true;
+  std::vector<const Cells*> others_;  // Those that are not real.
+  std::optional<LevelSearch> level_search_;
+  std::optional<Linearisation> linearisation_;
   Vectors features_, scores_, sums_;
   Vectors centre_, position_, traits_, offset_, shift_, step_, ascent_;
   Vectors pull_, real_pull_, total_pull_;   // Gradients in the traits.
@@ -230,6 +264,21 @@ class Integrator {
   Vectors half_, covariance_;               // Cov(traits, position) and Cov(traits).
 };
 
+template <class Size>
+void integrate_units(const PanelModel& model, const PanelData& data, const Integration& job,
+                     Size traits) {
+  std::vector<std::unique_ptr<Integrator<Size>>> integrators(thread_count());
+  const Index step = units_per_task(data);
+  parallel_for(
+      ceil_divide(data.units, step),
+      [&](Index task, const Worker& worker) {
+        auto& integrator = integrators[worker.index()];
+        if (!integrator) integrator = std::make_unique<Integrator<Size>>(model, data, job, traits);
+        integrator->run(task * step, std::min((task + 1) * step, data.units));
+      },
+      [&](Index, const Worker& worker) { integrators[worker.index()]->add_sums(); });
+}
+
 }  // namespace
 }  // namespace ELSEWISE_ISA
 
@@ -237,16 +286,17 @@ using namespace ELSEWISE_ISA;
 
 template <>
 void integrate_panel<kIsa>(const PanelModel& model, const PanelData& data, const Integration& job) {
-  std::vector<std::unique_ptr<Integrator>> integrators(thread_count());
-  const Index step = units_per_task(data);
-  parallel_for(
-      ceil_divide(data.units, step),
-      [&](Index task, const Worker& worker) {
-        auto& integrator = integrators[worker.index()];
-        if (!integrator) integrator = std::make_unique<Integrator>(model, data, job);
-        integrator->run(task * step, std::min((task + 1) * step, data.units));
-      },
-      [&](Index, const Worker& worker) { integrators[worker.index()]->add_sums(); });
+  const auto with_size = [&](auto traits) { integrate_units(model, data, job, traits); };
+  switch (model.traits) {
+    case 1:
+      return with_size(std::integral_constant<Index, 1>{});
+    case 2:
+      return with_size(std::integral_constant<Index, 2>{});
+    case 3:
+      return with_size(std::integral_constant<Index, 3>{});
+    default:
+      return with_size(model.traits);
+  }
 }
 
 }  // namespace elsewise

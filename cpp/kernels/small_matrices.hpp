@@ -32,9 +32,14 @@ inline void factorise(Index d, Vec* matrix) {
   }
 }
 
-// Overwrites x with the solution of (factor · factorᵀ) solution = x.
-inline void solve(Index d, const Vec* factor, Vec* x) {
+// Overwrites x with the solution of factor · solution = x.
+inline void solve_lower(Index d, const Vec* factor, Vec* x) {
   for (Index j = 0; j < d; ++j) x[j] = (x[j] - dot(j, factor + j * d, x)) * factor[j * d + j];
+}
+
+// The same for factor · factorᵀ.
+inline void solve(Index d, const Vec* factor, Vec* x) {
+  solve_lower(d, factor, x);
   for (Index j = d - 1; j >= 0; --j) {
     for (Index k = j + 1; k < d; ++k) x[j] -= factor[k * d + j] * x[k];
     x[j] *= factor[j * d + j];

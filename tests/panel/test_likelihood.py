@@ -110,7 +110,7 @@ def test_the_finer_integration_removes_most_of_laplaces_error():
         return special.logsumexp(cells.sum(axis=0), b=weights / weights.sum(), axis=1).sum()
 
     laplace, (value, gradient) = (
-        inputs.integrate(system, point),
+        inputs.integrate(system, point, "gradient"),
         laplace_error(inputs, system, point),
     )
     step = 1e-5 * np.eye(system.size)[0]

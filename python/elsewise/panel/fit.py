@@ -116,7 +116,7 @@ class Fit:
 def _squares(inputs: Inputs, system: System, parameters: Floats) -> tuple[Floats, Integers]:
     """Each equation's and unit's sum of squared standardised residuals, and their number."""
     integral = inputs.integrate(system, parameters, "residual", "curvature")
-    return (integral.residual**2 * integral.curvature).sum(axis=1), inputs.active.sum(axis=1)
+    return (integral.residual**2 * integral.curvature).sum(axis=1), inputs.counts
 
 
 def _noise_spreads(inputs: Inputs, system: System, parameters: Floats) -> tuple[NoiseSpread, ...]:

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from elsewise import _core
-from elsewise.arrays import Booleans, Floats, Keys, no_values
+from elsewise.arrays import Booleans, Floats, Integers, Keys, no_values
 from elsewise.panel.grid import Grid, lagged
 from elsewise.panel.system import Equation, Name, Source, System
 
 Wanted: TypeAlias = Literal[
+    "gradient",
     "values",
     "scores",
     "position",
@@ -23,6 +25,7 @@ Wanted: TypeAlias = Literal[
     "mode_pull",
     "curvature",
     "residual",
+    "linearisation",
 ]
 
 
@@ -31,7 +34,7 @@ class Integral:
     """The log-likelihood, and what else was wanted of each unit. See `cpp/core/panel.hpp`."""
 
     value: float
-    gradient: Floats
+    gradient: Floats = field(default_factory=no_values)
     values: Floats = field(default_factory=no_values)
     scores: Floats = field(default_factory=no_values)
     position: Floats = field(default_factory=no_values)
@@ -41,6 +44,11 @@ class Integral:
     mode_pull: Floats = field(default_factory=no_values)
     curvature: Floats = field(default_factory=no_values)
     residual: Floats = field(default_factory=no_values)
+    products: Floats = field(default_factory=no_values)
+    places: Integers = field(default_factory=lambda: np.empty((0, 2), np.int64))
+    absorbed: Floats = field(default_factory=no_values)
+    net_cross: Floats = field(default_factory=no_values)
+    net_information: Floats = field(default_factory=no_values)
 
 
 @dataclass(frozen=True)
@@ -64,6 +72,11 @@ class Inputs:
     precision: Floats | None = None
     """(equations, units): multiplies the precision of a real equation's noise."""
 
+    @cached_property
+    def counts(self) -> Integers:
+        """(equations, units): how many cells are active."""
+        return self.active.sum(axis=1)
+
     def integrate(
         self,
         system: System,
@@ -73,7 +86,7 @@ class Inputs:
     ) -> Integral:
         """With `known` positions, the log-likelihood given them and not the marginal one."""
         results = _core.integrate_panel(system, system.expand(parameters), self, known, wanted)
-        for name in results.keys() & {"gradient", "scores"}:
+        for name in results.keys() & {"gradient", "scores", "absorbed", "net_cross"}:
             results[name] = system.contract(results[name], parameters)
         return Integral(**results)
 

@@ -146,7 +146,7 @@ def _sums(
         if curvature:
             integral, matrix = information(inputs, system, parameters)
         else:
-            integral, matrix = inputs.integrate(system, parameters), np.empty(0)
+            integral, matrix = inputs.integrate(system, parameters, "gradient"), np.empty(0)
         if not np.abs(integral.gradient).max() < 1e100:
             return -np.inf, np.zeros_like(parameters), matrix
         if anchor is not None:

@@ -19,7 +19,7 @@ _PAIRS = 48
 
 def laplace_error(inputs: Inputs, system: System, parameters: Floats) -> tuple[float, Floats]:
     """The log-likelihood and its gradient less Laplace's."""
-    laplace = inputs.integrate(system, parameters)
+    laplace = inputs.integrate(system, parameters, "gradient")
     values, scores = integrate_finely(inputs, system, parameters, parameters)
     return float(
         values @ inputs.weights

@@ -255,7 +255,7 @@ def _dispersion(inputs: Inputs, fitted: Optimum) -> float:
     residuals = inputs.integrate(system, fitted.parameters, "residual").residual
     for e, equation in enumerate(system.outcomes_only.equations):
         if is_real(system, equation):
-            squares, counts = residuals[e] ** 2, inputs.active[e].sum(axis=0)
+            squares, counts = residuals[e] ** 2, inputs.counts[e]
             totals = squares.sum(axis=0)
             pairs = np.sum(totals**2 - (squares**2).sum(axis=0)) / np.sum(counts * (counts - 1))
             ratios.append(pairs / ((totals.sum() / counts.sum()) ** 2 + 1e-300))

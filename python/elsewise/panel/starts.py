@@ -95,7 +95,7 @@ def _match_variances(inputs: Inputs, system: System, parameters: Floats) -> None
     for e, equation in enumerate(system.equations):
         if not is_real(system, equation):
             continue
-        counts = inputs.active[e].sum(axis=0)
+        counts = inputs.counts[e]
         squares = np.square(integral.residual[e]).sum(axis=0) @ inputs.weights
         noise = squares / max(np.maximum(counts - 1, 0) @ inputs.weights, 1) + 1e-8
         parameters[system.places["shape", equation]] = -np.log(noise)
