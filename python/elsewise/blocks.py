@@ -38,6 +38,16 @@ class Blocks(Generic[Block]):
         """The total of `function(block, ...)`. Tuples add entry by entry."""
         return functools.reduce(add, (function(block, *args, **kwargs) for block in self._blocks))
 
+    def fixed_sum(self, function: Callable[[Block], Result]) -> Result:
+        """A sum that depends on the blocks alone, and so is made only once."""
+        if function not in self._fixed_sums:
+            self._fixed_sums[function] = self.sum(function)
+        return self._fixed_sums[function]
+
+    @functools.cached_property
+    def _fixed_sums(self) -> dict[object, Any]:
+        return {}
+
     def map(
         self,
         function: Callable[Concatenate[Block, Arguments], Result],

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 import elsewise as ew
 from elsewise.panel import information
@@ -94,6 +94,49 @@ def test_real_outcomes_have_the_gaussian_likelihood(isa):
     np.testing.assert_allclose(integral.values, law.logpdf((y[1:] - means).T), atol=1e-6)
     expected = loadings.T @ np.linalg.solve(law.cov, y[1:] - means)
     np.testing.assert_allclose(integral.position, expected, atol=1e-10)
+
+
+def test_the_information_is_the_hessian_in_a_real_outcomes_mean(isa):
+    frame = feedback(0, units=13, periods=7).frame
+    grid, system, point = at_random(frame, Order(2, 0, 1, 2), outcomes="y")
+    inputs = replace(prepare(grid, system), weights=np.random.default_rng(1).random(13))
+    linear = np.zeros(system.size, bool)
+    system.trait_map(linear)[:, : len(system.features)] = True
+    for name, place in system.places.items():
+        linear[place] |= name[0] in ("period", "coupling")
+    integral, matrix = information.information(inputs, system, point)
+    steps = np.eye(system.size)[linear]
+    moved = [inputs.integrate(system, point + step, "gradient").gradient for step in steps]
+    hessian = (integral.gradient - moved)[:, linear]
+    np.testing.assert_allclose(matrix[np.ix_(linear, linear)], hessian, atol=1e-9)
+
+
+@pytest.mark.parametrize("deviation", [0, 0.5, 30])
+def test_a_yes_no_level_is_integrated_about_its_mode(isa, deviation):
+    frame = binary_feedback(0, units=40, periods=6).frame
+    grid, system, point = at_random(frame, Order(), outcomes="y")
+    system.root(point)[:] = deviation
+    support, effects = (
+        system.design.supports[0],
+        point[system.places["period", system.equations[0]]],
+    )
+    gap, expected = support.high - support.low, []
+    for yes in grid.values[0].T > 0:
+
+        def chances(position):
+            return special.expit(gap * (effects + deviation * position))
+
+        def slope(position, yes=yes):
+            return gap * deviation * np.sum(yes - chances(position)) - position
+
+        mode = optimize.brentq(slope, -50, 50, xtol=1e-14)
+        at_mode = chances(mode)
+        precision = 1 + (gap * deviation) ** 2 * at_mode @ (1 - at_mode)
+        expected.append(
+            stats.bernoulli.logpmf(yes, at_mode).sum() - (mode**2 + np.log(precision)) / 2
+        )
+    found = prepare(grid, system).integrate(system, point, "values").values
+    np.testing.assert_allclose(found, expected, atol=1e-7)
 
 
 def test_the_finer_integration_removes_most_of_laplaces_error():

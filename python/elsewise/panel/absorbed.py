@@ -6,9 +6,8 @@ from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
-from elsewise.arrays import Integers
 from elsewise.blocks import Blocks
-from elsewise.panel.design import Design, two_way_products
+from elsewise.panel.design import Design, count_varying, two_way_products
 from elsewise.panel.grid import Grid
 
 _CONSTANT = "constant within units"
@@ -28,7 +27,7 @@ def _freed(grids: Blocks[Grid], design: Design) -> Iterator[int]:
     """The absorbed columns that have variation of their own here."""
     constant = [column for column, reason in design.absorbed if reason == _CONSTANT]
     if constant:
-        yield from np.compress(grids.sum(_count_varying, constant) > 0, constant).tolist()
+        yield from np.compress(grids.sum(count_varying, constant) > 0, constant).tolist()
     if determined := [column for column, reason in design.absorbed if reason != _CONSTANT]:
         # The interventions are there so that the same rows count as in the fit.
         columns = [*design.covariates, *determined, *design.interventions]
@@ -37,7 +36,3 @@ def _freed(grids: Blocks[Grid], design: Design) -> Iterator[int]:
         left = both - both[:, kept] @ np.linalg.lstsq(both[kept, kept], both[kept])[0]
         free = left.diagonal() > _UNEXPLAINED * (within.diagonal() + 1)
         yield from (column for column in determined if free[columns.index(column)])
-
-
-def _count_varying(grid: Grid, columns: list[int]) -> Integers:
-    return np.array([np.count_nonzero(grid.varies(column)) for column in columns])

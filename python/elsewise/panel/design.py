@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 from scipy import linalg
@@ -12,7 +13,7 @@ from scipy import linalg
 from elsewise.arrays import Floats, Integers
 from elsewise.blocks import Blocks
 from elsewise.encoding import Encoder
-from elsewise.panel.grid import Grid, lagged
+from elsewise.panel.grid import Grid, count_along_units, lagged
 from elsewise.panel.reading import Roles
 from elsewise.supports import Real, Support, is_binary
 
@@ -24,6 +25,9 @@ _MOST_COPIED_LAG = 4
 _LEAST_COPIED_CELLS = 30
 _COLLINEAR = 1e-9
 _LEAST_VARIANCE = 1e-9
+
+_PeriodSums: TypeAlias = tuple[float, int, Floats, Floats]
+_Switches: TypeAlias = tuple[Integers, Integers, int]
 
 
 @dataclass(frozen=True)
@@ -91,13 +95,14 @@ def learn_design(grids: Blocks[Grid], roles: Roles, encoder: Encoder) -> Design:
     """Raises an error that names the cause if some effect cannot be identified."""
     outcomes = len(roles.outcomes)
     dynamic = outcomes + len(encoder.positions(roles.interventions))
-    units, incomplete, counts, totals = grids.sum(_period_sums, dynamic)
+    (units, incomplete, counts, totals), varying, switches = grids.sum(_first_sums, dynamic)
     if units < 2:
         raise ValueError("A panel needs at least two units to tell a unit from a period's effect.")
     means = np.array([_bridge(*pair) for pair in zip(totals, counts, strict=True)])
-    columns = range(outcomes, dynamic)
-    assignments = tuple(_assignment(grids, column, encoder) for column in columns)
-    covariates, absorbed = _identify(grids, encoder, outcomes, assignments)
+    assignments = tuple(
+        _assignment(column, encoder, *each) for column, each in enumerate(switches, outcomes)
+    )
+    covariates, absorbed = _identify(grids, encoder, outcomes, assignments, varying)
     observed = tuple((counts[:outcomes].sum(axis=0) > 0).tolist())
     return Design(
         encoder.supports,
@@ -143,7 +148,18 @@ def refuse_copied_lags(design: Design, pilot: Grid, names: Sequence[Hashable]) -
                 )
 
 
-def _period_sums(grid: Grid, dynamic: int) -> tuple[float, int, Floats, Floats]:
+def _first_sums(grid: Grid, dynamic: int) -> tuple[_PeriodSums, Integers, tuple[_Switches, ...]]:
+    varying = count_varying(grid, range(len(grid.values)))
+    switches = tuple(_switches(grid, column) for column in range(grid.outcomes, dynamic))
+    return _period_sums(grid, dynamic), varying, switches
+
+
+def count_varying(grid: Grid, columns: Sequence[int]) -> Integers:
+    """The number of units within which each column varies."""
+    return np.array([np.count_nonzero(grid.varies(column)) for column in columns])
+
+
+def _period_sums(grid: Grid, dynamic: int) -> _PeriodSums:
     totals = np.array([grid.zeroed(column) @ grid.weights for column in range(dynamic)])
     counts = np.array([grid.seen[column] @ grid.weights for column in range(dynamic)])
     return grid.weights.sum(), int(not grid.complete), counts, totals
@@ -155,7 +171,7 @@ def _bridge(totals: Floats, counts: Floats) -> Floats:
     return np.interp(np.arange(len(counts)), known, totals[known] / counts[known])
 
 
-def _switches(grid: Grid, column: int) -> tuple[Integers, Integers, int]:
+def _switches(grid: Grid, column: int) -> _Switches:
     """Units by (off, on, unknown before), (off, on now) and period; by age at their first switch;
     and the number of switches.
     """
@@ -164,15 +180,16 @@ def _switches(grid: Grid, column: int) -> tuple[Integers, Integers, int]:
     now = (values < 0) & kept, (values > 0) & kept
     was_off, was_on = lagged(before < 0, 1), lagged(before > 0, 1)
     states = was_off, was_on, ~(was_off | was_on)
-    moves = [[np.count_nonzero(state & side, axis=1) for side in now] for state in states]
+    moves = [[count_along_units(state & side) for side in now] for state in states]
     changed = (values[1:] > before[:-1]) | (values[1:] < before[:-1])
     ages = (changed.argmax(axis=0) + 1 - grid.origin)[changed.any(axis=0) & kept]
     by_age = np.bincount(np.maximum(ages, 0), minlength=grid.periods)
     return np.array(moves), by_age, int(np.count_nonzero(changed & kept))
 
 
-def _assignment(grids: Blocks[Grid], column: int, encoder: Encoder) -> Assignment:
-    moves, ages, switches = grids.sum(_switches, column)
+def _assignment(
+    column: int, encoder: Encoder, moves: Integers, ages: Integers, switches: int
+) -> Assignment:
     switchers, lasting = int(ages.sum()), 0
     periods = np.ones(len(ages), bool)
     if is_binary(encoder.supports[column]):
@@ -221,19 +238,19 @@ def _spanned(products: Floats, column: int, others: list[int], size: float) -> b
     return products[column, column] - products[column, others] @ slopes <= _COLLINEAR * size
 
 
-def _varies(grid: Grid, columns: list[int]) -> Integers:
-    return np.array([np.count_nonzero(grid.varies(column)) for column in columns])
-
-
 def _identify(
-    grids: Blocks[Grid], encoder: Encoder, outcomes: int, assignments: tuple[Assignment, ...]
+    grids: Blocks[Grid],
+    encoder: Encoder,
+    outcomes: int,
+    assignments: tuple[Assignment, ...],
+    varying: Integers,
 ) -> tuple[tuple[int, ...], tuple[tuple[int, str], ...]]:
     """The covariates to keep, and those that are absorbed."""
     names = encoder.columns
     for assignment in assignments:
         if not assignment.switchers:
             raise _never_varies(names[assignment.column])
-    for column, count in enumerate(grids.sum(_varies, list(range(outcomes)))):
+    for column, count in enumerate(varying[:outcomes]):
         if not count:
             raise ValueError(
                 f"The outcome {names[column]!r} varies within no unit, so a unit's traits explain "
@@ -241,10 +258,7 @@ def _identify(
             )
     given = [assignment.column for assignment in assignments]
     candidates = list(range(outcomes + len(given), len(names)))
-    varying = grids.sum(_varies, candidates)
-    absorbed = {
-        c: "constant within units" for c, n in zip(candidates, varying, strict=True) if not n
-    }
+    absorbed = {c: "constant within units" for c in candidates if not varying[c]}
     columns = given + [column for column in candidates if column not in absorbed]
     if not columns:
         return (), tuple(absorbed.items())

@@ -59,7 +59,7 @@ class Fit:
 
     @classmethod
     def of(cls, system: System, parameters: Floats, pilot: Inputs, inputs: Blocks[Inputs]) -> Fit:
-        parameters = _fill_periods(system, parameters, inputs.sum(outcome_counts, system))
+        parameters = _fill_periods(system, parameters, outcome_counts(inputs, system))
         spreads = _noise_spreads(pilot, system, parameters)
         fit = cls(system.design, system.order, parameters, spreads)
         if not spreads:

@@ -118,6 +118,11 @@ def varies(cells: Floats) -> Booleans:
     return np.fmax.reduce(cells) > np.fmin.reduce(cells)
 
 
+def count_along_units(cells: Booleans) -> Integers:
+    """Many times as fast as a sum, which widens each cell to an integer."""
+    return np.bitwise_count(np.packbits(cells, axis=-1)).sum(axis=-1, dtype=np.int64)
+
+
 def carry_forward(values: Floats) -> Floats:
     """Replaces NaN by the last number before it, along the second axis from the end."""
     carried = values.copy()

@@ -162,5 +162,4 @@ def _hessian_times(
     objective: Objective, point: Floats, gradient: Floats, directions: Floats
 ) -> Floats:
     step = _STEP / np.sqrt(objective.units)
-    moved = [objective.at(point + step * direction).gradient for direction in directions.T]
-    return (np.reshape(moved, (-1, len(point))) - gradient).T / step
+    return (objective.gradients(point + step * directions.T) - gradient).T / step

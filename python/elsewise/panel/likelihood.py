@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from elsewise.arrays import Floats, Integers
 from elsewise.blocks import Blocks
 from elsewise.errors import ConvergenceError
 from elsewise.panel.design import Design
+from elsewise.panel.grid import count_along_units
 from elsewise.panel.information import information
 from elsewise.panel.kernel import Inputs
 from elsewise.panel.quadrature import integrate_finely
@@ -34,6 +36,8 @@ _FAR = 0.1
 _MOST_ANCHORS = 60
 _RULE_ERROR = 1.0  # Squared standard errors: the finer rule cannot place an optimum closer.
 _STEPS_AN_ANCHOR = 6
+
+_Sums: TypeAlias = tuple[float, Floats, Symmetric]
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,7 @@ class Objective:
         anchor: Floats | None = None,
     ) -> None:
         self.blocks, self.system, self.anchor = blocks, system, anchor
-        self.units = blocks.sum(_weight)
+        self.units = blocks.fixed_sum(_totals)[0]
         self._ridge = prior_precisions(system)
         real = [equation for equation in system.equations if is_real(system, equation)]
         self._shapes = [system.places["shape", equation].start for equation in real]
@@ -73,7 +77,7 @@ class Objective:
         self._age, self._lowest, self._refreshed = 0, np.inf, np.inf if refresh else -np.inf
         self._patience = _PATIENCE if refresh else 3 * _PATIENCE
         if system.order.factors:
-            periods = np.flatnonzero(blocks.sum(outcome_counts, system).sum(axis=0))
+            periods = np.flatnonzero(outcome_counts(blocks, system).sum(axis=0))
             starts = [system.places["factor", k].start for k in range(system.order.factors)]
             self._factors = np.add.outer(starts, periods)
 
@@ -96,7 +100,18 @@ class Objective:
         return here
 
     def at(self, point: Floats, *, curvature: bool = False) -> Evaluation:
-        value, gradient, matrix = self.blocks.sum(_sums, self.system, point, curvature, self.anchor)
+        sums = self.blocks.sum(_sums, self.system, point, curvature, self.anchor)
+        return self._with_priors(point, sums, curvature)
+
+    def gradients(self, points: Floats) -> Floats:
+        """By Laplace's method, at each row of `points`, with one visit to each block."""
+        pairs = zip(points, self.blocks.sum(_sums_at_each, self.system, points), strict=True)
+        return np.reshape(
+            [self._with_priors(*pair, False).gradient for pair in pairs], points.shape
+        )
+
+    def _with_priors(self, point: Floats, sums: _Sums, curvature: bool) -> Evaluation:
+        value, gradient, matrix = sums
         if not np.isfinite(value):
             return Evaluation(np.inf, np.zeros_like(point))
         value, gradient = float(self._ridge @ point**2) / 2 - value, self._ridge * point - gradient
@@ -130,18 +145,24 @@ def _orthonormality(factors: Floats) -> tuple[Floats, Floats]:
     return misfit, np.concatenate([moments, identity.repeat(periods, axis=1)]) / periods
 
 
-def _weight(inputs: Inputs) -> float:
-    return float(inputs.weights.sum())
-
-
-def outcome_counts(inputs: Inputs, system: System) -> Integers:
+def outcome_counts(blocks: Blocks[Inputs], system: System) -> Integers:
     """How many cells each outcome has in each period."""
-    return np.count_nonzero(inputs.active[: system.design.outcomes] & (inputs.weights > 0), axis=2)
+    return blocks.fixed_sum(_totals)[1][: system.design.outcomes]
+
+
+def _totals(inputs: Inputs) -> tuple[float, Integers]:
+    """Of the weights, and of each equation's cells in each period."""
+    active = inputs.active if inputs.weights.all() else inputs.active & (inputs.weights > 0)
+    return float(inputs.weights.sum()), count_along_units(active)
+
+
+def _sums_at_each(inputs: Inputs, system: System, points: Floats) -> tuple[_Sums, ...]:
+    return tuple(_sums(inputs, system, point, False, None) for point in points)
 
 
 def _sums(
     inputs: Inputs, system: System, parameters: Floats, curvature: bool, anchor: Floats | None
-) -> tuple[float, Floats, Symmetric]:
+) -> _Sums:
     with np.errstate(invalid="ignore", over="ignore"):  # A wild trial step is rejected by value.
         if curvature:
             integral, matrix = information(inputs, system, parameters)
