@@ -101,19 +101,17 @@ def screening_loss(
             _require_inside(f"Column {t} of x", data[:, t], each)
         raise OverflowError("The screening loss overflows here. Use smaller fields and couplings.")
 
-    targets = conditionals.targets
-    sources = np.where(conditionals.sources > p, targets, conditionals.sources)
-    one_sided = sparse.csr_array((result.gradient, (targets, sources)), shape=(p, p))
-    t, u = entries.coords
-    values = (
-        np.ravel(one_sided[t, u] + one_sided[u, t]) / (1 + (t == u)) if len(t) else entries.data
-    )
-    gradient = sparse.coo_array((values, (t, u)), shape=(p, p))
-    return ScreeningLoss(
-        result.value,
-        result.cell_gradient if field.ndim == 2 else result.cell_gradient.sum(axis=0),
-        gradient.asformat(coupling.format) if sparse.issparse(coupling) else gradient.toarray(),  # type: ignore[union-attr]
-    )
+    sources = np.where(conditionals.sources > p, conditionals.targets, conditionals.sources)
+    slopes = result.gradient / (1 + (conditionals.sources > p))
+    one_sided = sparse.csr_array((slopes, sources, conditionals.starts), shape=(p, p))
+    if sparse.issparse(coupling):
+        t, u = entries.coords
+        values = np.ravel(one_sided[t, u] + one_sided[u, t]) if len(t) else entries.data
+        gradient = sparse.coo_array((values, (t, u)), shape=(p, p)).asformat(coupling.format)  # type: ignore[union-attr]
+    else:
+        gradient = (half := one_sided.toarray()) + half.T
+    fields = result.cell_gradient if field.ndim == 2 else result.cell_gradient.sum(axis=0)
+    return ScreeningLoss(result.value, fields, gradient)
 
 
 def is_normalisable(coupling: sparse.sparray, real: Booleans) -> bool:

@@ -110,7 +110,7 @@ class PanelSubject(Subject):
     def intervention(self) -> int:
         """The model column that the plans differ most in."""
         changes = self._comparison.changes
-        return max(changes, key=lambda column: np.abs(changes[column]).sum())
+        return max(changes, key=lambda column: np.abs(changes[column]).mean())
 
     @cached_property
     def cells(self) -> Cells:
@@ -121,12 +121,13 @@ class PanelSubject(Subject):
         def planned(c: int) -> tuple[Floats, Floats]:
             return self.values(c, first[c]), self.values(c, second[c])
 
+        asked = self._comparison.counted & (np.abs(self._comparison.changes[column]) > 1e-6)
         return Cells(
             self.values(self.outcome),
             self.values(column),
             [self.values(c) for c in others],
             planned(column),
-            self._comparison.counted & (np.abs(self._comparison.changes[column]) > 1e-6),
+            np.broadcast_to(asked, self.grid.rows.shape),
             {place: planned(c) for place, c in enumerate(others) if owners[c] == owners[column]},
         ).against_traded_label()
 

@@ -45,27 +45,27 @@ class Totals(NamedTuple):
 
 
 class Comparison:
-    """A contrast on one grid. A row counts from the first, once begun, where the plans differ."""
+    """A contrast on one grid. A row counts from the first, once begun, where the plans differ.
+
+    Where the plans treat every unit alike, its arrays have one column that stands for them all.
+    """
 
     def __init__(self, grid: Grid, contrast: Contrast, grouping: Grouping) -> None:
         if contrast.chosen is not None:
             grid = grid.take(np.flatnonzero(np.isin(grid.keys, contrast.chosen)))
         self.grid, self.contrast, self.grouping = grid, contrast, grouping
         self.scene = Scene(grid, contrast.fit, contrast.start, contrast.immediate)
-        first, second = (
-            p.columns(grid, self.scene.begun) for p in (contrast.first, contrast.second)
-        )
-        changed = contrast.first.changed | contrast.second.changed
-        self.changes = {column: first[column] - second[column] for column in sorted(changed)}
-        parted = np.zeros(grid.rows.shape, bool)
+        self.changes = contrast.first.less(contrast.second, grid, _shared(self.scene.begun))
+        parted = np.zeros((grid.periods, 1), bool)
         for change in self.changes.values():
-            parted |= np.abs(change) > 1e-6
+            parted = parted | (np.abs(change) > 1e-6)
         for t in range(1, grid.periods):
             parted[t] |= parted[t - 1]
         self.parted: Booleans = parted
-        self.counted: Booleans = parted & (grid.rows >= 0) & (grid.weights > 0)
-        if contrast.varying is not None:
-            self.counted &= grid.varies(contrast.varying)
+        counted = parted & (grid.rows >= 0) & (grid.weights > 0)
+        self.counted = _shared(
+            counted & (contrast.varying is None or grid.varies(contrast.varying))
+        )
 
     def total(self, cells: NDArray[Any]) -> Floats:
         """(periods, ..., units) cells as (groups, ..., units) sums of those that count."""
@@ -79,7 +79,7 @@ class Comparison:
         return np.take_along_axis(cells, np.expand_dims(periods % len(cells), between), axis=0)
 
     def totals(self, scored_draws: int) -> Totals:
-        counts = self.total(self.counted).astype(float)
+        counts = self.total(self.counted) * np.ones(self.grid.units)
         if not self.counted.any():
             gradient = np.zeros((self.scene.system.size, len(counts)))
             return Totals(counts, counts, counts, gradient)
@@ -90,12 +90,16 @@ class Comparison:
         """With real outcomes the difference follows a linear recursion, as do its derivatives."""
         scene, outcome = self.scene, self.contrast.outcome
         system, parameters = scene.system, scene.fit.parameters
-        expanded, shape = system.expand(parameters), (self.grid.outcomes, *self.counted.shape)
+        expanded, free = system.expand(parameters), _shared(scene.free)
+        shape = np.broadcast_shapes(free.shape, self.counted.shape, self.parted.shape)
+        # Derivatives are linear in the traits, so units that are alike can share their mean.
+        copies = self.grid.units // shape[-1]
+        traits = scene.traits.mean(axis=1, keepdims=True) if copies > 1 else scene.traits
 
         def response(equation: int, push: Floats) -> Floats:
             pushes = np.zeros(shape)
             pushes[equation] = push
-            return scene.respond(pushes)
+            return system.respond(parameters, pushes, free)
 
         # The response to each intervention term, at a coefficient of 1.
         terms = [term for term in system.terms if term.source in self.changes]
@@ -103,28 +107,26 @@ class Comparison:
         for equation, source, lag in responses:
             responses[equation, source, lag] = response(equation, lagged(self.changes[source], lag))
         difference, gradient = np.zeros(shape), np.zeros((len(expanded), self._groups))
-        by_trait: dict[int, Floats] = {}
+        by_trait: dict[int, Floats] = {NONE: np.zeros((self._groups, 1))}
         for term in terms:
             cells = responses[term.equation, term.source, term.lag]
-            trait = 1.0 if term.trait == NONE else scene.traits[term.trait]
+            trait = 1.0 if term.trait == NONE else traits[term.trait]
             difference += cells * (expanded[term.parameter] * trait)
             total = self.total(cells[outcome])
-            gradient[term.parameter] += (total * trait).sum(axis=1)
-            if term.trait != NONE:
-                by_trait[term.trait] = (
-                    by_trait.get(term.trait, 0) + total * expanded[term.parameter]
-                )
+            gradient[term.parameter] += copies * (total * trait).sum(axis=1)
+            by_trait[term.trait] = by_trait.get(term.trait, 0) + total * expanded[term.parameter]
         for term in system.terms:
             if NONE < term.source < len(difference):
                 cells = response(term.equation, lagged(difference[term.source], term.lag))
-                gradient[term.parameter] += self.total(cells[outcome]).sum(axis=1)
+                gradient[term.parameter] += copies * self.total(cells[outcome]).sum(axis=1)
 
-        effects = self.total(difference[outcome])
+        effects = by_trait.pop(NONE) * np.ones(self.grid.units)
         if not by_trait:
             return effects, np.zeros_like(effects), system.contract(gradient, parameters)
-        slopes, inner = np.array(list(by_trait.values())), scene.posterior.inner
+        slopes = np.array([np.broadcast_to(each, effects.shape) for each in by_trait.values()])
+        effects += np.einsum("jgn,jn->gn", slopes, scene.traits[list(by_trait)])
         places = system.trait_map(np.arange(system.size))[list(by_trait)]  # type: ignore[arg-type]
-        gradient[places] += inner @ slopes.swapaxes(1, 2)  # type: ignore[index]
+        gradient[places] += scene.posterior.inner @ slopes.swapaxes(1, 2)  # type: ignore[index]
         covariance = scene.trait_covariance(list(by_trait))
         variances = np.einsum("jgn,jkn,kgn->gn", slopes, covariance, slopes)
         return effects, variances, system.contract(gradient, parameters)
@@ -164,3 +166,8 @@ class Comparison:
                 )
         effects = means[0] - means[1]
         return effects, np.maximum(paired - effects**2, 0), gradient
+
+
+def _shared(cells: Booleans) -> Booleans:
+    """Just the first unit's, if all have the same."""
+    return cells[..., :1] if (cells == cells[..., :1]).all() else cells

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -31,13 +32,13 @@ class Setting:
     """Whether the values are added to the observed ones."""
 
     def cells(self, grid: Grid) -> Floats:
-        observed = grid.filled[self.columns]
         if self.added:
-            return observed + self.values[:, :, None]
+            return grid.filled[self.columns] + self.values[:, :, None]
         cells = spread(self.values, grid.rows) if self.by_row else self.values[:, :, None]
         if self.by_row and not grid.complete:
             cells = np.where(grid.rows < 0, carry_forward(cells), cells)
-        return np.where(np.isnan(cells), observed, cells) if np.isnan(cells).any() else cells
+        unset = np.isnan(cells)
+        return np.where(unset, grid.filled[self.columns], cells) if unset.any() else cells
 
 
 @dataclass(frozen=True)
@@ -46,11 +47,25 @@ class Plan:
 
     def columns(self, grid: Grid, begun: Booleans) -> list[Floats]:
         """Every model column with its gaps filled, following the plan in the `begun` cells."""
-        columns = list(grid.filled)
-        for setting in self.settings:
-            for column, cells in zip(setting.columns, setting.cells(grid), strict=True):
-                columns[column] = np.where(begun, cells, columns[column])
-        return columns
+        cells = self._cells(grid)
+        return [
+            np.where(begun, cells[column], observed) if column in cells else observed
+            for column, observed in enumerate(grid.filled)
+        ]
+
+    def less(self, other: Plan, grid: Grid, begun: Booleans) -> dict[int, Floats]:
+        """The difference in each column that either sets, which is no wider than it must be."""
+        own, others = self._cells(grid), other._cells(grid)
+        return {
+            c: begun * (own.get(c, grid.filled[c]) - others.get(c, grid.filled[c]))
+            for c in sorted(own.keys() | others.keys())
+        }
+
+    def _cells(self, grid: Grid) -> dict[int, Floats]:
+        pairs = (
+            zip(each.columns.tolist(), each.cells(grid), strict=True) for each in self.settings
+        )
+        return dict(itertools.chain.from_iterable(pairs))
 
     @property
     def changed(self) -> set[int]:
