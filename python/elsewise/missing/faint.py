@@ -18,7 +18,7 @@ from elsewise.couplings import Sparse
 from elsewise.design import Design
 from elsewise.estimate import Parameters
 from elsewise.kernel import Conditionals
-from elsewise.missing.completion import Gaps, find_gaps
+from elsewise.missing.completion import Gaps, find_gaps, in_pieces
 from elsewise.options import Options
 from elsewise.posterior import Posterior, is_proper, pooled_conditionals
 from elsewise.rows import Rows
@@ -40,7 +40,7 @@ def with_faint_edges(parameters: Parameters, design: Design, options: Options) -
         return None
     base = pooled_conditionals(parameters, design.supports)
     posterior = Posterior.of(base, design.encoder.owners, options.seed)
-    rows = find_gaps(design.rows).map(Gaps.with_doubt, posterior).map(Gaps.completed, posterior, 1)
+    rows = in_pieces(find_gaps(design.rows)).map(_completed, posterior)
     loss = _FaintLoss.about(base, rows, design)
     if (best := loss.best_precision()) is None:
         return None
@@ -109,6 +109,10 @@ class _FaintLoss:
 
     def minimum(self, start: Floats) -> Floats:
         return minimise(self, start, tolerance=0.05 * len(self.axes)).point
+
+
+def _completed(gaps: Gaps, posterior: Posterior) -> Rows:
+    return gaps.with_doubt(posterior).completed(posterior, 1)
 
 
 def _fold(rows: Rows, held: bool) -> Rows:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from operator import itemgetter
 
 from elsewise.arrays import Floats
 from elsewise.blocks import Blocks
@@ -13,9 +14,10 @@ from elsewise.marginal.constrained import constrain
 from elsewise.marginal.fitting import Choice, choose_structures, leaning_loss
 from elsewise.marginal.inference import MarginalEstimate
 from elsewise.marginal.objective import PooledLoss
-from elsewise.missing.completion import Gaps, find_gaps
+from elsewise.missing.completion import Gaps, find_gaps, in_pieces
 from elsewise.missing.inference import allow_for_gaps
 from elsewise.missing.overlap import check_overlap
+from elsewise.missing.pieces import Pieces
 from elsewise.missing.working import fit_working_model
 from elsewise.options import Options
 from elsewise.posterior import Posterior, is_proper
@@ -36,7 +38,8 @@ def fit_incomplete(design: Design, options: Options) -> tuple[Estimate, ...]:
             "marginal method, with LowRank, Subspace or Shared."
         )
     check_overlap(design, options)
-    posterior, gaps, products = fit_working_model(design, find_gaps(design.rows), options.seed)
+    gaps = in_pieces(find_gaps(design.rows))
+    posterior, gaps, products = fit_working_model(design, gaps, options.seed)
     cells = design.units * len(products)
     # An edge is seen only where both of its ends are, but the loss counts it where either is.
     rows = gaps.map(Gaps.completed, posterior, 1, 1 - design.missing / cells)
@@ -56,7 +59,7 @@ def settle(
     copies = min(max(_DRAWN_CELLS // cells, _LEAST_COPIES), _MOST_COPIES)
     settled = (_Settling(drafted, gaps, errors, each, options, copies).run() for each in choices)
     best, completed = next(settled)
-    estimates = best, *(rival for rival, _ in settled)
+    estimates = best, *map(itemgetter(0), settled)
     return constrain(estimates, completed, choices[0].hypothesis, options)
 
 
@@ -110,7 +113,9 @@ class _Settling:
         )
 
     def _completed(self, gaps: Blocks[Gaps], posterior: Posterior) -> Design:
-        return replace(self.design, rows=gaps.map(Gaps.completed, posterior, self.copies))
+        if self.copies > _LEAST_COPIES:  # The table is small, so its copies are held whole.
+            return replace(self.design, rows=gaps.map(Gaps.completed, posterior, self.copies))
+        return replace(self.design, rows=Pieces(gaps.map(Gaps.drawn, posterior, self.copies)))
 
     def _posterior(self, point: Floats) -> Posterior:
         return replace(self.errors, conditionals=self.choice.trial.layout.conditionals(point))

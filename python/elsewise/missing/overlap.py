@@ -6,8 +6,10 @@ import numpy as np
 
 from elsewise import _core
 from elsewise.arrays import Floats
+from elsewise.blocks import Blocks
 from elsewise.design import LEAST_UNITS, Design
 from elsewise.marginal.hypotheses import hypotheses
+from elsewise.missing.pieces import piece_rows
 from elsewise.options import Options
 from elsewise.rows import Rows
 
@@ -15,7 +17,7 @@ _COLLINEAR = 1e-10
 
 
 def check_overlap(design: Design, options: Options) -> None:
-    counts, totals, squares, products = design.rows.sum(_pairwise_sums)
+    counts, totals, squares, products = design.rows.sum(_sums_by_piece)
     columns, roles = design.encoder.columns, design.roles
     spreads = counts * squares - totals**2
     together = np.square(counts * products - totals * totals.T)
@@ -47,6 +49,11 @@ def check_overlap(design: Design, options: Options) -> None:
                 f"but the effect depends on their coupling. Add units that have {columns[u[i]]!r} "
                 "under another intervention, or leave that column out."
             )
+
+
+def _sums_by_piece(rows: Rows) -> tuple[Floats, Floats, Floats, Floats]:
+    pieces = rows.pieces(piece_rows(rows.x.shape[1])) if len(rows) else [rows]
+    return Blocks(pieces).sum(_pairwise_sums)
 
 
 def _pairwise_sums(rows: Rows) -> tuple[Floats, Floats, Floats, Floats]:
