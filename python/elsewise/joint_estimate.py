@@ -16,7 +16,13 @@ from elsewise.design import Design
 from elsewise.encoding import Encoder
 from elsewise.errors import ConvergenceError
 from elsewise.estimate import Estimate, Parameters, Sensitivity
-from elsewise.joint import JointProblem, JointSolution, solve_from_elsewhere, solve_joint
+from elsewise.joint import (
+    JointProblem,
+    JointSolution,
+    solve_again,
+    solve_from_elsewhere,
+    solve_joint,
+)
 from elsewise.joint_units import JointUnits
 from elsewise.kernel import Conditionals
 from elsewise.marginal.hypotheses import hypotheses
@@ -111,7 +117,7 @@ class JointEstimate(Estimate):
             changes = [self._change(solve_from_elsewhere(problem, self.solution))]
             for draw in draws:
                 reweighed = replace(problem, units=units.map(JointUnits.for_refit, draw))
-                changes.append(self._change(solve_joint(reweighed)))
+                changes.append(self._change(solve_again(reweighed, self.solution)))
         except ConvergenceError as error:
             raise ValueError(f"There is no standard error, as a refit failed. {error}") from error
         encoder, roles = self.design.encoder, self.design.roles

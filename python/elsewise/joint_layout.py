@@ -43,6 +43,12 @@ class JointLayout:
         table_weights[self.tabled] = shapes[len(self.curved) :]
         return coupling, table_weights
 
+    def pack(self, coupling: Floats, table_weights: Floats) -> Floats:
+        """The inverse of `unpack`."""
+        edges = np.zeros(self.edges)
+        edges[self.label_of_pair] = coupling[self.pairs]
+        return np.r_[edges, coupling[self.curved, self.curved], table_weights[self.tabled]]
+
     def conditionals(self, point: Floats) -> Conditionals:
         return self._slots.with_coefficients(self._factors * point[self._owners])
 

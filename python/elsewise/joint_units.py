@@ -12,6 +12,9 @@ from elsewise.kernel import Conditionals, Loss, Pass
 from elsewise.keys import uniform
 from elsewise.unit_minimiser import JointFields, UnitOptima, UnitProblems
 
+# A unit's last Newton step leaves an error in the gradient of about its gain, at most this.
+_LAST_GAIN = 1e-9
+
 
 @dataclass(frozen=True)
 class Setting:
@@ -50,13 +53,15 @@ class JointUnits:
         return replace(self, optima=problems.descend(np.zeros_like(self.x), self.first.chosen))
 
     def descended(self, setting: Setting) -> JointUnits:
-        optima = self._problems(setting).descend(self.reached.fields, self.reached.chosen)
-        return replace(self, optima=optima)
+        problems, reached = self._problems(setting), self.reached
+        if problems.cornered(reached.fields):
+            return self
+        return replace(self, optima=problems.descend(reached.fields, reached.chosen, _LAST_GAIN))
 
-    def chosen_again(self, setting: Setting) -> JointUnits:
+    def chosen_again(self, setting: Setting, quick: bool) -> JointUnits:
         optima = self.reached
         if self.first is None:
-            optima = self._problems(setting).choose_again(optima)
+            optima = self._problems(setting).choose_again(optima, quick=quick)
         return replace(self, optima=optima, moved=optima is not self.optima)
 
     def for_refit(self, draw: Keys | None = None) -> JointUnits:
@@ -75,8 +80,8 @@ class JointUnits:
         return replace(self, weights=cells * weights, first=self.optima)
 
     def value_and_gradient(self, setting: Setting) -> tuple[float, Floats]:
-        slopes = self._slopes(setting)
-        return slopes.value, slopes.gradient
+        sums = self._problems(setting).evaluate(self.reached.fields, wanted=())
+        return sums.value, sums.gradient
 
     def curvature_sums(self, setting: Setting) -> tuple[Floats, Floats]:
         """Of each column's curvature, and of that times each column's square."""

@@ -7,6 +7,7 @@ by their curvatures is a full Newton step under the constraint.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any, TypeAlias
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 from elsewise import _core
 from elsewise.arrays import Floats, Integers
 from elsewise.errors import ConvergenceError
-from elsewise.kernel import Conditionals, Loss, Pass
+from elsewise.kernel import Conditionals, Loss, Pass, Wanted
 from elsewise.unit_fields import Box, SparseCombination, Subspace
 
 JointFields: TypeAlias = Box | Subspace | SparseCombination
@@ -60,16 +61,35 @@ class UnitProblems:
         chosen = self._promising_choice(self.allowed, origin)
         return self.choose_again(self.descend(origin, chosen))
 
-    def evaluate(self, fields: Floats, rows: Integers | slice = slice(None)) -> Pass:
+    def evaluate(
+        self,
+        fields: Floats,
+        rows: Integers | slice = slice(None),
+        *,
+        wanted: Sequence[Wanted] = ("row_value", "cell_gradient", "cell_curvature"),
+    ) -> Pass:
         return self.conditionals.evaluate(
             self.x[rows],
             loss=self.loss,
             offset=fields,
             weights=_take(self.weights, rows),
-            wanted=("row_value", "cell_gradient", "cell_curvature"),
+            wanted=wanted,
         )
 
-    def descend(self, start: Floats, chosen: Integers | None) -> UnitOptima:
+    def cornered(self, fields: Floats) -> bool:
+        """Whether fields that were once optimal lie in a box's corners whatever the coupling.
+
+        The screening loss, and that of a column with two levels, fall all the way to the bound.
+        """
+        supports = self.conditionals.supports
+        monotone = self.loss == "screening" or (supports.binary == supports.modelled).all()
+        if not (monotone and isinstance(self.allowed, Box)):
+            return False
+        return bool((np.abs(fields) == self.allowed.limit).all(axis=0)[supports.modelled].all())
+
+    def descend(
+        self, start: Floats, chosen: Integers | None, last_gain: float = _NEGLIGIBLE_GAIN
+    ) -> UnitOptima:
         """Damped Newton steps from feasible fields, with each unit's basis vectors held fixed."""
         first = self.evaluate(start)
         if not math.isfinite(first.value):
@@ -81,7 +101,7 @@ class UnitProblems:
             weights, here = self._step_weights(curvature), fields[rows]
             target = self._project(here - gradient / weights, weights, _take(chosen, rows))
             gains = np.einsum("it,it->i", gradient, here - target)
-            moving = gains > _NEGLIGIBLE_GAIN * np.maximum(np.abs(losses[rows]), 1)
+            moving = gains > last_gain * np.maximum(np.abs(losses[rows]), 1)
             fields[rows[~moving]] = target[~moving]
             if not moving.any():
                 return UnitOptima(fields, losses, chosen)
@@ -99,16 +119,16 @@ class UnitProblems:
             steps = np.where(better[:, None], np.minimum(2 * steps, 1), steps / 4)
         raise ConvergenceError(f"The field of row {rows[0]} did not converge.")
 
-    def choose_again(self, optima: UnitOptima) -> UnitOptima:
+    def choose_again(self, optima: UnitOptima, *, quick: bool = False) -> UnitOptima:
         """Moves units to better basis vectors. Returns `optima` itself if there are none.
 
-        Few choices are all solved. Of many, each unit tries the one that its quadratic model
-        prefers, for as long as that helps.
+        Few choices are all solved. Of many, or if `quick`, each unit tries the one that its
+        quadratic model prefers, for as long as that helps.
         """
         if not isinstance(allowed := self.allowed, SparseCombination):
             return optima
         vectors, nonzeros = allowed.basis.shape[1], allowed.nonzeros
-        if math.comb(vectors, nonzeros) <= _MOST_SOLVED_CHOICES:
+        if not quick and math.comb(vectors, nonzeros) <= _MOST_SOLVED_CHOICES:
             for choice in combinations(range(vectors), nonzeros):
                 optima = self._try(optima, np.tile(choice, (len(self.x), 1)))
             return optima

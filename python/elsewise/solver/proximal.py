@@ -103,7 +103,11 @@ def minimise(
             return Minimum(trial.point, trial_total, trial.gradient, residual, iteration)
 
         current, total = trial, trial_total
-        leap = secants.direction(anchor.point, -pull, step) - move
+        # Both probes teach the secants: the mapping at the trial costs no pass.
+        onward = prox(trial.point - step / metric * trial.gradient, step) - trial.point
+        secants.record(anchor.point, -pull)
+        secants.record(trial.point, -metric / step * onward)
+        leap = secants.direction(step)
         leaps = deque(share * leap for share in _LEAP_SHARES)
         # Gradients show how far f bends along the move without the cancellation that values suffer.
         if change @ move > pull @ move:
@@ -118,7 +122,7 @@ def minimise(
 
 
 class _Secants:
-    """What the last few anchors show of how the gradient mapping changes."""
+    """What the last few probes show of how the gradient mapping changes."""
 
     def __init__(self, metric: Floats | float) -> None:
         self._metric = metric
@@ -128,8 +132,7 @@ class _Secants:
         self._history: deque[tuple[Floats, Floats, float]] = deque(maxlen=_MEMORY)
         self._last: tuple[Floats, Floats] | None = None
 
-    def direction(self, point: Floats, mapping: Floats, step: float) -> Floats:
-        """Records an anchor, and returns the quasi-Newton step from it."""
+    def record(self, point: Floats, mapping: Floats) -> None:
         metric = self._metric
         if self._last is not None:
             shift, change = point - self._last[0], mapping - self._last[1]
@@ -137,6 +140,11 @@ class _Secants:
             if bend > 1e-10 * _length(shift, metric) * _length(change, 1 / metric):
                 self._history.append((shift, change, bend))
         self._last = point, mapping
+
+    def direction(self, step: float) -> Floats:
+        """The quasi-Newton step from the last point recorded."""
+        assert self._last is not None
+        metric, mapping = self._metric, self._last[1]
         if self._history:
             _, change, bend = self._history[-1]
             step = bend / _length(change, 1 / metric) ** 2
