@@ -18,6 +18,8 @@ from elsewise.supports import Interval, Levels, Support, SupportTable
 
 _BURN_IN = 4  # Relaxation times, which leave under 2% of the start.
 _SWEEPS_A_ROUND = 2
+_WEAK_FEEDBACK = 0.5  # Beyond this, correcting means saves less than it costs.
+_SERIES_TERMS = 4
 _PIECE_CELLS = 2**17
 _UNIFORM = Interval(0, 1)
 
@@ -42,6 +44,23 @@ class Density:
         return math.prod(
             float(len(s.values)) if isinstance(s, Levels) else math.inf for s in varying
         )
+
+    @cached_property
+    def links(self) -> Floats:
+        """How each column moves the others' fields."""
+        return 2 * (self.coupling - np.diag(self.coupling.diagonal()))
+
+    @cached_property
+    def feedback(self) -> float:
+        """Dobrushin's bound, with each column at the field that centres it, where it is widest."""
+        middle = self.conditionals.supports.midpoints[None]
+        deviations = np.sqrt(self.variances(middle, -2 * middle @ self.coupling))
+        return float(np.linalg.eigvalsh(np.abs(self.links) * deviations * deviations.T)[-1])
+
+    def variances(self, x: Floats, fields: Floats) -> Floats:
+        """Those of each cell, given the rest of its row."""
+        chains = self.conditionals
+        return chains.evaluate(x, offset=fields, wanted=["cell_curvature"]).cell_curvature
 
     def exponent(self, x: Floats) -> Floats:
         """xᵀΘx and the levels' base weights, along the last axis."""
@@ -103,10 +122,35 @@ class Gibbs(Sampler):
     def means(
         self, start: Floats, keys: Keys, fields: Floats, *, samples: int, seed: int
     ) -> Floats:
+        costly = any(isinstance(support, Interval) for support in self.density.supports)
+        if costly and self.relaxation and 0 < self.density.feedback <= _WEAK_FEEDBACK:
+            return self._corrected_means(start, keys, fields, samples, seed)
         averaged = self._averaged(samples)
         return self.density.conditionals.run_chains(
             start, keys, sweeps=self.burn_in + averaged, averaged=averaged, seed=seed, offset=fields
         )
+
+    def _corrected_means(
+        self, start: Floats, keys: Keys, fields: Floats, samples: int, seed: int
+    ) -> Floats:
+        """As accurate from far fewer conditional means, which on an interval need a quadrature.
+
+        The gap d between a state x's conditional means and x has mean zero, so x + A d is unbiased
+        for any fixed A. With A = (I − 2VΘ)⁻¹, where V holds the conditional variances, it is exact
+        if the means are linear in their fields. Only their bend is left as noise, whose variance is
+        below that of plain averaging by about the square of the density's `feedback`, or more.
+        """
+        density, chains = self.density, self.density.conditionals
+        averaged = math.ceil(samples * density.feedback**2)
+        state, states, gaps = start, np.zeros(fields.shape), np.zeros(fields.shape)
+        for turn in range(averaged):
+            state = self.step(state, keys, fields, 1 if turn else self.burn_in, seed * 2**24 + turn)
+            states += state
+            gaps += chains.evaluate(state, offset=fields, wanted=["cell_gradient"]).cell_gradient
+        variances, correction = density.variances(start, fields), gaps
+        for _ in range(_SERIES_TERMS):
+            correction = gaps + variances * (correction @ density.links)
+        return (states + correction) / averaged
 
 
 @dataclass(frozen=True)
