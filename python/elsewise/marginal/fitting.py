@@ -12,6 +12,7 @@ from elsewise.arrays import Floats
 from elsewise.couplings import Graph, Sparse, Tied
 from elsewise.design import Design
 from elsewise.estimate import Estimate
+from elsewise.marginal.anchored import minimise_pooled
 from elsewise.marginal.constrained import constrain
 from elsewise.marginal.covariance import lifted, positive_span
 from elsewise.marginal.elimination import without_doubtful
@@ -25,7 +26,6 @@ from elsewise.marginal.trials import Trial
 from elsewise.options import Options
 from elsewise.primitives import is_normalisable
 from elsewise.solver.curvature import Curvature
-from elsewise.solver.smooth import minimise
 
 _MOST_RIVALS = 8
 _USUAL_STEPS = 60
@@ -148,13 +148,13 @@ def _converge(
     options: Options,
     notes: Sequence[str],
 ) -> MarginalEstimate:
-    minimum = minimise(
+    minimum = minimise_pooled(
         objective, start, tolerance=_TOLERANCE, curvature=curvature, enough_steps=_USUAL_STEPS
     )
     # A needless factor can creep along a flat valley for ever. A hundredth of a standard error
     # from the optimum is then near enough.
     if minimum.decrement > (near := 1e-4 / objective.design.units):
-        minimum = minimise(objective, minimum.point, tolerance=near)
+        minimum = minimise_pooled(objective, minimum.point, tolerance=near)
     converged = f"Converged: the Newton decrement is {abs(minimum.decrement):.0e}"
     point = lifted(objective.design, objective.layout, minimum.point)
     return MarginalEstimate.at(objective, point, options, [*notes, converged])

@@ -12,13 +12,13 @@ from elsewise import _core
 from elsewise.arrays import Floats
 from elsewise.design import Design
 from elsewise.kernel import Conditionals
+from elsewise.marginal.anchored import minimise_pooled
 from elsewise.marginal.edges import Edges
 from elsewise.marginal.layout import Layout
 from elsewise.marginal.objective import PooledLoss
 from elsewise.primitives import is_normalisable
 from elsewise.rows import Rows
 from elsewise.solver.curvature import Curvature
-from elsewise.solver.smooth import minimise
 
 _MOST_SCREENED_EXACTLY = 200
 _MOST_STEPS = 20  # What takes longer is a needless factor, creeping along a flat valley.
@@ -46,7 +46,7 @@ class Trial:
         start = objective.start() if start is None else start
         # In units of BIC, where a parameter costs five or more.
         tolerance = (0.05 + layout.size / 300) / design.units
-        found = minimise(
+        found = minimise_pooled(
             objective, start, tolerance=tolerance, curvature=curvature, enough_steps=_MOST_STEPS
         )
         return cls(design, layout, found.point, found.value, found.curvature)
