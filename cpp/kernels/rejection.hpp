@@ -124,11 +124,10 @@ template <Index Most>
 class Rejection {
  public:
   Rejection(const Parabola& shape, Random* streams, Index count, double* values)
-      : shape_(shape), values_(values), count_(count) {
+      : shape_(shape), values_(values), waiting_(count ? ~Set{0} >> (64 - count) : 0) {
     for (Index i = 0; i < count; ++i) {
       forks_[i] = streams[i].fork();
       done_[i] = Mask(false);
-      waiting_[i] = i;
     }
   }
 
@@ -142,6 +141,9 @@ class Rejection {
   }
 
  private:
+  // A bit for each vector. A list would make each turn wait to see where the last one wrote.
+  using Set = std::uint64_t;
+  static_assert(Most <= 64);
   static constexpr Index kUntilDone = std::numeric_limits<Index>::max();
 
   // A lane keeps its field until a proposal is accepted.
@@ -149,34 +151,32 @@ class Rejection {
   [[gnu::flatten]] void propose_under(Index rounds) {
     const Parabola shape = shape_;
     double* const values = values_;
-    Index count = count_;
     Envelope envelopes[Most];
-    for (Index turn = 0; turn < count; ++turn) {
-      envelopes[waiting_[turn]] = Envelope(shape, load(values + waiting_[turn] * kLanes));
-    }
-    for (; count && rounds; --rounds) {
-      Index left = 0;
-      for (Index turn = 0; turn < count; ++turn) {
-        const Index i = waiting_[turn];
+    for_each(waiting_, [&](Index i) { envelopes[i] = Envelope(shape, load(values + i * kLanes)); });
+    for (; waiting_ && rounds; --rounds) {
+      Set left = 0;
+      for_each(waiting_, [&](Index i) {
         const Proposal proposal = envelopes[i].propose(shape, forks_[i]);
         double* const value = values + i * kLanes;
         store(value, select(proposal.accepted & ~done_[i], clamp(proposal.x, shape.low, shape.high),
                             load(value)));
         done_[i] |= proposal.accepted;
-        waiting_[left] = i;
-        left += !xsimd::all(done_[i]);
-      }
-      count = left;
+        left |= Set{!xsimd::all(done_[i])} << i;
+      });
+      waiting_ = left;
     }
-    count_ = count;
+  }
+
+  template <class Action>
+  static void for_each(Set set, Action action) {
+    for (; set; set &= set - 1) action(__builtin_ctzll(set));
   }
 
   Parabola shape_;
   double* values_;
-  Index count_;
+  Set waiting_;
   Random forks_[Most];
   Mask done_[Most];
-  Index waiting_[Most];
 };
 
 }  // namespace elsewise::ELSEWISE_ISA
