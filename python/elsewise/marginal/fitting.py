@@ -15,6 +15,7 @@ from elsewise.estimate import Estimate
 from elsewise.marginal.anchored import minimise_pooled
 from elsewise.marginal.constrained import constrain
 from elsewise.marginal.covariance import lifted, positive_span
+from elsewise.marginal.edges import Edges
 from elsewise.marginal.elimination import without_doubtful
 from elsewise.marginal.fading import faded
 from elsewise.marginal.groups import spillovers
@@ -22,6 +23,7 @@ from elsewise.marginal.hypotheses import Hypothesis, hypotheses
 from elsewise.marginal.inference import MarginalEstimate
 from elsewise.marginal.objective import PooledLoss
 from elsewise.marginal.search import Search
+from elsewise.marginal.shear import Shear
 from elsewise.marginal.trials import Trial
 from elsewise.options import Options
 from elsewise.primitives import is_normalisable
@@ -50,15 +52,22 @@ class Choice:
 
 
 def fit_marginal(design: Design, options: Options) -> tuple[Estimate, ...]:
+    if shear := Shear.if_needed(design, options):
+        choices = choose_structures(shear.sheared(), options, shear.edges)
+        return tuple(shear.undo(_finish(choice, options)) for choice in choices)
     choices = choose_structures(design, options)
     estimates = tuple(_finish(choice, options) for choice in choices)
     return constrain(estimates, design, choices[0].hypothesis, options)
 
 
-def choose_structures(design: Design, options: Options) -> list[Choice]:
-    """The best fit; then, if an effect may be asked for, the others that fit about as well."""
+def choose_structures(design: Design, options: Options, kept: Edges | None = None) -> list[Choice]:
+    """The best fit; then, if an effect may be asked for, the others that fit about as well.
+
+    Every one has the `kept` edges.
+    """
     found: list[_Found] = []
-    for hypothesis in hypotheses(design, options.unit_fields, options.couplings):
+    for stated in hypotheses(design, options.unit_fields, options.couplings):
+        hypothesis = replace(stated, required=stated.required | kept) if kept else stated
         found += _search(
             design, hypothesis, options, min((f.score for f in found), default=math.inf)
         )
