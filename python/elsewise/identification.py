@@ -7,9 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from elsewise.arrays import Integers
-from elsewise.couplings import Graph, Tied
+from elsewise.couplings import Graph, Sparse, Tied
 from elsewise.design import MOST_INVERTED, Design
 from elsewise.estimate import Estimate, Sensitivity
+from elsewise.marginal.hypotheses import covariate_selection
 from elsewise.marginal.inference import MarginalEstimate
 from elsewise.options import Options
 from elsewise.plans import Plan
@@ -66,6 +67,8 @@ def require_evidence(
             )
     if not (design.roles.grouped or isinstance(options.couplings, Graph | Tied)):
         _require_overlap(design, moved)
+    if isinstance(options.couplings, Sparse):
+        _require_few_confounders(design, options, moved, outcomes)
     if isinstance(estimate, MarginalEstimate) and estimate.uncertainty is not None:
         # Arbitrary weights on those couplings, so that no flat direction cancels by symmetry.
         weights = np.zeros((len(outcomes), len(encoder.columns)))
@@ -90,6 +93,20 @@ def _require_overlap(design: Design, moved: Integers) -> None:
             f"Intervention {encoder.columns[determined[0]]!r} is an exact function of the "
             "covariates, so its effect cannot be told from theirs. Leave out the covariate that "
             "decides it, if that does not act on the outcomes itself."
+        )
+
+
+def _require_few_confounders(
+    design: Design, options: Options, moved: Integers, outcomes: Integers
+) -> None:
+    """Choosing among the covariates adjusts for nothing if very many each matter a little."""
+    selection = covariate_selection(design, options.unit_fields)
+    if selection and selection.leaves_confounding(moved, outcomes):
+        raise ValueError(
+            f"{len(selection.candidates)} covariates are too many to adjust for with "
+            f"{design.units} units, and those that cannot be singled out still predict both the "
+            "intervention and the outcome, so the effect would be biased. Pass fewer `covariates`, "
+            "or summaries of them such as principal components."
         )
 
 

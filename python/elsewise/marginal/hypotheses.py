@@ -13,8 +13,9 @@ from elsewise.couplings import Couplings, Graph, Sparse, Tied
 from elsewise.design import Design
 from elsewise.marginal.edges import Edges
 from elsewise.marginal.groups import group_series, offset_pools
+from elsewise.marginal.selection import DoubleSelection
 from elsewise.options import Options
-from elsewise.roles import Names
+from elsewise.roles import Names, Roles
 from elsewise.unit_fields import LowRank, Shared, Subspace, UnitFields
 
 _MOST_MODELLED_COVARIATES = 30
@@ -138,15 +139,37 @@ def _adjusted_for(design: Design, unit_fields: UnitFields) -> Names | None:
     roles = design.roles
     if isinstance(unit_fields, Subspace) or (roles.grouped and not isinstance(unit_fields, Shared)):
         return None
-    acting = roles.interventions.names + roles.outcomes.names
-    others = {*acting, *roles.proxies}
+    if selection := covariate_selection(design, unit_fields):
+        return selection.kept
+    names = _loose_covariates(roles)
+    return names if _can_adjust(design, names) else None
+
+
+def covariate_selection(design: Design, unit_fields: UnitFields) -> DoubleSelection | None:
+    """How plain adjustment chooses its covariates, if it cannot take them all."""
+    names = _loose_covariates(design.roles)
+    if not isinstance(unit_fields, Shared) or _can_adjust(design, names):
+        return None
+    selection = DoubleSelection(design, names)
+    return selection if _can_adjust(design, ()) and _can_adjust(design, selection.kept) else None
+
+
+def _loose_covariates(roles: Roles) -> Names:
+    others = {*roles.interventions.names, *roles.outcomes.names, *roles.proxies}
     if roles.grouped:
         others |= {name for _, names in roles.groups for name in names}
-    names = tuple(name for name in roles.used if name not in others)
-    moving, fixed = (len(design.encoder.positions(each)) for each in (acting, names))
+    return tuple(name for name in roles.used if name not in others)
+
+
+def _can_adjust(design: Design, names: Names) -> bool:
+    roles = design.roles
+    acting = roles.interventions.names + roles.outcomes.names
+    moving, fixed, loose = (
+        len(design.encoder.positions(each)) for each in (acting, names, _loose_covariates(roles))
+    )
     edges = moving * (fixed if roles.grouped else moving + fixed)
-    room = len(design.correlation) + _SPARE_UNITS <= design.units
-    return names if room and edges <= _MOST_FREE_EDGES else None
+    room = len(design.correlation) - loose + fixed + _SPARE_UNITS <= design.units
+    return room and edges <= _MOST_FREE_EDGES
 
 
 def with_covariates_given(design: Design, options: Options) -> Design:
@@ -158,8 +181,10 @@ def with_covariates_given(design: Design, options: Options) -> Design:
     roles = design.roles
     if design.missing or options.joint or not isinstance(options.couplings, Sparse):
         return design
-    names = _adjusted_for(design, options.unit_fields) if options.identifies(roles) else None
-    if names is None or len(design.encoder.positions(names)) <= _MOST_MODELLED_COVARIATES:
+    if not options.identifies(roles) or _adjusted_for(design, options.unit_fields) is None:
+        return design
+    names = _loose_covariates(roles)
+    if len(design.encoder.positions(names)) <= _MOST_MODELLED_COVARIATES:
         return design
     conditioning = tuple(dict.fromkeys(roles.conditioning + names))
     return replace(design, roles=replace(roles, conditioning=conditioning))
