@@ -4,6 +4,7 @@ python bench/accuracy.py [--seeds 400] [--first-seed 0] [studies ...]
 """
 
 import argparse
+import contextlib
 
 import numpy as np
 
@@ -71,6 +72,20 @@ def proxies(seeds: range) -> None:
         show_effects(f"Proxies, case {case}{'' if truth else ', no effect'}", found)
 
 
+def few_units(seeds: range) -> None:
+    told = {"interventions": 0, "outcomes": 1, "unit_fields": ew.Shared()}
+    drivers, found, covered = 1.0 * (np.arange(150) < 4), [], []
+    for seed in seeds:
+        x, _ = scenarios.covariates(100, drivers, drivers / 4, seed=seed)
+        with contextlib.suppress(ValueError):
+            found.append((0.5, ew.fit(x, **told).effect({0: 1}, {0: 0})))
+        x, fresh = scenarios.covariates(20, np.full(3, 0.5), np.ones(3), seed=seed)
+        lower, upper = ew.fit(x, **told).counterfactual({0: 1}).interval()
+        covered.append((lower[:, 0] <= fresh) & (fresh <= upper[:, 0]))
+    show_effects(f"150 covariates, {len(seeds) - len(found)} refused", found)
+    print(f"Predictive intervals, n = 20: coverage {np.mean(covered):.1%}")
+
+
 def hidden_graph(seeds: range) -> None:
     studies = [scenarios.hidden_graph(seed=seed) for seed in seeds[:FEW]]
     fits = [(ew.fit(x), field, coupling) for x, field, coupling in studies]
@@ -81,7 +96,8 @@ def hidden_graph(seeds: range) -> None:
 
 if __name__ == "__main__":
     available = {
-        study.__name__: study for study in (known_structure, groups, proxies, hidden_graph)
+        study.__name__: study
+        for study in (known_structure, groups, proxies, few_units, hidden_graph)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="*", help=", ".join(available))

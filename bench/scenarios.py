@@ -105,6 +105,17 @@ def proxies(case: int, n=5000, *, effect=0.5, seed=0) -> tuple[np.ndarray, dict]
     return np.column_stack([a, y, v]), {"interventions": [0], "outcomes": [1], **told}
 
 
+def covariates(
+    n: int, drivers: np.ndarray, direct: np.ndarray, *, seed=0
+) -> tuple[np.ndarray, np.ndarray]:
+    """Columns a, y and covariates with these slopes in each, and a fresh y under a = 1."""
+    rng = np.random.default_rng(seed)
+    v = rng.normal(size=(n, len(drivers)))
+    a = v @ drivers + rng.normal(size=n)
+    y, fresh = 0.5 * np.stack([a, np.ones(n)]) + v @ direct + rng.normal(size=(2, n))
+    return np.column_stack([a, y, v]), fresh
+
+
 def ring(p: int, rng: np.random.Generator, values=(-0.1, 0.1)) -> np.ndarray:
     """A coupling on a shuffled ring, each column joined to two on either side."""
     order, coupling = rng.permutation(p), np.zeros((p, p))

@@ -1,8 +1,11 @@
 """Default fits on studies that the model describes only roughly, or that strain it."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 from scipy.special import expit
 
 import elsewise as ew
@@ -62,7 +65,7 @@ def test_a_confounded_trend_is_not_taken_for_edges_that_multiply_the_effect(seed
 
 
 @pytest.mark.parametrize("given", [None, range(SITES)])
-@pytest.mark.parametrize("size", [10, 20, 100])
+@pytest.mark.parametrize("size", [10, 100, 1000, 10_000])
 def test_an_effect_far_larger_than_the_noise(size, given):
     rng = np.random.default_rng(0)
     hidden = rng.normal(size=(1500, 1))
@@ -72,6 +75,125 @@ def test_an_effect_far_larger_than_the_noise(size, given):
     assert treatment_effect(model).estimate == pytest.approx(size, abs=0.15)
     errors = model.counterfactual({"a": 1}).mean - (size + hidden)
     assert np.sqrt(np.mean(errors**2)) < 0.45  # The mean of five noises has 0.447.
+
+
+@pytest.mark.parametrize("size", [30, 1000])
+def test_a_very_strong_effect_that_spills_over_beside_a_very_strong_covariate(size):
+    rng = np.random.default_rng(0)
+    hidden, covariate = rng.normal(size=(2, 1500, 1))
+    a = hidden + rng.normal(size=(1500, SITES))
+    y = size * (a + 0.5 * np.roll(a, 1, axis=1) + covariate) + hidden + rng.normal(size=a.shape)
+    effect = treatment_effect(ew.fit(np.hstack([a, y, covariate]), **GROUPS))
+    assert abs(effect.estimate - 1.5 * size) < 3 * effect.se < 0.15
+
+
+@pytest.mark.parametrize("labels", [0, 2, 3])
+@pytest.mark.parametrize("size", [100, 5000])
+def test_a_very_strong_effect_beside_proxies_is_as_well_known_as_a_plain_one(
+    size, labels, tmp_path
+):
+    rng = np.random.default_rng(0)
+    hidden = rng.normal(size=2000)
+    a = hidden + rng.normal(size=2000)
+    a = np.digitize(a, [0, 1][: labels - 1]) if labels else a
+    table = pd.DataFrame(hidden[:, None] + rng.normal(size=(2000, 4)), columns=list("yuvw"))
+    table["a"] = np.array(list("pqr"))[a] if labels else a
+    plans = [{"a": "q"}, {"a": "p"}] if labels else [{"a": 1}, {"a": 0}]
+    roles = {"interventions": "a", "outcomes": "y", "proxies": list("uvw")}
+    plain, strong = (ew.fit(table.assign(y=table.y + each * a), **roles) for each in (0, size))
+    effect = strong.effect(*plans)
+    assert abs(effect.estimate - size) < 3 * effect.se
+    assert effect.se == pytest.approx(plain.effect(*plans).se, rel=0.35)
+    ends = [np.array(model.counterfactual(plans[1]).interval()) for model in (plain, strong)]
+    assert ends[1] == pytest.approx(ends[0], abs=0.15)
+    strong.save(tmp_path / "model")
+    assert ew.load(tmp_path / "model").effect(*plans).se == effect.se
+
+    # The rest of the joint density is mapped back too: a and y fill each other in.
+    table["y"] += size * a
+    assert strong.impute(data=table.assign(y=np.nan)).y.to_numpy() == pytest.approx(table.y, abs=6)
+
+
+def test_a_very_strong_binary_effect_has_the_coupling_and_fields_of_its_density():
+    rng = np.random.default_rng(0)
+    hidden = rng.normal(size=(3000, 1))
+    a = rng.random((3000, SITES)) < expit(hidden)
+    model = ew.fit(np.hstack([a, 1000 * a + hidden + rng.normal(size=a.shape)]), **GROUPS)
+    # The density has the term −(y − 1000a − hidden)²/2, and a² = a.
+    assert model.coupling[np.ix_([0, SITES], [0, SITES])] == pytest.approx(
+        np.array([[0, 500], [500, -0.5]]), rel=0.1
+    )
+    assert model.unit_field[:, 0] == pytest.approx(-1000 * model.coupling[0, SITES], rel=0.02)
+
+
+def test_a_very_strong_effect_that_the_hidden_field_can_imitate_is_refused():
+    rng = np.random.default_rng(0)
+    hidden = rng.normal(size=(1000, 1))
+    a = hidden + rng.normal(size=(1000, SITES))
+    y = 1000 * (a + a.sum(axis=1, keepdims=True)) + hidden + rng.normal(size=a.shape)
+    with pytest.raises(ValueError, match="not identified"):
+        treatment_effect(ew.fit(np.hstack([a, y]), **GROUPS))
+
+
+def adjusted(a, y, x):
+    return ew.fit(np.column_stack([a, y, x]), interventions=0, outcomes=1, unit_fields=ew.Shared())
+
+
+@pytest.mark.parametrize("direct", [0.25, 1])
+@pytest.mark.parametrize("seed", range(3))
+def test_more_covariates_than_units_still_adjusts_for_those_that_drive_the_intervention(
+    seed, direct
+):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(150, 200))
+    a = x[:, :4].sum(axis=1) + rng.normal(size=150)
+    y = 0.5 * a + direct * x[:, :4].sum(axis=1) + rng.normal(size=150)
+    effect = adjusted(a, y, x).effect({0: 1}, {0: 0})
+    assert effect.estimate == pytest.approx(least_squares(y, a, x[:, :4]), abs=0.08)
+    assert effect.se == pytest.approx(150**-0.5, rel=0.3)
+
+
+def test_more_faint_confounders_than_units_are_refused_unless_the_intervention_is_random():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300, 400))
+    random, noise, cause = *rng.normal(size=(2, 300)), x.sum(axis=1) / 15
+    with pytest.raises(ValueError, match="400 covariates are too many to adjust for with 300"):
+        adjusted(random + cause, cause + noise, x).effect({0: 1}, {0: 0})
+    effect = adjusted(random, cause + noise, x).effect({0: 1}, {0: 0})
+    assert abs(effect.estimate) < 3 * effect.se
+
+
+@pytest.mark.parametrize("dose", [0, 30])
+def test_predictive_intervals_are_those_of_least_squares_with_a_sandwich(dose):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(20, 4))
+    y = x.sum(axis=1) + rng.normal(size=20)
+    terms = np.column_stack([x, np.ones(20)])
+    solve, planned = np.linalg.pinv(terms), np.column_stack([np.full(20, dose), terms[:, 1:]])
+    squares = (y - terms @ solve @ y) ** 2
+    variance = squares.sum() / 15 + (planned @ solve) ** 2 @ squares * 20 / 14
+    what_if = adjusted(x[:, 0], y, x[:, 1:]).counterfactual({0: dose})
+    reach = what_if.interval(0.95)[1] - what_if.mean
+    assert reach[:, 0] == pytest.approx(stats.t.ppf(0.975, 15) * np.sqrt(variance), rel=0.01)
+    beyond = np.abs(what_if.sample(20_000) - what_if.mean) > reach
+    assert beyond.mean() == pytest.approx(0.05, abs=0.005)
+
+
+@pytest.mark.parametrize("keep_data", [True, False])
+def test_an_array_wider_than_the_fitted_one_is_refused(keep_data, tmp_path):
+    x = np.random.default_rng(0).normal(size=(50, 4))
+    adjusted(x[:, 0], x[:, 1], x[:, 2]).save(tmp_path / "model", keep_data=keep_data)
+    model = ew.load(tmp_path / "model")
+    assert model.counterfactual({0: 1}, data=x[:, :3]).mean.shape == (50, 1)
+    for ask in (partial(model.counterfactual, {0: 1}), partial(model.effect, {0: 1}), model.impute):
+        with pytest.raises(ValueError, match="`data` has 4 columns, but the model knows 3"):
+            ask(data=x)
+
+
+def test_an_array_may_keep_the_columns_that_the_fit_left_unused():
+    x = np.random.default_rng(0).normal(size=(50, 4))
+    model = ew.fit(x, interventions=0, outcomes=1, covariates=[2], unit_fields=ew.Shared())
+    assert model.effect({0: 1}, data=x).estimate == model.effect({0: 1}).estimate
 
 
 def proxied(units):

@@ -37,6 +37,18 @@ class Sensitivity:
     observed: Floats
 
 
+@dataclass(frozen=True)
+class FieldErrors:
+    """The sampling error of the outcomes' fields η, as defined for `Sensitivity`.
+
+    It is the sum of (1, z, x) @ shifts[:, k] times independent standard normals, where `shifts` is
+    (1 + 2p, axes, outcomes). `spent` is the average count of parameters in an outcome's mean.
+    """
+
+    shifts: Floats
+    spent: float
+
+
 class Estimate(ABC):
     parameters: Parameters
     freedom: float = np.inf
@@ -49,6 +61,10 @@ class Estimate(ABC):
     @abstractmethod
     def variance(self, sensitivity: Sensitivity) -> float:
         """The sampling variance of a quantity; infinite if the data cannot determine it."""
+
+    def field_errors(self, outcomes: Integers) -> FieldErrors | None:
+        """None if the method has no covariance of its parameters."""
+        return None
 
     @abstractmethod
     def describe(self) -> list[str]:

@@ -217,12 +217,14 @@ class Model(CachesLazily):
 
     @cached_property
     def _laws(self) -> list[OutcomeLaw]:
-        outcomes = self.encoder.positions(self.roles.outcomes.names)
+        design, outcomes = self.design, self.encoder.positions(self.roles.outcomes.names)
         supports = tuple(
             None if self.encoder.constant[t] else self.encoder.supports[t] for t in outcomes
         )
         return [
-            OutcomeLaw(estimate, outcomes, supports, self.design.variety, self.options.seed)
+            OutcomeLaw(
+                estimate, outcomes, supports, design.units, design.variety, self.options.seed
+            )
             for estimate in self.estimates
         ]
 
@@ -232,7 +234,19 @@ class Model(CachesLazily):
         table = Table.kept(data)
         if not table.rows:
             raise ValueError("`data` has no rows, so there is no unit to answer for.")
+        if table.array is not None:
+            self._check_width(len(table.names))
         return table, self._read(table)
+
+    def _check_width(self, given: int) -> None:
+        """An array's columns are known only by position, so an extra one may have moved them."""
+        names = self.table.names if isinstance(self.table, Table) else self.roles.used
+        widths = [name + 1 for name in names if isinstance(name, int)]
+        if widths and given > max(widths):
+            raise ValueError(
+                f"`data` has {given} columns, but the model knows {max(widths)}. An array's "
+                "columns are matched by position, so pass only those, in the order of the fit."
+            )
 
     def _read(self, table: Table) -> Blocks[Rows]:
         rows = split_table(table).map(encode_rows, self.encoder)

@@ -13,7 +13,7 @@ import numpy as np
 
 from elsewise.arrays import Floats, Integers, Keys
 from elsewise.drift import DRAWS, Drift
-from elsewise.estimate import Estimate
+from elsewise.estimate import Estimate, FieldErrors
 from elsewise.kernel import standard_normals
 from elsewise.mixing import choose_sampler, largest_deviations
 from elsewise.rows import Rows
@@ -21,6 +21,7 @@ from elsewise.samplers import Density, Sampler
 from elsewise.supports import Support
 
 _NODES = 16
+_NEGLIGIBLE = 0.01  # A bound, seldom near, on the parameters' variance as a share of the noise's.
 _TILT = 0.1  # The step in the field, in standard deviations, that measures a response.
 
 
@@ -28,19 +29,25 @@ _TILT = 0.1  # The step in the field, in standard deviations, that measures a re
 class Clamped:
     """Units under a plan. `fields` is each outcome's expected field, less the other outcomes'."""
 
+    observed: Floats
     planned: Floats
     fields: Floats
     keys: Keys
     drift: Drift | None = None
 
+    def take(self, rows: Integers) -> Clamped:
+        """A copy of some, without their drift."""
+        return Clamped(self.observed[rows], self.planned[rows], self.fields[rows], self.keys[rows])
+
 
 @dataclass(frozen=True)
 class OutcomeLaw:
-    """`variety` is how many distinct rows the model's data had, which sets the length of chains."""
+    """The model's data had so many `units`, and `variety` distinct rows, which sizes chains."""
 
     estimate: Estimate
     outcomes: Integers
     supports: tuple[Support | None, ...]
+    units: int
     variety: int
     seed: int
 
@@ -48,7 +55,7 @@ class OutcomeLaw:
         own = self.estimate.unit_fields(rows, self.outcomes)
         drifts = (Drift.of(rows, planned, self._incoming, self._inferred) for planned in plans)
         return [
-            Clamped(planned, own + planned @ self._incoming, rows.keys, drift)
+            Clamped(rows.x, planned, own + planned @ self._incoming, rows.keys, drift)
             for planned, drift in zip(plans, drifts, strict=True)
         ]
 
@@ -68,7 +75,7 @@ class OutcomeLaw:
         if (drift := units.drift) is None:
             yield from plain
             return
-        some = Clamped(units.planned[drift.rows], units.fields[drift.rows], units.keys[drift.rows])
+        some = units.take(drift.rows)
         shifts = drift.nodes(self._node_count(units))
         for stream, (shift, certain) in enumerate(zip(shifts, itertools.cycle(plain))):
             means, fields = certain.copy(), some.fields + nodes[stream % len(nodes)] + shift
@@ -103,19 +110,35 @@ class OutcomeLaw:
         return (above + below) / 2, (above - below) / (2 * size)
 
     def sample(self, units: Clamped, draws: int, seed: int) -> Floats:
-        """(draws, rows, outcomes), each draw with its own value of the unit's field."""
+        """(draws, rows, outcomes), each with its own unit field and its own error in the fit."""
         width, rank = self._spread.shape
         keys = (units.keys + np.arange(draws, dtype=np.uint64)[:, None]).ravel()
         normals = standard_normals(keys, rank + width * self.gaussian, seed=2 * seed)
         fields = np.tile(units.fields, (draws, 1)) + normals[:, :rank] @ self._spread.T
         if units.drift is not None:
             fields.reshape(draws, -1, width)[:, units.drift.rows] += units.drift.sample(draws, seed)
-        if self.gaussian:
-            states = fields @ self._covariance + normals[:, rank:] @ _root(self._covariance)
-        else:
+        unsure, shifts = self._shifts(units)
+        shared = np.random.default_rng(seed).standard_normal((draws, shifts.shape[1]))
+        fields.reshape(draws, -1, width)[:, unsure] += (shared @ shifts).swapaxes(0, 1)
+        if not self.gaussian:
             start = np.tile(units.planned[:, self.outcomes], (draws, 1))
-            states = self.sampler.draw(start, keys, fields, seed=2 * seed + 1)
-        return states.reshape(draws, -1, width)
+            return self.sampler.draw(start, keys, fields, seed=2 * seed + 1).reshape(
+                draws, -1, width
+            )
+        noise = normals[:, rank:] @ _root(self._covariance * self._inflation)
+        means, states = self.means(units), (fields @ self._covariance + noise)
+        squares = np.random.default_rng([seed, 1]).chisquare(self.freedom, (draws, 1, 1))
+        return means + (states.reshape(draws, -1, width) - means) * np.sqrt(self.freedom / squares)
+
+    @cached_property
+    def freedom(self) -> float:
+        """The degrees of freedom of the outcomes' fitted variances."""
+        return max(self.units - self._errors.spent, 1)
+
+    @property
+    def axes(self) -> int:
+        """How many independent errors in the fit reach the outcomes."""
+        return self._errors.shifts.shape[1]
 
     @cached_property
     def gaussian(self) -> bool:
@@ -123,9 +146,13 @@ class OutcomeLaw:
         return bool((table.real == table.modelled).all())
 
     def gaussian_deviations(self, units: Clamped) -> Floats:
-        """The predictive standard deviation of each unit's outcomes, if all are real."""
+        """The scale of each unit's outcomes, which follow Student's t if all are real."""
         doubt = np.square(self._covariance @ self._spread).sum(axis=1)
-        variances = np.tile(self._covariance.diagonal() + doubt, (len(units.keys), 1))
+        variances = np.tile(
+            self._covariance.diagonal() * self._inflation + doubt, (len(units.keys), 1)
+        )
+        unsure, shifts = self._shifts(units)
+        variances[unsure] += np.square(shifts @ self._covariance).sum(axis=1)
         if units.drift is not None:
             shifts = units.drift.sample(2 * DRAWS) @ self._covariance
             variances[units.drift.rows] += np.square(shifts).mean(axis=0)
@@ -140,6 +167,31 @@ class OutcomeLaw:
             return fields @ self._covariance
         start, seed = units.planned[:, self.outcomes], self.seed * 2**16 + stream
         return self.sampler.means(start, units.keys, fields, samples=samples, seed=seed)
+
+    def _shifts(self, units: Clamped) -> tuple[Integers, Floats]:
+        """The rows where the fit's error matters, and their fields' (rows, axes, outcomes)."""
+        squares = 1 + sum(np.einsum("it,it->i", x, x) for x in (units.planned, units.observed))
+        unsure = np.flatnonzero(squares * self._largest_error > _NEGLIGIBLE)
+        some = units.take(unsure)
+        if len(unsure):
+            some.planned[:, self.outcomes] = self.rough_means(some)
+        terms = np.column_stack([np.ones(len(unsure)), some.planned, some.observed])
+        return unsure, np.tensordot(terms, self._errors.shifts, 1)
+
+    @cached_property
+    def _errors(self) -> FieldErrors:
+        none = np.empty((1 + 2 * len(self._incoming), 0, len(self.outcomes)))
+        return self.estimate.field_errors(self.outcomes) or FieldErrors(none, 0)
+
+    @cached_property
+    def _largest_error(self) -> float:
+        squares = np.square(self._errors.shifts).sum(axis=(0, 1))
+        return float((squares * largest_deviations(self._density) ** 2).max())
+
+    @property
+    def _inflation(self) -> float:
+        """A fitted variance is a mean over all units, though the fit has used some of them up."""
+        return self.units / self.freedom
 
     @cached_property
     def _block(self) -> Floats:

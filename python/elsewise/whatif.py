@@ -45,7 +45,8 @@ class UnitCounterfactual(Counterfactual):
     def _quantiles(self, tail: float) -> tuple[Floats, Floats]:
         if self._law.gaussian:
             deviations = np.vstack(self._rows.map(_deviations, self._law, self._plan).collect())
-            reach = critical_value(tail) * deviations * self._encoder.scale[self._law.outcomes]
+            deviations *= self._encoder.scale[self._law.outcomes]
+            reach = critical_value(tail, self._law.freedom) * deviations
             return self.mean - reach, self.mean + reach
         with progress("Intervals", total=self._table.rows, unit="units"):
             ends = self._rows.map(_quantiles, self._law, self._plan, tail).collect()
@@ -82,12 +83,13 @@ def _means(rows: Rows, law: OutcomeLaw, plan: Plan) -> Floats:
 
 
 def _deviations(rows: Rows, law: OutcomeLaw, plan: Plan) -> Floats:
-    return np.vstack([law.gaussian_deviations(units) for units in _clamped(rows, law, plan)])
+    pieces = _clamped(rows, law, plan, law.axes)
+    return np.vstack([law.gaussian_deviations(units) for units in pieces])
 
 
 def _samples(rows: Rows, law: OutcomeLaw, plan: Plan, draws: int, seed: int) -> Floats:
-    rows = rows.with_distinct_keys()
-    return np.hstack([law.sample(units, draws, seed) for units in _clamped(rows, law, plan, draws)])
+    pieces = _clamped(rows.with_distinct_keys(), law, plan, max(draws, law.axes))
+    return np.hstack([law.sample(units, draws, seed) for units in pieces])
 
 
 def _quantiles(rows: Rows, law: OutcomeLaw, plan: Plan, tail: float) -> Floats:

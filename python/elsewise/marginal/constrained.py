@@ -15,7 +15,7 @@ from scipy import sparse
 from elsewise.arrays import Booleans, Floats, Integers
 from elsewise.couplings import Couplings, Graph, MaxDegree, RowBall, Sparse, Tied
 from elsewise.design import Design
-from elsewise.estimate import Estimate, Parameters, Sensitivity
+from elsewise.estimate import Estimate, FieldErrors, Parameters, Sensitivity
 from elsewise.marginal.edges import Edges
 from elsewise.marginal.hypotheses import Hypothesis
 from elsewise.marginal.inference import MarginalEstimate
@@ -61,6 +61,9 @@ class ClippedFields(Estimate):
 
     def variance(self, sensitivity: Sensitivity) -> float:
         return self.inner.variance(sensitivity)
+
+    def field_errors(self, outcomes: Integers) -> FieldErrors | None:
+        return self.inner.field_errors(outcomes)
 
     def describe(self) -> list[str]:
         return self.inner.describe()

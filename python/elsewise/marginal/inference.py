@@ -10,7 +10,7 @@ from scipy import sparse
 
 from elsewise import _core
 from elsewise.arrays import Floats, Integers
-from elsewise.estimate import Estimate, Parameters, Sensitivity
+from elsewise.estimate import Estimate, FieldErrors, Parameters, Sensitivity
 from elsewise.kernel import Conditionals, Loss
 from elsewise.marginal.layout import Layout
 from elsewise.marginal.objective import PooledLoss, cell_weights
@@ -23,6 +23,8 @@ from elsewise.unit_fields import Subspace
 MOST_PARAMETERS = 5000
 _FLAT = 1e-11  # An eigenvalue of the Hessian, scaled to a unit diagonal, that is only rounding.
 _PIECE_CELLS = 2**19
+_SHIFT_CELLS, _LEAST_SHIFTS, _MOST_SHIFTS = 2**22, 16, 512
+_NUDGE = 1e-3  # In standard errors.
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,15 @@ class Uncertainty:
         return cls(
             bread @ meat @ bread / (design.units * max(design.units - widest, 1)), scale, blind
         )
+
+    def axes(self, most: int) -> Floats:
+        """Rows whose outer products sum to the covariance: only on average, past `most` rows."""
+        deviations = np.sqrt(self.covariance.diagonal().clip(1e-100))
+        values, vectors = np.linalg.eigh(self.covariance / deviations / deviations[:, None])
+        root = (vectors * np.sqrt(values.clip(0))) @ vectors.T * deviations
+        if len(root) <= most:
+            return root
+        return np.random.default_rng(0).choice([-1, 1], (most, len(root))) @ root / np.sqrt(most)
 
     def variance(self, gradient: Floats) -> float:
         scaled = gradient * self.scale
@@ -107,6 +118,20 @@ class MarginalEstimate(Estimate):
                 f"{self.layout.size}. Tie couplings together, or use fewer columns."
             )
         return self.uncertainty.variance(self.layout.pull_back(self.point, sensitivity))
+
+    def field_errors(self, outcomes: Integers) -> FieldErrors | None:
+        if self.uncertainty is None:
+            return None
+        layout, edges = self.layout, self.layout.edges
+        here = layout.field_slopes(self.point, outcomes)
+        axes = self.uncertainty.axes(
+            min(max(_SHIFT_CELLS // here.size, _LEAST_SHIFTS), _MOST_SHIFTS)
+        )
+        nudged = [layout.field_slopes(self.point + _NUDGE * axis, outcomes) for axis in axes]
+        shifts = (np.stack(nudged, axis=1) - here[:, None]) / _NUDGE
+        ends = np.isin([edges.t, edges.u], outcomes).sum(axis=0)
+        slopes = (edges.total(ends) / edges.sizes).sum() / len(outcomes)
+        return FieldErrors(shifts, 1 + slopes + layout.rank)
 
     def describe(self) -> list[str]:
         return list(self.notes)

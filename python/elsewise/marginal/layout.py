@@ -224,6 +224,15 @@ class Layout:
             root.T @ np.cos(np.arange(len(root)))
         )  # Signs that rounding cannot flip.
 
+    def field_slopes(self, point: Floats, outcomes: Integers) -> Floats:
+        """Those of the outcomes' fields on a constant, the planned row and the observed row."""
+        parameters, loadings = self.parameters(point), self.loadings(point)
+        known = self.basis @ self.covariance(point) @ self.basis[outcomes].T
+        planned = 2 * parameters.coupling[outcomes].toarray().T
+        return np.vstack(
+            [parameters.field[outcomes], planned, known + loadings @ loadings[outcomes].T]
+        )
+
     def pull_back(self, point: Floats, sensitivity: Sensitivity) -> Floats:
         """The gradient of a mean outcome. Its slight dependence on table weights is left out."""
         p, outcomes, edges = len(self.supports), sensitivity.outcomes, self.edges
