@@ -6,7 +6,7 @@ import itertools
 
 import numpy as np
 
-from elsewise.arrays import Integers
+from elsewise.arrays import Booleans, Integers
 from elsewise.design import Design
 from elsewise.marginal.edges import Edges
 
@@ -46,6 +46,32 @@ def offset_pools(design: Design, series: list[Integers]) -> Edges:
         parts.append((np.full(sites, column), columns, np.full(sites, number)))
     pools = Edges.pools(design, *map(np.concatenate, zip(*parts, strict=True)))
     return pools.select(pools.sizes > 1)
+
+
+def mirrored(
+    design: Design, ends: tuple[Integers, Integers], pools: Edges, chosen: Edges, fixed: int
+) -> Edges | None:
+    """The edges with those between two groups traded for the absent ones, if those are as few.
+
+    A constant can move from all of two groups' couplings into their hidden fields' covariance, and
+    leave the fit as it was. On short rows that turns one sparse graph into another, which no search
+    that goes an edge at a time would reach. The first `fixed` edges stay.
+    """
+    p, pairs = len(design.correlation), Edges.singles(design, ends[0][:, None], ends[1])
+
+    def within(edges: Edges, names: Integers) -> Booleans:
+        return edges.total(~np.isin(edges.t * p + edges.u, names)) == 0
+
+    traded = within(chosen, pairs.names) & (np.arange(len(chosen)) >= fixed)
+    absent, filling = pairs.without(chosen.t * p + chosen.u), Edges.none()
+    # No pool has more entries than there are sites.
+    if not 0 < len(absent) <= len(ends[0]) * traded.sum():
+        return None
+    while (fitting := within(pools, absent.names)).any():
+        largest = pools.select(np.arange(len(pools)) == np.argmax(fitting * pools.sizes))
+        absent, filling = absent.without(largest.t * p + largest.u), filling | largest
+    filling |= absent
+    return chosen.select(~traded) | filling if len(filling) <= traded.sum() else None
 
 
 def spillovers(design: Design, pools: Edges, chosen: Edges) -> list[Edges]:

@@ -6,6 +6,7 @@ and then drops parameters one by one on that quadratic model, so that it costs a
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,8 +15,10 @@ import numpy as np
 
 from elsewise.arrays import Floats
 from elsewise.design import Design
+from elsewise.marginal.covariance import lifted, positive_span
 from elsewise.marginal.edges import Edges
 from elsewise.marginal.elimination import worth_keeping
+from elsewise.marginal.groups import group_series, mirrored
 from elsewise.marginal.hypotheses import Hypothesis
 from elsewise.marginal.layout import Layout
 from elsewise.marginal.objective import PooledLoss
@@ -80,7 +83,7 @@ class Search:
     def run(self, rival: float = math.inf) -> list[Branch]:
         """The best structure at each rank tried, best first. `rival` is a score from elsewhere."""
         if self.design.pilot is not None:
-            return self._confirm(replace(self, design=self.design.pilot).run())
+            return self._mirror(self._confirm(replace(self, design=self.design.pilot).run()))
         hypothesis = self.hypothesis
         layout = Layout(
             self.design.supports, self.diagonal, hypothesis.basis, 0, hypothesis.required
@@ -107,7 +110,25 @@ class Search:
         if splits and best.trial.layout.rank:
             second_opinion = from_components(best.trial.layout.rank)
             branches[branches.index(best)] = self._complete([best, second_opinion], rival)[0]
-        return self._ranked(branches)
+        return self._mirror(self._ranked(branches))
+
+    def _mirror(self, branches: list[Branch]) -> list[Branch]:
+        """Adds the best one's mirror images, but for those that need a negative variance."""
+        design, hypothesis = self.design, self.hypothesis
+        series = group_series(design) if hypothesis.basis.size else []
+        for ends in itertools.combinations_with_replacement(series, 2):
+            best = branches[0].trial
+            edges = mirrored(
+                design, ends, hypothesis.pools, best.layout.edges, len(hypothesis.required)
+            )
+            if edges is None:
+                continue
+            image = self._open(best.with_edges(edges))
+            layout, point = image.trial.layout, image.trial.point
+            known = any({*layout.edges.names} == {*b.trial.layout.edges.names} for b in branches)
+            if not known and positive_span(design, layout, lifted(design, layout, point)) is None:
+                branches = sorted([*branches, image], key=lambda branch: branch.score)
+        return branches
 
     def _ranked(self, branches: list[Branch]) -> list[Branch]:
         """Best first, with a factor credited again for each edge that it makes needless.

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
-from elsewise.arrays import Floats
+from elsewise.arrays import Floats, sum_by
 from elsewise.errors import ConvergenceError
 from elsewise.panel.kernel import Inputs, Integral
 from elsewise.panel.system import System, is_real
@@ -49,9 +49,10 @@ def information(inputs: Inputs, system: System, parameters: Floats) -> tuple[Int
         base = sparse.csr_array(half + half.T)
         matrix = SparsePlusLowRank(base, absorbed, -np.ones(absorbed.shape[1]))
     else:
-        dense = np.bincount(rows * expanded + columns, integral.products, expanded**2)
-        dense = system.contract(dense.reshape(expanded, expanded), parameters)  # type: ignore[assignment]
-        dense = system.contract(dense.T, parameters)  # type: ignore[assignment]
+        dense = sum_by(rows * expanded + columns, integral.products, expanded**2)
+        dense = system.contract(
+            system.contract(dense.reshape(expanded, -1), parameters).T, parameters
+        )
         dense[:first] += border
         matrix = dense + dense.T - absorbed @ absorbed.T
     return integral, plus_diagonal(matrix, _shape_curvature(inputs, system, integral))

@@ -57,7 +57,7 @@ class Plan:
         """The difference in each column that either sets, which is no wider than it must be."""
         own, others = self._cells(grid), other._cells(grid)
         return {
-            c: begun * (own.get(c, grid.filled[c]) - others.get(c, grid.filled[c]))
+            c: (own.get(c, grid.filled[c]) - others.get(c, grid.filled[c])) * begun
             for c in sorted(own.keys() | others.keys())
         }
 
