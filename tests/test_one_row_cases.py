@@ -135,6 +135,16 @@ def test_a_very_strong_effect_that_the_hidden_field_can_imitate_is_refused():
         treatment_effect(ew.fit(np.hstack([a, y]), **GROUPS))
 
 
+def test_a_very_strong_effect_is_refused_with_proxies_and_missing_cells():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300, 1)) + rng.normal(size=(300, 5))
+    x[:, 0] = x[:, 0] > 0
+    x[:, 1] += 200 * x[:, 0]
+    x[:10, 4] = np.nan
+    with pytest.raises(ValueError, match="times its noise"):
+        ew.fit(x, interventions=0, outcomes=1, proxies=[2, 3, 4]).effect({0: 1}, {0: 0})
+
+
 def adjusted(a, y, x):
     return ew.fit(np.column_stack([a, y, x]), interventions=0, outcomes=1, unit_fields=ew.Shared())
 
