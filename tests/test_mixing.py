@@ -74,7 +74,7 @@ def test_modes_of_mixed_sign_in_separate_blocks_are_found():
 
 def test_couplings_that_cancel_need_no_long_chain():
     coupling = -clique(20, 2.0)
-    assert mixing._influence(density(coupling)) > 1
+    assert density(coupling).feedback > 1
     assert chosen(coupling).relaxation < 2
 
 

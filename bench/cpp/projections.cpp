@@ -1,4 +1,4 @@
-// Each projection, under equal weights. They have one compilation, so they run under one set.
+// Each projection, under equal weights. Most have one compilation, so all run under one set.
 #include <limits>
 
 #include "core/projection.hpp"

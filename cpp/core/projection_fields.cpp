@@ -1,5 +1,6 @@
 #include <limits>
 #include <stdexcept>
+#include <utility>
 
 #include "core/parallel.hpp"
 #include "core/projection.hpp"
@@ -130,6 +131,19 @@ class UnitProblem {
     return along * along;
   }
 
+  // The projection with no bound, as two matrices: (rank, p) to coordinates and (p, rank) back.
+  std::pair<Vector, Vector> linear_map() const {
+    const Index p = fields_.columns;
+    Vector onto(rank() * p), back(rank() * p);
+    for (Index j = 0; j < rank(); ++j) {
+      for (Index t = 0; t < p; ++t) {
+        onto[j * p + t] = span_.axis(j)[t] * scales_[t];
+        back[t * rank() + j] = span_.axis(j)[t] / scales_[t];
+      }
+    }
+    return {onto, back};
+  }
+
   // By how much the bounded span is closer than zero is, in squared distance.
   double bounded_gain() {
     const Vector& point = solver_.nearest(span_, target_, limits_);
@@ -212,6 +226,19 @@ bool few_choices(Index vectors, Index count) {
   return choices <= kMostChoices;
 }
 
+// For units that share their weights, and so their span. Marks those that then break the bound.
+void project_without_bound(Input fields, Input weights, Input basis, double bound, Output out,
+                           std::uint8_t* beyond) {
+  UnitProblem problem(fields, weights, basis, bound);
+  problem.load(0);
+  for (Index j = 0; j < basis.columns; ++j) problem.add(j);
+  const auto matrices = problem.linear_map();
+  const Index p = fields.columns, rank = problem.rank();
+  const Input onto{matrices.first.data(), rank, p, p, 1},
+      back{matrices.second.data(), p, rank, rank, 1};
+  dispatch([&](auto isa) { map_through_axes<isa()>(fields, onto, back, bound, out, beyond); });
+}
+
 template <class Work>
 void for_unit_ranges(Index units, Work work) {
   parallel_for(ceil_divide(units, kUnitsPerTask), [&](Index task, const Worker& worker) {
@@ -227,22 +254,26 @@ using namespace projection;
 void project_on_box(Input fields, double bound, Output out) {
   for_unit_ranges(fields.rows, [&](Index begin, Index end, const Worker&) {
     for (Index unit = begin; unit < end; ++unit) {
-      for (Index t = 0; t < fields.columns; ++t) {
-        out(unit, t) = std::clamp(fields(unit, t), -bound, bound);
-      }
+      const double* from = &fields(unit, 0);
+      std::transform(from, from + fields.columns, &out(unit, 0),
+                     [bound](double value) { return std::min(std::max(value, -bound), bound); });
     }
   });
 }
 
 void project_on_span(Input fields, Input weights, Input basis, View<const std::int64_t> chosen,
                      double bound, Output out) {
-  const bool one_span = !chosen && weights.row_stride == 0;
+  const bool one_span = !chosen && weights.row_stride == 0 && fields.rows > 0;
   const Index vectors = chosen ? chosen.columns : basis.columns;
+  std::vector<std::uint8_t> left(fields.rows, !one_span);
+  if (one_span) project_without_bound(fields, weights, basis, bound, out, left.data());
   for_unit_ranges(fields.rows, [&](Index begin, Index end, const Worker& worker) {
     UnitProblem problem(fields, weights, basis, bound);
-    for (Index unit = begin; unit < end && !worker.stopped(); ++unit) {
+    bool spanned = false;
+    for (Index unit = begin; unit < end; ++unit) {
+      if (!left[unit] || worker.stopped()) continue;
       problem.load(unit);
-      if (unit == begin || !one_span) {
+      if (!std::exchange(spanned, one_span)) {
         problem.truncate(0);
         for (Index j = 0; j < vectors; ++j) problem.add(chosen ? chosen(unit, j) : j);
       }

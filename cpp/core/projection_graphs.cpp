@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 #include <unordered_map>
 #include <vector>
 
@@ -14,15 +15,25 @@ struct Edge {
   double gain;  // How much nearer the projection is with this edge than without.
 };
 
+// Only a batch is sorted at a time, since it fills columns and so rules out most of the rest.
 std::vector<Edge> heaviest_first(std::vector<Edge> edges, Index columns, Index degree) {
-  std::stable_sort(edges.begin(), edges.end(),
-                   [](const Edge& a, const Edge& b) { return a.gain > b.gain; });
+  const auto heavier = [](const Edge& a, const Edge& b) {
+    return std::tie(b.gain, a.from, a.to) < std::tie(a.gain, b.from, b.to);
+  };
   std::vector<Index> room(columns, degree);
+  const auto blocked = [&](const Edge& edge) { return room[edge.from] == 0 || room[edge.to] == 0; };
   std::vector<Edge> kept;
-  for (const Edge& edge : edges) {
-    if (room[edge.from] == 0 || room[edge.to] == 0) continue;
-    --room[edge.from], --room[edge.to];
-    kept.push_back(edge);
+  Index batch = 2 * columns * std::min(degree + 1, columns);
+  for (auto first = edges.begin(), end = edges.end(); first != end; batch *= 2) {
+    const auto last = first + std::min<Index>(end - first, batch);
+    std::nth_element(first, last, end, heavier);
+    std::sort(first, last, heavier);
+    for (; first != last; ++first) {
+      if (blocked(*first)) continue;
+      --room[first->from], --room[first->to];
+      kept.push_back(*first);
+    }
+    end = std::remove_if(first, end, blocked);
   }
   return kept;
 }
@@ -91,12 +102,14 @@ class Matching {
 void project_on_max_degree(Input coupling, Input weights, Index degree, double bound, Output out) {
   const Index columns = coupling.rows;
   std::vector<Edge> edges;
+  edges.reserve(columns * (columns - 1) / 2);
   for (Index t = 0; t < columns; ++t) {
+    for (Index u = 0; u < t; ++u) out(t, u) = 0;
     for (Index u = t + 1; u < columns; ++u) {
-      out(t, u) = out(u, t) = 0;
+      out(t, u) = 0;
       const double value = std::clamp(coupling(t, u), -bound, bound);
-      if (value == 0) continue;
-      edges.push_back({t, u, value, weights(t, u) * value * (2 * coupling(t, u) - value)});
+      const double gain = weights(t, u) * value * (2 * coupling(t, u) - value);
+      if (value != 0 && !std::isnan(gain)) edges.push_back({t, u, value, gain});
     }
   }
   const auto kept = columns <= kMostMatchedColumns
@@ -107,23 +120,32 @@ void project_on_max_degree(Input coupling, Input weights, Index degree, double b
 
 void project_on_labels(Input coupling, Input weights, View<const std::int64_t> labels, double bound,
                        Output out) {
-  struct Mean {
-    double value = 0, weight = 0;
+  // Summing about a label's first entry leaves equal entries exactly as they are.
+  struct Sums {
+    double first = 0, excess = 0, weight = 0;
   };
-  std::vector<Mean> means;
+  std::vector<Sums> by_label(1);
   for (Index t = 0; t < coupling.rows; ++t) {
     for (Index u = t + 1; u < coupling.rows; ++u) {
-      means.resize(std::max<std::size_t>(means.size(), labels(t, u) + 1));
-      if (labels(t, u) == 0) continue;
-      // A running mean leaves equal entries exactly as they are.
-      Mean& mean = means[labels(t, u)];
-      mean.weight += weights(t, u);
-      mean.value += weights(t, u) / mean.weight * (coupling(t, u) - mean.value);
+      const auto label = static_cast<std::size_t>(labels(t, u));
+      if (label == 0) continue;
+      if (label >= by_label.size()) by_label.resize(label + 1);
+      Sums& sums = by_label[label];
+      if (sums.weight == 0) sums.first = coupling(t, u);
+      sums.weight += weights(t, u);
+      sums.excess += weights(t, u) * (coupling(t, u) - sums.first);
     }
   }
+  std::vector<double> means;
+  for (const Sums& sums : by_label) {
+    means.push_back(
+        sums.weight == 0 ? 0 : std::clamp(sums.first + sums.excess / sums.weight, -bound, bound));
+  }
+  // Row by row, which is several times as fast as mirroring each entry.
+  const auto last = static_cast<std::int64_t>(means.size()) - 1;
   for (Index t = 0; t < coupling.rows; ++t) {
-    for (Index u = t + 1; u < coupling.rows; ++u) {
-      out(t, u) = out(u, t) = std::clamp(means[labels(t, u)].value, -bound, bound);
+    for (Index u = 0; u < coupling.rows; ++u) {
+      if (u != t) out(t, u) = means[std::min(labels(t, u), last)];
     }
   }
 }

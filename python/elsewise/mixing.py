@@ -23,7 +23,7 @@ _COMPONENTS = 4
 
 def choose_sampler(density: Density, typical_field: Floats) -> Sampler:
     """Gibbs sampling for as long as it needs; where that is long, enumeration or tempering."""
-    radius = _influence(density)
+    radius = density.feedback
     if radius <= 1 - 1 / _QUICK:
         return Gibbs(density, 1 / (1 - radius) if radius > 0 else 0.0)
     # The field that centres every support is the one that balances modes against each other.
@@ -52,13 +52,6 @@ def largest_deviations(density: Density) -> Floats:
     bell = np.maximum(-2 * density.coupling.diagonal(), 1e-12) ** -0.5
     # A plan can make a rare yes likely. Other columns keep about the spread they had: one.
     return np.where(table.binary, np.ptp(table.ends, axis=1) / 2, np.minimum(bell, 1))
-
-
-def _influence(density: Density) -> float:
-    """Dobrushin's bound: below one, a sweep shrinks a chain's memory by at least this factor."""
-    deviations = largest_deviations(density)
-    influence = 2 * np.abs(density.coupling - np.diag(density.coupling.diagonal()))
-    return float(np.linalg.eigvalsh(influence * deviations * deviations[:, None])[-1])
 
 
 def _ladder(density: Density, radius: float) -> Tempering:
