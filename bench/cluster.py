@@ -10,6 +10,7 @@ Tables are simulated into Parquet files in a temporary folder, which is removed 
 import argparse
 import contextlib
 import multiprocessing
+import os
 import resource
 import tempfile
 import time
@@ -215,6 +216,8 @@ def memory(kind, rows, seed, limit=600e6):
     """Run it alone: the driver's peak, which includes the scheduler's, is that of this process."""
     simulate, fit, _ = KINDS[kind]
     width = simulate(PERIODS, 0, np.random.default_rng(0)).shape[1]
+    # Arrow's own pool keeps what it frees, which a worker can neither spill nor give back.
+    os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"
     size, files = 2 * 2 * limit, 120
     rows = int(size / 8 / width / files / PERIODS + 1) * files * PERIODS
     with parquet(kind, rows, files, seed) as folder, workers(2, memory_limit=limit) as client:
