@@ -28,7 +28,7 @@ class PowerSeries {
 
   static bool suits(double bend) { return bend >= -16 && bend <= 4; }
 
-  explicit PowerSeries(double bend) {
+  void expand(double bend) {
     // By parts, each even moment at a slope of zero follows from the next. Going down, an error in
     // the starting one dies away.
     static constexpr Reciprocals<kMostMoments, kTerms> kReciprocals;

@@ -15,11 +15,11 @@ inline std::uint64_t mix(std::uint64_t value) {
   return value ^ (value >> 31);
 }
 
-// The coefficients (-1)ᵏ / (2k + first)!. Twelve reach an ulp on (-π/2, π/2).
+// The coefficients (-1)ᵏ / (2k + first)!. Eight reach 1e-15 on (-π/4, π/4).
 struct AlternatingSeries {
-  double terms[12] = {1};
+  double terms[8] = {1};
   constexpr explicit AlternatingSeries(int first) {
-    for (int k = 1; k < 12; ++k) terms[k] = -terms[k - 1] / ((2 * k + first - 1) * (2 * k + first));
+    for (int k = 1; k < 8; ++k) terms[k] = -terms[k - 1] / ((2 * k + first - 1) * (2 * k + first));
   }
 };
 
@@ -40,18 +40,25 @@ class Random {
   }
 
   // On (0, 1), at the midpoints of 2⁵² equal cells.
-  Vec uniform() { return from_bits((next() >> 12) | bits_of(1.)) - (1 - 0x1p-53); }
+  Vec uniform() { return uniform_of(next()); }
 
-  // Box and Muller's pair. Half the angle is drawn, so that Taylor's series need no reduction.
-  std::array<Vec, 2> normals() {
+  // A point on the circle. An angle within a quarter needs no reduction, and two spare bits pick
+  // the quarter.
+  std::array<Vec, 2> direction() {
     static constexpr AlternatingSeries kCosine(0), kSine(1);
-    const Vec radius = sqrt(-2. * log(uniform()));
-    const Vec angle = 0x1.921fb54442d18p1 * (uniform() - 0.5), square = angle * angle;
-    const Vec sine = angle * polynomial(square, kSine.terms), scaled = 2. * radius * sine;
-    return {scaled * polynomial(square, kCosine.terms), radius - scaled * sine};
+    const Bits bits = next();
+    const Vec angle = 0x1.921fb54442d18p0 * (uniform_of(bits) - 0.5), square = angle * angle;
+    const Vec sine = angle * polynomial(square, kSine.terms);
+    const Vec cosine = polynomial(square, kCosine.terms) ^ from_bits(bits << 63);
+    const Mask swapped = xsimd::batch_bool_cast<double>((bits & Bits(2)) == Bits(2));
+    return {select(swapped, cosine, sine), select(swapped, sine, cosine)};
   }
 
-  Vec normal() { return normals()[1]; }
+  // By Box and Muller's transform.
+  Vec normal() {
+    const Vec radius = sqrt(-2. * log(uniform()));
+    return radius * direction()[0];
+  }
 
   // A stream for a rejection loop. However long the loop runs for the sake of other lanes, this
   // stream moves on by the same amount, which also keeps chains that share a key in step.
@@ -63,6 +70,8 @@ class Random {
   }
 
  private:
+  static Vec uniform_of(Bits bits) { return from_bits((bits >> 12) | bits_of(1.)) - (1 - 0x1p-53); }
+
   Bits next() {
     const Bits result = xsimd::rotl<17>(first_ + second_) + first_;
     second_ ^= first_;

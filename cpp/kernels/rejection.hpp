@@ -3,7 +3,6 @@
 #pragma once
 
 #include <algorithm>
-#include <limits>
 
 #include "kernels/parabola.hpp"
 #include "kernels/random.hpp"
@@ -13,30 +12,6 @@ namespace elsewise::ELSEWISE_ISA {
 struct Proposal {
   Vec x;
   Mask accepted;  // True for a NaN, which must not keep the loop going.
-};
-
-// The untruncated Gaussian, two tries at a time. It is the cheapest if its mean lies in the
-// interval and hopeless far outside, so it gets a few rounds and leaves the rest to the others.
-struct BellEnvelope {
-  static constexpr Index kRounds = 4;
-  Vec mean;
-  double deviation;
-
-  static bool suits(const Parabola& shape) {
-    return shape.curvature * shape.half() * shape.half() < -0.4;
-  }
-
-  BellEnvelope() = default;
-  BellEnvelope(const Parabola& shape, Vec field)
-      : mean(field * (-0.5 / shape.curvature)), deviation(std::sqrt(-0.5 / shape.curvature)) {}
-
-  Proposal propose(const Parabola& shape, Random& random) const {
-    const auto inside = [&](Vec x) { return (x >= Vec(shape.low)) & (x <= Vec(shape.high)); };
-    const auto normals = random.normals();
-    const Vec first = fma(normals[0], Vec(deviation), mean);
-    const Vec x = select(inside(first), first, fma(normals[1], Vec(deviation), mean));
-    return {x, inside(x)};
-  }
 };
 
 // One envelope, parallel to the log-density at the middle. It suits a slight curvature.
@@ -132,39 +107,68 @@ class Rejection {
   }
 
   void run() {
-    if (BellEnvelope::suits(shape_)) propose_under<BellEnvelope>(BellEnvelope::kRounds);
-    if (WholeEnvelope::suits(shape_)) {
-      propose_under<WholeEnvelope>(kUntilDone);
-    } else {
-      propose_under<SplitEnvelope>(kUntilDone);
-    }
+    if (shape_.curvature * shape_.half() * shape_.half() < kLeastBell) propose_under_bell();
+    if (!waiting_) return;
+    WholeEnvelope::suits(shape_) ? propose_under<WholeEnvelope>() : propose_under<SplitEnvelope>();
   }
 
  private:
   // A bit for each vector. A list would make each turn wait to see where the last one wrote.
   using Set = std::uint64_t;
   static_assert(Most <= 64);
-  static constexpr Index kUntilDone = std::numeric_limits<Index>::max();
+  static constexpr double kLeastBell = -0.4;
+  static constexpr int kBellRounds = 4;
 
-  // A lane keeps its field until a proposal is accepted.
-  template <class Envelope>
-  [[gnu::flatten]] void propose_under(Index rounds) {
-    const Parabola shape = shape_;
-    double* const values = values_;
-    Envelope envelopes[Most];
-    for_each(waiting_, [&](Index i) { envelopes[i] = Envelope(shape, load(values + i * kLanes)); });
-    for (; waiting_ && rounds; --rounds) {
-      Set left = 0;
+  // The untruncated Gaussian, by Box and Muller's pairs: two tries a round. It is the cheapest if
+  // its mean lies in the interval and hopeless far outside, so it leaves the rest to the others.
+  // Each stage is a loop, short enough for the processor to have many turns in flight.
+  [[gnu::flatten]] void propose_under_bell() {
+    const Vec low(shape_.low), high(shape_.high), variance(-0.5 / shape_.curvature);
+    const auto inside = [=](Vec x) { return (x >= low) & (x <= high); };
+    Logarithm logarithms[Most];
+    Vec squares[Most], firsts[Most], seconds[Most];
+    for (int round = 0; waiting_ && round < kBellRounds; ++round) {
+      for_each(waiting_, [&](Index i) { logarithms[i] = Logarithm(forks_[i].uniform()); });
+      for_each(waiting_, [&](Index i) { squares[i] = -2. * variance * logarithms[i].value(); });
       for_each(waiting_, [&](Index i) {
-        const Proposal proposal = envelopes[i].propose(shape, forks_[i]);
-        double* const value = values + i * kLanes;
-        store(value, select(proposal.accepted & ~done_[i], clamp(proposal.x, shape.low, shape.high),
-                            load(value)));
-        done_[i] |= proposal.accepted;
-        left |= Set{!xsimd::all(done_[i])} << i;
+        const Vec radius = sqrt(squares[i]), mean = variance * load(values_ + i * kLanes);
+        const auto direction = forks_[i].direction();
+        firsts[i] = fma(direction[0], radius, mean);
+        seconds[i] = fma(direction[1], radius, mean);
       });
-      waiting_ = left;
+      settle([&](Index i) {
+        const Mask first = inside(firsts[i]);
+        return Proposal{select(first, firsts[i], seconds[i]), first | inside(seconds[i])};
+      });
     }
+  }
+
+  template <class Envelope>
+  [[gnu::flatten]] void propose_under() {
+    const Parabola shape = shape_;
+    Envelope envelopes[Most];
+    for_each(waiting_, [&](Index i) { envelopes[i] = Envelope(shape, load(values_ + i * kLanes)); });
+    while (waiting_) {
+      settle([&](Index i) {
+        const Proposal proposal = envelopes[i].propose(shape, forks_[i]);
+        return Proposal{clamp(proposal.x, shape.low, shape.high), proposal.accepted};
+      });
+    }
+  }
+
+  // One round's verdicts. A lane keeps its field until a proposal is accepted.
+  template <class Propose>
+  void settle(Propose propose) {
+    double* const values = values_;
+    Set left = 0;
+    for_each(waiting_, [&](Index i) {
+      const Proposal proposal = propose(i);
+      double* const value = values + i * kLanes;
+      store(value, select(proposal.accepted & ~done_[i], proposal.x, load(value)));
+      done_[i] |= proposal.accepted;
+      left |= Set{!xsimd::all(done_[i])} << i;
+    });
+    waiting_ = left;
   }
 
   template <class Action>

@@ -90,21 +90,40 @@ inline Vec expm1(Vec x) {
   return fma(e.scale, e.fraction, e.scale - 1.);
 }
 
-// log(1 + x) for x > -1, within 4 ulp, given `sum`, the rounded 1 + x, which must be normal.
-inline Vec log_of_sum(Vec x, Vec sum) {
-  constexpr std::uint64_t kRootHalf = 0x3fe6a09e667f3bcd, kOne = 0x3ff0000000000000;
-  constexpr double kAtanh[] = {2. / 3,  2. / 5,  2. / 7,  2. / 9,  2. / 11,
-                               2. / 13, 2. / 15, 2. / 17, 2. / 19, 2. / 21};
-  const Bits biased = (bits_of(sum) + Bits(kOne - kRootHalf)) >> 52;
-  const Vec exponent = from_bits(biased | bits_of(0x1p52)) - (0x1p52 + 1023);
-  const Vec mantissa = from_bits(bits_of(sum) - (biased << 52) + Bits(kOne));
-  const Vec offset = select(exponent == Vec(0.), x, mantissa - 1.);
-  const Vec ratio = offset / (offset + 2.), square = ratio * ratio;
-  const Vec series = ratio * fma(square, polynomial(square, kAtanh), Vec(2.));
-  return fma(exponent, Vec(kLog2High), fma(exponent, Vec(kLog2Low), series));
-}
+// log x = exponent log 2 + 2 atanh(ratio), for a normal x above zero.
+struct Logarithm {
+  Vec exponent, ratio;
 
-inline Vec log(Vec x) { return log_of_sum(x - 1., x); }
-inline Vec log1p(Vec x) { return log_of_sum(x, x + 1.); }
+  Logarithm() = default;
+  explicit Logarithm(Vec x) : Logarithm(x, [](Vec, Vec mantissa) { return mantissa - 1.; }) {}
+
+  // `less_one(exponent, mantissa)` is the mantissa less one, which a caller may know more exactly.
+  template <class LessOne>
+  Logarithm(Vec x, LessOne less_one) {
+    constexpr std::uint64_t kRootHalf = 0x3fe6a09e667f3bcd, kOne = 0x3ff0000000000000;
+    const Bits biased = (bits_of(x) + Bits(kOne - kRootHalf)) >> 52;
+    exponent = from_bits(biased | bits_of(0x1p52)) - (0x1p52 + 1023);
+    const Vec offset = less_one(exponent, from_bits(bits_of(x) + Bits(kOne) - (biased << 52)));
+    ratio = offset / (offset + 2.);
+  }
+
+  // Within 4 ulp.
+  Vec value() const {
+    constexpr double kAtanh[] = {2. / 3,  2. / 5,  2. / 7,  2. / 9,  2. / 11,
+                                 2. / 13, 2. / 15, 2. / 17, 2. / 19, 2. / 21};
+    const Vec square = ratio * ratio;
+    const Vec series = ratio * fma(square, polynomial(square, kAtanh), Vec(2.));
+    return fma(exponent, Vec(kLog2High), fma(exponent, Vec(kLog2Low), series));
+  }
+};
+
+inline Vec log(Vec x) { return Logarithm(x).value(); }
+
+inline Vec log1p(Vec x) {
+  const auto less_one = [x](Vec exponent, Vec mantissa) {
+    return select(exponent == Vec(0.), x, mantissa - 1.);
+  };
+  return Logarithm(x + 1., less_one).value();
+}
 
 }  // namespace elsewise::ELSEWISE_ISA

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cmath>
-#include <optional>
+#include <utility>
 
 #include "core/support.hpp"
 #include "kernels/moments.hpp"
@@ -30,8 +30,8 @@ class Truncated {
     const Vec slope = (field + 2 * shape_.curvature * shape_.middle()) * half;
     Vec origin(shape_.middle()), powers[kPowers] = {0., 0., 0., 0., 0.};
     if (PowerSeries::suits(bend) && xsimd::all(abs(slope) <= Vec(PowerSeries::kSteepest))) {
-      if (!series_) series_.emplace(bend);
-      series_->integrate<powers_for(Second)>(slope, powers);
+      if (!std::exchange(expanded_, true)) series_.expand(bend);
+      series_.integrate<powers_for(Second)>(slope, powers);
       double scale = half;
       for (int k = 0; k < powers_for(Second); ++k, scale *= half) powers[k] *= scale;
     } else {
@@ -95,7 +95,9 @@ class Truncated {
 
   Parabola shape_;
   const Quadrature& rule_;
-  mutable std::optional<PowerSeries> series_;  // Made on first use, since draws have none for it.
+  // Left unset until its first use, since draws have none for it.
+  mutable PowerSeries series_;
+  mutable bool expanded_ = false;
 };
 
 }  // namespace elsewise::ELSEWISE_ISA
