@@ -6,6 +6,7 @@
 #include <pybind11/stl.h>
 
 #include <algorithm>
+#include <cstdint>
 #include <optional>
 #include <stdexcept>
 #include <vector>
@@ -25,7 +26,6 @@ template <class T = double>
 using Strided = py::array_t<T, kConverted>;
 template <class T = double>
 using Contiguous = py::array_t<T, py::array::c_style | kConverted>;
-using ColumnMajor = py::array_t<double, py::array::f_style | kConverted>;
 
 inline void require(bool condition, const char* message) {
   if (!condition) throw std::invalid_argument(message);
@@ -62,6 +62,17 @@ template <class T, int Flags>
 std::vector<T> to_vector(const py::array_t<T, Flags>& array) {
   static_assert(Flags & py::array::c_style);
   return {array.data(), array.data() + array.size()};
+}
+
+// A matrix for a kernel to fill, which starts on a cache line, or if it is large on a huge page.
+inline Strided<> aligned_matrix(Index rows, Index columns, bool column_major) {
+  constexpr Index kValue = sizeof(double), kHugePage = Index{1} << 21;
+  const Index boundary = rows * columns * kValue >= 2 * kHugePage ? kHugePage : 64;
+  Contiguous<> memory(round_up(rows * columns, boundary / kValue) + boundary / kValue);
+  const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
+  const std::vector<Index> strides{column_major ? kValue : columns * kValue,
+                                   column_major ? rows * kValue : kValue};
+  return {{rows, columns}, strides, memory.data() + -address % boundary / kValue, memory};
 }
 
 inline Contiguous<> zeros(const std::vector<Index>& shape) {

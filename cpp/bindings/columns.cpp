@@ -38,7 +38,7 @@ py::tuple standardise(const std::vector<Contiguous<>>& columns, Index rows,
   for (Index c = 0; c < given.rows; ++c) {
     scales.push_back({given(c, 0), given(c, 1), given(c, 2), given(c, 3), given(c, 4) != 0});
   }
-  ColumnMajor x({rows, given.rows});
+  auto x = aligned_matrix(rows, given.rows, true);
   Contiguous<bool> doubtful(given.rows);
   double* out = x.mutable_data();
   bool* marks = doubtful.mutable_data();

@@ -32,7 +32,7 @@ py::dict loss(const py::handle& conditionals, const Strided<>& x, const Optional
   };
   const auto cells = [&](const char* name) {
     // Laid out like x, so that neither needs transposing when the two are multiplied.
-    auto array = pass.x.row_stride == 1 ? Strided<>(ColumnMajor({n, p})) : Strided<>({n, p});
+    auto array = aligned_matrix(n, p, pass.x.row_stride == 1);
     results[name] = array;
     return output(array);
   };

@@ -46,7 +46,8 @@ py::dict posterior(const py::handle& conditionals, const Strided<>& recorded,
   check_variables(held.model, records);
 
   const Index summarised = averaged ? n : 0;
-  ColumnMajor state({n, p}), mean({summarised, p}), chance({summarised, variables});
+  auto state = aligned_matrix(n, p, true), mean = aligned_matrix(summarised, p, true);
+  auto chance = aligned_matrix(summarised, variables, true);
   auto counts = zeros({averaged ? variables : 0, kErrorBins});
   records.state = output(state);
   records.mean = output(mean);

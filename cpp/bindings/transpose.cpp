@@ -8,7 +8,7 @@ namespace {
 const Bindings bindings([](py::module_& module) {
   module.def("column_major", [](const Strided<>& x) {
     const Input from = input(x);
-    ColumnMajor copy({from.rows, from.columns});
+    auto copy = aligned_matrix(from.rows, from.columns, true);
     const Output to = output(copy);
     {
       const py::gil_scoped_release unlocked;

@@ -44,8 +44,7 @@ struct SharedLogarithm : Pseudolikelihood<FlatBinary> {
   static constexpr Index kMostFactors = 1000;  // Each is at most 2, so the product stays finite.
 
   template <bool Second>
-  CellLoss<Binary::kCapacity> at(Vec x, Vec field, double* product) const {
-    Vec odds;
+  CellLoss<Binary::kCapacity> at(Vec x, Vec field, Vec odds, double* product) const {
     const auto moments = conditional.moments_but_logarithm<Second>(field, odds);
     store(product, load(product) * (1. + odds));
     return from<Second>(moments, x, field);

@@ -20,18 +20,20 @@ class Binary {
 
   template <bool Second>
   Moments<kCapacity> moments(Vec field) const {
-    Vec odds;
+    const Vec odds = rarer_odds(field);
     Moments<kCapacity> m = moments_but_logarithm<Second>(field, odds);
     m.log_normaliser += log1p(odds);
     return m;
   }
 
-  // The log-normaliser lacks log(1 + odds), where `odds`, at most one, are the rarer level's.
+  // At most one. A loop that makes just these, and a second that uses them, outrun a single one.
+  Vec rarer_odds(Vec field) const { return exp(-abs(log_odds(field))); }
+
+  // The log-normaliser lacks log(1 + odds), which are the rarer level's.
   template <bool Second>
-  Moments<kCapacity> moments_but_logarithm(Vec field, Vec& odds) const {
+  Moments<kCapacity> moments_but_logarithm(Vec field, Vec odds) const {
     const double gap = high_ - low_, sum = high_ + low_;
     const Vec logit = log_odds(field);
-    odds = exp(-abs(logit));
     const Vec likelier = 1. / (1. + odds);
     const Vec chance = select(logit > Vec(0.), likelier, odds * likelier);
     Moments<kCapacity> m;

@@ -9,6 +9,7 @@
 #include "kernels/cell_loss.hpp"
 #include "kernels/dense_fields.hpp"
 #include "kernels/products.hpp"
+#include "kernels/upcoming.hpp"
 
 namespace elsewise {
 namespace ELSEWISE_ISA {
@@ -29,11 +30,13 @@ bool has_strays(const Support& support, const double* x, const double* fields) {
   if (support.count == 0) return false;
   const Vec low(support.low()), high(support.high()), slack = Support::kRounding * (high - low);
   const auto any_beyond = [&](auto distance) {
-    Mask near(true);
+    Vec furthest(0.), zero(0.);  // An infinity or a NaN turns the zero into NaN.
     for (Index row = 0; row < kTileRows; row += kLanes) {
-      near &= fma(load(fields + row), Vec(0.), distance(load(x + row))) <= slack;  // Or NaN.
+      const Vec away = distance(load(x + row));
+      furthest = max(furthest, away);
+      zero = zero | (away + load(fields + row)) * 0.;
     }
-    return !xsimd::all(near);
+    return !xsimd::all(furthest + zero <= slack);
   };
   if (support.kind == Support::Kind::interval) {
     return any_beyond([&](Vec value) { return max(low - value, value - high); });
@@ -95,8 +98,6 @@ class Accumulator {
   void add_tile(Index first) {
     read(first);
     for (Index t = 0, block = 0; t < p_; ++t) {
-      Tile::anticipate(pass_.x, first, t);
-      Tile::anticipate(pass_.offset, first, t);
       const Index size = model_.starts[t + 1] - model_.starts[t];
       if (model_.supports[t].kind == Support::Kind::given) {
         cells_.fill(keeps_cells_ ? t : 0, 0);
@@ -142,7 +143,8 @@ class Accumulator {
   void read(Index first) {
     first_row_ = first;
     rows_ = std::min(kTileRows, pass_.x.rows - first);
-    x_.read(pass_.x, first);
+    // Dense products read each column often enough to repay an aligned copy.
+    dense_ ? x_.read(pass_.x, first) : x_.view(pass_.x, first);
     const Input& basis = model_.basis;
     combine_dense(x_.columns(),
                   {basis.data, basis.columns, p_, basis.column_stride, basis.row_stride}, nullptr,
@@ -195,6 +197,20 @@ class Accumulator {
     pull_back(t, cells);
   }
 
+  // A column's share of the next tile, and what the next column's field is made of.
+  Upcoming upcoming_after(Index t) const {
+    Upcoming upcoming;
+    upcoming.add_share(pass_.x, first_row_ + kTileRows, t);
+    upcoming.add_share(pass_.offset, first_row_ + kTileRows, t);
+    if (dense_ || t + 1 == p_) return upcoming;
+    upcoming.add(x_[t + 1]);
+    if (keeps_cells_) upcoming.add(cells_[t + 1]);
+    for (Index slot = model_.starts[t + 1], end = model_.shape_start(t + 1); slot < end; ++slot) {
+      upcoming.add(x_[model_.sources[slot]]);
+    }
+    return upcoming;
+  }
+
   template <class Conditional>
   void apply_loss(const Conditional& conditional, const double* shape, Index t, double* cells) {
     const auto run = [&](const auto& each) {
@@ -212,14 +228,26 @@ class Accumulator {
 
   // Replaces each field in `cells` with the loss's derivative there.
   template <bool Second, class CellFunction>
-  [[gnu::flatten]] void differentiate(const CellFunction loss, Index t, double* cells) {
+  [[gnu::flatten, gnu::noinline]] void differentiate(const CellFunction loss, Index t,
+                                                     double* cells) {
     const double *x = x_[t], *weights = weights_[weighted_by_row_ ? 0 : t];
+    const Upcoming upcoming = upcoming_after(t);
     double *values = values_[0], *products = values_[1], *shape_slopes = first_[1];
+    constexpr bool kShared = std::is_same_v<CellFunction, SharedLogarithm>;
+    Vec odds[kTileRows / kLanes];
+    if constexpr (kShared) {
+      for (Index row = 0; row < kTileRows; row += kLanes) {
+        upcoming.fetch(row);
+        odds[row / kLanes] = loss.conditional.rarer_odds(load(cells + row));
+      }
+    }
     for (Index row = 0; row < kTileRows; row += kLanes) {
+      if (!kShared) upcoming.fetch(row);
       const Vec weight = load(weights + row);
       const auto cell = [&] {
-        if constexpr (std::is_same_v<CellFunction, SharedLogarithm>) {
-          return loss.template at<Second>(load(x + row), load(cells + row), products + row);
+        if constexpr (kShared) {
+          return loss.template at<Second>(load(x + row), load(cells + row), odds[row / kLanes],
+                                          products + row);
         } else {
           return loss.template at<Second>(load(x + row), load(cells + row));
         }

@@ -180,10 +180,12 @@ class Cells {
   // One logarithm serves a run of cells, whose factors are each at most two.
   [[gnu::flatten]] Vec evaluate_with(const Binary& conditional) {
     constexpr Index kRun = 512;
+    for (Index t = 0, end = periods_; t < end; ++t) scratch_[t] = conditional.rarer_odds(sum_[t]);
     Vec value(0.);
     for (Index first = 0; first < periods_; first += kRun) {
-      Vec product(1.), odds;
+      Vec product(1.);
       for (Index t = first, end = std::min(first + kRun, periods_); t < end; ++t) {
+        const Vec odds = scratch_[t];
         const auto m = conditional.moments_but_logarithm<true>(sum_[t], odds);
         value = fma(active_[t], fma(sum_[t], target_[t], -m.log_normaliser), value);
         product = fma(product, active_[t] * odds, product);

@@ -92,7 +92,7 @@ inline void add_lane_products(const double* a, Columns b, double* sums) {
 // Without `start` the sums begin at zero.
 template <int Height, class Source>
 void combine(Source source, const Input& weights, const double* const* start, double* const* out) {
-  constexpr int kVectors = Height == 1 ? 8 : kIsa == Isa::avx512 ? 4 : 2;
+  constexpr int kVectors = (Height == 1 ? 8 : 2) * (kIsa == Isa::avx512 ? 2 : 1);
   for (Index row = 0; row < kTileRows; row += kVectors * kLanes) {
     Vec sums[Height][kVectors];
     for (int i = 0; i < Height; ++i) {

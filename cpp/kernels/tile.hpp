@@ -45,6 +45,18 @@ class Tile {
     }
   }
 
+  // The same as `read`, for a tile that will not write to these columns: if the source has them
+  // whole and they would not crowd the same cache sets, it just points there.
+  void view(const Input& source, Index first) {
+    const bool direct = source.row_stride == 1 && first + kTileRows <= source.rows &&
+                        source.column_stride % kCrowdingStride != 0;
+    for (Index column = 0; column < source.columns; ++column) {
+      pointers_[column] =
+          direct ? const_cast<double*>(&source(first, column)) : values_.data() + column * kStride;
+    }
+    if (!direct) read(source, first);
+  }
+
   void write(const Output& target, Index first) const {
     const Index rows = std::min(kTileRows, target.rows - first);
     const Squares squares(target, rows);
@@ -61,19 +73,10 @@ class Tile {
     }
   }
 
-  // Starts to fetch a column's worth of the tile after the one at `first`. Called once a column
-  // while computing, it hides the wait for memory.
-  static void anticipate(const Input& source, Index first, Index column) {
-    if (!source) return;
-    const Index next = (first + kTileRows) * source.row_stride;
-    prefetch(source.data,
-             next + column * (source.row_stride == 1 ? source.column_stride : kTileRows),
-             kTileRows);
-  }
-
  private:
   // One cache line more than the rows need, or every column would fall in the same few cache sets.
   static constexpr Index kStride = kTileRows + 8;
+  static constexpr Index kCrowdingStride = 512;
 
   // The part of a row-major matrix that can move as whole squares of vectors.
   struct Squares {

@@ -69,7 +69,8 @@ class _Slices:
 
     def __iter__(self) -> Iterator[Table]:
         rows = max(_LEAST_BLOCK_ROWS, _BLOCK_CELLS // max(len(self._table.names), 1))
-        return self._table.slices(rows)
+        # An odd number of the core's tiles, or all the columns would compete for a few cache sets.
+        return self._table.slices(rows // 256 * 256 + 128)
 
 
 def split_table(table: Table) -> Blocks[Table]:

@@ -81,13 +81,14 @@ def screening_loss(
         )
     n, p = data.shape
     supports = _per_column(support, p)
-    if Real() in supports:
+    table = SupportTable.of(supports)
+    if table.real.any():
         raise ValueError(
             f"The screening loss needs bounded supports, but column {supports.index(Real())} is "
             "Real(). Give it an Interval."
         )
     entries = _symmetric_entries(coupling, p, keep_zeros=True)
-    conditionals = Conditionals.of(SupportTable.of(supports), entries)
+    conditionals = Conditionals.of(table, entries)
     result = conditionals.evaluate(
         data,
         loss="screening",
