@@ -105,6 +105,7 @@ def panel(rng, n, p):
     system = SimpleNamespace(
         supports=table,
         traits=[None] * traits,
+        averaged=[False] * equations + [rng.random() < 0.5],
         equation_table=np.array([[e, first + e] for e in range(equations)]),
         term_table=np.array(terms, np.int64).reshape(-1, 6),
     )

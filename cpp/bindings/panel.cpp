@@ -33,6 +33,8 @@ struct HeldPanel {
     for (const auto& column : columns) {
       data.columns.push_back(input(Optional(column), data.periods, data.units));
     }
+    data.averaged = system.attr("averaged").cast<std::vector<bool>>();
+    data.averaged.resize(columns.size());
     model.parameters = to_vector(parameters);
     model.traits = static_cast<Index>(py::len(system.attr("traits")));
     read_equations(Contiguous<std::int64_t>(system.attr("equation_table")));

@@ -40,6 +40,9 @@ struct PanelModel {
   std::vector<Equation> equations;
   std::vector<double> parameters;
   Index traits = 0;
+
+  // The last parameter is a constant, whose score is left at zero.
+  Index fixed() const { return static_cast<Index>(parameters.size()) - 1; }
 };
 
 // Every matrix of a panel has a column for each unit.
@@ -47,6 +50,7 @@ struct PanelData {
   Index periods = 0;
   Index units = 0;
   std::vector<Input> columns;  // Each (periods, units), NaN where missing.
+  std::vector<bool> averaged;  // Whether a column reads as the mean of its values so far.
   View<const bool> active;     // (equations × periods, units): the cells that are modelled.
   Input precision;             // Optional, (equations, units): scales a real equation's precision.
 };

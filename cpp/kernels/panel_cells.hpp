@@ -2,136 +2,138 @@
 #pragma once
 
 #include "kernels/conditional.hpp"
-#include "kernels/small_matrices.hpp"
-#include "kernels/unit_group.hpp"
+#include "kernels/panel_fields.hpp"
 
 namespace elsewise::ELSEWISE_ISA {
 
-// The sum of a cell's terms is h = offset + design · traits. Below, ℓ is the cell's log-density.
+// Below, h is the sum of a cell's terms and ℓ is its log-density.
 class Cells {
  public:
-  Cells(const PanelModel& model, Index index, Index periods)
-      : model_(model), equation_(model.equations[index]), index_(index), periods_(periods) {
-    for (const Term& term : equation_.terms) {
-      const auto found = std::find(traits_.begin(), traits_.end(), term.trait);
-      slots_.push_back(found - traits_.begin());
-      if (term.trait >= 0 && found == traits_.end()) traits_.push_back(term.trait);
-    }
+  Cells(const PanelModel& model, Index index, UnitGroup& group)
+      : model_(model),
+        equation_(model.equations[index]),
+        group_(group),
+        index_(index),
+        periods_(group.periods()),
+        fields_(model, equation_, group),
+        target_(group.column(equation_.target)),
+        active_(group.active(index)),
+        shared_precision_(real() ? precision_of(model, equation_) : 1),
+        information_(fields_.width() * fields_.width()) {
     for (Vectors* buffer :
-         {&offset_, &sum_, &slope_, &curvature_, &skew_, &spread_, &shift_, &adjoint_, &scratch_}) {
-      buffer->assign(periods, Vec(0.));
+         {&sum_, &slope_, &curvature_, &skew_, &spread_, &shift_, &adjoint_, &scratch_}) {
+      buffer->assign(periods_, Vec(0.));
     }
-    design_.resize(width() * periods);
-    covaried_.resize(width() * periods);
   }
 
   const Equation& equation() const { return equation_; }
+  const Fields& fields() const { return fields_; }
   bool real() const { return equation_.real(); }
-  Index width() const { return static_cast<Index>(traits_.size()); }
-  Index trait(Index slot) const { return traits_[slot]; }
 
   // Each has a value a period.
   const Vec* target() const { return target_; }
   const Vec* active() const { return active_; }
-  const Vec* offset() const { return offset_.data(); }
-  const Vec* design(Index slot) const { return &design_[slot * periods_]; }
   const Vec* curvature() const { return curvature_.data(); }
 
-  void read(UnitGroup& group) {
-    target_ = group.column(equation_.target);
-    active_ = group.active(index_);
-    if (real()) precision_ = precision_of(model_, equation_) * group.precision_scale(index_);
-    std::fill(offset_.begin(), offset_.end(), Vec(0.));
-    std::fill(design_.begin(), design_.end(), Vec(0.));
-    for (std::size_t k = 0; k < slots_.size(); ++k) {
-      const Term term = equation_.terms[k];
-      const Vec* source = group.source(term);
-      const double* coefficient = &model_.parameters[term.parameter];
-      Vec* total = term.trait < 0 ? offset_.data() : &design_[slots_[k] * periods_];
-      for (Index t = 0, end = periods_; t < end; ++t) {
-        total[t] = fma(Vec(coefficient[t * term.step]), source[t], total[t]);
-      }
-    }
+  // Call once the group has been read.
+  void update() {
+    fields_.update();
+    if (!real()) return;
+    const Vec precision = precision_ = shared_precision_ * group_.precision_scale(index_);
+    const Vec* active = active_;
+    Vec count(0.), *curvature = curvature_.data();
+    for_periods(periods_, [=, &count](Index t) {
+      curvature[t] = precision * active[t];
+      count += active[t];
+    });
+    count_ = count;
+    each_cell_ = log(precision * (1 / 0x1.921fb54442d18p2)) - precision * kLeastVariance;
   }
 
   // Returns Σ ℓ at the given traits, and keeps each cell's first three derivatives in h.
   Vec evaluate(const Vec* traits) {
-    sum_ = offset_;
-    add_design_times(traits, sum_.data());
-    if (real()) return evaluate_real();
+    if (real()) return evaluate_real(traits);
+    fields_.combine(fields_.offset(), traits, sum_.data());
     Vec value(0.);
     with_shape([&](const auto& conditional) { value = evaluate_with(conditional); });
     return value;
   }
 
   // Adds the gradient of Σ ℓ in the traits.
-  void add_pull(Vec* pull) { add_transposed(slope_.data(), pull); }
+  void add_pull(Vec* pull) const { fields_.add_transposed(slope_.data(), pull); }
 
   // Adds minus its Hessian.
   void add_information(Vec* information) {
-    const Index d = model_.traits;
-    for (Index j = 0; j < width(); ++j) {
-      for (Index t = 0; t < periods_; ++t) scratch_[t] = curvature_[t] * design(j)[t];
+    const Index d = model_.traits, width = fields_.width();
+    for (Index j = 0; j < width; ++j) {
+      multiply(curvature_.data(), fields_.design(j), scratch_.data());
       for (Index k = 0; k <= j; ++k) {
-        const Vec entry = dot(periods_, scratch_.data(), design(k));
-        information[traits_[j] * d + traits_[k]] += entry;
-        if (k < j) information[traits_[k] * d + traits_[j]] += entry;
+        const Vec entry = dot(periods_, scratch_.data(), fields_.design(k));
+        information_[j * width + k] = information_[k * width + j] = entry;
+        information[fields_.trait(j) * d + fields_.trait(k)] += entry;
+        if (k < j) information[fields_.trait(k) * d + fields_.trait(j)] += entry;
       }
     }
   }
 
   // Takes the traits' posterior covariance, and adds the gradient in the traits of Laplace's
-  // log-determinant term.
+  // log-determinant term, in which a real equation has no part.
   void add_skew_pull(const Vec* covariance, Vec* pull) {
-    std::fill(covaried_.begin(), covaried_.end(), Vec(0.));
-    std::fill(spread_.begin(), spread_.end(), Vec(0.));
-    for (Index j = 0; j < width(); ++j) {
-      Vec* covaried = &covaried_[j * periods_];
-      add_design_times(covariance + traits_[j] * model_.traits, covaried);
-      for (Index t = 0; t < periods_; ++t) spread_[t] = fma(covaried[t], design(j)[t], spread_[t]);
-    }
     if (real()) return;
-    for (Index t = 0; t < periods_; ++t) scratch_[t] = -0.5 * skew_[t] * spread_[t];
-    add_transposed(scratch_.data(), pull);
+    Vec *spread = spread_.data(), *scratch = scratch_.data();
+    for (Index j = 0; j < fields_.width(); ++j) {
+      const Vec* column = fields_.design(j);
+      fields_.combine(nullptr, covariance + fields_.trait(j) * model_.traits, scratch);
+      for_periods(periods_, [=](Index t) {
+        spread[t] = fma(scratch[t], column[t], j ? spread[t] : Vec(0.));
+      });
+    }
+    const Vec* skew = skew_.data();
+    Vec* bent = adjoint_.data();
+    for_periods(periods_, [=](Index t) { bent[t] = -0.5 * skew[t] * spread[t]; });
+    fields_.add_transposed(bent, pull);
   }
 
-  // Adds the derivatives of the marginal log-likelihood in this equation's parameters to `scores`,
-  // and that in the traits' prior mean to `pull`. `shift` is the traits' mean less their mode.
-  void add_scores(UnitGroup& group, const Vec* traits, const Vec* shift, Vec* scores, Vec* pull) {
-    std::fill(shift_.begin(), shift_.end(), Vec(0.));
-    add_design_times(shift, shift_.data());
-    for (Index t = 0; t < periods_; ++t) {
-      adjoint_[t] = slope_[t] - 0.5 * skew_[t] * spread_[t] - curvature_[t] * shift_[t];
-    }
-    add_transposed(adjoint_.data(), pull);
-    for (std::size_t k = 0; k < slots_.size(); ++k) {
-      const Term term = equation_.terms[k];
-      const Vec *source = group.source(term), *adjoint = adjoint_.data();
+  // Call after `add_skew_pull`. Adds the derivatives of the marginal log-likelihood in this
+  // equation's parameters to `scores`, and that in the traits' prior mean to `pull`. `shift` is the
+  // traits' mean less their mode.
+  void add_scores(const Vec* traits, const Vec* shift, const Vec* covariance, Vec* scores,
+                  Vec* pull) {
+    const Vec *slope = slope_.data(), *curvature = curvature_.data(), *moved = shift_.data();
+    Vec *adjoint = adjoint_.data(), *scratch = scratch_.data();
+    fields_.combine(nullptr, shift, shift_.data());
+    for_periods(periods_, [=, skewed = !real()](Index t) {
+      adjoint[t] = xsimd::fnma(curvature[t], moved[t], skewed ? slope[t] + adjoint[t] : slope[t]);
+    });
+    fields_.add_transposed(adjoint, pull);
+    for (const Term term : equation_.terms) {
+      if (term.parameter == model_.fixed()) continue;
+      const Vec *source = group_.source(term), *cells = term.trait < 0 ? adjoint : scratch;
       if (term.trait >= 0) {
-        const Vec* covaried = &covaried_[slots_[k] * periods_];
-        for (Index t = 0; t < periods_; ++t) {
-          scratch_[t] = adjoint_[t] * traits[term.trait] + slope_[t] * shift[term.trait] -
-                        curvature_[t] * covaried[t];
-        }
-        adjoint = scratch_.data();
+        const Vec trait = traits[term.trait], own_shift = shift[term.trait];
+        fields_.combine(nullptr, covariance + term.trait * model_.traits, scratch);
+        for_periods(periods_, [=](Index t) {
+          scratch[t] = adjoint[t] * trait + slope[t] * own_shift - curvature[t] * scratch[t];
+        });
       }
       Vec* score = scores + term.parameter;
-      if (term.step == 0) *score += dot(periods_, adjoint, source);
-      for (Index t = 0; t < periods_ * term.step; ++t) score[t] += adjoint[t] * source[t];
+      if (term.step == 0) *score += dot(periods_, cells, source);
+      for_periods(periods_ * term.step,
+                  [=](Index t) { score[t] = fma(cells[t], source[t], score[t]); });
     }
-    if (real()) return add_precision_score(scores + equation_.shape);
+    if (real()) return add_precision_score(covariance, scores + equation_.shape);
     if (equation_.shapes() == 0) return;
     with_shape(
         [&](const auto& conditional) { add_shape_scores(conditional, scores + equation_.shape); });
   }
 
   // Call after `add_scores`.
-  void write(const UnitGroup& group, const Integration& job) const {
+  void write(const Integration& job) const {
     for (Index t = 0; job.curvature && t < periods_; ++t) {
-      group.put(job.curvature, index_ * periods_ + t, curvature_[t]);
+      group_.put(job.curvature, index_ * periods_ + t, curvature_[t]);
     }
     for (Index t = 0; job.residual && t < periods_; ++t) {
-      group.put(job.residual, index_ * periods_ + t, adjoint_[t] / precision_);
+      group_.put(job.residual, index_ * periods_ + t, adjoint_[t] / precision_);
     }
   }
 
@@ -146,50 +148,47 @@ class Cells {
     with_conditional(equation_.support, shape, action);
   }
 
-  void add_design_times(const Vec* traits, Vec* total) {
-    for (Index j = 0; j < width(); ++j) {
-      const Vec trait = traits[traits_[j]], *column = design(j);
-      for (Index t = 0, end = periods_; t < end; ++t) total[t] = fma(column[t], trait, total[t]);
-    }
+  void multiply(const Vec* a, const Vec* b, Vec* out) const {
+    for_periods(periods_, [=](Index t) { out[t] = a[t] * b[t]; });
   }
 
-  void add_transposed(const Vec* cells, Vec* total) {
-    for (Index j = 0; j < width(); ++j) total[traits_[j]] += dot(periods_, cells, design(j));
+  Vec evaluate_real(const Vec* traits) {
+    const Vec *target = target_, *curvature = curvature_.data();
+    Vec squares(0.), *slope = slope_.data();
+    fields_.combine(fields_.offset(), traits, slope);
+    for_periods(periods_, [=, &squares](Index t) {
+      const Vec residual = target[t] - slope[t];
+      slope[t] = curvature[t] * residual;
+      squares += slope[t] * residual;
+    });
+    squares_ = squares;
+    return 0.5 * (count_ * each_cell_ - squares);
   }
 
-  Vec evaluate_real() {
-    const Vec precision = precision_;
-    Vec count(0.), squares(0.);
-    for (Index t = 0, end = periods_; t < end; ++t) {
-      const Vec residual = active_[t] * (target_[t] - sum_[t]);
-      count += active_[t];
-      squares = fma(residual, residual, squares);
-      slope_[t] = precision * residual;
-      curvature_[t] = precision * active_[t];
-    }
-    const Vec each = log(precision / 0x1.921fb54442d18p2) - precision * kLeastVariance;
-    return 0.5 * (count * each - precision * squares);
-  }
-
-  void keep_derivatives(Index t, Vec mean, Vec variance, Vec with_square) {
-    slope_[t] = active_[t] * (target_[t] - mean);
-    curvature_[t] = active_[t] * variance;
-    skew_[t] = active_[t] * fma(-2. * mean, variance, with_square);
+  // Returns what keeps a cell's derivatives, given its moments.
+  auto derivative_keeper() {
+    return [target = target_, active = active_, slope = slope_.data(), skew = skew_.data(),
+            curvature = curvature_.data()](Index t, const auto& m) {
+      slope[t] = active[t] * (target[t] - m.mean[0]);
+      curvature[t] = active[t] * m.covariance[0][0];
+      skew[t] = active[t] * fma(-2. * m.mean[0], m.covariance[0][0], m.covariance[1][0]);
+    };
   }
 
   // One logarithm serves a run of cells, whose factors are each at most two.
-  [[gnu::flatten]] Vec evaluate_with(const Binary& conditional) {
+  [[gnu::flatten]] Vec evaluate_with(const Binary conditional) {
     constexpr Index kRun = 512;
-    for (Index t = 0, end = periods_; t < end; ++t) scratch_[t] = conditional.rarer_odds(sum_[t]);
-    Vec value(0.);
+    const Vec *sum = sum_.data(), *target = target_, *active = active_;
+    const auto keep = derivative_keeper();
+    Vec value(0.), *odds = scratch_.data();
+    for_periods(periods_, [=](Index t) { odds[t] = conditional.rarer_odds(sum[t]); });
     for (Index first = 0; first < periods_; first += kRun) {
       Vec product(1.);
       for (Index t = first, end = std::min(first + kRun, periods_); t < end; ++t) {
-        const Vec odds = scratch_[t];
-        const auto m = conditional.moments_but_logarithm<true>(sum_[t], odds);
-        value = fma(active_[t], fma(sum_[t], target_[t], -m.log_normaliser), value);
-        product = fma(product, active_[t] * odds, product);
-        keep_derivatives(t, m.mean[0], m.covariance[0][0], m.covariance[1][0]);
+        const auto m = conditional.moments_but_logarithm<true>(sum[t], odds[t]);
+        value = fma(active[t], fma(sum[t], target[t], -m.log_normaliser), value);
+        product = fma(product, active[t] * odds[t], product);
+        keep(t, m);
       }
       value -= log(product);
     }
@@ -198,6 +197,7 @@ class Cells {
 
   template <class Conditional>
   [[gnu::flatten]] Vec evaluate_with(const Conditional& conditional) {
+    const auto keep = derivative_keeper();
     Vec value(0.);
     for (Index t = 0, end = periods_, shapes = equation_.shapes(); t < end; ++t) {
       const Vec active = active_[t], x = target_[t];
@@ -211,16 +211,20 @@ class Cells {
         density += model_.parameters[equation_.shape + a] * conditional.statistic(a + 1, x);
       }
       value = fma(active, density, value);
-      keep_derivatives(t, m.mean[0], m.covariance[0][0], m.covariance[1][0]);
+      keep(t, m);
     }
     return value;
   }
 
-  void add_precision_score(Vec* score) const {
-    for (Index t = 0; t < periods_; ++t) {
-      *score += 0.5 * (active_[t] - curvature_[t] * (spread_[t] + kLeastVariance)) +
-                slope_[t] * (shift_[t] - 0.5 * (target_[t] - sum_[t]));
+  void add_precision_score(const Vec* covariance, Vec* score) const {
+    const Index width = fields_.width();
+    Vec spent = squares_ + count_ * precision_ * kLeastVariance;
+    for (Index j = 0; j < width; ++j) {
+      const Vec* row = covariance + fields_.trait(j) * model_.traits;
+      for (Index k = 0; k < width; ++k)
+        spent += row[fields_.trait(k)] * information_[j * width + k];
     }
+    *score += 0.5 * (count_ - spent) + dot(periods_, slope_.data(), shift_.data());
   }
 
   // The variance's derivative in a shape parameter is a third cumulant that no conditional keeps.
@@ -242,14 +246,20 @@ class Cells {
 
   const PanelModel& model_;
   const Equation& equation_;
+  UnitGroup& group_;
   const Index index_, periods_;
-  std::vector<Index> traits_, slots_;  // The traits in use, and each term's place among them.
-  const Vec *target_ = nullptr, *active_ = nullptr;
-  Vec precision_ = 1.;
-  Vectors offset_, design_, sum_;
+  Fields fields_;
+  const Vec *const target_, *const active_;
+
+  // Of a real equation. `squares_` is the precision times the sum of squared residuals.
+  const double shared_precision_;
+  Vec precision_ = 1., count_ = 0., each_cell_ = 0., squares_ = 0.;
+
+  Vectors information_;               // The part last added, by slot.
+  Vectors sum_, shift_, spread_;      // h at the mode; its mean less that; and its variance.
   Vectors slope_, curvature_, skew_;  // ℓ', −ℓ'' and −ℓ'''.
-  Vectors covaried_, spread_;         // Cov(trait, h) and Var(h) under the posterior.
-  Vectors shift_, adjoint_, scratch_;
+  Vectors adjoint_;                   // The marginal log-likelihood's derivative in h.
+  Vectors scratch_;
 };
 
 }  // namespace elsewise::ELSEWISE_ISA

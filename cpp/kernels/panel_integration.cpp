@@ -1,5 +1,6 @@
 #include <memory>
 #include <optional>
+#include <utility>
 
 #include "core/parallel.hpp"
 #include "kernels/panel_level.hpp"
@@ -8,6 +9,18 @@
 namespace elsewise {
 namespace ELSEWISE_ISA {
 namespace {
+
+template <class Size>
+struct Storage {
+  using Vector = std::array<Vec, Size::value>;
+  using Matrix = std::array<Vec, Size::value * Size::value>;
+};
+
+template <>
+struct Storage<Index> {
+  using Vector = Vectors;
+  using Matrix = Vectors;
+};
 
 // One thread's work. The traits are centre + root · position, so a singular prior does no harm.
 // `Size` holds the number of traits, and is a constant for the few that are common.
@@ -24,7 +37,7 @@ class Integrator {
         scores_(model.parameters.size()),
         sums_(1 + scores_.size()) {
     for (Index e = 0; e < static_cast<Index>(model.equations.size()); ++e) {
-      cells_.emplace_back(model, e, data.periods);
+      cells_.emplace_back(model, e, group_);
     }
     for (const Cells& cells : cells_) {
       if (!cells.real()) others_.push_back(&cells);
@@ -33,13 +46,15 @@ class Integrator {
       level_search_.emplace(data.periods);
     }
     if (job.products) linearisation_.emplace(model, data.periods);
-    for (Vectors* vector : {&centre_, &position_, &traits_, &pull_, &real_pull_, &step_, &ascent_,
-                            &offset_, &shift_, &total_pull_}) {
-      vector->resize(d_);
-    }
-    for (Vectors* matrix :
-         {&information_, &real_information_, &rooted_, &factor_, &inverse_, &half_, &covariance_}) {
-      matrix->resize(d_ * d_);
+    if constexpr (std::is_same_v<Size, Index>) {
+      for (Vectors* vector : {&centre_, &position_, &traits_, &pull_, &real_pull_, &step_, &ascent_,
+                              &offset_, &shift_, &total_pull_}) {
+        vector->resize(d_);
+      }
+      for (Vectors* matrix : {&information_, &real_information_, &rooted_, &factor_, &inverse_,
+                              &half_, &covariance_}) {
+        matrix->resize(d_ * d_);
+      }
     }
   }
 
@@ -63,20 +78,28 @@ class Integrator {
   static constexpr int kMostSteps = 200;
   static constexpr double kTolerance = 1e-14;  // On the squared Newton decrement.
 
-  static void clear(Vectors& values) { std::fill(values.begin(), values.end(), Vec(0.)); }
+  using Vector = typename Storage<Size>::Vector;
+  using Matrix = typename Storage<Size>::Matrix;
+
+  template <class... Arrays>
+  static void clear(Arrays&... arrays) {
+    (std::fill(arrays.begin(), arrays.end(), Vec(0.)), ...);
+  }
   Index stride() const { return f_ + d_; }
   const double* root(Index row, Index column) const {
     return model_.parameters.data() + row * stride() + f_ + column;
   }
-  Vec root_times(Index row, const Vec* x) const { return dot(d_, root(row, 0), x); }
-  Vec transposed_times(Index column, const Vec* x) const {
+  [[gnu::always_inline]] Vec root_times(Index row, const Vec* x) const {
+    return dot(d_, root(row, 0), x);
+  }
+  [[gnu::always_inline]] Vec transposed_times(Index column, const Vec* x) const {
     return dot(d_, root(0, column), x, stride());
   }
 
   void read(Index first) {
     group_.read(first);
     group_.get_all(job_.features, features_.data());
-    for (Cells& cells : cells_) cells.read(group_);
+    for (Cells& cells : cells_) cells.update();
     for (Index j = 0; j < d_; ++j) {
       centre_[j] = dot(f_, &model_.parameters[j * stride()], features_.data());
     }
@@ -101,8 +124,7 @@ class Integrator {
   Vec condition() {
     group_.get_all(job_.known, position_.data());
     place_traits();
-    for (Vectors* values : {&pull_, &information_, &inverse_}) clear(*values);
-    clear(ascent_);
+    clear(pull_, information_, inverse_, ascent_);
     return evaluate(true) + evaluate(false);
   }
 
@@ -140,7 +162,7 @@ class Integrator {
   // Damped Newton. A lane that has converged stays put, so a unit never feels its neighbours.
   // Returns the log-density of the equations that are not real.
   Vec climb() {
-    Vectors &last = shift_, &direction = total_pull_;
+    Vector &last = shift_, &direction = total_pull_;
     Vec best(-INFINITY), length(1.), others;
     for (int count = 0; count < kMostSteps; ++count) {
       const Vec value = expand(&others), decrement = newton_step();
@@ -160,7 +182,7 @@ class Integrator {
 
   // From the Gaussian posterior under the real equations, to the mode under the other one too.
   void start_at_level() {
-    const Index level = others_[0]->trait(0);
+    const Index level = others_[0]->fields().trait(0);
     for (Index k = 0; k < d_; ++k) step_[k] = *root(level, k);
     solve(d_, factor_.data(), step_.data());
     const Vec pull = level_search_->pull_at_mode(
@@ -170,7 +192,7 @@ class Integrator {
   }
 
   Vec integrate() {
-    for (Vectors* values : {&position_, &pull_, &information_}) clear(*values);
+    clear(position_, pull_, information_);
     traits_ = centre_;
     evaluate(true);
     real_pull_ = pull_;
@@ -188,9 +210,12 @@ class Integrator {
     for (Cells& cells : cells_) {
       if (cells.real()) value += cells.evaluate(traits_.data());
     }
+    Vec determinant(1.);  // Of the factor's inverse, a few pivots at a time.
     for (Index j = 0; j < d_; ++j) {
-      value += log(factor_[j * d_ + j]) - 0.5 * position_[j] * position_[j];
+      determinant *= factor_[j * d_ + j];
+      if (j % 4 == 3 || j + 1 == d_) value += log(std::exchange(determinant, 1.));
     }
+    value -= 0.5 * dot(d_, position_.data(), position_.data());
     invert(d_, factor_.data(), inverse_.data());
     return value;
   }
@@ -209,10 +234,10 @@ class Integrator {
 
   void differentiate() {
     for (Index j = 0; j < d_; ++j) shift_[j] = root_times(j, step_.data());
-    clear(total_pull_);
-    clear(scores_);
+    clear(total_pull_, scores_);
     for (Cells& cells : cells_) {
-      cells.add_scores(group_, traits_.data(), shift_.data(), scores_.data(), total_pull_.data());
+      cells.add_scores(traits_.data(), shift_.data(), covariance_.data(), scores_.data(),
+                       total_pull_.data());
     }
     for (Index j = 0; j < d_; ++j) {
       Vec* row = &scores_[j * stride()];
@@ -229,9 +254,9 @@ class Integrator {
     value += dot(d_, step_.data(), ascent_.data());
     const Vec weight = job_.weights ? group_.get(job_.weights, 0) : Vec(1.);
     sums_[0] += select(weight != Vec(0.), weight * value, Vec(0.));
-    for (std::size_t k = 0; k < scores_.size(); ++k) {
-      sums_[k + 1] = fma(weight, scores_[k], sums_[k + 1]);
-    }
+    std::transform(scores_.begin(), job_.differentiated ? scores_.end() : scores_.begin(),
+                   sums_.begin() + 1, sums_.begin() + 1,
+                   [weight](Vec score, Vec sum) { return fma(weight, score, sum); });
     for (Index j = 0; j < d_; ++j) position_[j] += step_[j];
     group_.put_all(job_.values, &value);
     group_.put_all(job_.scores, scores_.data());
@@ -240,7 +265,7 @@ class Integrator {
     group_.put_all(job_.information, information_.data());
     group_.put_all(job_.pull, total_pull_.data());
     group_.put_all(job_.mode_pull, pull_.data());
-    for (const Cells& cells : cells_) cells.write(group_, job_);
+    for (const Cells& cells : cells_) cells.write(job_);
     if (!linearisation_) return;
     linearisation_->add(group_, cells_, traits_.data(), weight);
     linearisation_->write(group_, {root(0, 0), d_, d_, stride(), 1}, factor_.data(),
@@ -257,11 +282,11 @@ class Integrator {
   std::optional<LevelSearch> level_search_;
   std::optional<Linearisation> linearisation_;
   Vectors features_, scores_, sums_;
-  Vectors centre_, position_, traits_, offset_, shift_, step_, ascent_;
-  Vectors pull_, real_pull_, total_pull_;   // Gradients in the traits.
-  Vectors information_, real_information_;  // Minus Hessians in the traits.
-  Vectors rooted_, factor_, inverse_;       // Towards the position's posterior covariance.
-  Vectors half_, covariance_;               // Cov(traits, position) and Cov(traits).
+  Vector centre_, position_, traits_, offset_, shift_, step_, ascent_;
+  Vector pull_, real_pull_, total_pull_;   // Gradients in the traits.
+  Matrix information_, real_information_;  // Minus Hessians in the traits.
+  Matrix rooted_, factor_, inverse_;       // Towards the position's posterior covariance.
+  Matrix half_, covariance_;               // Cov(traits, position) and Cov(traits).
 };
 
 template <class Size>

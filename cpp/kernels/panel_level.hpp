@@ -21,15 +21,15 @@ class LevelSearch {
   explicit LevelSearch(Index periods) : against_(periods) {}
 
   // With a Gaussian prior on the level, the mode is its mean plus its variance times the result.
-  Vec pull_at_mode(const Cells& cells, Vec mean, Vec variance) {
+  [[gnu::flatten]] Vec pull_at_mode(const Cells& cells, Vec mean, Vec variance) {
     const Support& support = cells.equation().support;
     const double gap = support.high() - support.low();
-    Vec seen(0.);
-    for (std::size_t t = 0; t < against_.size(); ++t) {
-      const Vec active = cells.active()[t];
-      against_[t] = select(active > Vec(0.), exp(-gap * (cells.offset()[t] + mean)), Vec(INFINITY));
-      seen = fma(active, cells.target()[t] - support.low(), seen);
-    }
+    const Vec *active = cells.active(), *target = cells.target(), *offset = cells.fields().offset();
+    Vec seen(0.), *odds = against_.data();
+    for_periods(against_.size(), [=, &seen, low = support.low()](Index t) {
+      odds[t] = select(active[t] > Vec(0.), exp(-gap * (offset[t] + mean)), Vec(INFINITY));
+      seen += active[t] * (target[t] - low);
+    });
     // Halley's method on: successes − Σ chances = surplus, with log odds raised by reach · surplus.
     const Vec successes = seen / gap, reach = variance * (gap * gap), longest = kLongest / reach;
     Vec surplus(0.);

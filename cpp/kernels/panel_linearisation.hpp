@@ -28,10 +28,12 @@ class Linearisation {
           return term.trait < 0 ? 1. : traits[term.trait];
         };
         const Vec *source = group.source(terms[k]), own = factor(terms[k]);
-        for (Index t = 0; t < periods_; ++t) weighted_[t] = own * source[t] * cells.curvature()[t];
-        for (Index slot = 0; slot < cells.width(); ++slot) {
-          add_products(1., cells.design(slot), terms[k].step,
-                       &cross_[terms[k].parameter * d_ + cells.trait(slot)], d_);
+        for_periods(periods_, [=, out = weighted_.data(), curvature = cells.curvature()](Index t) {
+          out[t] = own * source[t] * curvature[t];
+        });
+        for (Index slot = 0; slot < cells.fields().width(); ++slot) {
+          add_products(1., cells.fields().design(slot), terms[k].step,
+                       &cross_[terms[k].parameter * d_ + cells.fields().trait(slot)], d_);
         }
         for (std::size_t l = 0; l <= k; ++l) {
           const bool by_period = terms[k].step || terms[l].step;
@@ -70,9 +72,9 @@ class Linearisation {
   // Adds scale · weighted · other to one total, or to one for each period.
   void add_products(Vec scale, const Vec* other, bool by_period, Vec* totals, Index stride) const {
     if (!by_period) *totals = fma(scale, dot(periods_, weighted_.data(), other), *totals);
-    for (Index t = 0; by_period && t < periods_; ++t) {
-      totals[t * stride] = fma(scale * weighted_[t], other[t], totals[t * stride]);
-    }
+    for_periods(by_period ? periods_ : 0, [=, weighted = weighted_.data()](Index t) {
+      totals[t * stride] = fma(scale * weighted[t], other[t], totals[t * stride]);
+    });
   }
 
   void put_net(const UnitGroup& group, const Vec* cross, const Output& out, Index row) {

@@ -1,4 +1,5 @@
-// Small dense linear algebra, with a different matrix in each lane. Matrices are row-major.
+// Small dense linear algebra, with a different matrix in each lane. Matrices are row-major. All is
+// inlined, so that a constant size unrolls its loops.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +10,8 @@ namespace elsewise::ELSEWISE_ISA {
 
 // Σ a[k · a_step] b[k · b_step]. Either side may hold plain numbers, shared by the lanes.
 template <class A, class B>
-Vec dot(Index count, const A* a, const B* b, Index a_step = 1, Index b_step = 1) {
+[[gnu::always_inline]] inline Vec dot(Index count, const A* a, const B* b, Index a_step = 1,
+                                      Index b_step = 1) {
   Vec even(0.), odd(0.);
   Index k = 0;
   for (; k + 1 < count; k += 2) {
@@ -22,7 +24,7 @@ Vec dot(Index count, const A* a, const B* b, Index a_step = 1, Index b_step = 1)
 
 // Overwrites the lower triangle with its Cholesky factor, whose diagonal is stored inverted.
 // The matrix must be at least the identity, which also bounds pivots that rounding has spoilt.
-inline void factorise(Index d, Vec* matrix) {
+[[gnu::always_inline]] inline void factorise(Index d, Vec* matrix) {
   for (Index j = 0; j < d; ++j) {
     Vec* row = matrix + j * d;
     for (Index k = 0; k < j; ++k) {
@@ -33,12 +35,12 @@ inline void factorise(Index d, Vec* matrix) {
 }
 
 // Overwrites x with the solution of factor · solution = x.
-inline void solve_lower(Index d, const Vec* factor, Vec* x) {
+[[gnu::always_inline]] inline void solve_lower(Index d, const Vec* factor, Vec* x) {
   for (Index j = 0; j < d; ++j) x[j] = (x[j] - dot(j, factor + j * d, x)) * factor[j * d + j];
 }
 
 // The same for factor · factorᵀ.
-inline void solve(Index d, const Vec* factor, Vec* x) {
+[[gnu::always_inline]] inline void solve(Index d, const Vec* factor, Vec* x) {
   solve_lower(d, factor, x);
   for (Index j = d - 1; j >= 0; --j) {
     for (Index k = j + 1; k < d; ++k) x[j] -= factor[k * d + j] * x[k];
@@ -46,7 +48,7 @@ inline void solve(Index d, const Vec* factor, Vec* x) {
   }
 }
 
-inline void invert(Index d, const Vec* factor, Vec* inverse) {
+[[gnu::always_inline]] inline void invert(Index d, const Vec* factor, Vec* inverse) {
   std::fill_n(inverse, d * d, Vec(0.));
   for (Index j = 0; j < d; ++j) {
     inverse[j * d + j] = 1.;

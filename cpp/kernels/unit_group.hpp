@@ -37,15 +37,23 @@ class UnitGroup {
     first_ = first;
     count_ = std::min(kLanes, data_.units - first);
     for (Index c = 0; c < static_cast<Index>(data_.columns.size()); ++c) {
-      Vec* cells = column(c);
-      for (Index t = 0; t < data_.periods; ++t) {
-        const Vec value = get(data_.columns[c], t);
-        cells[t] = select(xsimd::isnan(value), Vec(0.), value);
+      Vec *cells = column(c), total(0.), seen(0.);
+      if (data_.averaged[c]) {
+        for_each_row(data_.columns[c], [&](Index t, Vec value) {
+          total += select(value == value, value, Vec(0.));
+          seen += select(value == value, Vec(1.), Vec(0.));
+          cells[t] = total / max(seen, Vec(1.));
+        });
+      } else {
+        for_each_row(data_.columns[c], [=](Index t, Vec value) {
+          cells[t] = select(value == value, value, Vec(0.));
+        });
       }
     }
-    for (Index row = 0; row < data_.active.rows; ++row) active_[row] = get(data_.active, row);
+    get_all(data_.active, active_.data());
   }
 
+  Index periods() const { return data_.periods; }
   Vec* column(Index c) { return cells_.data() + (c + 1) * (margin_ + data_.periods) + margin_; }
   const Vec* source(const Term& term) { return column(term.column) - term.lag; }
   // 1 or 0 for each period.
@@ -59,19 +67,15 @@ class UnitGroup {
   }
 
   // Rows must be contiguous.
-  template <class T>
-  Vec get(const View<const T>& matrix, Index row) const {
-    const T* cells = &matrix(row, first_);
-    // A group reads one line from each of more rows than the processor's own prefetcher follows.
-    __builtin_prefetch(&matrix(row, std::min(first_ + 2 * kLanes, data_.units - 1)), 0, 2);
-    if (count_ == kLanes) return widen(cells);
-    T padded[kLanes] = {};
-    std::copy_n(cells, count_, padded);
-    return widen(padded);
+  Vec get(const Input& matrix, Index row) const {
+    Vec value;
+    get_all(Input{&matrix(row, 0), 1, matrix.columns, 0, 1}, &value);
+    return value;
   }
 
-  void get_all(const Input& matrix, Vec* values) const {
-    for (Index row = 0; row < matrix.rows; ++row) values[row] = get(matrix, row);
+  template <class T>
+  void get_all(const View<const T>& matrix, Vec* values) const {
+    for_each_row(matrix, [=](Index row, Vec value) { values[row] = value; });
   }
 
   void put(const Output& matrix, Index row, Vec value) const {
@@ -86,6 +90,25 @@ class UnitGroup {
   }
 
  private:
+  template <class T, class Action>
+  [[gnu::always_inline]] void for_each_row(const View<const T> matrix, Action action) const {
+    const Index first = first_, count = count_;
+    // A group reads one line from each of more rows than the processor's own prefetcher follows.
+    const Index ahead = std::min<Index>(128 / sizeof(T), data_.units - 1 - first);
+    for (Index row = 0; row < matrix.rows; ++row) {
+      const T* cells = matrix.data + row * matrix.row_stride + first;
+      __builtin_prefetch(cells + ahead, 0, 2);
+      action(row, count == kLanes ? widen(cells) : widen_some(cells, count));
+    }
+  }
+
+  template <class T>
+  [[gnu::cold]] static Vec widen_some(const T* cells, Index count) {
+    T padded[kLanes] = {};
+    std::copy_n(cells, count, padded);
+    return widen(padded);
+  }
+
   static Vec widen(const double* cells) { return load(cells); }
   static Vec widen(const bool* cells) {
     return select(Mask::load_unaligned(cells), Vec(1.), Vec(0.));

@@ -155,8 +155,6 @@ def _column(grid: Grid, system: System, source: Source) -> Floats:
     kind, column = source
     if kind == "period mean":
         return system.design.period_means[column, :, None].repeat(grid.units, axis=1)
-    if kind == "running mean":
-        return grid.running_mean(column)
     if kind == "seen":
         return grid.seen[column].astype(float)
     return (grid.carried if kind == "carried" else grid.values)[column]

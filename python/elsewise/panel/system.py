@@ -98,6 +98,11 @@ class System:
         return np.array([(e.column, self.places["shape", e].start) for e in self.equations])
 
     @cached_property
+    def averaged(self) -> list[bool]:
+        """The sources that the core reads as the mean of their values so far."""
+        return [kind == "running mean" for kind, _ in self.sources]
+
+    @cached_property
     def outcomes_only(self) -> System:
         """Without the working equations, over the same parameters."""
         count = self.design.outcomes
