@@ -62,10 +62,10 @@ class Comparison:
         for t in range(1, grid.periods):
             parted[t] |= parted[t - 1]
         self.parted: Booleans = parted
-        counted = parted & (grid.rows >= 0) & (grid.weights > 0)
-        self.counted = _shared(
-            counted & (contrast.varying is None or grid.varies(contrast.varying))
-        )
+        averaged = grid.weights > 0
+        if contrast.varying is not None:
+            averaged &= grid.varies(contrast.varying)
+        self.counted = parted & _shared(grid.rows >= 0) & _shared(averaged)
 
     def total(self, cells: NDArray[Any]) -> Floats:
         """(periods, ..., units) cells as (groups, ..., units) sums of those that count."""
@@ -170,4 +170,4 @@ class Comparison:
 
 def _shared(cells: Booleans) -> Booleans:
     """Just the first unit's, if all have the same."""
-    return cells[..., :1] if (cells == cells[..., :1]).all() else cells
+    return cells[..., :1] if np.array_equal(cells.all(axis=-1), cells.any(axis=-1)) else cells

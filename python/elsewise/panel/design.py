@@ -175,16 +175,17 @@ def _switches(grid: Grid, column: int) -> _Switches:
     """Units by (off, on, unknown before), (off, on now) and period; by age at their first switch;
     and the number of switches.
     """
+    if not grid.weights.all():
+        return _switches(grid.take(np.flatnonzero(grid.weights)), column)
     values, before = grid.values[column], grid.carried[column]
-    kept = grid.weights > 0
-    now = (values < 0) & kept, (values > 0) & kept
+    now = values < 0, values > 0
     was_off, was_on = lagged(before < 0, 1), lagged(before > 0, 1)
     states = was_off, was_on, ~(was_off | was_on)
     moves = [[count_along_units(state & side) for side in now] for state in states]
     changed = (values[1:] > before[:-1]) | (values[1:] < before[:-1])
-    ages = (changed.argmax(axis=0) + 1 - grid.origin)[changed.any(axis=0) & kept]
+    ages = (changed.argmax(axis=0) + 1 - grid.origin)[changed.any(axis=0)]
     by_age = np.bincount(np.maximum(ages, 0), minlength=grid.periods)
-    return np.array(moves), by_age, int(np.count_nonzero(changed & kept))
+    return np.array(moves), by_age, int(np.count_nonzero(changed))
 
 
 def _assignment(

@@ -119,7 +119,8 @@ def active_cells(grid: Grid, system: System, equation: Equation) -> Booleans:
     """The (periods, units) cells that an equation models."""
     design, order = system.design, system.order
     window = max(order.window, 1) if equation.kind == "assignment" else order.window
-    active = grid.seen[equation.column] & np.array(design.observed)[:, None]
+    active = grid.seen[equation.column].copy()
+    active[~np.array(design.observed)] = False  # Far faster than broadcasting a mask.
     if grid.origin.any():
         active &= grid.age >= window
     active[:window] = False
@@ -128,7 +129,7 @@ def active_cells(grid: Grid, system: System, equation: Equation) -> Booleans:
     if equation.kind == "restart":
         return active & ~has_history(grid, system, equation.column)
     assignment = design.assignments[equation.column - design.outcomes]
-    active &= np.array(assignment.periods)[:, None]
+    active[~np.array(assignment.periods)] = False
     if assignment.lasting:
         active &= lagged(grid.carried[equation.column] * assignment.lasting < 0, 1)
     for rival in assignment.rivals:
@@ -140,7 +141,7 @@ def has_history(grid: Grid, system: System, outcome: int) -> Booleans:
     """Where all that an outcome is conditioned on was seen. No lag reaches across a gap."""
     design, order, seen = system.design, system.order, grid.seen
     if grid.complete:
-        return np.ones((grid.periods, 1), bool)
+        return np.ones(grid.rows.shape, bool)
     known = np.logical_and.reduce(
         seen[[*range(outcome), *design.interventions, *design.covariates]]
     )
@@ -164,12 +165,12 @@ def _feature(grid: Grid, system: System, name: Name) -> Floats:
     match name:
         case ("first", int(column), int(age)):
             period = np.minimum(grid.origin + age, grid.periods - 1)
-            values = grid.filled[column, period, np.arange(grid.units)]
-            return values - system.design.period_means[column, period]
+            values = grid.filled[column].take(period * grid.units + np.arange(grid.units))
+            return values - system.design.period_means[column].take(period)
         case ("bend", int(column)):
             ages = range(system.order.window)
             first = np.mean([_feature(grid, system, ("first", column, age)) for age in ages], 0)
-            return np.hypot(1, first / system.design.across[column]) - 1.3
+            return np.sqrt(1 + (first / system.design.across[column]) ** 2) - 1.3
         case ("ever", int(column)):
             return (grid.filled[column, -1] > 0) - 0.5
         case ("mean", int(column)):

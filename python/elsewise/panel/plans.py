@@ -10,11 +10,11 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from elsewise import alignment
+from elsewise import _core, alignment
 from elsewise.arrays import Booleans, Floats, Integers
 from elsewise.encoding import Encoder
 from elsewise.panel.grid import Grid, carry_forward
-from elsewise.panel.reading import Panel, spread
+from elsewise.panel.reading import Panel
 from elsewise.panel.timeline import Timeline
 from elsewise.plans import GivenPlan, as_mapping
 from elsewise.tables import Table, is_dask, on_dask, suggestion
@@ -34,7 +34,9 @@ class Setting:
     def cells(self, grid: Grid) -> Floats:
         if self.added:
             return grid.filled[self.columns] + self.values[:, :, None]
-        cells = spread(self.values, grid.rows) if self.by_row else self.values[:, :, None]
+        cells = (
+            _core.gather_cells(self.values, grid.rows) if self.by_row else self.values[:, :, None]
+        )
         if self.by_row and not grid.complete:
             cells = np.where(grid.rows < 0, carry_forward(cells), cells)
         unset = np.isnan(cells)

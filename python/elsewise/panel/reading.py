@@ -11,6 +11,7 @@ import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 
+from elsewise import _core
 from elsewise.alignment import as_selection
 from elsewise.arrays import Floats, Integers, Keys
 from elsewise.blocks import Blocks
@@ -22,7 +23,7 @@ from elsewise.panel.timeline import Timeline
 from elsewise.roles import Role, Selection
 from elsewise.tables import Table, on_dask, suggestion
 
-_BLOCK_CELLS = 2**17
+_BLOCK_CELLS = 2**19  # Large enough for NumPy to ask for huge pages.
 MOST_EMPTY_CELLS = 2**26
 NO_UNIT_PICKED = "`units` picks no unit. Name at least one, or leave it out."
 
@@ -75,10 +76,7 @@ class Labels:
                 f"Every row needs a unit and a time, but {name!r} is missing in row "
                 f"{table.row_number(missing.arg_true()[0])}. Fill it in, or drop the row."
             )
-        codes = _rank(series, name)
-        examples = np.empty(codes.max() + 1, np.int64)
-        examples[codes] = np.arange(len(codes))
-        return cls(series, codes, examples)
+        return cls(series, *_rank(series, name))
 
     def distinct(self) -> list[Any]:
         return self.series[self.examples].to_list()
@@ -125,7 +123,9 @@ class Panel:
             held = np.ascontiguousarray(rows[:, part])
             weights = np.ones(held.shape[1])
             outcomes = len(roles.outcomes)
-            grids.append(Grid(spread(x.T, held), held, ids[part], keys[part], weights, outcomes))
+            grids.append(
+                Grid(_core.gather_cells(x.T, held), held, ids[part], keys[part], weights, outcomes)
+            )
         return cls(table, units, times, periods, len(rows), Blocks(grids))
 
     @property
@@ -178,14 +178,6 @@ class Panel:
         return result
 
 
-def spread(columns: Floats, rows: Integers) -> Floats:
-    """(columns, table rows) values as (columns, periods, units), NaN where there is no row."""
-    cells = columns.take(rows, axis=1, mode="wrap")
-    if rows.min() < 0:
-        cells[:, rows < 0] = np.nan
-    return cells
-
-
 def column_or_level(table: Table, name: Hashable) -> nw.Series[Any]:
     assert table.frame is not None
     index = nw.maybe_get_index(table.frame)
@@ -195,14 +187,18 @@ def column_or_level(table: Table, name: Hashable) -> nw.Series[Any]:
     return table.series(name)
 
 
-def _rank(series: nw.Series[Any], name: Hashable) -> Integers:
-    """Each value's place among the distinct ones."""
+def _rank(series: nw.Series[Any], name: Hashable) -> tuple[Integers, Integers]:
+    """Each value's place among the distinct ones, and a row that holds each of those."""
     values = series.to_numpy()
-    if values.dtype.kind in "iu" and int(values.max()) - int(values.min()) <= 4 * len(values):
-        offsets = np.subtract(values, values.min(), dtype=np.int64, casting="unsafe")
-        present = np.zeros(offsets.max() + 1, bool)
-        present[offsets] = True
-        return offsets if present.all() else (present.cumsum() - 1)[offsets]
+    if values.dtype.kind in "iu" and values.dtype != np.uint64:
+        low = int(values.min())
+        if (span := int(values.max()) - low + 1) <= 4 * len(values):
+            return _core.rank_integers(values, low, span)
+    places = _places(values, name)
+    return _core.rank_integers(places, 0, int(places.max()) + 1)
+
+
+def _places(values: NDArray[Any], name: Hashable) -> Integers:
     if values.dtype.kind in "biufmM":
         return np.searchsorted(np.unique(values), values)
     objects = values.tolist()
@@ -227,18 +223,16 @@ def _arrange(
             f"{count} have a row. Past {MOST_EMPTY_CELLS} cells, a tenth must have one. Use "
             "coarser periods, or count time from each unit's first row."
         )
-    cells = (periods * width)[times.codes] + units.codes
-    rows = np.full(length * width, -1)
-    rows[cells] = np.arange(count)
-    if np.count_nonzero(rows >= 0) < count:
-        row = int(np.argmax(rows[cells] != np.arange(count)))
+    rows, row = _core.arrange_rows(units.codes, times.codes, periods, length, width)
+    if row >= 0:
+        earlier = rows[periods[times.codes[row]], units.codes[row]]
         raise ValueError(
             f"Unit {units.series[[row]].to_list()[0]!r} is repeated in period "
-            f"{times.series[[row]].to_list()[0]}, in rows {table.row_number(row)} and "
-            f"{table.row_number(rows[cells[row]])}. A panel "
+            f"{times.series[[row]].to_list()[0]}, in rows {table.row_number(earlier)} and "
+            f"{table.row_number(row)}. A panel "
             "has one row a unit and period: drop the duplicates, or average them."
         )
-    return rows.reshape(length, width)
+    return rows
 
 
 def _keys(ids: NDArray[Any]) -> Keys:

@@ -55,12 +55,14 @@ class Scene:
     def modelled(self) -> Booleans:
         """(periods, units): past the first periods, which a unit's lags need."""
         window = self.fit.order.window
-        return self.grid.age >= window if window else np.ones(self.grid.rows.shape, bool)
+        if window and self.grid.origin.any():
+            return self.grid.age >= window
+        return _from(window, np.ones(self.grid.rows.shape, bool))
 
     @cached_property
     def begun(self) -> Booleans:
         """Where a plan is in force. A unit that enters late begins once it has a history."""
-        return self.modelled & (np.arange(self.grid.periods) >= self.start)[:, None]
+        return _from(self.start, self.modelled.copy())
 
     @cached_property
     def free(self) -> Booleans:
@@ -167,6 +169,11 @@ def with_tiles(
         if batch.count != count:
             count, tiled = batch.count, [batch.tile(each) for each in inputs]
         yield batch, tiled
+
+
+def _from(period: int, cells: Booleans) -> Booleans:
+    cells[:period] = False
+    return cells
 
 
 def _normals(keys: Keys, count: int) -> Floats:
