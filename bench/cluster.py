@@ -9,6 +9,7 @@ Tables are simulated into Parquet files in a temporary folder, which is removed 
 
 import argparse
 import contextlib
+import gc
 import multiprocessing
 import os
 import resource
@@ -30,7 +31,7 @@ from threadpoolctl import threadpool_limits
 import elsewise as ew
 from elsewise.cluster import spread
 
-SITES, PERIODS = 5, 10
+SITES, PERIODS, REPEATS = 5, 10, 3
 
 
 def log(rows, first, rng):
@@ -136,32 +137,31 @@ def answers(model):
 
 
 def timed(name, client, fit, read):
-    """Seconds on the clock. Prints the processor time of this process and the workers too."""
+    """Median seconds on the clock, after a warm-up. Prints the processor time too."""
 
     def now():
         remote = sum(client.run(time.process_time).values()) if client else 0
         return np.array([time.perf_counter(), time.process_time(), remote])
 
-    start = now()
-    fit(read())
-    clock, here, there = now() - start
+    def run():
+        gc.collect()  # Frees what the last fit left on the workers.
+        start = now()
+        fit(read())
+        return now() - start
+
+    clock, here, there = np.median([run() for _ in range(1 + REPEATS)][1:], axis=0)
     print(f"  {name:24}{clock:6.2f} s   CPU: driver {here:5.2f} s, workers {there:5.2f} s")
     return clock
 
 
 def timing(kind, rows, seed):
-    """From the Parquet files to the model, after one small fit has loaded every module."""
-    simulate, fit, _ = KINDS[kind]
-    small, times = simulate(2000, 0, np.random.default_rng(seed)), []
+    """From the Parquet files to the model."""
+    fit = KINDS[kind][1]
     with parquet(kind, rows, 8, seed) as folder:
         with threadpool_limits(2):
-            fit(small)
-            times.append(
-                timed("in memory, two threads", None, fit, lambda: pd.read_parquet(folder))
-            )
+            times = [timed("in memory, two threads", None, fit, lambda: pd.read_parquet(folder))]
         for count, name in (1, "one worker"), (2, "two workers"):
             with workers(count, memory_limit=0) as client:
-                fit(dd.from_pandas(small, npartitions=4))
                 times.append(timed(name, client, fit, lambda: dd.read_parquet(folder)))
     memory, one, two = times
     print(f"  two workers: {one / two:.2f} times as fast as one, {two / memory:.2f} of in memory")

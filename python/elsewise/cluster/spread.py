@@ -82,17 +82,17 @@ class DaskBlocks(Spread, Blocks[Any]):
 def total(over: Partitioning, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """One round: the sum over partitions, in a fixed order so that a rerun has the same bits."""
     graph, keys = _calls(over, _term, functools.partial(function, *args, **kwargs))
-    while len(keys) > 1:
+    while len(keys) > _FAN_IN:  # The driver adds the last few, which saves a hop between workers.
         name = task_name("add")
         groups = [keys[first : first + _FAN_IN] for first in range(0, len(keys), _FAN_IN)]
         keys = [(name, number) for number in range(len(groups))]
         for key, group in zip(keys, groups, strict=True):
             graph[key] = Task(key, _added, *map(TaskRef, group))
-    return _opened(_gather(graph, keys[0]))
+    return _opened(_added(*_gather(graph, keys)))
 
 
-def _gather(graph: dict[Any, Any], key: Any) -> _Held:
-    return compute(Delayed(key, graph), optimize_graph=False)[0]
+def _gather(graph: dict[Any, Any], keys: list[Any]) -> Sequence[_Held]:
+    return compute(*as_delayed(graph, keys), optimize_graph=False)
 
 
 def keep(

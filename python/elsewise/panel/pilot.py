@@ -23,10 +23,10 @@ def draw_pilot(grids: Blocks[Grid], design: Design) -> Grid:
     wanted = max(_SAMPLE_CELLS / design.periods, _LEAST_UNITS)
     if design.units * design.periods <= _WHOLE_CELLS or design.units <= 2 * wanted:
         wanted = design.units
-    return Grid.join(grids.map(_pick, design, wanted).collect())
+    return Grid.join(grids.sum(_pick, design, wanted))
 
 
-def _pick(grid: Grid, design: Design, wanted: float) -> Grid:
+def _pick(grid: Grid, design: Design, wanted: float) -> list[Grid]:
     usual = wanted / design.units
     chance = np.full(grid.units, usual)
     for assignment in design.assignments:
@@ -34,4 +34,4 @@ def _pick(grid: Grid, design: Design, wanted: float) -> Grid:
             chance = np.maximum(chance, raised * grid.varies(assignment.column))
     picked = np.flatnonzero((grid.keys / 2.0**64 <= chance) & (grid.weights > 0))
     sample = grid.take(picked)
-    return replace(sample, weights=sample.weights * usual / chance[picked])
+    return [replace(sample, weights=sample.weights * usual / chance[picked])]
