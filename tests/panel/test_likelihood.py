@@ -13,7 +13,7 @@ from elsewise.panel.likelihood import Objective
 from elsewise.panel.quadrature import laplace_error
 from elsewise.panel.system import Order, System
 from elsewise.solver.curvature import Curvature
-from elsewise.solver.low_rank import SparsePlusLowRank
+from elsewise.solver.low_rank import ArrowPlusLowRank
 from panel_scenarios import binary_feedback, feedback, long_table, staggered
 
 ROLES = {"unit": "unit", "time": "time"}
@@ -185,7 +185,7 @@ def test_a_long_panels_curvature_is_the_dense_one_unformed(case, monkeypatch):
     dense = Objective(blocks, system).at(point, curvature=True).hessian
     monkeypatch.setattr(information, "_DENSE_SIZE", 0)
     unformed = Objective(blocks, system).at(point, curvature=True).hessian
-    assert isinstance(unformed, SparsePlusLowRank)
+    assert isinstance(unformed, ArrowPlusLowRank)
     np.testing.assert_allclose(unformed @ np.eye(system.size), dense, atol=1e-9)
     right = dense @ point
     solutions = [Curvature(matrix, 1e-4).solve(right) for matrix in (unformed, dense)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import linalg
@@ -211,25 +211,32 @@ def _assignment(
     )
 
 
-def _within_sums(grid: Grid, columns: list[int]) -> tuple[Floats, Floats, Floats]:
-    """Cross-products of columns and period indicators, each less its mean within the unit."""
+def _within_sums(grid: Grid, columns: list[int]) -> tuple[Floats, Floats, float, Any]:
+    """Cross-products of columns and period indicators, each less its mean within the unit.
+
+    Complete units' indicators are all alike, so for those just their weight is given.
+    """
     x = grid.values[columns]
     if grid.complete:
         x -= x.mean(axis=1, keepdims=True)
-        periods = grid.weights.sum() * (np.eye(grid.periods) - 1 / grid.periods)
+        complete, periods = float(grid.weights.sum()), 0.0
     else:
         used = grid.seen[columns].all(axis=0) & grid.seen[: grid.outcomes].any(axis=0)
         counts = np.maximum(used.sum(axis=0), 1)
         x = np.where(used, x, 0.0)
         x = (x - x.sum(axis=1, keepdims=True) / counts) * used
+        complete = 0.0
         periods = np.diag(used @ grid.weights) - (used * (grid.weights / counts)) @ used.T
     weighted = (x * grid.weights).reshape(len(x), -1)
-    return weighted @ x.reshape(len(x), -1).T, x @ grid.weights, periods
+    return weighted @ x.reshape(len(x), -1).T, x @ grid.weights, complete, periods
 
 
 def two_way_products(grids: Blocks[Grid], columns: list[int]) -> tuple[Floats, Floats]:
     """The columns' cross-products once unit effects are taken out, and once period effects are."""
-    within, mixed, periods = grids.sum(_within_sums, columns)
+    within, mixed, complete, periods = grids.sum(_within_sums, columns)
+    if not np.ndim(periods):
+        return within, within - mixed @ mixed.T / complete
+    periods += complete * (np.eye(len(periods)) - 1 / len(periods))
     periods.flat[:: len(periods) + 1] += 1e-13 * max(periods.max(), 1)
     return within, within - mixed @ linalg.lu_solve(linalg.lu_factor(periods), mixed.T)
 

@@ -40,8 +40,7 @@ class Hessian:
         """
         system, stand_in = optimum.system, Curvature(optimum.curvature.matrix)
         objective, targets = Objective(Blocks([inputs]), system), effect_targets(system)[1]
-        by_period = [t.parameter + np.arange(system.design.periods) for t in system.terms if t.step]
-        seeds = np.setdiff1d(targets, by_period)
+        seeds = np.setdiff1d(targets, system.by_period)
         gradient = objective.at(optimum.parameters).gradient
         whole = system.size <= _KRYLOV_DEPTH * len(seeds) or not len(seeds)
         basis = products = np.empty((system.size, 0))

@@ -13,7 +13,8 @@ from elsewise.arrays import Floats, sum_by
 from elsewise.errors import ConvergenceError
 from elsewise.panel.kernel import Inputs, Integral
 from elsewise.panel.system import System, is_real
-from elsewise.solver.low_rank import SparsePlusLowRank, Symmetric, plus_diagonal
+from elsewise.solver.arrow import Arrow
+from elsewise.solver.low_rank import ArrowPlusLowRank, Symmetric, plus_diagonal
 
 _DENSE_SIZE = 300
 
@@ -39,15 +40,13 @@ def information(inputs: Inputs, system: System, parameters: Floats) -> tuple[Int
     absorbed = (integral.absorbed * np.sqrt(weights)).reshape(size, -1)
     (rows, columns), expanded = integral.places.T, size + len(system.products) + 1
     matrix: Symmetric
-    if size > max(
-        _DENSE_SIZE, 3 * absorbed.shape[1]
-    ):  # Many periods, and few units to couple them.
+    # With many periods, and few units to couple them, the matrix is best left unformed.
+    if size > max(_DENSE_SIZE, 3 * absorbed.shape[1]):
         jacobian, edge = system.jacobian(parameters), sparse.csr_array(border)
         edge.resize(size, size)
         products = sparse.coo_array((integral.products, (rows, columns)), (expanded, expanded))
-        half = jacobian.T @ products @ jacobian + edge
-        base = sparse.csr_array(half + half.T)
-        matrix = SparsePlusLowRank(base, absorbed, -np.ones(absorbed.shape[1]))
+        base = Arrow.of(sparse.csr_array(jacobian.T @ products @ jacobian + edge), system.by_period)
+        matrix = ArrowPlusLowRank(base, absorbed, -np.ones(absorbed.shape[1]))
     else:
         dense = sum_by(rows * expanded + columns, integral.products, expanded**2)
         dense = system.contract(

@@ -98,6 +98,12 @@ class System:
         return np.array([(e.column, self.places["shape", e].start) for e in self.equations])
 
     @cached_property
+    def by_period(self) -> Integers:
+        """(periods, courses): where the period effects and the factors are among the parameters."""
+        starts = [at.start for name, at in self.places.items() if name[0] in ("period", "factor")]
+        return np.add.outer(np.arange(self.design.periods), starts)
+
+    @cached_property
     def averaged(self) -> list[bool]:
         """The sources that the core reads as the mean of their values so far."""
         return [kind == "running mean" for kind, _ in self.sources]

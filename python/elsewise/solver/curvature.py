@@ -10,7 +10,7 @@ from scipy.linalg import lapack
 
 from elsewise.arrays import Floats, Integers
 from elsewise.errors import ConvergenceError
-from elsewise.solver.low_rank import SparsePlusLowRank, Symmetric
+from elsewise.solver.low_rank import ArrowPlusLowRank, Symmetric
 
 _LEAST_DAMPING = 1e-12
 
@@ -18,7 +18,7 @@ _LEAST_DAMPING = 1e-12
 class Curvature:
     """A matrix scaled to a unit diagonal, with `damping` added, or more to make it definite.
 
-    A dense one is factorised, as is one that is sparse but for a part of low rank. A sparse one,
+    A dense one is factorised, as is an arrow with a part of low rank. A sparse one,
     whose factor would fill in, is solved roughly by conjugate gradients, which is all that a
     search direction needs.
     """
@@ -30,7 +30,7 @@ class Curvature:
         self._scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1))
         self._factor = self._factorise() if isinstance(matrix, np.ndarray) else None
         self._solver = None
-        if isinstance(matrix, SparsePlusLowRank):
+        if isinstance(matrix, ArrowPlusLowRank):
             self._solver = matrix.solver(self.damping / self._scale**2)
 
     def _factorise(self) -> Floats:
@@ -43,7 +43,7 @@ class Curvature:
         raise ConvergenceError("The loss has no usable curvature at the current parameters.")
 
     def solve(self, right: Floats) -> Floats:
-        """`right` may have several columns, unless the matrix is just sparse."""
+        """`right` may have several columns, unless the matrix is sparse."""
         if self._solver is not None:
             return self._solver(right)
         if self._factor is not None:
