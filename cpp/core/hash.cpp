@@ -8,7 +8,7 @@
 namespace elsewise {
 
 void hash_rows(const Input& x, std::uint64_t* keys) {
-  constexpr Index kRows = 4096;
+  constexpr Index kRows = 1024;
   constexpr double kRounder = 0x1.8p40;      // Adding it rounds to a multiple of 2⁻¹².
   constexpr double kShift = 0.37 * 0x1p-12;  // Moves round numbers off the grid's boundaries.
   parallel_for(ceil_divide(x.rows, kRows), [&](Index task, const Worker&) {

@@ -51,15 +51,14 @@ bool has_strays(const Support& support, const double* x, const double* fields) {
   });
 }
 
-// In tiles. It depends on the job alone, so the order of addition does not depend on the threads,
-// and is the same for all tasks, or threads would wait for one another at every merge.
-Index task_length(const LossPass& pass, Index tiles) {
-  if (tiles < 4) return 4;
+// It depends on the job alone, so the order of addition does not depend on the threads. Tasks come
+// in pairs and are equally long, or threads would wait for one another at every merge.
+Index task_count(const LossPass& pass, Index tiles) {
+  if (tiles < 4) return 1;
   // Threads that write to one fresh huge page take turns while the system clears it.
   constexpr Index kTwoHugePages = Index{1} << 19;  // In values.
   const Index least = pass.cell_gradient ? kTwoHugePages / (kTileRows * pass.x.columns + 1) : 0;
-  const Index pairs = std::clamp<Index>(tiles / (2 * std::max<Index>(least, 4)), 1, 32);
-  return ceil_divide(tiles, 2 * pairs);
+  return 2 * std::clamp<Index>(tiles / (2 * std::max<Index>(least, 4)), 1, 32);
 }
 
 // One thread's scratch memory and running sums.
@@ -380,8 +379,7 @@ void evaluate_loss<kIsa>(const Conditionals& model, const LossPass& pass) {
   }
   std::optional<DenseCoefficients> dense;
   if (DenseCoefficients::pay(model)) dense.emplace(model);
-  const Index tiles = ceil_divide(pass.x.rows, kTileRows), length = task_length(pass, tiles);
-  const Index tasks = ceil_divide(tiles, length);
+  const Index tiles = ceil_divide(pass.x.rows, kTileRows), tasks = task_count(pass, tiles);
   std::vector<std::unique_ptr<Accumulator>> accumulators(thread_count());
   parallel_for(
       tasks,
@@ -389,7 +387,7 @@ void evaluate_loss<kIsa>(const Conditionals& model, const LossPass& pass) {
         auto& accumulator = accumulators[worker.index()];
         if (!accumulator)
           accumulator = std::make_unique<Accumulator>(model, pass, dense ? &*dense : nullptr);
-        for (Index tile = task * length; tile < std::min(tiles, (task + 1) * length); ++tile) {
+        for (Index tile = task * tiles / tasks; tile < (task + 1) * tiles / tasks; ++tile) {
           if (!worker.stopped()) accumulator->add_tile(tile * kTileRows);
         }
       },

@@ -56,7 +56,7 @@ class Arrow:
 
     def solver(self) -> Callable[[Floats], Floats]:
         """Eliminates the blocks, which leaves a small system in the hubs."""
-        inverses = self._spread(np.linalg.inv(self.blocks))
+        inverses = self._spread(np.linalg.inv(self.blocks).astype(float, copy=False))
         passed_on = inverses @ self.columns
         rest = self.columns[self.hubs] - self.columns.T @ passed_on
         # At a unit diagonal, so that a parameter that is pinned does not mislead the pivoting.
