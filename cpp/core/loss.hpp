@@ -27,8 +27,8 @@ struct LossPass {
   double* mixed = nullptr;   // (slots, p): a slot against a step in its column's field along x_u.
   double* outer = nullptr;   // (pairs l ≤ j, p, p): learned columns j and l; the lower triangles.
 
-  Index* strays =
-      nullptr;  // Above zero if a cell lies outside a bounded support or has no finite field.
+  // Of the screening loss: above zero if a cell lies off its support or has no finite field.
+  Index* strays = nullptr;
 
   // Results by row, all optional.
   Output cell_gradient;   // Like x: the derivative with respect to the field.

@@ -3,6 +3,7 @@
 
 #include "core/loss.hpp"
 #include "kernels/conditional.hpp"
+#include "kernels/stray_watch.hpp"
 
 namespace elsewise::ELSEWISE_ISA {
 
@@ -17,6 +18,8 @@ template <class Conditional>
 struct Pseudolikelihood {
   const Conditional& conditional;
   const double* shape;
+
+  static constexpr bool saw_strays() { return false; }
 
   template <bool Second>
   CellLoss<Conditional::kCapacity> at(Vec x, Vec field) const {
@@ -56,20 +59,25 @@ struct Screening {
   const Conditional& conditional;
   const double* shape;
   double centres[Conditional::kCapacity] = {};
+  StrayWatch<std::is_same_v<Conditional, Levels>> watch;
 
   Screening(const Conditional& family, const double* parameters, const Support& support)
-      : conditional(family), shape(parameters) {
+      : conditional(family), shape(parameters), watch(support) {
+    const double share = support.count == 2 ? 0.5 : 1 / static_cast<double>(support.count);
     for (Index i = 0; i < support.count; ++i) {
-      centres[0] += support.values[i] / static_cast<double>(support.count);
-      centres[1] += support.values[i] * support.values[i] / static_cast<double>(support.count);
+      centres[0] += share * support.values[i];
+      centres[1] += share * support.values[i] * support.values[i];
     }
     if (support.kind == Support::Kind::interval) {
       centres[1] = (2 * centres[1] + support.low() * support.high()) / 3;
     }
   }
 
+  bool saw_strays() const { return watch.saw_any(); }
+
   template <bool Second>
-  CellLoss<Conditional::kCapacity> at(Vec x, Vec field) const {
+  CellLoss<Conditional::kCapacity> at(Vec x, Vec field) {
+    watch.see(x, field);
     Vec shortfall[Conditional::kCapacity], exponent(0.);
     for (Index a = 0; a < conditional.statistics(); ++a) {
       shortfall[a] = centres[a] - conditional.statistic(a, x);

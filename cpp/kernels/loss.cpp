@@ -25,32 +25,6 @@ Index widest_row(const Conditionals& model) {
   return widest;
 }
 
-// Checked here, while the column is in cache, because a pass of its own would cost as much again.
-bool has_strays(const Support& support, const double* x, const double* fields) {
-  if (support.count == 0) return false;
-  const Vec low(support.low()), high(support.high()), slack = Support::kRounding * (high - low);
-  const auto any_beyond = [&](auto distance) {
-    Vec furthest(0.), zero(0.);  // An infinity or a NaN turns the zero into NaN.
-    for (Index row = 0; row < kTileRows; row += kLanes) {
-      const Vec away = distance(load(x + row));
-      furthest = max(furthest, away);
-      zero = zero | (away + load(fields + row)) * 0.;
-    }
-    return !xsimd::all(furthest + zero <= slack);
-  };
-  if (support.kind == Support::Kind::interval) {
-    return any_beyond([&](Vec value) { return max(low - value, value - high); });
-  }
-  const auto from_ends = [&](Vec value) { return min(abs(value - low), abs(value - high)); };
-  if (support.two_levels()) return any_beyond(from_ends);
-  return any_beyond([&](Vec value) {
-    Vec least = from_ends(value);
-    for (Index i = 1; i + 1 < support.count; ++i)
-      least = min(least, abs(value - support.values[i]));
-    return least;
-  });
-}
-
 // It depends on the job alone, so the order of addition does not depend on the threads. Tasks come
 // in pairs and are equally long, or threads would wait for one another at every merge.
 Index task_count(const LossPass& pass, Index tiles) {
@@ -178,7 +152,6 @@ class Accumulator {
       combine_sparse(x_, model_.sources + begin, model_.coefficients + begin, count,
                      pass_.offset ? cells : nullptr, cells);
     }
-    if (pass_.strays) strays_ += has_strays(model_.supports[t], x_[t], cells);
     const auto shape = model_.shape(t);
     with_conditional(model_.supports[t], shape.values, [&](const auto& conditional) {
       if constexpr (std::is_same_v<decltype(conditional), const Binary&>) {
@@ -227,8 +200,7 @@ class Accumulator {
 
   // Replaces each field in `cells` with the loss's derivative there.
   template <bool Second, class CellFunction>
-  [[gnu::flatten, gnu::noinline]] void differentiate(const CellFunction loss, Index t,
-                                                     double* cells) {
+  [[gnu::flatten, gnu::noinline]] void differentiate(CellFunction loss, Index t, double* cells) {
     const double *x = x_[t], *weights = weights_[weighted_by_row_ ? 0 : t];
     const Upcoming upcoming = upcoming_after(t);
     double *values = values_[0], *products = values_[1], *shape_slopes = first_[1];
@@ -259,6 +231,7 @@ class Accumulator {
         }
       }
     }
+    strays_ += loss.saw_strays();
   }
 
   void take_logarithms() {
