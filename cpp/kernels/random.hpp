@@ -42,22 +42,25 @@ class Random {
   // On (0, 1), at the midpoints of 2⁵² equal cells.
   Vec uniform() { return uniform_of(next()); }
 
-  // A point on the circle. An angle within a quarter needs no reduction, and two spare bits pick
-  // the quarter.
-  std::array<Vec, 2> direction() {
+  // By Box and Muller's transform.
+  Vec normal() {
+    const Random words = fork();
+    return sqrt(-2. * log(words.first_uniform())) * words.second_direction()[0];
+  }
+
+  // A fresh fork's state is two random words, which serve once as they are: the first as a uniform
+  // number, and the second as a point on the circle.
+  Vec first_uniform() const { return uniform_of(first_); }
+
+  // An angle within a quarter needs no reduction, and two spare bits pick the quarter.
+  std::array<Vec, 2> second_direction() const {
     static constexpr AlternatingSeries kCosine(0), kSine(1);
-    const Bits bits = next();
+    const Bits bits = second_;
     const Vec angle = 0x1.921fb54442d18p0 * (uniform_of(bits) - 0.5), square = angle * angle;
     const Vec sine = angle * polynomial(square, kSine.terms);
     const Vec cosine = polynomial(square, kCosine.terms) ^ from_bits(bits << 63);
     const Mask swapped = xsimd::batch_bool_cast<double>((bits & Bits(2)) == Bits(2));
     return {select(swapped, cosine, sine), select(swapped, sine, cosine)};
-  }
-
-  // By Box and Muller's transform.
-  Vec normal() {
-    const Vec radius = sqrt(-2. * log(uniform()));
-    return radius * direction()[0];
   }
 
   // A stream for a rejection loop. However long the loop runs for the sake of other lanes, this

@@ -128,11 +128,14 @@ class Rejection {
     Logarithm logarithms[Most];
     Vec squares[Most], firsts[Most], seconds[Most];
     for (int round = 0; waiting_ && round < kBellRounds; ++round) {
-      for_each(waiting_, [&](Index i) { logarithms[i] = Logarithm(forks_[i].uniform()); });
+      for_each(waiting_, [&](Index i) {
+        if (round) forks_[i] = forks_[i].fork();
+        logarithms[i] = Logarithm(forks_[i].first_uniform());
+      });
       for_each(waiting_, [&](Index i) { squares[i] = -2. * variance * logarithms[i].value(); });
       for_each(waiting_, [&](Index i) {
         const Vec radius = sqrt(squares[i]), mean = variance * load(values_ + i * kLanes);
-        const auto direction = forks_[i].direction();
+        const auto direction = forks_[i].second_direction();
         firsts[i] = fma(direction[0], radius, mean);
         seconds[i] = fma(direction[1], radius, mean);
       });
@@ -147,7 +150,8 @@ class Rejection {
   [[gnu::flatten]] void propose_under() {
     const Parabola shape = shape_;
     Envelope envelopes[Most];
-    for_each(waiting_, [&](Index i) { envelopes[i] = Envelope(shape, load(values_ + i * kLanes)); });
+    for_each(waiting_,
+             [&](Index i) { envelopes[i] = Envelope(shape, load(values_ + i * kLanes)); });
     while (waiting_) {
       settle([&](Index i) {
         const Proposal proposal = envelopes[i].propose(shape, forks_[i]);
