@@ -15,11 +15,12 @@ inline std::uint64_t mix(std::uint64_t value) {
   return value ^ (value >> 31);
 }
 
-// The coefficients (-1)ᵏ / (2k + first)!. Eight reach 1e-15 on (-π/4, π/4).
+// The coefficients (-1)ᵏ / (2k + first)!. Twelve reach an ulp on (-π/2, π/2), and eight reach 1e-15
+// on half of that.
 struct AlternatingSeries {
-  double terms[8] = {1};
+  double terms[12] = {1};
   constexpr explicit AlternatingSeries(int first) {
-    for (int k = 1; k < 8; ++k) terms[k] = -terms[k - 1] / ((2 * k + first - 1) * (2 * k + first));
+    for (int k = 1; k < 12; ++k) terms[k] = -terms[k - 1] / ((2 * k + first - 1) * (2 * k + first));
   }
 };
 
@@ -42,10 +43,11 @@ class Random {
   // On (0, 1), at the midpoints of 2⁵² equal cells.
   Vec uniform() { return uniform_of(next()); }
 
-  // By Box and Muller's transform.
+  // By Box and Muller's transform. Half the angle is drawn, so that its sine needs no reduction.
   Vec normal() {
-    const Random words = fork();
-    return sqrt(-2. * log(words.first_uniform())) * words.second_direction()[0];
+    const Vec radius = sqrt(-2. * log(uniform())), angle = 2 * kQuarterTurn * (uniform() - 0.5);
+    const Vec sine = angle * polynomial(angle * angle, kSine.terms);
+    return radius - 2. * radius * sine * sine;
   }
 
   // A fresh fork's state is two random words, which serve once as they are: the first as a uniform
@@ -54,11 +56,10 @@ class Random {
 
   // An angle within a quarter needs no reduction, and two spare bits pick the quarter.
   std::array<Vec, 2> second_direction() const {
-    static constexpr AlternatingSeries kCosine(0), kSine(1);
     const Bits bits = second_;
-    const Vec angle = 0x1.921fb54442d18p0 * (uniform_of(bits) - 0.5), square = angle * angle;
-    const Vec sine = angle * polynomial(square, kSine.terms);
-    const Vec cosine = polynomial(square, kCosine.terms) ^ from_bits(bits << 63);
+    const Vec angle = kQuarterTurn * (uniform_of(bits) - 0.5), square = angle * angle;
+    const Vec sine = angle * polynomial<8>(square, kSine.terms);
+    const Vec cosine = polynomial<8>(square, kCosine.terms) ^ from_bits(bits << 63);
     const Mask swapped = xsimd::batch_bool_cast<double>((bits & Bits(2)) == Bits(2));
     return {select(swapped, cosine, sine), select(swapped, sine, cosine)};
   }
@@ -73,6 +74,9 @@ class Random {
   }
 
  private:
+  static constexpr AlternatingSeries kCosine{0}, kSine{1};
+  static constexpr double kQuarterTurn = 0x1.921fb54442d18p0;
+
   static Vec uniform_of(Bits bits) { return from_bits((bits >> 12) | bits_of(1.)) - (1 - 0x1p-53); }
 
   Bits next() {
