@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import mpmath
 import numpy as np
 import pytest
@@ -143,6 +145,7 @@ def test_loss_is_a_mean_over_rows_whatever_their_layout(n, p, seed):
     [
         ({"x": [[1, 0.5]]}, "Column 1 of x has the value 0.5 in row 0"),
         ({"x": [[np.nan, 1]]}, "Column 0 of x has the value nan"),
+        ({"x": [[1, -50]], "support": ew.Interval(0, 1e9)}, "has the value -50"),
         ({"unit_field": [[0, np.inf]]}, "holds inf in row 0, column 1"),
         ({"unit_field": [0, 0, 0]}, r"got \(1, 2\) and \(3,\)"),
         ({"coupling": [[0, 1], [2, 0]]}, r"symmetric, but entry \(0, 1\) is 1"),
@@ -158,6 +161,33 @@ def test_screening_loss_names_bad_input(change, message):
     }
     with pytest.raises(ValueError, match=message):
         ew.screening_loss(**good | change)
+
+
+@given(st.sampled_from([(0, 1e9), (-1e9, 3), (5, 6), (0, 1e-3)]), st.integers(-11, 4))
+def test_screening_loss_takes_just_what_an_interval_contains(ends, power):
+    support = ew.Interval(*ends)
+    for x in np.add(ends, [-3 * 10.0**power, 3 * 10.0**power]):
+        refusal = pytest.raises(ValueError, match="outside its support")
+        with nullcontext() if support.contains(x) else refusal:
+            assert ew.screening_loss([[x]], [0], [[0]], support).value == 1
+
+
+def test_screening_loss_is_right_or_refuses_where_it_overflows():
+    x, rest = np.ones((200, 1)), ([[0]], ew.Levels([-1, 1]))
+    assert_allclose(ew.screening_loss(x[:1], [-700], *rest).value, np.exp(700))
+    with pytest.raises(OverflowError):
+        ew.screening_loss(x, -800 * np.eye(200, 1), *rest)
+
+
+@pytest.mark.parametrize("p", [20, 64])
+def test_unit_fields_may_cancel_a_large_pull(isa, p):
+    """The spare rows of the last tile must not feel the pull alone."""
+    x = np.random.default_rng(0).choice([1000.0, 1010.0], (5, p))
+    coupling = 0.01 * (1 - np.eye(p))
+    loss = ew.screening_loss(x, -2 * x @ coupling, coupling, ew.Levels([1000, 1010]))
+    half = (1005 - x).T @ x / len(x)
+    assert_allclose(loss.value, p)
+    assert_allclose(loss.coupling_gradient * coupling, (half + half.T) * coupling, atol=1e-6)
 
 
 @given(st.integers(1, 70), st.sampled_from([0, 1e9]), st.integers(2, 4), st.integers(0, 99))

@@ -146,12 +146,13 @@ class DenseFields {
     return true;
   }
 
+  // The last row repeats, as it does in `x`, or a spare row's loss could overflow.
   void read_by_row(const Input& offset, Index first) {
-    const Index rows = offset ? std::min(kTileRows, offset.rows - first) : 0;
+    const Index read = offset ? p_ : 0;
     for (Index row = 0; row < kTileRows; ++row) {
       double* to = &by_row_[row * dense_.bit_stride];
-      const Index read = row < rows ? p_ : 0;
-      for (Index t = 0; t < read; ++t) to[t] = offset(first + row, t);
+      const Index from = std::min(first + row, offset.rows - 1);
+      for (Index t = 0; t < read; ++t) to[t] = offset(from, t);
       std::fill(to + read, to + dense_.bit_stride, 0.);
     }
   }

@@ -1,7 +1,9 @@
 // Looks out for cells that lie off a bounded support or have no finite field. It rides along in the
-// loss's own loop, where it costs next to nothing.
+// loss's own loop, where it costs next to nothing. It draws the same line as `contains` in
+// supports.py.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/support.hpp"
@@ -18,7 +20,20 @@ class StrayWatch {
         high_(support.count ? support.high() : INFINITY),
         deepest_(support.kind == Support::Kind::levels ? INFINITY : 0),
         values_(support.values),
-        count_(support.count) {}
+        count_(support.count) {
+    if (!support.count) return;
+    const double width = support.high() - support.low();
+    if (support.kind == Support::Kind::levels) {
+      tolerance_ = Support::kRounding * width;
+    } else {
+      // A far end must not loosen a near one.
+      const auto slack = [width](double end) {
+        return Support::kRounding * std::min(width, std::max(std::abs(end), 1.));
+      };
+      low_ -= slack(support.low());
+      high_ += slack(support.high());
+    }
+  }
 
   void see(Vec x, Vec field) {
     Vec away = abs(min(min(x - low_, high_ - x), deepest_));
@@ -27,15 +42,14 @@ class StrayWatch {
     zero_ = fma(x + field, Vec(0.), zero_);  // An infinity or a NaN turns it into NaN.
   }
 
-  bool saw_any() const {
-    return !xsimd::all(furthest_ + zero_ <= Support::kRounding * (high_ - low_));
-  }
+  bool saw_any() const { return !xsimd::all(furthest_ + zero_ <= Vec(tolerance_)); }
 
  private:
   Vec low_, high_;
   Vec deepest_;  // How far inside the ends still counts as a distance.
   const double* values_;
   Index count_;
+  double tolerance_ = 0;
   Vec furthest_ = 0., zero_ = 0.;
 };
 

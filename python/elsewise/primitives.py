@@ -18,6 +18,8 @@ from elsewise.supports import Real, Support, SupportTable
 
 Supports = Support | Sequence[Support] | Mapping[int, Support]
 
+_SATURATED = 8e307  # Just under e⁷⁰⁹, past which the core's exponential stays constant.
+
 
 @dataclass(frozen=True)
 class ScreeningLoss:
@@ -96,7 +98,7 @@ def screening_loss(
         weights=np.broadcast_to(1 / n, (n, p)),
         wanted=["cell_gradient", "strays"],
     )
-    if result.strays or not np.isfinite(result.value):
+    if result.strays or not result.value < _SATURATED / n:
         _finite_matrix("unit_field", np.atleast_2d(field))
         for t, each in enumerate(supports):
             _require_inside(f"Column {t} of x", data[:, t], each)
