@@ -41,6 +41,12 @@ struct PanelModel {
   std::vector<double> parameters;
   Index traits = 0;
 
+  // Two levels have no shape among the parameters, and read as flat.
+  const double* shape(const Equation& equation) const {
+    static constexpr double kFlat = 0;
+    return equation.shapes() ? &parameters[equation.shape] : &kFlat;
+  }
+
   // The last parameter is a constant, whose score is left at zero.
   Index fixed() const { return static_cast<Index>(parameters.size()) - 1; }
 };

@@ -143,9 +143,7 @@ class Cells {
 
   template <class Action>
   void with_shape(Action&& action) const {
-    const double flat = 0;
-    const double* shape = equation_.shapes() ? &model_.parameters[equation_.shape] : &flat;
-    with_conditional(equation_.support, shape, action);
+    with_conditional(equation_.support, model_.shape(equation_), action);
   }
 
   void multiply(const Vec* a, const Vec* b, Vec* out) const {

@@ -33,6 +33,8 @@ class Fields {
     }
   }
 
+  Fields(Fields&&) = default;  // A copy's sums would point into the original's cells.
+
   // The number of traits in use, each of which has a slot.
   Index width() const { return static_cast<Index>(traits_.size()); }
   Index trait(Index slot) const { return traits_[slot]; }

@@ -163,6 +163,8 @@ class Integrator {
   // Returns the log-density of the equations that are not real.
   Vec climb() {
     Vector &last = shift_, &direction = total_pull_;
+    last = position_;  // A lane whose first value is NaN must not go back to another unit's.
+    clear(direction);
     Vec best(-INFINITY), length(1.), others;
     for (int count = 0; count < kMostSteps; ++count) {
       const Vec value = expand(&others), decrement = newton_step();

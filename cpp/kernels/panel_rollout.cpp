@@ -64,10 +64,8 @@ class Roller {
   }
 
   Cell other_cell(const Equation& equation, Vec field, Vec x) {
-    const double flat = 0;
-    const double* shape = equation.shapes() ? &model_.parameters[equation.shape] : &flat;
     Cell cell{0., 0., 0.};
-    with_conditional(equation.support, shape, [&](const auto& conditional) {
+    with_conditional(equation.support, model_.shape(equation), [&](const auto& conditional) {
       const auto m = conditional.template moments<false>(field);
       cell = {m.mean[0], job_.keys ? conditional.draw(field, random_) : m.mean[0],
               field * x - m.log_normaliser};

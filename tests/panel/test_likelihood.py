@@ -176,6 +176,20 @@ def test_sums_are_of_weighted_units_that_ignore_their_neighbours():
     np.testing.assert_allclose(alone.scores, whole.scores[:, few], atol=1e-11)
 
 
+def test_a_unit_with_no_likelihood_leaves_its_neighbours_alone(isa):
+    frame, order, options = CASES["adoption"]
+    grid, system, point = at_random(frame(), order, **options)
+    inputs = prepare(grid, system)
+    features = inputs.features.copy()
+    features[:, 20] = np.nan
+    sound, spoilt = (
+        each.integrate(system, point, "position").position
+        for each in (inputs, replace(inputs, features=features))
+    )
+    assert np.isnan(spoilt[:, 20]).all()
+    assert np.array_equal(np.delete(spoilt, 20, axis=1), np.delete(sound, 20, axis=1))
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_a_long_panels_curvature_is_the_dense_one_unformed(case, monkeypatch):
     frame, order, options = CASES[case]
