@@ -104,3 +104,17 @@ def test_pickles_hold_no_rows(fit, frame, roles, column, monkeypatch):
     for answer in model, effect, what_if:
         assert len(pickle.dumps(answer)) < frame[column].nbytes
     assert pickle.loads(pickle.dumps(effect)).interval() == effect.interval()
+
+
+@pytest.mark.parametrize("kind", [str, int])
+def test_results_with_many_categorical_ids_can_be_written(kind, tmp_path):
+    frame = long(300).astype({"id": kind})
+    model = ew.fit_panel(cut(frame, [1000]).astype({"id": "category"}), **FIXED)
+    named = cut(wide(300).assign(id=frame["id"].unique()), [200]).astype({"id": "category"})
+    one_row = ew.fit(named.set_index("id", sort=False), **WIDE)
+    results = [model.impute()]
+    for each in model, one_row:
+        results += [each.effect(ON, {"a": 0}).by_unit, each.counterfactual(ON).to_frame()]
+    for result in results:
+        result.to_parquet(tmp_path, overwrite=True)
+        assert set(pd.read_parquet(tmp_path)["id"]) == set(frame["id"])

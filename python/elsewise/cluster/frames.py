@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import dask.dataframe as dd
 import pandas as pd
+from dask.dataframe.utils import has_known_categories
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 
@@ -42,6 +43,16 @@ def as_frame(parts: Sequence[Delayed], blank: pd.DataFrame) -> Any:
     named = HighLevelGraph.from_collections(uuid.uuid4().hex, graph)
     keys = [part.key for part in parts]
     return dd.from_graph(named, blank, (None,) * (len(parts) + 1), keys, "elsewise")
+
+
+def unknown_categoricals(blank: pd.DataFrame, names: Iterable[Hashable]) -> list[Hashable]:
+    """Those of the columns whose categories Dask has not listed, as when they come from Parquet."""
+    return [
+        name
+        for name in names
+        if isinstance(blank[name].dtype, pd.CategoricalDtype)
+        and not has_known_categories(blank[name])
+    ]
 
 
 def _partitions(frame: Any) -> list[Delayed]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from elsewise.alignment import as_selection, by_row, chosen_rows, no_such_unit
 from elsewise.blocks import Blocks, split_table
-from elsewise.cluster.frames import as_frame, index_repeats, persisted
+from elsewise.cluster.frames import as_frame, index_repeats, persisted, unknown_categoricals
 from elsewise.cluster.spread import (
     DaskBlocks,
     Partitioning,
@@ -37,6 +37,7 @@ class DaskTable(Spread, Table):
     """
 
     partitioned = True
+    _ids: tuple[Hashable, ...] = ()
 
     def __init__(
         self,
@@ -108,10 +109,11 @@ class DaskTable(Spread, Table):
         self, floats: Sequence[Hashable], function: Callable[..., Any], *args: Any
     ) -> Any:
         """A Dask frame with a row for each of the table's: its labels, and then `floats`."""
-        blank = pd.DataFrame(self._row_labels() | dict.fromkeys(floats, np.empty(0)))
-        parts = self._by_row(function, *args)
-        starts = zip(parts, self.source.partitioning.starts, strict=True)
-        return as_frame([then(_numbered, part, first_row=start) for part, start in starts], blank)
+        ids = self._row_labels()
+        blank = pd.DataFrame(ids | dict.fromkeys(floats, np.empty(0)))
+        starts = zip(self._by_row(function, *args), self.source.partitioning.starts, strict=True)
+        parts = [then(_renumbered, part, first_row=start) for part, start in starts]
+        return self._frame(parts, blank, ids)
 
     def lazy_units(
         self,
@@ -121,8 +123,9 @@ class DaskTable(Spread, Table):
         dtype: type = float,
     ) -> Any:
         """A Dask frame with a row for each of some units: its id, and then `names`."""
-        blank = pd.DataFrame(self._unit_labels() | dict.fromkeys(names, np.empty(0, dtype)))
-        return as_frame(defer(self.partitioning, function, *args), blank)
+        ids = self._unit_labels()
+        blank = pd.DataFrame(ids | dict.fromkeys(names, np.empty(0, dtype)))
+        return self._frame(defer(self.partitioning, function, *args), blank, ids)
 
     def lazy_replaced(
         self, types: Mapping[Hashable, Any], function: Callable[..., Any], *args: Any
@@ -134,12 +137,21 @@ class DaskTable(Spread, Table):
         names, types = list(types), {name: kind for name, kind in types.items() if kind}
         source, parts = self.source, self._by_row(_columns, names, types, function, *args)
         replaced = [then(_replaced, *pair) for pair in zip(source.parts, parts, strict=True)]
-        return as_frame(replaced, source.blank.astype(types))
+        ids = [name for name in self._ids if name in source.blank]
+        return self._frame(replaced, source.blank.astype(types), ids)
 
     @property
     def source(self) -> DaskTable:
         """The table as the caller cut it."""
         return self
+
+    def _frame(self, parts: list[Delayed], blank: pd.DataFrame, ids: Iterable[Hashable]) -> Any:
+        """Ids lose categories that Dask has not listed: it could write only 127 to Parquet."""
+        if names := unknown_categoricals(blank, ids):
+            types = self.total(_category_types, self, self._ids, names)[0]
+            parts = [then(pd.DataFrame.astype, part, dtype=types) for part in parts]
+            blank = blank.astype(types)
+        return as_frame(parts, blank)
 
     def _by_row(self, function: Callable[..., Any], *args: Any) -> list[Delayed]:
         """The answers, which are frames by row, in the caller's partitions."""
@@ -245,6 +257,14 @@ def _read_share(
     return read(share.set_axis(table.index), table, *args)
 
 
+def _category_types(
+    table: Table, columns: Sequence[Hashable], names: list[Hashable]
+) -> list[dict[Hashable, Any]]:
+    """A panel's ids are `columns`, and one-row units' are the index."""
+    labels = {name: table.series(name).to_native() for name in columns} or table.row_labels()
+    return [{name: labels[name].dtype.categories.dtype for name in names}]
+
+
 def _ids(table: Table) -> pd.Index:
     return pd.Index(next(iter(table.row_labels().values())))
 
@@ -267,7 +287,7 @@ def _as_array(frame: pd.DataFrame, shape: Sequence[int]) -> NDArray[Any]:
     return np.moveaxis(frame.to_numpy().reshape(len(frame), *others), 0, shape.index(-1))
 
 
-def _numbered(frame: pd.DataFrame, first_row: int) -> pd.DataFrame:
+def _renumbered(frame: pd.DataFrame, first_row: int) -> pd.DataFrame:
     return frame.set_axis(pd.RangeIndex(first_row, first_row + len(frame)))
 
 
