@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 import elsewise as ew
 from elsewise.blocks import Blocks
 from elsewise.marginal import anchored
+from studies import WIDE, wide
 
 UNITS = 12_000
 
@@ -34,3 +35,11 @@ def test_a_factor_is_fitted_to_the_same_optimum_in_fewer_passes(monkeypatch):
         effects.append(model.effect({"a": 1}, {"a": 0}).estimate)
     assert_allclose(*effects, atol=1e-4)
     assert passes[0] < 100 < passes[1]
+
+
+def test_a_fit_in_a_flat_valley_does_not_depend_on_the_order_of_the_rows():
+    """The covariate acts alike on every site, so its factor trades against the groups' own."""
+    frame = wide(UNITS // 2)
+    models = [ew.fit(f, **WIDE) for f in (frame, frame[::-1])]
+    effects = [model.effect({"a": 1}, {"a": 0}) for model in models]
+    assert_allclose(*([e.estimate, e.se, *e.interval()] for e in effects), rtol=0, atol=1e-6)

@@ -7,6 +7,7 @@ that is linear in the pooled coupling. One pass measures that term, at an anchor
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from scipy import sparse
 
 from elsewise import _core
 from elsewise.arrays import Floats
+from elsewise.design import Design
 from elsewise.errors import ConvergenceError
 from elsewise.kernel import Conditionals
 from elsewise.marginal.objective import PooledLoss, cell_weights
@@ -34,15 +36,18 @@ def minimise_pooled(
     *,
     tolerance: float,
     curvature: Curvature | None = None,
-    enough_steps: int | None = None,
+    enough_steps: Callable[[Design], int | None] = lambda design: None,
 ) -> Minimum:
-    """As `minimise`. The value and the decrement are always those of the whole table."""
+    """As `minimise`. The value and the decrement are always those of the whole table.
+
+    `enough_steps` is asked about the design that the steps are taken on: the pilot, or the whole.
+    """
     layout = objective.layout
     suits = objective.loss == "pseudolikelihood" and len(layout.supports) <= _MOST_COLUMNS
     if suits and layout.rank and objective.design.pilot is not None:
         anchored, unfinished = _Anchored.at(objective, start), 0
         for _ in range(_MOST_ANCHORS):
-            steps = 0 if unfinished == _MOST_UNFINISHED else enough_steps
+            steps = 0 if unfinished == _MOST_UNFINISHED else enough_steps(objective.design.pilot)
             try:
                 found = minimise(
                     anchored, start, tolerance=tolerance, curvature=curvature, enough_steps=steps
@@ -56,9 +61,8 @@ def minimise_pooled(
                 break  # The pilot is no guide here.
             anchored, start, curvature = moved, found.point, found.curvature
             unfinished += found.decrement > tolerance
-    return minimise(
-        objective, start, tolerance=tolerance, curvature=curvature, enough_steps=enough_steps
-    )
+    steps = enough_steps(objective.design)
+    return minimise(objective, start, tolerance=tolerance, curvature=curvature, enough_steps=steps)
 
 
 @dataclass(frozen=True)

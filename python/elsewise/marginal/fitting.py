@@ -30,7 +30,8 @@ from elsewise.primitives import is_normalisable
 from elsewise.solver.curvature import Curvature
 
 _MOST_RIVALS = 8
-_USUAL_STEPS = 60
+_USUAL_STEPS, _VALLEY_STEPS = 60, 800
+_CHEAP_CELLS = 2**29  # Summed over the steps.
 _ASIDE = 0.01  # The weight of the other columns' conditionals, beside an outcome's.
 _TOLERANCE = 1e-14  # Parameters to about 1e-7, on the scale of the standardised columns.
 
@@ -158,7 +159,7 @@ def _converge(
     notes: Sequence[str],
 ) -> MarginalEstimate:
     minimum = minimise_pooled(
-        objective, start, tolerance=_TOLERANCE, curvature=curvature, enough_steps=_USUAL_STEPS
+        objective, start, tolerance=_TOLERANCE, curvature=curvature, enough_steps=_affordable_steps
     )
     # A needless factor can creep along a flat valley for ever. A hundredth of a standard error
     # from the optimum is then near enough.
@@ -167,6 +168,15 @@ def _converge(
     converged = f"Converged: the Newton decrement is {abs(minimum.decrement):.0e}"
     point = lifted(objective.design, objective.layout, minimum.point)
     return MarginalEstimate.at(objective, point, options, [*notes, converged])
+
+
+def _affordable_steps(design: Design) -> int:
+    """Enough to reach the end of a flat valley, where steps are cheap.
+
+    Rounding steers the path along one, so a fit that stops short depends on the rows' order.
+    """
+    cells = design.units * len(design.correlation)
+    return min(max(_CHEAP_CELLS // cells, _USUAL_STEPS), _VALLEY_STEPS)
 
 
 def _flattened(trial: Trial) -> Trial | None:

@@ -47,7 +47,11 @@ class Trial:
         # In units of BIC, where a parameter costs five or more.
         tolerance = (0.05 + layout.size / 300) / design.units
         found = minimise_pooled(
-            objective, start, tolerance=tolerance, curvature=curvature, enough_steps=_MOST_STEPS
+            objective,
+            start,
+            tolerance=tolerance,
+            curvature=curvature,
+            enough_steps=lambda _: _MOST_STEPS,
         )
         return cls(design, layout, found.point, found.value, found.curvature)
 
