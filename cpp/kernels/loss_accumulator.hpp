@@ -281,7 +281,7 @@ class Accumulator {
   void add_basis_terms() {
     const Columns x{x_.columns(), p_};
     for (Index j = 0; j < pass_.learned; ++j) {
-      add_lane_products(pulled_[j], x, &basis_lanes_[j * p_ * kLanes]);
+      add_lane_products(pulled_[j], x, basis_lanes_.data() + j * p_ * kLanes);
     }
     for (Index i = 0; pass_.row_gradient && i < pass_.learned * p_; ++i) {
       write_row_gradient(model_.slots() + i, pulled_[i / p_], x[i % p_]);

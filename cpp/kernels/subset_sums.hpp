@@ -43,9 +43,10 @@ class SubsetSums {
 #pragma GCC unroll 4
       for (Index bit = 0; bit < kGroupBits; ++bit) {
         const Vec row = load(rows + bit * stride + v * kLanes);
+        const Index known = 1 << bit;
 #pragma GCC unroll 8
-        for (Index subset = 0; subset < 1 << bit; ++subset) {
-          sums[subset + (1 << bit)] = subset ? sums[subset] + row : row;
+        for (Index subset = 0; subset < known; ++subset) {
+          sums[subset + known] = subset ? sums[subset] + row : row;
         }
       }
 #pragma GCC unroll 16
