@@ -190,7 +190,7 @@ def column_or_level(table: Table, name: Hashable) -> nw.Series[Any]:
 def _rank(series: nw.Series[Any], name: Hashable) -> tuple[Integers, Integers]:
     """Each value's place among the distinct ones, and a row that holds each of those."""
     values = series.to_numpy()
-    if values.dtype.kind in "iu" and values.dtype != np.uint64:
+    if values.dtype.kind in "iu" and np.can_cast(values.dtype, np.int64):
         low = int(values.min())
         if (span := int(values.max()) - low + 1) <= 4 * len(values):
             return _core.rank_integers(values, low, span)
