@@ -15,7 +15,7 @@ from elsewise.panel.grid import count_along_units
 from elsewise.panel.information import information
 from elsewise.panel.kernel import Inputs
 from elsewise.panel.quadrature import integrate_finely
-from elsewise.panel.system import Equation, System, is_real
+from elsewise.panel.system import Equation, System, Trait, is_real
 from elsewise.solver.curvature import Curvature
 from elsewise.solver.low_rank import Symmetric, plus_diagonal, plus_low_rank
 from elsewise.solver.smooth import Evaluation, minimise
@@ -30,6 +30,7 @@ _FEATURE = 1 / 3**2
 _USUAL_SHARE = 0.1  # Of a column's variance, left by unit and period means.
 _LEAST_NOISE = 1e-4  # Of that part.
 _PINNED = 1e10
+_FRAILTY = 2e-3  # For each adopter, on log odds for each of an outcome's deviations within units.
 _GAUGE = 0.5
 _PATIENCE = 15
 _FAR = 0.1
@@ -69,7 +70,7 @@ class Objective:
     ) -> None:
         self.blocks, self.system, self.anchor = blocks, system, anchor
         self.units = blocks.fixed_sum(_totals)[0]
-        self._ridge = prior_precisions(system)
+        self._ridge = prior_precisions(system) + self.units * _frailty_precisions(system)
         real = [equation for equation in system.equations if is_real(system, equation)]
         self._shapes = [system.places["shape", equation].start for equation in real]
         deviations = system.design.within[[equation.column for equation in real]]
@@ -198,6 +199,21 @@ def prior_precisions(system: System) -> Floats:
             if trait.kind == "response" and feature[0] == "ever":
                 row[k] = _PINNED
     return np.where(ridge < _PINNED, ridge * _slack(system.design), ridge)
+
+
+def _frailty_precisions(system: System) -> Floats:
+    """For each unit, against steep selection on a trait that the outcomes hardly show.
+
+    That makes the trait a frailty of the hazard, which Laplace's method flatters by a little for
+    each adopter. So this prior grows with them, and stays far below what a visible trait tells.
+    """
+    design, ridge = system.design, np.zeros(system.size)
+    for name, place in system.places.items():
+        match name:
+            case "selection", Equation(column=column), Trait(equation=outcome):
+                adopters = design.assignments[column - design.outcomes].switchers / design.units
+                ridge[place] = _FRAILTY * adopters * design.within[outcome.column] ** 2
+    return ridge
 
 
 def _slack(design: Design) -> float:
