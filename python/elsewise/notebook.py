@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from html import escape as escape_markup
 from typing import TYPE_CHECKING, Any
@@ -36,10 +37,19 @@ def model_html(title: str, facts: Iterable[tuple[str, Sequence[object]]]) -> str
     return _view(_heading(title), _table((), rows), hint)
 
 
+def effect_figures(effect: Effect) -> tuple[str, ...]:
+    """The estimate, standard error and 95% ends: four digits, or more to show two of the width."""
+    lower, upper = effect.interval()
+    size, width, digits = max(abs(lower), abs(upper)), upper - lower, 4
+    if 1e-12 * size < width < math.inf:
+        digits = max(digits, math.floor(math.log10(size)) - math.floor(math.log10(width)) + 2)
+    estimate, *ends = (f"{value:.{digits}g}" for value in (effect.estimate, lower, upper))
+    return estimate, f"{effect.se:.3g}", *ends
+
+
 def effect_html(effect: Effect) -> str:
-    row = effect.estimate, effect.se, *effect.interval()
     header = "estimate", "standard error", "lower (95%)", "upper (95%)"
-    return _view(_heading("Effect"), _table(header, [tuple(map(float, row))]))
+    return _view(_heading("Effect"), _table(header, [effect_figures(effect)]))
 
 
 def counterfactual_html(what_if: Counterfactual) -> str:

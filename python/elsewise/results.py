@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from elsewise.arrays import Floats
-from elsewise.notebook import counterfactual_html, effect_html, text_html
+from elsewise.notebook import counterfactual_html, effect_figures, effect_html, text_html
 from elsewise.set_arguments import count
 from elsewise.tables import Table, is_dask, new_frame, on_dask, side_by_side
 
@@ -159,11 +159,8 @@ class Effect(CachesLazily, ABC):
         return effect_html(self)
 
     def __repr__(self) -> str:
-        lower, upper = self.interval()
-        return (
-            f"Effect(estimate={self.estimate:.4g}, se={self.se:.3g}, "
-            f"95% interval=({lower:.4g}, {upper:.4g}))"
-        )
+        estimate, se, lower, upper = effect_figures(self)
+        return f"Effect(estimate={estimate}, se={se}, 95% interval=({lower}, {upper}))"
 
     @abstractmethod
     def _quantiles(self, tail: float) -> tuple[float, float]: ...
