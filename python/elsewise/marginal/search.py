@@ -113,6 +113,11 @@ class Search:
         return self._mirror(self._ranked(branches))
 
     def _mirror(self, branches: list[Branch]) -> list[Branch]:
+        """An image can win only because its edges are pooled. Then its own image is better yet."""
+        widened = self._with_images(branches)
+        return widened if widened[0] is branches[0] else self._with_images(widened)
+
+    def _with_images(self, branches: list[Branch]) -> list[Branch]:
         """Adds the best one's mirror images, but for those that need a negative variance."""
         design, hypothesis = self.design, self.hypothesis
         series = group_series(design) if hypothesis.basis.size else []
@@ -125,7 +130,8 @@ class Search:
                 continue
             image = self._open(best.with_edges(edges))
             layout, point = image.trial.layout, image.trial.point
-            known = any({*layout.edges.names} == {*b.trial.layout.edges.names} for b in branches)
+            peers = (b.trial.layout for b in branches if b.trial.layout.rank == layout.rank)
+            known = any({*layout.edges.names} == {*peer.edges.names} for peer in peers)
             if not known and positive_span(design, layout, lifted(design, layout, point)) is None:
                 branches = sorted([*branches, image], key=lambda branch: branch.score)
         return branches
