@@ -20,6 +20,7 @@ from elsewise.marginal.edges import Edges
 from elsewise.marginal.hypotheses import hypotheses
 from elsewise.marginal.inference import MarginalEstimate, Uncertainty
 from elsewise.marginal.layout import Layout
+from elsewise.marginal.spreading import Spreading
 from elsewise.options import Options
 from elsewise.roles import Roles
 from elsewise.rows import Rows
@@ -28,6 +29,7 @@ from elsewise.unit_fields import LowRank
 
 _STRONG = 6  # The deviation that an outcome has from its causes alone, over what is left.
 _CLEAR = 1.5  # The same for one column: more than a confounder shared by the sites could lend it.
+_MARKED = 1.2  # Its whole deviation over what is left, past which a spreading effect is sheared.
 _RIDGE = 1e-12
 
 
@@ -38,13 +40,17 @@ class Shear:
     design: Design
     matrix: sparse.csr_array
     outcomes: Integers
+    edges: Edges
+    """Those sheared along. A fit must free them, or it would keep the regression's bias."""
 
     @classmethod
     def if_needed(cls, design: Design, options: Options) -> Shear | None:
         encoder, roles, correlation = design.encoder, design.roles, design.correlation
         outcomes = encoder.positions(roles.outcomes.names)
         real = outcomes[design.supports.real[outcomes]]
-        if not (_is_free(options, roles) and (design.steps[real] < 1 / _STRONG).any()):
+        may_spread = roles.grouped and not roles.proxies
+        least = _MARKED if may_spread else _STRONG
+        if not (_is_free(options, roles) and (design.steps[real] < 1 / least).any()):
             return None
         others = np.setdiff1d(np.flatnonzero(~encoder.constant), outcomes)
         precision = np.linalg.inv(
@@ -64,17 +70,18 @@ class Shear:
             slope[kept] @ np.linalg.solve(precision[np.ix_(kept, kept)], slope[kept])
             for slope, kept in zip(slopes.T, causes.T, strict=True)
         ]
-        if (explained <= _STRONG**2 * left).all():
+        spreading = None
+        if may_spread and (left < _MARKED**-2).any():
+            spreading = Spreading.if_coupled(
+                design, others, real, slopes, linked[np.ix_(others, real)]
+            )
+        if spreading is None and (explained <= _STRONG**2 * left).all():
             return None
         matrix = np.eye(len(correlation))
-        matrix[np.ix_(others, real)] = -slopes * causes
+        matrix[np.ix_(others, real)] = -(spreading.slopes if spreading else slopes * causes)
         matrix[:, real] /= np.sqrt((correlation @ matrix[:, real] * matrix[:, real]).sum(axis=0))
-        return cls(design, sparse.csr_array(matrix), real)
-
-    @property
-    def edges(self) -> Edges:
-        """Those sheared along. A fit must free them, or it would keep the regression's bias."""
-        return Edges.singles(self.design, *self.matrix.nonzero())
+        edges = spreading.edges if spreading else Edges.singles(design, *matrix.nonzero())
+        return cls(design, sparse.csr_array(matrix), real, edges)
 
     def sheared(self) -> Design:
         design, variables = self.design, list(self.design.encoder.variables)
