@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import elsewise as ew
-from elsewise.cluster import exchange
+from elsewise.cluster import exchange, spread
 from elsewise.cluster.routes import route_by_unit
 from elsewise.cluster.table import DaskTable
 from studies import LONG, WIDE, long, wide
@@ -42,8 +42,20 @@ def test_an_exchange_delivers_every_row_in_order(senders, receivers, monkeypatch
     parts = [dask.delayed(frame.iloc[rows]) for rows in np.array_split(range(60), senders)]
     parts = DaskTable.of(dd.from_delayed(parts, frame.iloc[:0])).parts
     stages = exchange.all_to_all(senders, receivers, lambda rows: rows["to"].to_numpy())
-    for number, found in enumerate(dask.compute(*exchange.exchange(parts, stages, receivers))):
+    for number, found in enumerate(dask.get(*exchange.exchange(parts, stages, receivers))):
         assert_frame_equal(found, frame[frame["to"] == number])
+
+
+def test_a_shuffle_gives_no_partition_its_own_copy_of_the_graph(monkeypatch):
+    sizes, ancestry = [], spread.ancestry
+
+    def measured(graph, key):
+        sizes.append(len(needed := ancestry(graph, key)))
+        return needed
+
+    monkeypatch.setattr(spread, "ancestry", measured)
+    ew.fit_panel(cut(long().sort_values("t"), range(30, 300, 30)), **FIXED)
+    assert max(sizes) < 10
 
 
 @pytest.mark.parametrize("ids", [int, "str", "category"])

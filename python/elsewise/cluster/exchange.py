@@ -20,7 +20,7 @@ from dask.delayed import Delayed
 from dask.task_spec import Task, TaskRef
 
 from elsewise.arrays import Integers
-from elsewise.cluster.spread import as_delayed, task_name
+from elsewise.cluster.spread import graph_of, task_name
 
 _MOST_PIECES = 32
 
@@ -33,9 +33,11 @@ class Stage:
     place: Callable[[pd.DataFrame, int], Integers]
 
 
-def exchange(parts: Sequence[Delayed], stages: Sequence[Stage], count: int) -> list[Delayed]:
-    """`count` partitions, not yet made. Each has its pieces in the order of their senders."""
-    graph = {key: node for part in parts for key, node in part.dask.items()}
+def exchange(
+    parts: Sequence[Delayed], stages: Sequence[Stage], count: int
+) -> tuple[dict[Any, Any], list[Any]]:
+    """A graph, and the keys of `count` partitions, whose pieces are in their senders' order."""
+    graph = graph_of(parts)
     keys = {number: part.key for number, part in enumerate(parts)}
     for stage in stages:
         split, piece, join = map(task_name, ("split", "piece", "join"))
@@ -49,7 +51,7 @@ def exchange(parts: Sequence[Delayed], stages: Sequence[Stage], count: int) -> l
                 arriving[target].append(TaskRef(sent))
         keys = {target: (join, target) for target in arriving}
         graph |= {key: Task(key, _joined, *arriving[target]) for target, key in keys.items()}
-    return as_delayed(graph, [keys[number] for number in range(count)])
+    return graph, [keys[number] for number in range(count)]
 
 
 def all_to_all(

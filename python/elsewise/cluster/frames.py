@@ -13,7 +13,7 @@ from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 
 from elsewise.cluster.balance import balanced
-from elsewise.cluster.spread import Partitioning, Spread, ancestry, then, total
+from elsewise.cluster.spread import Partitioning, Spread, ancestry, graph_of, then, total
 
 
 def persisted(frame: Any) -> tuple[list[Delayed], tuple[int, ...]]:
@@ -38,11 +38,18 @@ def index_repeats(parts: Sequence[Delayed], rows: int) -> bool:
 
 
 def as_frame(parts: Sequence[Delayed], blank: pd.DataFrame) -> Any:
-    graph = {key: node for part in parts for key, node in part.dask.items()}
+    return _from_graph(graph_of(parts), [part.key for part in parts], blank)
+
+
+def started(graph: dict[Any, Any], keys: list[Any]) -> list[Delayed]:
+    """Frames, under way and to be kept. They start as one, since each may need the whole graph."""
+    return _partitions(_from_graph(graph, keys, pd.DataFrame()).persist())
+
+
+def _from_graph(graph: dict[Any, Any], keys: list[Any], blank: pd.DataFrame) -> Any:
     # Dask names a frame by hashing its graph, unless that is of a kind with a name of its own.
     named = HighLevelGraph.from_collections(uuid.uuid4().hex, graph)
-    keys = [part.key for part in parts]
-    return dd.from_graph(named, blank, (None,) * (len(parts) + 1), keys, "elsewise")
+    return dd.from_graph(named, blank, (None,) * (len(keys) + 1), keys, "elsewise")
 
 
 def unknown_categoricals(blank: pd.DataFrame, names: Iterable[Hashable]) -> list[Hashable]:

@@ -19,15 +19,16 @@ from elsewise.arrays import Integers, Keys
 from elsewise.blocks import Blocks
 from elsewise.cluster.balance import balanced
 from elsewise.cluster.exchange import Stage, all_to_all, exchange
+from elsewise.cluster.frames import started
 from elsewise.cluster.routes import route_by_unit
 from elsewise.cluster.spread import (
     Composite,
     DaskBlocks,
     Partitioning,
     Spread,
+    as_delayed,
     defer,
     keep,
-    started,
     then,
     total,
 )
@@ -71,7 +72,8 @@ class _Arrangement:
     def moved(self, function: Callable[..., pd.DataFrame], *args: Any) -> list[Delayed]:
         """The rows of `function(*args)`, which is a frame with the ids on each of `source`."""
         parts = defer(self.source.partitioning, function, *args)
-        return started(list(compress(exchange(parts, self.stages, len(parts)), self.lengths)))
+        graph, keys = exchange(parts, self.stages, len(parts))
+        return started(graph, list(compress(keys, self.lengths)))
 
 
 class UnitTable(DaskTable):
@@ -99,9 +101,8 @@ class UnitTable(DaskTable):
         parts = defer(self.partitioning, _with_positions, self, function, *args)
         starts = np.array(self.source.partitioning.starts)
         stages = all_to_all(len(parts), len(starts), partial(_origin, starts))
-        return [
-            then(pd.DataFrame.sort_index, each) for each in exchange(parts, stages, len(starts))
-        ]
+        returned = as_delayed(*exchange(parts, stages, len(starts)))
+        return [then(pd.DataFrame.sort_index, each) for each in returned]
 
     def _row_labels(self) -> dict[Hashable, Any]:
         return {name: self.blank[name].array for name in self._ids}

@@ -100,12 +100,7 @@ def keep(
 ) -> list[Delayed]:
     """Starts the call on each partition, and leaves the results there. Dask redoes any it loses."""
     graph, keys = _calls(over, _held, functools.partial(function, *args, **kwargs))
-    return started(as_delayed(graph, keys))
-
-
-def started(parts: Sequence[Delayed]) -> list[Delayed]:
-    """The same parts, under way and to be kept."""
-    kept = persist(*parts, optimize_graph=False)
+    kept = persist(*as_delayed(graph, keys), optimize_graph=False)
     return [Delayed(part.key, {part.key: part.dask[part.key]}) for part in kept]
 
 
@@ -118,9 +113,13 @@ def defer(over: Partitioning, function: Callable[..., Any], *args: Any) -> list[
 def then(function: Callable[..., Any], *parts: Delayed, **options: Any) -> Delayed:
     """`function` of these parts, not yet called."""
     key = task_name(function.__name__)
-    graph = {name: node for part in parts for name, node in part.dask.items()}
+    graph = graph_of(parts)
     call = functools.partial(function, **options)
     return Delayed(key, graph | {key: Task(key, call, *(TaskRef(part.key) for part in parts))})
+
+
+def graph_of(parts: Sequence[Delayed]) -> dict[Any, Any]:
+    return {key: node for part in parts for key, node in part.dask.items()}
 
 
 def as_delayed(graph: dict[Any, Any], keys: list[Any]) -> list[Delayed]:
