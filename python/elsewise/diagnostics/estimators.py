@@ -29,7 +29,8 @@ def propensity_strata(cells: Cells) -> Figure:
     covariates = [centred(covariate) for covariate in cells.covariates]
     terms = covariates + [np.square(covariate) for covariate in covariates]
     expected = cells.intervention - partial_out(cells.intervention, terms)
-    cuts = np.nanquantile(expected, np.arange(1, _STRATA) / _STRATA)
+    # Units with the same covariates differ by rounding, which must not part them at a cut.
+    cuts = np.nanquantile(expected, np.arange(1, _STRATA) / _STRATA) + 1e-9 * np.ptp(cells.levels)
     strata = [1.0 * (expected > cut) for cut in cuts]
     regressors = [cells.intervention, expected, *strata, *covariates]
     return slope("comparison within propensity strata", cells.outcome, regressors)
