@@ -48,17 +48,19 @@ Index arrange_rows(Codes units, Codes times, Codes period_of_time, View<std::int
 
 void gather_cells(Input columns, View<const std::int64_t> rows, double* cells) {
   // A few units at a time, so that a table sorted by unit is read from memory only once.
-  constexpr Index kUnits = 64, kTaskCells = Index{1} << 15;
+  constexpr Index kUnits = 256, kTaskCells = Index{1} << 15;
   const Index step = round_up(ceil_divide(kTaskCells, rows.rows + 1), kUnits);
-  parallel_for(ceil_divide(rows.columns, step), [&](Index task, const Worker&) {
+  parallel_for(ceil_divide(rows.columns, step), [=](Index task, const Worker&) {
     const Index end = std::min(rows.columns, (task + 1) * step);
     for (Index first = task * step; first < end; first += kUnits) {
-      for (Index c = 0; c < columns.rows; ++c) {
-        for (Index t = 0; t < rows.rows; ++t) {
-          double* out = cells + (c * rows.rows + t) * rows.columns;
-          for (Index unit = first; unit < std::min(end, first + kUnits); ++unit) {
-            const std::int64_t row = rows(t, unit);
-            out[unit] = row < 0 ? NAN : columns(c, checked(row, columns.columns));
+      const Index count = std::min(kUnits, end - first);
+      for (Index t = 0; t < rows.rows; ++t) {
+        for (Index c = 0; c < columns.rows; ++c) {
+          const double* column = &columns(c, 0);
+          double* out = cells + (c * rows.rows + t) * rows.columns + first;
+          for (Index i = 0; i < count; ++i) {
+            const std::int64_t row = rows(t, first + i);
+            out[i] = row < 0 ? NAN : column[checked(row, columns.columns) * columns.column_stride];
           }
         }
       }

@@ -183,9 +183,12 @@ def _switches(grid: Grid, column: int) -> _Switches:
     states = was_off, was_on, ~(was_off | was_on)
     moves = [[count_along_units(state & side) for side in now] for state in states]
     changed = (values[1:] > before[:-1]) | (values[1:] < before[:-1])
-    ages = (changed.argmax(axis=0) + 1 - grid.origin)[changed.any(axis=0)]
+    switches = int(np.count_nonzero(changed))
+    for t in range(1, len(changed)):  # Several times as fast as `argmax` down this axis.
+        changed[t] |= changed[t - 1]
+    ages = (grid.periods - changed.sum(axis=0, dtype=np.int16) - grid.origin)[changed[-1]]
     by_age = np.bincount(np.maximum(ages, 0), minlength=grid.periods)
-    return np.array(moves), by_age, int(np.count_nonzero(changed))
+    return np.array(moves), by_age, switches
 
 
 def _assignment(

@@ -120,7 +120,7 @@ class Panel:
         grids = []
         for first in range(0, len(ids), width):
             part = slice(first, first + width)
-            held = np.ascontiguousarray(rows[:, part])
+            held = rows[:, part]
             weights = np.ones(held.shape[1])
             outcomes = len(roles.outcomes)
             grids.append(
