@@ -37,9 +37,9 @@ def information(inputs: Inputs, system: System, parameters: Floats) -> tuple[Int
     block[:, features:, :, features:] += _variance_terms(weights, root, integral)
     border[:, :first] = block.reshape(first, first) / 2
 
-    absorbed = np.multiply(integral.absorbed, np.sqrt(weights), out=integral.absorbed).reshape(
-        size, -1
-    )
+    absorbed = integral.absorbed
+    absorbed *= np.sqrt(weights)
+    absorbed = absorbed.reshape(size, -1)
     (rows, columns), expanded = integral.places.T, size + len(system.products) + 1
     matrix: Symmetric
     # With many periods, and few units to couple them, the matrix is best left unformed.
