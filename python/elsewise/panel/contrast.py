@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from elsewise.arrays import Booleans, Floats, Integers
 from elsewise.panel.fit import Fit
-from elsewise.panel.grid import Grid, lagged
+from elsewise.panel.grid import Grid, from_first, lagged
 from elsewise.panel.plans import Plan
 from elsewise.panel.scene import DRAWS, Scene, with_tiles
 from elsewise.panel.system import NONE
@@ -59,13 +59,11 @@ class Comparison:
         parted = np.zeros((grid.periods, 1), bool)
         for change in self.changes.values():
             parted = parted | (np.abs(change) > 1e-6)
-        for t in range(1, grid.periods):
-            parted[t] |= parted[t - 1]
-        self.parted: Booleans = parted
+        self.parted = from_first(parted)
         averaged = grid.weights > 0
         if contrast.varying is not None:
             averaged &= grid.varies(contrast.varying)
-        self.counted = parted & _shared(grid.rows >= 0) & _shared(averaged)
+        self.counted = self.parted & _shared(grid.rows >= 0) & _shared(averaged)
 
     def total(self, cells: NDArray[Any]) -> Floats:
         """(periods, ..., units) cells as (groups, ..., units) sums of those that count."""

@@ -13,7 +13,7 @@ from scipy import linalg
 from elsewise.arrays import Floats, Integers
 from elsewise.blocks import Blocks
 from elsewise.encoding import Encoder
-from elsewise.panel.grid import Grid, count_along_units, lagged
+from elsewise.panel.grid import Grid, count_along_units, from_first, lagged
 from elsewise.panel.reading import Roles
 from elsewise.supports import Real, Support, is_binary
 
@@ -183,12 +183,10 @@ def _switches(grid: Grid, column: int) -> _Switches:
     states = was_off, was_on, ~(was_off | was_on)
     moves = [[count_along_units(state & side) for side in now] for state in states]
     changed = (values[1:] > before[:-1]) | (values[1:] < before[:-1])
-    switches = int(np.count_nonzero(changed))
-    for t in range(1, len(changed)):  # Several times as fast as `argmax` down this axis.
-        changed[t] |= changed[t - 1]
-    ages = (grid.periods - changed.sum(axis=0, dtype=np.int16) - grid.origin)[changed[-1]]
+    since = from_first(changed)
+    ages = (grid.periods - since.sum(axis=0, dtype=np.int16) - grid.origin)[since[-1]]
     by_age = np.bincount(np.maximum(ages, 0), minlength=grid.periods)
-    return np.array(moves), by_age, switches
+    return np.array(moves), by_age, int(np.count_nonzero(changed))
 
 
 def _assignment(

@@ -123,6 +123,14 @@ def count_along_units(cells: Booleans) -> Integers:
     return np.bitwise_count(np.packbits(cells, axis=-1)).sum(axis=-1, dtype=np.int64)
 
 
+def from_first(cells: Booleans) -> Booleans:
+    """(periods, units): true from each unit's first true cell on."""
+    since = cells.copy()
+    for t in range(1, len(since)):  # Several times as fast as NumPy's own scans down this axis.
+        since[t] |= since[t - 1]
+    return since
+
+
 def carry_forward(values: Floats) -> Floats:
     """Replaces NaN by the last number before it, along the second axis from the end."""
     carried = values.copy()

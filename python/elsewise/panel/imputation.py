@@ -10,7 +10,7 @@ from scipy import sparse
 
 from elsewise.arrays import Floats, Integers
 from elsewise.panel.fit import Fit
-from elsewise.panel.grid import Grid
+from elsewise.panel.grid import Grid, from_first
 from elsewise.panel.plans import Plan
 from elsewise.panel.scene import DRAWS, Scene, with_tiles
 from elsewise.panel.system import NONE
@@ -37,7 +37,7 @@ def _smoothed(scene: Scene) -> Floats:
     system, parameters, free = scene.system, scene.fit.parameters, scene.free
     inputs = scene.inputs(Plan(()))
     means = scene.linear_means(inputs)
-    if not (np.logical_or.accumulate(free.any(axis=0)) & ~free).any():
+    if not (from_first(np.logical_or.reduce(free)) & ~free).any():
         return means
     modelled = np.broadcast_to(scene.modelled, free.shape)
     inputs = replace(inputs, columns=[*means, *inputs.columns[len(means) :]], active=modelled)
