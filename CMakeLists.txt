@@ -80,7 +80,7 @@ endforeach()
 file(GLOB binding_sources CONFIGURE_DEPENDS cpp/bindings/*.cpp)
 pybind11_add_module(_core NO_EXTRAS ${binding_sources})
 target_link_libraries(_core PRIVATE elsewise_core)
-install(TARGETS _core DESTINATION elsewise)
+install(TARGETS _core DESTINATION elsewise/base)
 
 if(ELSEWISE_BENCHMARKS)
   add_subdirectory(bench/cpp)

@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import settings
 
-from elsewise import _core
+from elsewise.base import _core
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.register_profile("thorough", settings.get_profile("quick"), max_examples=300)

@@ -5,15 +5,15 @@ import pandas as pd
 from numpy.testing import assert_allclose
 
 import elsewise as ew
-from elsewise.blocks import Blocks
-from elsewise.marginal import anchored
+from elsewise.data.blocks import Blocks
+from elsewise.graphical.marginal import anchored
 from studies import WIDE, wide
 
 UNITS = 12_000
 
 
 def test_a_factor_is_fitted_to_the_same_optimum_in_fewer_passes(monkeypatch):
-    monkeypatch.setattr("elsewise.pilot._LEAST_ROWS", 3000)
+    monkeypatch.setattr("elsewise.data.pilot._LEAST_ROWS", 3000)
     rng = np.random.default_rng(0)
     hidden = rng.normal(size=(UNITS, 1))
     a = hidden / 2 + rng.logistic(size=(UNITS, 5)) > 0

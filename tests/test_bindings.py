@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from binding_cases import CASES
-from elsewise import _core
+from elsewise.base import _core
 
 SETTINGS = {"available_isas", "select_isa", "selected_isa", "thread_count"}
 WILD = {"f": [np.nan, np.inf, -np.inf, 1e300, -1e300, 1e-320, 0, -1], "i": [-2, -1, 0, 1, 99]}

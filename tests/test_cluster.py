@@ -132,7 +132,7 @@ def test_options_agree_on_the_local_scheduler(options):
     "fields", [ew.Subspace(BASIS, bound=2), ew.SparseCombination(BASIS, 2, bound=2)]
 )
 def test_the_joint_method_agrees_though_rows_repeat(fields, monkeypatch):
-    monkeypatch.setattr("elsewise.joint_estimate.REFITS", 2)
+    monkeypatch.setattr("elsewise.paper.joint_estimate.REFITS", 2)
     frame = wide(101) > 0.5
     options = WIDE | {"unit_fields": fields, "couplings": ew.Sparse(0, bound=1), "method": "joint"}
     model, expected = ew.fit(uneven(frame, [0.5]), **options), ew.fit(frame, **options)

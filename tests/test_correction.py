@@ -12,7 +12,7 @@ from scipy.special import expit
 
 import elsewise as ew
 from correction_scenarios import BOX, calibration_gap, driven_outcome, noisy_covariates
-from elsewise import blocks
+from elsewise.data import blocks
 from scenarios import rmse
 
 ROLES = {"interventions": [8], "outcomes": [9]}

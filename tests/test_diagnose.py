@@ -13,8 +13,8 @@ import elsewise as ew
 import placebo
 import scenarios
 from diagnosed import assert_sound, figures
-from elsewise.diagnostics import prediction, regression
-from elsewise.diagnostics.subject import DRAWS, HeldOut
+from elsewise.report.diagnostics import prediction, regression
+from elsewise.report.diagnostics.subject import DRAWS, HeldOut
 
 PLAIN = {"interventions": ["a"], "outcomes": ["y"], "unit_fields": ew.Shared()}
 

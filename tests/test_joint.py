@@ -9,15 +9,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import elsewise as ew
 import scenarios
-from elsewise.blocks import Blocks
-from elsewise.couplings import Graph, MaxDegree, RowBall, Sparse, Tied
-from elsewise.errors import ConvergenceError
-from elsewise.joint import JointProblem, solve_joint
-from elsewise.joint_units import JointUnits
-from elsewise.kernel import Conditionals
-from elsewise.supports import Interval, Levels, Real, SupportTable, is_binary
-from elsewise.unit_fields import Box, SparseCombination, Subspace
-from elsewise.unit_minimiser import UnitProblems
+from elsewise.base.errors import ConvergenceError
+from elsewise.data.blocks import Blocks
+from elsewise.paper.joint import JointProblem, solve_joint
+from elsewise.paper.joint_units import JointUnits
+from elsewise.paper.unit_minimiser import UnitProblems
+from elsewise.spec.conditionals import Conditionals
+from elsewise.spec.couplings import Graph, MaxDegree, RowBall, Sparse, Tied
+from elsewise.spec.supports import Interval, Levels, Real, SupportTable, is_binary
+from elsewise.spec.unit_fields import Box, SparseCombination, Subspace
 
 P = 6
 SIGNS = Levels([-1, 1])

@@ -10,9 +10,9 @@ from scipy import sparse
 
 import elsewise as ew
 import twins
-from elsewise import _core
-from elsewise.kernel import Conditionals
-from elsewise.supports import SupportTable
+from elsewise.base import _core
+from elsewise.spec.conditionals import Conditionals
+from elsewise.spec.supports import SupportTable
 
 
 @pytest.mark.parametrize(("name", "ulps"), [("exp", 2), ("expm1", 4), ("log", 4), ("log1p", 4)])

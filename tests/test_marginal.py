@@ -10,10 +10,10 @@ from numpy.testing import assert_allclose
 import elsewise as ew
 import scenarios
 import twins
-from elsewise.marginal import objective as objective_module
-from elsewise.marginal.edges import Edges
-from elsewise.marginal.layout import Layout
-from elsewise.marginal.objective import PooledLoss
+from elsewise.graphical.marginal import objective as objective_module
+from elsewise.graphical.marginal.edges import Edges
+from elsewise.graphical.marginal.layout import Layout
+from elsewise.graphical.marginal.objective import PooledLoss
 
 SUPPORTS = [*twins.MIXED, ew.Levels(range(5))]
 
@@ -122,7 +122,7 @@ def test_a_perfectly_predicted_column_still_converges():
 
 
 def test_a_fit_that_has_not_converged_raises(monkeypatch):
-    monkeypatch.setattr("elsewise.solver.smooth.MOST_STEPS", 1)
+    monkeypatch.setattr("elsewise.solve.smooth.MOST_STEPS", 1)
     with pytest.raises(ew.ConvergenceError, match="did not converge"):
         ew.fit(scenarios.hidden_graph(500, 8)[0])
 
@@ -151,7 +151,7 @@ def test_borderline_edges_do_not_flip_with_a_few_rows():
 def test_a_large_table_gives_the_same_fit_from_its_sample(monkeypatch):
     x, _, coupling = scenarios.hidden_graph(12_000, 16, spread=0)
     whole = ew.fit(x)
-    monkeypatch.setattr("elsewise.pilot._LEAST_ROWS", 2000)
+    monkeypatch.setattr("elsewise.data.pilot._LEAST_ROWS", 2000)
     sampled = ew.fit(x)
     assert 1500 < sampled.design.pilot.units < 2500
     assert_allclose(sampled.coupling[coupling != 0], whole.coupling[coupling != 0], atol=2e-3)
@@ -160,5 +160,5 @@ def test_a_large_table_gives_the_same_fit_from_its_sample(monkeypatch):
 def test_screening_without_a_pass_over_the_data_finds_the_same_model(monkeypatch):
     x, *_ = scenarios.hidden_graph(p=70, seed=1)
     exact = ew.fit(x)
-    monkeypatch.setattr("elsewise.marginal.trials._MOST_SCREENED_EXACTLY", 0)
+    monkeypatch.setattr("elsewise.graphical.marginal.trials._MOST_SCREENED_EXACTLY", 0)
     assert_allclose(ew.fit(x).coupling, exact.coupling, atol=0.04)

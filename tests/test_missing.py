@@ -9,7 +9,7 @@ from scipy.special import expit
 
 import elsewise as ew
 import scenarios
-from elsewise import blocks
+from elsewise.data import blocks
 
 PLAIN = {"interventions": [1], "outcomes": [2], "unit_fields": ew.Shared()}
 

@@ -6,8 +6,8 @@ import pytest
 from scipy.special import comb, softmax
 
 import elsewise as ew
-from elsewise import mixing
-from elsewise.samplers import Density, Enumeration, Gibbs, Tempering
+from elsewise.solve import mixing
+from elsewise.solve.samplers import Density, Enumeration, Gibbs, Tempering
 
 SPINS = ew.Levels([-1, 1])
 

@@ -5,10 +5,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import elsewise as ew
-from elsewise import pilot, repeats
-from elsewise.blocks import Blocks
-from elsewise.pilot import draw_pilot
-from elsewise.rows import Rows
+from elsewise.data import pilot, repeats
+from elsewise.data.blocks import Blocks
+from elsewise.data.pilot import draw_pilot
+from elsewise.data.rows import Rows
 from studies import WIDE, wide
 
 
@@ -65,11 +65,11 @@ def test_weighted_rows_give_the_same_pilot_and_fit(kind, monkeypatch):
         pilots.append(draw(*args))
         return pilots[-1]
 
-    monkeypatch.setattr("elsewise.design.draw_pilot", recorded)
+    monkeypatch.setattr("elsewise.data.design.draw_pilot", recorded)
     expected, first = ew.fit(frame, **options), pilots[0]
     pilots.clear()
-    monkeypatch.setattr("elsewise.blocks._BLOCK_CELLS", 1)
-    monkeypatch.setattr("elsewise.blocks._LEAST_BLOCK_ROWS", 1100)
+    monkeypatch.setattr("elsewise.data.blocks._BLOCK_CELLS", 1)
+    monkeypatch.setattr("elsewise.data.blocks._LEAST_BLOCK_ROWS", 1100)
     found = ew.fit(frame.sample(frac=1, random_state=0), **options)
     assert_allclose(pilots[0].x, first.x, atol=1e-9)
     assert_allclose(found.coupling, expected.coupling, atol=1e-6)

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from scipy import sparse, stats
 
 import elsewise as ew
-from elsewise import _core
-from elsewise.estimate import Parameters
-from elsewise.missing.inference import density_gradient
-from elsewise.posterior import Posterior, pooled_conditionals
-from elsewise.rows import Rows
-from elsewise.supports import SupportTable
+from elsewise.base import _core
+from elsewise.data.rows import Rows
+from elsewise.graphical.estimate import Parameters
+from elsewise.graphical.missing.inference import density_gradient
+from elsewise.graphical.posterior import Posterior, pooled_conditionals
+from elsewise.spec.supports import SupportTable
 
 CHAINS = 600
 ENDS = np.sinh(np.arange(-64, 65) / _core.BINS_PER_FOLD)

@@ -14,8 +14,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import LinearConstraint, linprog, milp
 from threadpoolctl import threadpool_limits
 
-from elsewise.couplings import Graph, MaxDegree, RowBall, Sparse, Tied
-from elsewise.unit_fields import Box, LowRank, Shared, SparseCombination, Subspace
+from elsewise.spec.couplings import Graph, MaxDegree, RowBall, Sparse, Tied
+from elsewise.spec.unit_fields import Box, LowRank, Shared, SparseCombination, Subspace
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
 seeds = st.integers(0, 2**32 - 1)

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from elsewise.couplings import MaxDegree
-from elsewise.errors import ConvergenceError
-from elsewise.solver.proximal import minimise
+from elsewise.base.errors import ConvergenceError
+from elsewise.solve.proximal import minimise
+from elsewise.spec.couplings import MaxDegree
 
 
 def unconstrained(point, step):

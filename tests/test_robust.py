@@ -11,7 +11,7 @@ from scipy.special import expit
 
 import elsewise as ew
 import scenarios
-from elsewise import blocks
+from elsewise.data import blocks
 from elsewise.robust import sample
 from robust_scenarios import FIXABLE, contaminated
 from scenarios import SPINS, largest_row_error, rmse

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from elsewise import _core
+from elsewise.base import _core
 from elsewise.robust.patterns import BINS, Binning, Regression
 
 

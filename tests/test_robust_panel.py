@@ -5,7 +5,7 @@ import pytest
 
 import elsewise as ew
 import panel_scenarios
-from elsewise.panel import reading
+from elsewise.data import panel as reading
 from robust_scenarios import WILD, wild_while_treated
 
 ROLES = {"unit": "unit", "time": "time", "outcomes": ["y"], "interventions": ["a"]}

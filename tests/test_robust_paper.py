@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import elsewise as ew
+from elsewise.paper.interval_mean import first_half
 from elsewise.robust import interval_mean, net, yatracos
-from elsewise.robust.interval import first_half
 
 
 def plain_interval_mean(one, other, epsilon, delta):

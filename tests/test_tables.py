@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import elsewise as ew
-from elsewise import tables
+from elsewise.data import tables
 from studies import LONG, WIDE, A, long, wide, with_gaps
 
 close = functools.partial(assert_allclose, rtol=1e-5, atol=1e-6)

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 import elsewise as ew
 import scenarios
-from elsewise import _core, progress
+from elsewise.base import _core, progress
 
 
 def spins(sweeps, rows=1000):

@@ -10,9 +10,9 @@ from scipy.special import softmax
 
 import elsewise as ew
 import scenarios
-from elsewise.kernel import Conditionals
-from elsewise.missing import fitting, pieces
-from elsewise.samplers import Density, Gibbs
+from elsewise.graphical.missing import fitting, pieces
+from elsewise.solve.samplers import Density, Gibbs
+from elsewise.spec.conditionals import Conditionals
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from elsewise import _core
+from elsewise.base import _core
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 

@@ -23,7 +23,8 @@ def boost() -> np.ndarray:
 assert not Path(ew.__file__).is_relative_to(CHECKOUT / "python"), "this is the checkout's copy"
 assert ew.__version__ == metadata.version("elsewise")
 assert all(
-    (resources.files(ew) / name).is_file() for name in ("py.typed", "__init__.pyi", "_core.pyi")
+    (resources.files(ew) / name).is_file()
+    for name in ("py.typed", "__init__.pyi", "base/_core.pyi")
 )
 assert {"LICENSE", "NOTICE"} <= {path.name for path in metadata.files("elsewise")}
 

@@ -1,16 +1,16 @@
 from . import plot, robust
-from .correction.workflow import Correction, correct_errors
-from .couplings import Graph, MaxDegree, RowBall, Sparse, Tied
-from .errors import ConvergenceError
-from .fitting import fit
-from .model import Model
-from .panel.fitting import fit_panel
-from .panel.model import PanelModel
-from .primitives import sample, screening_loss
-from .results import Counterfactual, Effect
+from .answers.results import Counterfactual, Effect
+from .api.correct_errors import Correction, correct_errors
+from .api.fit import fit
+from .api.fit_panel import fit_panel
+from .api.model import Model
+from .api.panel_model import PanelModel
+from .base.errors import ConvergenceError
+from .paper.primitives import sample, screening_loss
+from .spec.couplings import Graph, MaxDegree, RowBall, Sparse, Tied
+from .spec.supports import Interval, Levels, Real
+from .spec.unit_fields import Box, LowRank, Shared, SparseCombination, Subspace
 from .storage.files import load
-from .supports import Interval, Levels, Real
-from .unit_fields import Box, LowRank, Shared, SparseCombination, Subspace
 
 __version__: str
 

@@ -6,7 +6,8 @@ from scipy.special import expit
 
 import elsewise as ew
 import panel_scenarios as scenarios
-from elsewise.panel import pilot, reading
+from elsewise.data import panel as reading
+from elsewise.directed import pilot
 from panel_scenarios import long_table
 
 ALWAYS, NEVER = {"a": 1}, {"a": 0}

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import elsewise as ew
 import panel_scenarios as scenarios
-from elsewise.panel.timeline import Timeline
+from elsewise.data.timeline import Timeline
 
 FRAME = scenarios.feedback(0, units=60, periods=8).frame
 

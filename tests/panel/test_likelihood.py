@@ -7,13 +7,13 @@ import pytest
 from scipy import optimize, special, stats
 
 import elsewise as ew
-from elsewise.panel import information
-from elsewise.panel.kernel import prepare
-from elsewise.panel.likelihood import Objective
-from elsewise.panel.quadrature import laplace_error
-from elsewise.panel.system import Order, System
-from elsewise.solver.curvature import Curvature
-from elsewise.solver.low_rank import ArrowPlusLowRank
+from elsewise.directed import information
+from elsewise.directed.kernel import prepare
+from elsewise.directed.likelihood import Objective
+from elsewise.directed.quadrature import laplace_error
+from elsewise.directed.system import Order, System
+from elsewise.solve.curvature import Curvature
+from elsewise.solve.low_rank import ArrowPlusLowRank
 from panel_scenarios import binary_feedback, feedback, long_table, staggered
 
 ROLES = {"unit": "unit", "time": "time"}

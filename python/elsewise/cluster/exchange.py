@@ -19,7 +19,7 @@ import pandas as pd
 from dask.delayed import Delayed
 from dask.task_spec import Task, TaskRef
 
-from elsewise.arrays import Integers
+from elsewise.base.arrays import Integers
 from elsewise.cluster.spread import graph_of, task_name
 
 _MOST_PIECES = 32

@@ -14,9 +14,7 @@ import pandas as pd
 from dask.delayed import Delayed
 from numpy.typing import NDArray
 
-from elsewise.alignment import as_selection, no_such_unit
-from elsewise.arrays import Integers, Keys
-from elsewise.blocks import Blocks
+from elsewise.base.arrays import Integers, Keys
 from elsewise.cluster.balance import balanced
 from elsewise.cluster.exchange import Stage, all_to_all, exchange
 from elsewise.cluster.frames import started
@@ -33,12 +31,14 @@ from elsewise.cluster.spread import (
     total,
 )
 from elsewise.cluster.table import DaskTable, read_mask
-from elsewise.encoding import Encoder
-from elsewise.panel.grid import Grid
-from elsewise.panel.reading import NO_UNIT_PICKED, Labels, Panel, Roles, column_or_level
-from elsewise.panel.timeline import MOST_PERIODS, Timeline
+from elsewise.data.alignment import as_selection, no_such_unit
+from elsewise.data.blocks import Blocks
+from elsewise.data.encoding import Encoder
+from elsewise.data.grid import Grid
+from elsewise.data.panel import NO_UNIT_PICKED, Labels, Panel, Roles, column_or_level
+from elsewise.data.tables import Table, is_dask
+from elsewise.data.timeline import MOST_PERIODS, Timeline
 from elsewise.storage.absent import Absent
-from elsewise.tables import Table, is_dask
 
 
 def distinct_times(table: DaskTable, name: Hashable) -> Labels:

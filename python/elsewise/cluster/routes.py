@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from elsewise.arrays import Integers
+from elsewise.base.arrays import Integers
 from elsewise.cluster.exchange import Stage, all_to_all
 from elsewise.cluster.table import DaskTable
-from elsewise.panel.reading import column_or_level
-from elsewise.tables import Table
+from elsewise.data.panel import column_or_level
+from elsewise.data.tables import Table
 
 
 def route_by_unit(source: DaskTable, unit: Hashable) -> list[Stage]:

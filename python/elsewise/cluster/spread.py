@@ -24,11 +24,11 @@ from dask.sizeof import sizeof
 from dask.task_spec import DataNode, Task, TaskRef
 from distributed import futures_of
 
-from elsewise.blocks import Blocks, add, thread_pools
+from elsewise.base.errors import ConvergenceError
 from elsewise.cluster.allocator import reusing_memory
-from elsewise.errors import ConvergenceError
+from elsewise.data.blocks import Blocks, add, thread_pools
+from elsewise.data.tables import Table, is_dask
 from elsewise.storage.absent import Absent, Elsewhere
-from elsewise.tables import Table, is_dask
 
 _FAN_IN = 32
 _MOST_REPEATED_BYTES = 2**20

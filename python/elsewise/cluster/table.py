@@ -15,8 +15,6 @@ import pandas as pd
 from dask.delayed import Delayed
 from numpy.typing import NDArray
 
-from elsewise.alignment import as_selection, by_row, chosen_rows, no_such_unit
-from elsewise.blocks import Blocks, split_table
 from elsewise.cluster.frames import as_frame, index_repeats, persisted, unknown_categoricals
 from elsewise.cluster.spread import (
     DaskBlocks,
@@ -27,7 +25,9 @@ from elsewise.cluster.spread import (
     then,
     total,
 )
-from elsewise.tables import Table, is_dask
+from elsewise.data.alignment import as_selection, by_row, chosen_rows, no_such_unit
+from elsewise.data.blocks import Blocks, split_table
+from elsewise.data.tables import Table, is_dask
 
 
 class DaskTable(Spread, Table):

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from elsewise.arrays import Floats
+from elsewise.base.arrays import Floats
 from elsewise.correction.records import Reader, Records
-from elsewise.missing.imputation import likeliest_labels
-from elsewise.posterior import Doubt, Posterior
-from elsewise.rows import Rows
-from elsewise.supports import Levels
+from elsewise.data.rows import Rows
+from elsewise.graphical.missing.imputation import likeliest_labels
+from elsewise.graphical.posterior import Doubt, Posterior
+from elsewise.spec.supports import Levels
 
 _VOTES = 128
 

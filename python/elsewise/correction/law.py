@@ -14,9 +14,10 @@ from functools import cache
 import numpy as np
 from scipy.special import erf
 
-from elsewise import _core
-from elsewise.arrays import Booleans, Floats
-from elsewise.blocks import Blocks
+from elsewise.api.model import Model
+from elsewise.base import _core
+from elsewise.base.arrays import Booleans, Floats
+from elsewise.base.progress import advance
 from elsewise.correction.scales import Scales
 from elsewise.correction.tails import (
     count_residuals,
@@ -25,12 +26,11 @@ from elsewise.correction.tails import (
     long_tailed,
     no_wilder,
 )
-from elsewise.design import Design
-from elsewise.missing.completion import Gaps, find_gaps
-from elsewise.model import Model
-from elsewise.posterior import Doubt, Posterior
-from elsewise.progress import advance
-from elsewise.rows import Rows
+from elsewise.data.blocks import Blocks
+from elsewise.data.design import Design
+from elsewise.data.rows import Rows
+from elsewise.graphical.missing.completion import Gaps, find_gaps
+from elsewise.graphical.posterior import Doubt, Posterior
 
 LEAP = 1.9  # Just short of 2, past which a step that EM had right would swing ever wider.
 _SWEEPS = 2

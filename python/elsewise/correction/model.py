@@ -6,17 +6,17 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from elsewise.arrays import Booleans
-from elsewise.blocks import Blocks, serial_blas, split_table
+from elsewise.api.model import Model
+from elsewise.base.arrays import Booleans
 from elsewise.correction.findings import Findings, PosteriorEstimator
 from elsewise.correction.records import Clean, Reader
 from elsewise.correction.sparse import SparseEstimator
-from elsewise.design import count_missing
-from elsewise.model import Model
-from elsewise.roles import Roles
-from elsewise.rows import Rows
-from elsewise.tables import Table
-from elsewise.unit_fields import Shared
+from elsewise.data.blocks import Blocks, serial_blas, split_table
+from elsewise.data.design import count_missing
+from elsewise.data.roles import Roles
+from elsewise.data.rows import Rows
+from elsewise.data.tables import Table
+from elsewise.spec.unit_fields import Shared
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from elsewise.alignment import by_row
-from elsewise.arrays import Booleans, Floats
-from elsewise.cells import Cells
-from elsewise.design import one_hot_weights
-from elsewise.encoding import Encoder
-from elsewise.profiles import profile_columns
-from elsewise.rows import Rows
-from elsewise.supports import Levels
-from elsewise.tables import Table, is_dask, on_dask
-from elsewise.variables import Variable
+from elsewise.base.arrays import Booleans, Floats
+from elsewise.data.alignment import by_row
+from elsewise.data.cells import Cells
+from elsewise.data.design import one_hot_weights
+from elsewise.data.encoding import Encoder
+from elsewise.data.profiles import profile_columns
+from elsewise.data.rows import Rows
+from elsewise.data.tables import Table, is_dask, on_dask
+from elsewise.data.variables import Variable
+from elsewise.spec.supports import Levels
 
 _ANSWER = Variable("clean", Levels((0, 1)), (0.0,), (1.0,), ("no", "yes"), (0.0, 1.0))
 

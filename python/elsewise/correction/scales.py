@@ -8,14 +8,14 @@ from functools import partial
 
 import numpy as np
 
-from elsewise.arrays import Booleans, Floats, Integers
-from elsewise.blocks import Blocks
-from elsewise.encoding import Encoder
+from elsewise.base.arrays import Booleans, Floats, Integers
+from elsewise.data.blocks import Blocks
+from elsewise.data.encoding import Encoder
+from elsewise.data.tables import Table
+from elsewise.data.variables import Variable
 from elsewise.robust.fence import Fence, medians, middle_ranks, past_long_tails, spreads
 from elsewise.robust.sample import Sample
-from elsewise.supports import Levels
-from elsewise.tables import Table
-from elsewise.variables import Variable
+from elsewise.spec.supports import Levels
 
 _GROSS = 4.0  # In standard deviations.
 _CLIP = 2.5

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from elsewise import _core
-from elsewise.arrays import Floats, Integers
+from elsewise.base import _core
+from elsewise.base.arrays import Floats, Integers
 from elsewise.correction.findings import Findings
 from elsewise.correction.records import Reader, Records
-from elsewise.design import Design
-from elsewise.estimate import Parameters
-from elsewise.kernel import Conditionals
-from elsewise.supports import Levels
+from elsewise.data.design import Design
+from elsewise.graphical.estimate import Parameters
+from elsewise.spec.conditionals import Conditionals
+from elsewise.spec.supports import Levels
 
 MOST_SUBSETS = 50_000
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from elsewise.arrays import Booleans, Floats
+from elsewise.base.arrays import Booleans, Floats
 from elsewise.correction.records import Reader
-from elsewise.supports import Levels
-from elsewise.tables import Table
-from elsewise.variables import Variable
+from elsewise.data.tables import Table
+from elsewise.data.variables import Variable
+from elsewise.spec.supports import Levels
 
 
 def corrected_table(table: Table, reader: Reader, corrected: Floats, doubted: Booleans) -> Any:

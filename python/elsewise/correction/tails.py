@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 from scipy.special import betainc
 
-from elsewise import _core
-from elsewise.arrays import Booleans, Floats
-from elsewise.posterior import Posterior
-from elsewise.rows import Rows
+from elsewise.base import _core
+from elsewise.base.arrays import Booleans, Floats
+from elsewise.data.rows import Rows
+from elsewise.graphical.posterior import Posterior
 
 _STEP, _BINS = 0.1, 150  # Of a histogram of residuals, in conditional standard deviations.
 _PRIOR = 200.0  # In cells: how far a column leans on the others.

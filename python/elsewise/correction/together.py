@@ -5,25 +5,25 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from elsewise.blocks import Blocks
+from elsewise.api.fit import fit_design
+from elsewise.api.model import Model
+from elsewise.base.errors import ConvergenceError
+from elsewise.base.progress import advance
 from elsewise.correction.findings import PosteriorEstimator
 from elsewise.correction.law import Chains, ErrorLaw, tally_of
 from elsewise.correction.records import Reader, Records
 from elsewise.correction.scales import Scales
 from elsewise.correction.tails import count_residuals, learn_tails
-from elsewise.design import Design
-from elsewise.errors import ConvergenceError
-from elsewise.fitting import fit_design
-from elsewise.marginal.fitting import choose_structures
-from elsewise.marginal.trials import Trial
-from elsewise.missing.completion import Gaps, find_gaps
-from elsewise.missing.fitting import settle
-from elsewise.model import Model
-from elsewise.options import Options
-from elsewise.posterior import Posterior
-from elsewise.progress import advance
-from elsewise.roles import Roles
-from elsewise.tables import Table
+from elsewise.data.blocks import Blocks
+from elsewise.data.design import Design
+from elsewise.data.options import Options
+from elsewise.data.roles import Roles
+from elsewise.data.tables import Table
+from elsewise.graphical.marginal.fitting import choose_structures
+from elsewise.graphical.marginal.trials import Trial
+from elsewise.graphical.missing.completion import Gaps, find_gaps
+from elsewise.graphical.missing.fitting import settle
+from elsewise.graphical.posterior import Posterior
 
 _MOST_ROUNDS = 200
 _SPAN = 4  # Rounds over which the number of errors must hold still.

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 import narwhals as nw
 import numpy as np
 
-from elsewise.arrays import Floats
-from elsewise.panel.counterfactual import PanelCounterfactual
-from elsewise.panel.effect import PanelEffect
+from elsewise.answers.panel_counterfactual import PanelCounterfactual
+from elsewise.answers.panel_effect import PanelEffect
+from elsewise.answers.results import Counterfactual, Effect, tail_of
+from elsewise.answers.whatif import UnitCounterfactual
+from elsewise.base.arrays import Floats
+from elsewise.data.tables import require_in_memory
 from elsewise.plot import canvas, one_row, panel
 from elsewise.plot.canvas import BLUE, DARK, GREY, ORANGE
-from elsewise.results import Counterfactual, Effect, tail_of
-from elsewise.tables import require_in_memory
-from elsewise.whatif import UnitCounterfactual
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any, Protocol
 import narwhals as nw
 import numpy as np
 
-from elsewise.diagnostics.check import Check, Figure, Skipped
-from elsewise.diagnostics.confounding import Confounding, Sensitivity
-from elsewise.diagnostics.convergence import Convergence
-from elsewise.diagnostics.dependence import NEGLIGIBLE, Dependence
-from elsewise.diagnostics.overlap import RARE, Overlap
-from elsewise.diagnostics.placebo import Placebo
-from elsewise.diagnostics.prediction import MODEL, Calibration, Prediction
-from elsewise.diagnostics.report import Diagnosis
 from elsewise.plot import canvas
 from elsewise.plot.canvas import BLUE, DARK, GREY, ORANGE
+from elsewise.report.diagnostics.check import Check, Figure, Skipped
+from elsewise.report.diagnostics.confounding import Confounding, Sensitivity
+from elsewise.report.diagnostics.convergence import Convergence
+from elsewise.report.diagnostics.dependence import NEGLIGIBLE, Dependence
+from elsewise.report.diagnostics.overlap import RARE, Overlap
+from elsewise.report.diagnostics.placebo import Placebo
+from elsewise.report.diagnostics.prediction import MODEL, Calibration, Prediction
+from elsewise.report.diagnostics.report import Diagnosis
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from elsewise.arrays import Floats
-from elsewise.model import Model
-from elsewise.panel.model import PanelModel
+from elsewise.api.model import Model
+from elsewise.api.panel_model import PanelModel
+from elsewise.base.arrays import Floats
+from elsewise.data.tables import suggestion
 from elsewise.plot import canvas, one_row, panel
 from elsewise.plot.canvas import BLUE
-from elsewise.tables import suggestion
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

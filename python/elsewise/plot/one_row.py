@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from elsewise.blocks import Blocks
-from elsewise.model import Model
+from elsewise.answers.whatif import UnitCounterfactual
+from elsewise.api.model import Model
+from elsewise.data.blocks import Blocks
+from elsewise.data.roles import Names, Role
+from elsewise.data.tables import Table
 from elsewise.plot.sources import Couplings, Path, Schedule, choose, codes, levels
-from elsewise.roles import Names, Role
-from elsewise.tables import Table
-from elsewise.whatif import UnitCounterfactual
 
 
 def path(what_if: UnitCounterfactual, unit: Any, outcome: Hashable | None, level: float) -> Path:

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from elsewise.arrays import Booleans
-from elsewise.panel.counterfactual import PanelCounterfactual
-from elsewise.panel.grid import Grid
-from elsewise.panel.model import PanelModel
-from elsewise.panel.plans import Plan
-from elsewise.panel.scene import Scene
-from elsewise.panel.system import NONE, is_real
+from elsewise.answers.panel_counterfactual import PanelCounterfactual
+from elsewise.answers.panel_plans import Plan
+from elsewise.api.panel_model import PanelModel
+from elsewise.base.arrays import Booleans
+from elsewise.data.grid import Grid
+from elsewise.data.tables import require_in_memory
+from elsewise.directed.scene import Scene
+from elsewise.directed.system import NONE, is_real
 from elsewise.plot.sources import Couplings, Path, Schedule, choose, codes, levels
-from elsewise.tables import require_in_memory
 
 
 def path(what_if: PanelCounterfactual, unit: Any, outcome: Hashable | None, level: float) -> Path:

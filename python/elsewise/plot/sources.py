@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from elsewise.arrays import Booleans, Floats
-from elsewise.encoding import Encoder
-from elsewise.supports import Levels
-from elsewise.tables import suggestion
+from elsewise.base.arrays import Booleans, Floats
+from elsewise.data.encoding import Encoder
+from elsewise.data.tables import suggestion
+from elsewise.spec.supports import Levels
 
 Choice = TypeVar("Choice")
 _MOST_LEVELS = 12

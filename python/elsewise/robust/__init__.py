@@ -4,7 +4,7 @@
 Srinivasan, Balakrishnan and Ravikumar (2020), which come with proofs and suit small problems.
 """
 
-from elsewise.robust.exhaustive import net, yatracos
-from elsewise.robust.interval import interval_mean
+from elsewise.paper.exhaustive import net, yatracos
+from elsewise.paper.interval_mean import interval_mean
 
 __all__ = ["interval_mean", "net", "yatracos"]

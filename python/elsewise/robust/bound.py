@@ -8,8 +8,8 @@ from numbers import Real
 
 import numpy as np
 
-from elsewise.arrays import Floats
-from elsewise.design import LEAST_UNITS
+from elsewise.base.arrays import Floats
+from elsewise.data.design import LEAST_UNITS
 
 CERTAIN = 60.0  # Beyond any log-odds that the mixture gives.
 NOT_ROBUST = "This fit was not robust, so it judged no unit. Fit again with robust=True."

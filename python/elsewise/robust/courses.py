@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import chdtri
 
-from elsewise.arrays import Booleans, Floats
+from elsewise.base.arrays import Booleans, Floats
 from elsewise.robust.fence import medians, middle_ranks, past_long_tails, reach, spreads
 
 _MOST_FACTORS = 4

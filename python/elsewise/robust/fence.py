@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr, ndtri, pdtrc, stdtrit
 
-from elsewise.arrays import Booleans, Floats, Integers
+from elsewise.base.arrays import Booleans, Floats, Integers
 from elsewise.robust.patterns import moments
 
 _FALSE_ALARMS = 1e-3  # The share of Gaussian rows that cross the fence.

@@ -7,22 +7,22 @@ from functools import partial
 
 import numpy as np
 
-from elsewise.arrays import Booleans, Floats
-from elsewise.blocks import Blocks
-from elsewise.design import Design, count_missing, encode_rows
-from elsewise.encoding import Encoder
-from elsewise.options import Options
-from elsewise.progress import progress
+from elsewise.base.arrays import Booleans, Floats
+from elsewise.base.progress import progress
+from elsewise.data.blocks import Blocks
+from elsewise.data.design import Design, count_missing, encode_rows
+from elsewise.data.encoding import Encoder
+from elsewise.data.options import Options
+from elsewise.data.roles import Roles
+from elsewise.data.rows import Rows
+from elsewise.data.tables import Table
 from elsewise.robust.bound import describe_outliers, held_to_bound
 from elsewise.robust.fence import medians
 from elsewise.robust.sample import Sample
 from elsewise.robust.scaling import rescaled, unscaled
 from elsewise.robust.screen import Screen
-from elsewise.roles import Roles
-from elsewise.rows import Rows
-from elsewise.supports import Interval, Levels
-from elsewise.tables import Table
-from elsewise.unit_fields import Shared, Subspace, UnitFields
+from elsewise.spec.supports import Interval, Levels
+from elsewise.spec.unit_fields import Shared, Subspace, UnitFields
 
 MOST_COLUMNS = 2000
 

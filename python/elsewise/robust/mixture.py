@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import gammaln
 
-from elsewise.arrays import Booleans, Floats
+from elsewise.base.arrays import Booleans, Floats
 from elsewise.robust.patterns import Patterns, Regression, smooth_link
 
 BACKGROUNDS = 3

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from elsewise.arrays import Booleans, Floats, Integers, Keys
-from elsewise.encoding import Encoder
-from elsewise.panel.grid import Grid, lagged
-from elsewise.panel.reading import Panel, Roles
+from elsewise.base.arrays import Booleans, Floats, Integers, Keys
+from elsewise.data.encoding import Encoder
+from elsewise.data.grid import Grid, lagged
+from elsewise.data.panel import Panel, Roles
 from elsewise.robust.bound import CERTAIN, clean_chances, held_to_bound
 from elsewise.robust.courses import Cells, Course
 from elsewise.robust.fence import medians, middle_ranks, spreads
@@ -19,7 +19,7 @@ from elsewise.robust.mixture import LEAST_COPIES
 from elsewise.robust.sample import Sample, exact_keys
 from elsewise.robust.scaling import rescaled, unscaled
 from elsewise.robust.screen import Screen
-from elsewise.supports import Levels
+from elsewise.spec.supports import Levels
 
 _SAMPLE_CELLS, _LEAST_SAMPLE = 2**17, 1000
 _ROUNDS = 3

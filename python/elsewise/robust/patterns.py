@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from scipy.linalg import solve_triangular
 from scipy.special import ndtr
 
-from elsewise import _core
-from elsewise.arrays import Floats, Integers
+from elsewise.base import _core
+from elsewise.base.arrays import Floats, Integers
 from elsewise.robust.sample import quantiles
 
 BINS = 41  # Odd, so that a prediction of zero is not on a boundary.

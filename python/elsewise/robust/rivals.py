@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from elsewise.arrays import Booleans, Floats
-from elsewise.progress import advance
+from elsewise.base.arrays import Booleans, Floats
+from elsewise.base.progress import advance
 from elsewise.robust.mixture import BACKGROUNDS, LEAST_COPIES, State
 from elsewise.robust.patterns import Patterns, moments
 from elsewise.robust.seeds import seeds

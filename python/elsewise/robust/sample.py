@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from elsewise import _core
-from elsewise.arrays import Booleans, Floats, Integers, Keys
-from elsewise.blocks import Block, Blocks
+from elsewise.base import _core
+from elsewise.base.arrays import Booleans, Floats, Integers, Keys
+from elsewise.data.blocks import Block, Blocks
 
 _CELLS = 2**21
 _LEAST_ROWS, _MOST_ROWS = 4_000, 50_000

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from elsewise.arrays import Floats
-from elsewise.encoding import Encoder
+from elsewise.base.arrays import Floats
+from elsewise.data.encoding import Encoder
 
 
 def rescaled(encoder: Encoder, means: Floats, deviations: Floats) -> Encoder:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from elsewise.arrays import Booleans, Floats, Integers, Keys
+from elsewise.base.arrays import Booleans, Floats, Integers, Keys
 from elsewise.robust.bound import CERTAIN, clean_chances
 from elsewise.robust.fence import Fence
 from elsewise.robust.mixture import LEAST_COPIES, Mixture, posterior

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from elsewise.arrays import Booleans, Floats
+from elsewise.base.arrays import Booleans, Floats
 from elsewise.robust.patterns import Patterns, Regression
 
 _TAIL = 0.02

@@ -7,8 +7,8 @@ import math
 import numpy as np
 from scipy import sparse
 
-from elsewise.encoding import Encoder
-from elsewise.supports import Real
+from elsewise.data.encoding import Encoder
+from elsewise.spec.supports import Real
 
 
 def width(coupling: sparse.csr_array, encoder: Encoder) -> float:

@@ -11,34 +11,36 @@ from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
-import elsewise.panel.design
-import elsewise.panel.estimation
-import elsewise.panel.reading
-import elsewise.panel.uncertainty
-from elsewise import couplings, supports, unit_fields
+import elsewise.data.panel
+import elsewise.directed.design
+import elsewise.directed.estimation
+import elsewise.directed.uncertainty
+from elsewise.api.model import Model
+from elsewise.api.panel_model import PanelModel
 from elsewise.correction.findings import PosteriorEstimator
 from elsewise.correction.model import CorrectedModel
 from elsewise.correction.sparse import SparseEstimator
-from elsewise.design import Design
-from elsewise.encoding import Encoder
-from elsewise.estimate import Parameters
-from elsewise.joint import JointSolution
-from elsewise.joint_estimate import JointEstimate
-from elsewise.joint_units import JointUnits
-from elsewise.kernel import Conditionals
-from elsewise.marginal.constrained import ClippedFields
-from elsewise.marginal.edges import Edges
-from elsewise.marginal.inference import MarginalEstimate, Uncertainty
-from elsewise.marginal.layout import Layout
-from elsewise.marginal.unit_fields import UnitStep
-from elsewise.model import Model
-from elsewise.options import Options
-from elsewise.panel.fit import Fit, NoiseSpread
-from elsewise.panel.grid import Grid
-from elsewise.panel.model import PanelModel
-from elsewise.panel.system import Order
-from elsewise.panel.timeline import Timeline
-from elsewise.posterior import Doubt, Posterior
+from elsewise.data.design import Design
+from elsewise.data.encoding import Encoder
+from elsewise.data.grid import Grid
+from elsewise.data.options import Options
+from elsewise.data.roles import Role, Roles
+from elsewise.data.rows import Rows
+from elsewise.data.timeline import Timeline
+from elsewise.data.variables import Variable
+from elsewise.directed.fit import Fit, NoiseSpread
+from elsewise.directed.system import Order
+from elsewise.graphical.estimate import Parameters
+from elsewise.graphical.marginal.constrained import ClippedFields
+from elsewise.graphical.marginal.edges import Edges
+from elsewise.graphical.marginal.inference import MarginalEstimate, Uncertainty
+from elsewise.graphical.marginal.layout import Layout
+from elsewise.graphical.marginal.unit_fields import UnitStep
+from elsewise.graphical.posterior import Doubt, Posterior
+from elsewise.paper.joint import JointSolution
+from elsewise.paper.joint_estimate import JointEstimate
+from elsewise.paper.joint_units import JointUnits
+from elsewise.paper.unit_minimiser import UnitOptima
 from elsewise.robust.courses import Course
 from elsewise.robust.fence import Fence
 from elsewise.robust.fitting import Contamination
@@ -46,11 +48,9 @@ from elsewise.robust.mixture import Mixture
 from elsewise.robust.panel import PanelScreen, Watch
 from elsewise.robust.patterns import Binning, Regression
 from elsewise.robust.screen import Rivals, Screen
-from elsewise.roles import Role, Roles
-from elsewise.rows import Rows
+from elsewise.spec import couplings, supports, unit_fields
+from elsewise.spec.conditionals import Conditionals
 from elsewise.storage.absent import Absent
-from elsewise.unit_minimiser import UnitOptima
-from elsewise.variables import Variable
 
 Record: TypeAlias = dict[str, Any]
 """{"class": a name in `CLASSES`, "fields": {name: packed value}}"""
@@ -114,21 +114,21 @@ CLASSES: dict[str, type] = {
     "robust.Rivals": Rivals,
     "robust.Screen": Screen,
     # Panels.
-    "panel.Assignment": elsewise.panel.design.Assignment,
+    "panel.Assignment": elsewise.directed.design.Assignment,
     "panel.Course": Course,
-    "panel.Design": elsewise.panel.design.Design,
-    "panel.Estimate": elsewise.panel.estimation.Estimate,
+    "panel.Design": elsewise.directed.design.Design,
+    "panel.Estimate": elsewise.directed.estimation.Estimate,
     "panel.Fit": Fit,
     "panel.Grid": Grid,
-    "panel.Labels": elsewise.panel.reading.Labels,
+    "panel.Labels": elsewise.data.panel.Labels,
     "panel.Model": PanelModel,
     "panel.NoiseSpread": NoiseSpread,
     "panel.Order": Order,
-    "panel.Panel": elsewise.panel.reading.Panel,
-    "panel.Roles": elsewise.panel.reading.Roles,
+    "panel.Panel": elsewise.data.panel.Panel,
+    "panel.Roles": elsewise.data.panel.Roles,
     "panel.Screen": PanelScreen,
     "panel.Timeline": Timeline,
-    "panel.Uncertainty": elsewise.panel.uncertainty.Uncertainty,
+    "panel.Uncertainty": elsewise.directed.uncertainty.Uncertainty,
     "panel.Watch": Watch,
 }
 

@@ -16,12 +16,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from elsewise.blocks import Blocks
+from elsewise.data.blocks import Blocks
+from elsewise.data.tables import Table
 from elsewise.storage.absent import Absent, Elsewhere
 from elsewise.storage.frames import join_frame, split_frame
 from elsewise.storage.labels import JOIN_LABEL, split_label
 from elsewise.storage.schema import CLASSES, PER_UNIT, Record
-from elsewise.tables import Table
 
 _NAMES = {kind: name for name, kind in CLASSES.items()}
 

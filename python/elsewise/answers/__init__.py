@@ -1,0 +1,1 @@
+"""Plans, counterfactuals and effects."""

@@ -1,0 +1,131 @@
+"""A panel's outcomes under a plan."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from elsewise.answers.panel_plans import Plan
+from elsewise.answers.results import (
+    INTERVAL_DRAWS,
+    Counterfactual,
+    critical_value,
+    sample_quantiles,
+)
+from elsewise.base.arrays import Floats, Integers
+from elsewise.base.progress import progress
+from elsewise.data.blocks import serial_blas
+from elsewise.data.grid import Grid, lagged
+from elsewise.data.panel import Panel
+from elsewise.directed.fit import Fit
+from elsewise.directed.scene import DRAWS, Scene, with_tiles
+from elsewise.directed.system import NONE
+
+if TYPE_CHECKING:
+    from elsewise.api.panel_model import PanelModel
+
+_SORTED_CELLS = 2**12
+
+
+class PanelCounterfactual(Counterfactual):
+    """Before `start` it holds the observed outcomes, and a prediction where one is missing."""
+
+    def __init__(self, model: PanelModel, panel: Panel, plan: Plan, start: int) -> None:
+        self.model, self.panel, self.plan, self.start = model, panel, plan, start
+        self.outcomes, self._table = model.roles.outcomes, panel.table
+
+    def _means(self) -> Floats:
+        return self._gather(_means, self.model.seed, draws=False)
+
+    def _quantiles(self, tail: float) -> tuple[Floats, Floats]:
+        quantiles = _gaussian_quantiles if self.model.fit.design.linear else _sampled_quantiles
+        lower, upper = self._gather(quantiles, tail, self.model.seed, draws=True)
+        return lower, upper
+
+    def _sample(self, draws: int, seed: int) -> Floats:
+        return self._gather(_samples, draws, seed, draws=True)
+
+    def _row_labels(self) -> dict[Hashable, Any]:
+        roles, rows = self.model.roles, np.arange(self.panel.table.rows)
+        return {roles.unit: self.panel.units.at(rows), roles.time: self.panel.times.at(rows)}
+
+    @serial_blas
+    def _gather(self, answer: Callable[..., Floats], *args: Any, draws: bool) -> Floats:
+        fit = self.model.fit.extended(self.panel.length)
+        with progress("Counterfactual", unit="batches"):
+            parts = self.panel.grids.map(_answer, answer, fit, self.start, self.plan, *args)
+        return self.model.decode(self.panel.by_row(parts), self.panel.table, draws=draws)
+
+
+def _answer(
+    grid: Grid, answer: Callable[..., Floats], fit: Fit, start: int, *args: Any
+) -> tuple[Integers, Floats]:
+    """NaN stands for an outcome that is held as observed."""
+    scene = Scene(grid, fit, start)
+    held = ~scene.free & grid.seen[: grid.outcomes]
+    return grid.rows, np.where(held, np.nan, answer(scene, *args))
+
+
+def _means(scene: Scene, plan: Plan, seed: int) -> Floats:
+    inputs = scene.inputs(plan)
+    if scene.fit.design.linear:
+        return scene.linear_means(inputs)
+    total = np.zeros(scene.free.shape)
+    for batch, (tiled,) in with_tiles(scene.replicas(DRAWS, seed), inputs):
+        total += batch.split(batch.roll(tiled).means).sum(axis=2)
+    return total / DRAWS
+
+
+def _samples(scene: Scene, plan: Plan, draws: int, seed: int) -> Floats:
+    batches = with_tiles(scene.replicas(draws, seed), scene.inputs(plan))
+    paths = [
+        np.moveaxis(batch.split(batch.roll(tiled).values), 2, 0) for batch, (tiled,) in batches
+    ]
+    return np.concatenate(paths)
+
+
+def _sampled_quantiles(scene: Scene, plan: Plan, tail: float, seed: int) -> Floats:
+    grid, parts = scene.grid, []
+    step = max(_SORTED_CELLS // grid.periods, 1)
+    for first in range(0, grid.units, step):
+        few = Scene(grid.take(np.arange(grid.units)[first : first + step]), scene.fit, scene.start)
+        parts.append(np.array(sample_quantiles(_samples(few, plan, INTERVAL_DRAWS, seed), tail)))
+    return np.concatenate(parts, axis=-1)
+
+
+def _gaussian_quantiles(scene: Scene, plan: Plan, tail: float, seed: int) -> Floats:
+    inputs = scene.inputs(plan)
+    variances = _trait_variances(scene, inputs.columns) + _noise_variances(scene)
+    reach = critical_value(tail) * np.sqrt(variances)
+    return scene.linear_means(inputs) + np.array([-reach, reach])
+
+
+def _trait_variances(scene: Scene, columns: Any) -> Floats:
+    expanded, periods = scene.system.expand(scene.fit.parameters), np.arange(scene.grid.periods)
+    pushes: dict[int, Floats] = {}
+    for term in scene.system.terms:
+        if term.trait != NONE:
+            source = 1.0 if term.source == NONE else lagged(columns[term.source], term.lag)
+            push = pushes.setdefault(term.trait, np.zeros(scene.free.shape))
+            push[term.equation] += expanded[term.parameter + term.step * periods, None] * source
+    slopes = np.array([scene.respond(push * scene.free) for push in pushes.values()])
+    return np.einsum("jetn,jkn,ketn->etn", slopes, scene.trait_covariance(list(pushes)), slopes)
+
+
+def _noise_variances(scene: Scene) -> Floats:
+    """Each cell carries the noise of the unbroken run of drawn periods that ends in it."""
+    system, outcomes, periods = scene.system, *scene.free.shape[:2]
+    impulses = np.zeros((outcomes, periods, outcomes))
+    impulses[:, 0] = np.eye(outcomes)
+    system.respond(scene.fit.parameters, impulses, np.ones((outcomes, periods, 1), bool))
+    carried = np.cumsum(impulses**2, axis=1)
+    shapes = [system.places["shape", equation].start for equation in system.equations]
+    precision = scene.posterior.precision
+    noise = np.exp(-scene.fit.parameters[shapes, None]) / (1 if precision is None else precision)
+    numbers = np.arange(periods)[:, None]
+    last_held = np.maximum.accumulate(np.where(scene.free, -1, numbers), axis=1)
+    runs = np.maximum(numbers - last_held - 1, 0)
+    variances = np.broadcast_to(carried @ noise, scene.free.shape)
+    return np.take_along_axis(variances, runs, axis=1) * scene.free

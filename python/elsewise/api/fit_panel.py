@@ -1,0 +1,114 @@
+"""`fit_panel`."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from functools import partial
+from typing import Any, Literal
+
+from elsewise.api.panel_model import PanelModel
+from elsewise.base.arguments import count
+from elsewise.base.progress import progress
+from elsewise.data.blocks import serial_blas, split_table
+from elsewise.data.encoding import DeclaredSupport, Encoder
+from elsewise.data.panel import Labels, Panel, Roles, as_table
+from elsewise.data.roles import Selection
+from elsewise.data.tables import Table
+from elsewise.data.timeline import Timeline
+from elsewise.directed.design import learn_design, refuse_copied_lags
+from elsewise.directed.estimation import estimate
+from elsewise.directed.pilot import draw_pilot
+from elsewise.robust.bound import check_robust
+from elsewise.robust.panel import screen_panel
+from elsewise.spec.supports import Real
+
+MOST_DYNAMIC_COLUMNS = 12
+
+
+@serial_blas
+def fit_panel(
+    data: Any,
+    *,
+    unit: Hashable,
+    time: Hashable,
+    outcomes: Selection,
+    interventions: Selection = None,
+    covariates: Selection = None,
+    lags: int | Literal["auto"] = "auto",
+    factors: int | Literal["auto"] = "auto",
+    support: DeclaredSupport = None,
+    robust: bool | float = False,
+    seed: int = 0,
+) -> PanelModel:
+    """Fits a long table, with one row a unit and period, whose interventions may react to outcomes.
+
+    Args:
+        data: A pandas, Polars, PyArrow or Dask table. Columns that are not named are ignored.
+        unit: The column or index level of unit ids.
+        time: The column or index level of times: numbers, dates or periods, evenly spaced.
+        outcomes: Real, binary, ordered or bounded columns.
+        interventions: Binary, continuous or categorical columns. With none, the model only
+            forecasts and imputes.
+        covariates: Columns to adjust for, which the interventions and outcomes do not affect.
+        lags: How many earlier periods an outcome depends on.
+        factors: How many patterns over time the hidden confounder drifts along.
+        support: `{column: support}`, or one for all the outcomes. Inferred if left out.
+        robust: Whether to set contaminated units aside, or an upper bound on their share.
+        seed: Fixes the draws behind answers that have no closed form.
+    """
+    fixed = _order("lags", lags), _order("factors", factors)
+    check_robust(robust)
+    seed, table = count("seed", seed, least=0), as_table(data)
+    roles = Roles.parse(table, unit, time, outcomes, interventions, covariates)
+    times = Labels.of(table, time)
+    timeline = Timeline.learn(time, times.distinct(), times.categories())
+    encoder = _learn_encoder(table, roles, support)
+    read, screen = partial(Panel.read, table, times, roles, timeline), None
+    if robust:
+        panel, encoder, screen = screen_panel(read, encoder, roles, robust)
+        grids = panel.grids.map(screen.weighed)
+    else:
+        panel = read(encoder)
+        grids = panel.grids
+    with progress("Fitting"):
+        design = learn_design(grids, roles, encoder)
+        if design.covariates:
+            refuse_copied_lags(design, draw_pilot(grids, design), encoder.columns)
+        fitted = estimate(grids, design, *fixed, outcomes=roles.outcomes)
+    return PanelModel(roles, timeline, encoder, fitted, seed, panel, screen)
+
+
+def _order(name: str, value: object) -> int | None:
+    if isinstance(value, str) and value != "auto":
+        raise ValueError(f'`{name}` must be "auto" or a whole number, but got {value!r}.')
+    return None if isinstance(value, str) else count(name, value, least=0)
+
+
+def _learn_encoder(table: Table, roles: Roles, support: DeclaredSupport) -> Encoder:
+    """Outcomes, interventions, then covariates, in an order that the caller's lists do not sway.
+
+    Real outcomes come last in their chain: given discrete ones, they are then exactly Gaussian.
+    """
+    names = roles.outcomes + roles.interventions + roles.covariates
+    declared = support if hasattr(support, "items") else dict.fromkeys(roles.outcomes, support)
+    learned = Encoder.learn(split_table(table), names, declared)  # type: ignore[arg-type]
+    for variable in map(learned.variable, roles.outcomes):
+        if variable.one_hot:
+            raise ValueError(
+                f"The outcome {variable.name!r} has {len(variable.labels)} categories in no order. "
+                "Make it an ordered categorical, or use one yes/no column for each category."
+            )
+        if not variable.deviations[0]:
+            raise ValueError(
+                f"The outcome {variable.name!r} never varies, so nothing can explain it."
+            )
+    outcomes = sorted(roles.outcomes, key=lambda n: (learned.variable(n).support == Real(), str(n)))
+    ordered = (*outcomes, *sorted(roles.interventions, key=str), *roles.covariates)
+    encoder = Encoder(tuple(map(learned.variable, ordered)))
+    dynamic = len(encoder.positions(roles.outcomes + roles.interventions))
+    if dynamic > MOST_DYNAMIC_COLUMNS:
+        raise ValueError(
+            f"A panel may have {MOST_DYNAMIC_COLUMNS} outcomes and interventions, counting each "
+            f"category but the first, but got {dynamic}. Fit fewer at a time, or merge categories."
+        )
+    return encoder

@@ -1,0 +1,1 @@
+"""What every layer uses: errors, keys, progress and the extension."""

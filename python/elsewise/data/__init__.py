@@ -1,0 +1,1 @@
+"""From a table to blocks of encoded units."""

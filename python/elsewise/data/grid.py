@@ -1,0 +1,149 @@
+"""A block of a panel: whole units, laid out by period."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from elsewise.base.arrays import Booleans, Floats, Integers, Keys
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Every array has a last axis of units, and a lag is a shift along the axis of periods."""
+
+    values: Floats
+    """(model columns, periods, units), NaN where a cell or its whole row is missing."""
+    rows: Integers
+    """(periods, units): the row of the table, or −1 where there is none."""
+    ids: NDArray[Any]
+    keys: Keys
+    """A hash of each id, which fixes the unit's random numbers."""
+    weights: Floats
+    """Each unit's share in a fit. Zero sets it aside."""
+    outcomes: int
+    """How many of the leading columns are outcomes."""
+
+    @property
+    def periods(self) -> int:
+        return len(self.rows)
+
+    @property
+    def units(self) -> int:
+        return len(self.keys)
+
+    @cached_property
+    def seen(self) -> Booleans:
+        return ~np.isnan(self.values)
+
+    @cached_property
+    def complete(self) -> bool:
+        return bool(self.seen.all())
+
+    @cached_property
+    def origin(self) -> Integers:
+        """Each unit's first period with an outcome, or with a row if it has no outcome."""
+        observed = np.logical_or.reduce(self.seen[: self.outcomes])
+        if observed[0].all():
+            return np.zeros(self.units, np.int64)
+        return np.where(observed.any(axis=0), observed, self.rows >= 0).argmax(axis=0)
+
+    @cached_property
+    def age(self) -> Integers:
+        """(periods, units): periods since the unit's origin."""
+        periods = np.arange(self.periods)[:, None]
+        if self.origin.any():
+            return periods - self.origin
+        return np.broadcast_to(periods, self.rows.shape)
+
+    @cached_property
+    def carried(self) -> Floats:
+        """`values`, with each gap holding the last value seen before it."""
+        return self.values if self.complete else carry_forward(self.values)
+
+    @cached_property
+    def filled(self) -> Floats:
+        """`carried`, with a unit's first value before that, and the mean if it has none."""
+        if self.complete:
+            return self.values
+        return np.nan_to_num(carry_forward(self.carried[:, ::-1])[:, ::-1], copy=False).copy()
+
+    def zeroed(self, column: int) -> Floats:
+        values = self.values[column]
+        return values if self.complete else np.where(self.seen[column], values, 0.0)
+
+    def running_mean(self, column: int) -> Floats:
+        """Of the values up to and including each period; zero until there is one."""
+        totals = self.zeroed(column).copy()
+        for t in range(1, self.periods):  # Several times faster than `cumsum` down this axis.
+            totals[t] += totals[t - 1]
+        if self.complete:
+            totals /= np.arange(1, self.periods + 1)[:, None]
+        else:
+            totals /= np.maximum(self.seen[column].cumsum(axis=0), 1)
+        return totals
+
+    def unit_mean(self, column: int) -> Floats:
+        return self.zeroed(column).sum(axis=0) / np.maximum(self.seen[column].sum(axis=0), 1)
+
+    def varies(self, column: int) -> Booleans:
+        return varies(self.values[column])
+
+    def take(self, units: Integers) -> Grid:
+        arrays: list[Any] = [array.take(units, axis=-1) for array in self._arrays()]
+        return self._like(arrays)
+
+    @staticmethod
+    def join(grids: Sequence[Grid]) -> Grid:
+        """The units in order of their keys, which does not depend on how they were split."""
+        parts = zip(*(grid._arrays() for grid in grids), strict=True)
+        whole = grids[0]._like([np.concatenate(part, axis=-1) for part in parts])
+        return whole.take(np.argsort(whole.keys, kind="stable"))
+
+    def _arrays(self) -> list[NDArray[Any]]:
+        return [self.values, self.rows, self.ids, self.keys, self.weights]
+
+    def _like(self, arrays: list[Any]) -> Grid:
+        values, rows, ids, keys, weights = arrays
+        return Grid(values, rows, ids, keys, weights, self.outcomes)
+
+
+def varies(cells: Floats) -> Booleans:
+    """Whether each unit has more than one value among its (periods, units) cells."""
+    return np.fmax.reduce(cells) > np.fmin.reduce(cells)
+
+
+def count_along_units(cells: Booleans) -> Integers:
+    """Many times as fast as a sum, which widens each cell to an integer."""
+    return np.bitwise_count(np.packbits(cells, axis=-1)).sum(axis=-1, dtype=np.int64)
+
+
+def from_first(cells: Booleans) -> Booleans:
+    """(periods, units): true from each unit's first true cell on."""
+    since = cells.copy()
+    for t in range(1, len(since)):  # Several times as fast as NumPy's own scans down this axis.
+        since[t] |= since[t - 1]
+    return since
+
+
+def carry_forward(values: Floats) -> Floats:
+    """Replaces NaN by the last number before it, along the second axis from the end."""
+    carried = values.copy()
+    for t in range(1, values.shape[-2]):
+        now = carried[..., t, :]
+        np.copyto(now, carried[..., t - 1, :], where=np.isnan(now))
+    return carried
+
+
+def lagged(cells: NDArray[Any], lag: int) -> NDArray[Any]:
+    """(periods, units) cells from `lag` periods earlier, with zeros or False before the first."""
+    if not lag:
+        return cells
+    shifted = np.zeros(cells.shape, cells.dtype)
+    shifted[lag:] = cells[:-lag]
+    return shifted

@@ -1,0 +1,261 @@
+"""From a long table to blocks of whole units."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from numpy.typing import NDArray
+
+from elsewise.base import _core
+from elsewise.base.arrays import Floats, Integers, Keys
+from elsewise.base.keys import mix
+from elsewise.data.alignment import as_selection
+from elsewise.data.blocks import Blocks
+from elsewise.data.cells import ordered_categories
+from elsewise.data.encoding import Encoder
+from elsewise.data.grid import Grid
+from elsewise.data.roles import Role, Selection
+from elsewise.data.tables import Table, on_dask, suggestion
+from elsewise.data.timeline import Timeline
+
+_BLOCK_CELLS = 2**19  # Large enough for NumPy to ask for huge pages.
+MOST_EMPTY_CELLS = 2**26
+NO_UNIT_PICKED = "`units` picks no unit. Name at least one, or leave it out."
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The table's columns by their part in the model."""
+
+    unit: Hashable
+    time: Hashable
+    outcomes: tuple[Hashable, ...]
+    interventions: tuple[Hashable, ...]
+    covariates: tuple[Hashable, ...]
+
+    @classmethod
+    def parse(cls, table: Table, unit: Hashable, time: Hashable, *selections: Selection) -> Roles:
+        """The selections are of the outcomes, the interventions and the covariates."""
+        if any(isinstance(selection, Mapping) for selection in selections):
+            raise TypeError("A panel takes lists of columns, not groups: its rows are the sites.")
+        outcomes, interventions, covariates = (Role.parse(s, table).names for s in selections)
+        if not outcomes:
+            raise ValueError("`outcomes` is empty. Name at least one column.")
+        names = (unit, time, *outcomes, *interventions, *covariates)
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"Column {repeated[0]!r} is repeated among the roles. Give it one.")
+        return cls(unit, time, outcomes, interventions, covariates)
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A column of ids or times: its distinct values in order, and each row's place among them."""
+
+    series: nw.Series[Any]
+    codes: Integers
+    examples: Integers
+    """A row that holds each distinct value."""
+
+    @classmethod
+    def of(cls, table: Table, name: Hashable) -> Labels:
+        if on_dask(table):
+            from elsewise.cluster.panel import distinct_times
+
+            return distinct_times(table, name)
+        series = column_or_level(table, name)
+        missing = (
+            series.is_null() | series.is_nan() if series.dtype.is_float() else series.is_null()
+        )
+        if missing.any():
+            raise ValueError(
+                f"Every row needs a unit and a time, but {name!r} is missing in row "
+                f"{table.row_number(missing.arg_true()[0])}. Fill it in, or drop the row."
+            )
+        return cls(series, *_rank(series, name))
+
+    def distinct(self) -> list[Any]:
+        return self.series[self.examples].to_list()
+
+    def categories(self) -> list[Any]:
+        return list(ordered_categories(self.series) or ())
+
+    def at(self, rows: Integers) -> Any:
+        """The values in these rows, of the column's own type and free of any index."""
+        return nw.maybe_reset_index(self.series[rows])
+
+
+@dataclass(frozen=True)
+class Panel:
+    """A table, and the same values as grids."""
+
+    table: Table
+    units: Labels
+    times: Labels
+    periods: Integers
+    """The period of each distinct time."""
+    length: int
+    """The number of periods in each grid."""
+    grids: Blocks[Grid]
+
+    @classmethod
+    def read(
+        cls, table: Table, times: Labels, roles: Roles, timeline: Timeline, encoder: Encoder
+    ) -> Panel:
+        """The grids run past the timeline's end if the table does."""
+        if on_dask(table):
+            from elsewise.cluster.panel import DaskPanel
+
+            return DaskPanel.shuffle(table, times, roles, timeline, encoder)
+        units = Labels.of(table, roles.unit)
+        periods = timeline.periods(times.distinct())
+        rows = _arrange(table, units, times, periods, max(len(timeline), int(periods.max()) + 1))
+        ids = units.series[units.examples].to_numpy()
+        keys, x = _keys(ids), encoder.encode(table)
+        width = max(_BLOCK_CELLS // len(rows) // 8, 32) * 8
+        grids = []
+        for first in range(0, len(ids), width):
+            part = slice(first, first + width)
+            held = rows[:, part]
+            weights = np.ones(held.shape[1])
+            outcomes = len(roles.outcomes)
+            grids.append(
+                Grid(_core.gather_cells(x.T, held), held, ids[part], keys[part], weights, outcomes)
+            )
+        return cls(table, units, times, periods, len(rows), Blocks(grids))
+
+    @property
+    def size(self) -> int:
+        """The number of units."""
+        return len(self.units.examples)
+
+    def period_of(self, time: Any, timeline: Timeline) -> int:
+        period = int(timeline.periods([time])[0])
+        if period >= self.length:
+            raise ValueError(
+                f"{time!r} is after the last period of the table. Add rows for it, with their "
+                "outcomes missing, or name an earlier time."
+            )
+        return period
+
+    def keys_of(self, units: Any) -> Keys:
+        """Of the units named by their ids, or by a mask over the rows or over the sorted ids."""
+        given = as_selection(units, self.table)
+        ids = self.units.series[self.units.examples]
+        if given.dtype == bool and given.shape == (self.table.rows,):
+            places = self.units.codes[given]
+        elif given.dtype == bool and given.shape == (len(ids),):
+            places = np.flatnonzero(given)
+        elif given.dtype == bool:
+            raise ValueError(
+                f"`units` takes ids, or a mask over the {self.table.rows} rows or the {len(ids)} "
+                f"units, but got {given.dtype} values of shape {given.shape}."
+            )
+        else:
+            known = {value: place for place, value in enumerate(ids.to_list())}
+            names = given.tolist()
+            if unknown := [name for name in names if name not in known]:
+                raise ValueError(
+                    f"There is no unit {unknown[0]!r}. {suggestion(unknown[0], known)}"
+                )
+            places = np.array([known[name] for name in names], np.int64)
+        if not len(places):
+            raise ValueError(NO_UNIT_PICKED)
+        return _keys(ids.to_numpy()[np.unique(places)])
+
+    def by_row(self, parts: Blocks[tuple[Integers, Floats]]) -> Floats:
+        """Each block's `rows` and (..., columns, periods, units) cells as (..., rows, columns)."""
+        collected = parts.collect()
+        *leading, columns, _, _ = collected[0][1].shape
+        result = np.empty((*leading, self.table.rows, columns))
+        for rows, cells in collected:
+            present = rows >= 0
+            result[..., rows[present], :] = cells[..., present].swapaxes(-1, -2)
+        return result
+
+
+def column_or_level(table: Table, name: Hashable) -> nw.Series[Any]:
+    assert table.frame is not None
+    index = nw.maybe_get_index(table.frame)
+    if index is not None and name in index.names and name not in table.names:
+        level = index.get_level_values(name).to_series(index=range(table.rows))
+        return nw.from_native(level, series_only=True)
+    return table.series(name)
+
+
+def _rank(series: nw.Series[Any], name: Hashable) -> tuple[Integers, Integers]:
+    """Each value's place among the distinct ones, and a row that holds each of those."""
+    values = series.to_numpy()
+    if values.dtype.kind in "iu" and np.can_cast(values.dtype, np.int64):
+        low = int(values.min())
+        if (span := int(values.max()) - low + 1) <= 4 * len(values):
+            return _core.rank_integers(values, low, span)
+    places = _places(values, name)
+    return _core.rank_integers(places, 0, int(places.max()) + 1)
+
+
+def _places(values: NDArray[Any], name: Hashable) -> Integers:
+    if values.dtype.kind in "biufmM":
+        return np.searchsorted(np.unique(values), values)
+    objects = values.tolist()
+    try:
+        places = {value: place for place, value in enumerate(sorted(set(objects)))}
+    except TypeError:
+        kinds = " and ".join(sorted({type(value).__name__ for value in objects}))
+        raise TypeError(
+            f"Column {name!r} holds {kinds}, which is ambiguous. Convert it to one plain type."
+        ) from None
+    return np.fromiter(map(places.__getitem__, objects), np.int64, len(objects))
+
+
+def _arrange(
+    table: Table, units: Labels, times: Labels, periods: Integers, length: int
+) -> Integers:
+    """The table's row for each period and unit, or −1."""
+    count, width = len(units.codes), len(units.examples)
+    if length * width > max(MOST_EMPTY_CELLS, 10 * count):
+        raise ValueError(
+            f"{width} units over {length} periods make {length * width} cells, of which only "
+            f"{count} have a row. Past {MOST_EMPTY_CELLS} cells, a tenth must have one. Use "
+            "coarser periods, or count time from each unit's first row."
+        )
+    rows, row = _core.arrange_rows(units.codes, times.codes, periods, length, width)
+    if row >= 0:
+        earlier = rows[periods[times.codes[row]], units.codes[row]]
+        raise ValueError(
+            f"Unit {units.series[[row]].to_list()[0]!r} is repeated in period "
+            f"{times.series[[row]].to_list()[0]}, in rows {table.row_number(earlier)} and "
+            f"{table.row_number(row)}. A panel "
+            "has one row a unit and period: drop the duplicates, or average them."
+        )
+    return rows
+
+
+def _keys(ids: NDArray[Any]) -> Keys:
+    """Well-mixed bits that depend on the id alone; 7, 7.0 and "7" agree."""
+    if ids.dtype.kind in "iu":
+        return mix(ids.astype(np.uint64))
+    return mix(np.array([_number(value) for value in ids.tolist()], np.uint64))
+
+
+def _number(value: object) -> int:
+    text = str(value).removesuffix(".0")
+    if text.removeprefix("-").isdecimal() and len(text) < 21:
+        return int(text) % 2**64
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
+
+
+def as_table(data: Any) -> Table:
+    table = Table.kept(data)
+    if table.frame is None:
+        raise TypeError(
+            "A panel is a pandas, Polars, PyArrow or Dask table with named columns, but got "
+            f"{type(data).__name__}. Wrap it in a dataframe."
+        )
+    if not table.rows:
+        raise ValueError("The table has no rows.")
+    return table

@@ -1,0 +1,161 @@
+"""Which columns are interventions, outcomes, covariates and proxies."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from elsewise.data.tables import Table
+
+Names: TypeAlias = tuple[Hashable, ...]
+Selection: TypeAlias = Hashable | Iterable[Any] | Mapping[Any, Iterable[Any]] | None
+
+
+@dataclass(frozen=True)
+class Role:
+    """Table columns in the order given. A group is one variable measured at several sites."""
+
+    names: Names = ()
+    groups: tuple[tuple[Hashable, Names], ...] = ()
+
+    @classmethod
+    def parse(cls, selection: Selection, table: Table) -> Role:
+        if not isinstance(selection, Mapping):
+            return cls(_names(selection, table))
+        groups = tuple((name, _names(columns, table)) for name, columns in selection.items())
+        for name, columns in groups:
+            if not columns:
+                raise ValueError(f"Group {name!r} has no columns. List them, or leave it out.")
+        return cls(tuple(name for _, columns in groups for name in columns), groups)
+
+    @property
+    def repeated(self) -> tuple[tuple[Hashable, Names], ...]:
+        """The groups with more than one site."""
+        return tuple(group for group in self.groups if len(group[1]) > 1)
+
+
+@dataclass(frozen=True)
+class Roles:
+    """`used` lists every column of the model in the table's order."""
+
+    used: Names
+    interventions: Role
+    outcomes: Role
+    covariates: Role
+    proxies: Names
+    conditioning: Names
+
+    @classmethod
+    def parse(
+        cls,
+        table: Table,
+        *,
+        interventions: Selection = None,
+        outcomes: Selection = None,
+        covariates: Selection = None,
+        proxies: Selection = None,
+        condition_on: Selection = None,
+    ) -> Roles:
+        selections = {
+            "interventions": interventions,
+            "outcomes": outcomes,
+            "covariates": covariates,
+            "proxies": proxies,
+        }
+        roles = {role: Role.parse(selection, table) for role, selection in selections.items()}
+        conditioning = Role.parse(condition_on, table).names
+        taken: dict[Hashable, str] = {}
+        for role, parsed in roles.items():
+            for name in parsed.names:
+                if name in taken:
+                    where = (
+                        f"twice in {role}"
+                        if taken[name] == role
+                        else f"in {taken[name]} and {role}"
+                    )
+                    raise ValueError(f"Column {name!r} is repeated: it is {where}. List it once.")
+                taken[name] = role
+        for name in conditioning:
+            if taken.setdefault(name, "condition_on") in ("outcomes", "proxies"):
+                raise ValueError(
+                    f"Column {name!r} is in both {taken[name]} and condition_on, but "
+                    f"{taken[name]} need a conditional of their own. Choose one role."
+                )
+        if covariates is None:
+            roles["covariates"] = Role(tuple(name for name in table.names if name not in taken))
+        used = tuple(name for name in table.names if covariates is None or name in taken)
+        parsed_roles = cls(
+            used,
+            roles["interventions"],
+            roles["outcomes"],
+            roles["covariates"],
+            roles["proxies"].names,
+            conditioning,
+        )
+        parsed_roles._check()
+        return parsed_roles
+
+    @property
+    def groups(self) -> tuple[tuple[Hashable, Names], ...]:
+        return self.covariates.repeated + self.interventions.repeated + self.outcomes.repeated
+
+    @property
+    def causal(self) -> bool:
+        return bool(self.interventions.names)
+
+    @property
+    def grouped(self) -> bool:
+        """Whether every intervention and outcome is measured at several sites."""
+        return all(
+            role.repeated and role.repeated == role.groups
+            for role in (self.interventions, self.outcomes)
+        )
+
+    def spread_over_groups(self, setting: Any) -> Any:
+        """Turns `{group: value}` into a value for each of its columns that has none of its own."""
+        if not isinstance(setting, Mapping):
+            return setting
+        groups = dict(self.covariates.groups + self.interventions.groups + self.outcomes.groups)
+        spread = {name: setting[g] for g in setting if g in groups for name in groups[g]}
+        return spread | {n: v for n, v in setting.items() if n in self.used or n not in groups}
+
+    def _check(self) -> None:
+        if not self.used:
+            raise ValueError("The model has no columns. Name at least one.")
+        if bool(self.interventions.names) != bool(self.outcomes.names):
+            raise ValueError(
+                "`interventions` and `outcomes` go together, but only one was given. "
+                "Name both, or neither for a graphical model."
+            )
+        if len(self.proxies) == 1:
+            raise ValueError(
+                f"One proxy, {self.proxies[0]!r}, cannot be told from a confounder. Give two or "
+                "more proxies, or make it a covariate and pass unit_fields=Shared()."
+            )
+        given = [name for name in self.interventions.names if name in self.conditioning]
+        if given and self.proxies:
+            raise ValueError(
+                f"Intervention {given[0]!r} is in `condition_on`, but proxies work by finding how "
+                "the confounder drives it, which needs its conditional. Take it out of there."
+            )
+        sizes = {name: len(columns) for name, columns in self.groups}
+        if len(sizes) < len(self.groups):
+            raise ValueError(f"Two groups share a name among {list(sizes)}. Rename one.")
+        if len(set(sizes.values())) > 1:
+            raise ValueError(
+                "Groups are aligned by position, so they need the same number of columns, "
+                f"but they have {sizes}."
+            )
+
+
+def _names(selection: Any, table: Table) -> Names:
+    """A lone name is a list of one. A tuple is a name if the table has such a column."""
+    if selection is None:
+        return ()
+    lone = isinstance(selection, str) or not isinstance(selection, Iterable)
+    if lone or (isinstance(selection, tuple) and selection in table.names):
+        selection = [selection]
+    elif isinstance(selection, set | frozenset):
+        selection = sorted(selection, key=table.position)
+    return tuple(table.names[table.position(name)] for name in selection)

@@ -1,0 +1,307 @@
+"""What a panel can identify, and so which equations its model has."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import linalg
+
+from elsewise.base.arrays import Floats, Integers
+from elsewise.data.blocks import Blocks
+from elsewise.data.encoding import Encoder
+from elsewise.data.grid import Grid, count_along_units, from_first, lagged
+from elsewise.data.panel import Roles
+from elsewise.spec.supports import Real, Support, is_binary
+
+LEAST_SWITCHERS = 20
+"""With fewer units whose intervention varies, neither its model nor their responses are learned."""
+_LEAST_BUSY_SWITCHERS, _LEAST_SWITCHES = 8, 60  # Fewer will do for the model if they often switch.
+_LEAST_ADOPTION_DATES = 3
+_MOST_COPIED_LAG = 4
+_LEAST_COPIED_CELLS = 30
+_COLLINEAR = 1e-9
+_LEAST_VARIANCE = 1e-9
+
+_PeriodSums: TypeAlias = tuple[float, int, Floats, Floats]
+_Switches: TypeAlias = tuple[Integers, Integers, int]
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """How one model column of an intervention is given out.
+
+    If it is `modelled` it has a working equation, which ties it to the unit's traits and past.
+    Otherwise the traits' mean depends on it, as with unit fixed effects.
+    """
+
+    column: int
+    switchers: int
+    modelled: bool
+    lasting: int
+    """1 if it never switches off, −1 if it never switches on, and otherwise 0."""
+    periods: tuple[bool, ...]
+    """Those in which the units that could go either way did not all go the same way."""
+    lead: int
+    """How many periods a switching unit is typically seen before it first switches."""
+    rivals: tuple[int, ...]
+    """Earlier columns of the same category: where one is on, this one cannot be."""
+
+
+@dataclass(frozen=True)
+class Design:
+    """Model columns are the outcomes, then the interventions, then the covariates."""
+
+    supports: tuple[Support, ...]
+    outcomes: int
+    assignments: tuple[Assignment, ...]
+    covariates: tuple[int, ...]
+    """Those that unit and period effects leave some variation in."""
+    absorbed: tuple[tuple[int, str], ...]
+    """The others, each with the reason."""
+    period_means: Floats
+    """(outcomes and interventions, periods)."""
+    observed: tuple[bool, ...]
+    """The periods in which some outcome was seen."""
+    complete: bool
+    units: int
+    across: Floats
+    """Each outcome's and intervention's deviation about its period means. See `with_deviations`."""
+    within: Floats
+    """The same about period and unit means."""
+
+    @property
+    def periods(self) -> int:
+        return len(self.observed)
+
+    @property
+    def interventions(self) -> range:
+        return range(self.outcomes, self.outcomes + len(self.assignments))
+
+    @property
+    def dynamic(self) -> range:
+        """The columns that have lags."""
+        return range(self.outcomes + len(self.assignments))
+
+    @property
+    def linear(self) -> bool:
+        return all(support == Real() for support in self.supports[: self.outcomes])
+
+
+def learn_design(grids: Blocks[Grid], roles: Roles, encoder: Encoder) -> Design:
+    """Raises an error that names the cause if some effect cannot be identified."""
+    outcomes = len(roles.outcomes)
+    dynamic = outcomes + len(encoder.positions(roles.interventions))
+    (units, incomplete, counts, totals), varying, switches = grids.sum(_first_sums, dynamic)
+    if units < 2:
+        raise ValueError("A panel needs at least two units to tell a unit from a period's effect.")
+    means = np.array([_bridge(*pair) for pair in zip(totals, counts, strict=True)])
+    assignments = tuple(
+        _assignment(column, encoder, *each) for column, each in enumerate(switches, outcomes)
+    )
+    covariates, absorbed = _identify(grids, encoder, outcomes, assignments, varying)
+    observed = tuple((counts[:outcomes].sum(axis=0) > 0).tolist())
+    return Design(
+        encoder.supports,
+        outcomes,
+        assignments,
+        covariates,
+        absorbed,
+        means,
+        observed,
+        not incomplete,
+        round(units),
+        np.ones(dynamic),
+        np.ones(dynamic),
+    )
+
+
+def with_deviations(design: Design, pilot: Grid) -> Design:
+    """A shared trend, or units of unlike size, can leave a column little of its total deviation."""
+    seen = pilot.seen[: len(design.dynamic)]
+    cells = np.where(seen, pilot.values[: len(seen)] - design.period_means[..., None], 0)
+    means = cells.sum(axis=1, keepdims=True) / np.maximum(seen.sum(axis=1, keepdims=True), 1)
+    counts = np.maximum(seen.sum(axis=1) @ pilot.weights, 1e-300)
+    across, within = (
+        np.sqrt(np.square(part).sum(axis=1) @ pilot.weights / counts + _LEAST_VARIANCE)
+        for part in (cells, (cells - means) * seen)
+    )
+    return replace(design, across=across, within=within)
+
+
+def refuse_copied_lags(design: Design, pilot: Grid, names: Sequence[Hashable]) -> None:
+    """A what-if holds a covariate as observed, so none may be an outcome or a lag made by hand."""
+    for covariate, column in itertools.product(design.covariates, design.dynamic):
+        for lag in range(min(_MOST_COPIED_LAG + 1, pilot.periods)):
+            both = pilot.seen[covariate] & lagged(pilot.seen[column], lag)
+            x, y = pilot.values[covariate][both], lagged(pilot.values[column], lag)[both]
+            if len(x) < _LEAST_COPIED_CELLS or not (np.ptp(x) and np.ptp(y)):
+                continue
+            if np.corrcoef(x, y)[0, 1] ** 2 > 1 - _COLLINEAR:
+                raise ValueError(
+                    f"The covariate {names[covariate]!r} is a copy of {names[column]!r}"
+                    f"{f' at lag {lag}' * (lag > 0)}, so it could not stay as observed under "
+                    "another plan. Leave it out: the model makes its own `lags`."
+                )
+
+
+def _first_sums(grid: Grid, dynamic: int) -> tuple[_PeriodSums, Integers, tuple[_Switches, ...]]:
+    varying = count_varying(grid, range(len(grid.values)))
+    switches = tuple(_switches(grid, column) for column in range(grid.outcomes, dynamic))
+    return _period_sums(grid, dynamic), varying, switches
+
+
+def count_varying(grid: Grid, columns: Sequence[int]) -> Integers:
+    """The number of units within which each column varies."""
+    return np.array([np.count_nonzero(grid.varies(column)) for column in columns])
+
+
+def _period_sums(grid: Grid, dynamic: int) -> _PeriodSums:
+    totals = np.array([grid.zeroed(column) @ grid.weights for column in range(dynamic)])
+    counts = np.array([grid.seen[column] @ grid.weights for column in range(dynamic)])
+    return grid.weights.sum(), int(not grid.complete), counts, totals
+
+
+def _bridge(totals: Floats, counts: Floats) -> Floats:
+    """Means, interpolated where there is no value."""
+    known = np.flatnonzero(counts)
+    return np.interp(np.arange(len(counts)), known, totals[known] / counts[known])
+
+
+def _switches(grid: Grid, column: int) -> _Switches:
+    """Units by (off, on, unknown before), (off, on now) and period; by age at their first switch;
+    and the number of switches.
+    """
+    if not grid.weights.all():
+        return _switches(grid.take(np.flatnonzero(grid.weights)), column)
+    values, before = grid.values[column], grid.carried[column]
+    now = values < 0, values > 0
+    was_off, was_on = lagged(before < 0, 1), lagged(before > 0, 1)
+    states = was_off, was_on, ~(was_off | was_on)
+    moves = [[count_along_units(state & side) for side in now] for state in states]
+    changed = (values[1:] > before[:-1]) | (values[1:] < before[:-1])
+    since = from_first(changed)
+    ages = (grid.periods - since.sum(axis=0, dtype=np.int16) - grid.origin)[since[-1]]
+    by_age = np.bincount(np.maximum(ages, 0), minlength=grid.periods)
+    return np.array(moves), by_age, int(np.count_nonzero(changed))
+
+
+def _assignment(
+    column: int, encoder: Encoder, moves: Integers, ages: Integers, switches: int
+) -> Assignment:
+    switchers, lasting = int(ages.sum()), 0
+    periods = np.ones(len(ages), bool)
+    if is_binary(encoder.supports[column]):
+        lasting = int(moves[0, 1].any()) - int(moves[1, 0].any())
+        free = moves[(1 - lasting) // 2] if lasting else moves.sum(axis=0)
+        periods = free.min(axis=0) > 0
+    dates = _LEAST_ADOPTION_DATES if lasting else 1
+    busy = switchers >= _LEAST_BUSY_SWITCHERS and switches >= _LEAST_SWITCHES
+    lead = int(np.searchsorted(ages.cumsum(), switchers / 2))
+    return Assignment(
+        column,
+        switchers,
+        (switchers >= LEAST_SWITCHERS or busy) and int(periods[1:].sum()) >= dates,
+        lasting,
+        tuple(periods.tolist()),
+        lead,
+        tuple(np.flatnonzero(encoder.owners[:column] == encoder.owners[column]).tolist()),
+    )
+
+
+def _within_sums(grid: Grid, columns: list[int]) -> tuple[Floats, Floats, float, Any]:
+    """Cross-products of columns and period indicators, each less its mean within the unit.
+
+    Complete units' indicators are all alike, so for those just their weight is given.
+    """
+    x = grid.values[columns]
+    if grid.complete:
+        x -= x.mean(axis=1, keepdims=True)
+        complete, periods = float(grid.weights.sum()), 0.0
+    else:
+        used = grid.seen[columns].all(axis=0) & grid.seen[: grid.outcomes].any(axis=0)
+        counts = np.maximum(used.sum(axis=0), 1)
+        x = np.where(used, x, 0.0)
+        x = (x - x.sum(axis=1, keepdims=True) / counts) * used
+        complete = 0.0
+        periods = np.diag(used @ grid.weights) - (used * (grid.weights / counts)) @ used.T
+    weighted = (x * grid.weights).reshape(len(x), -1)
+    return weighted @ x.reshape(len(x), -1).T, x @ grid.weights, complete, periods
+
+
+def two_way_products(grids: Blocks[Grid], columns: list[int]) -> tuple[Floats, Floats]:
+    """The columns' cross-products once unit effects are taken out, and once period effects are."""
+    within, mixed, complete, periods = grids.sum(_within_sums, columns)
+    if not np.ndim(periods):
+        return within, within - mixed @ mixed.T / complete
+    periods += complete * (np.eye(len(periods)) - 1 / len(periods))
+    periods.flat[:: len(periods) + 1] += 1e-13 * max(periods.max(), 1)
+    return within, within - mixed @ linalg.lu_solve(linalg.lu_factor(periods), mixed.T)
+
+
+def _spanned(products: Floats, column: int, others: list[int], size: float) -> bool:
+    slopes = np.linalg.solve(products[np.ix_(others, others)], products[others, column])
+    return products[column, column] - products[column, others] @ slopes <= _COLLINEAR * size
+
+
+def _identify(
+    grids: Blocks[Grid],
+    encoder: Encoder,
+    outcomes: int,
+    assignments: tuple[Assignment, ...],
+    varying: Integers,
+) -> tuple[tuple[int, ...], tuple[tuple[int, str], ...]]:
+    """The covariates to keep, and those that are absorbed."""
+    names = encoder.columns
+    for assignment in assignments:
+        if not assignment.switchers:
+            raise _never_varies(names[assignment.column])
+    for column, count in enumerate(varying[:outcomes]):
+        if not count:
+            raise ValueError(
+                f"The outcome {names[column]!r} varies within no unit, so a unit's traits explain "
+                "all of it. For one outcome a unit, use `fit`."
+            )
+    given = [assignment.column for assignment in assignments]
+    candidates = list(range(outcomes + len(given), len(names)))
+    absorbed = {c: "constant within units" for c in candidates if not varying[c]}
+    columns = given + [column for column in candidates if column not in absorbed]
+    if not columns:
+        return (), tuple(absorbed.items())
+    within, both = two_way_products(grids, columns)
+    kept: list[int] = []
+    for k, column in enumerate(columns):
+        size, others = within[k, k], [j for j in kept if j >= len(given)]
+        if column in given and size <= _COLLINEAR:
+            raise _never_varies(names[column])
+        if not _spanned(both, k, kept, size):
+            kept.append(k)
+        elif column in given and _spanned(both, k, [], size):
+            raise ValueError(
+                f"Every unit gets {names[column]!r} at the same time, so its effect cannot be told "
+                "from that of the period. Add units that get it at another time, or never."
+            )
+        elif _spanned(both, k, [], size):
+            absorbed[column] = "determined by the unit and the period"
+        elif column not in given and _spanned(both, k, others, size):
+            absorbed[column] = "determined by other covariates"
+        else:
+            slopes = np.linalg.solve(both[np.ix_(kept, kept)], both[kept, k])
+            twin = names[given[int(np.abs(slopes[: len(given)]).argmax())]]
+            raise ValueError(
+                f"{names[column]!r} is a copy of the intervention {twin!r}, once the unit, the "
+                "period and the other columns are allowed for, so their effects cannot be told "
+                f"apart. Leave {names[column]!r} out."
+            )
+    return tuple(columns[k] for k in kept[len(given) :]), tuple(sorted(absorbed.items()))
+
+
+def _never_varies(name: object) -> ValueError:
+    return ValueError(
+        f"The intervention {name!r} varies within no unit, over the rows that have an outcome, so "
+        "its effect cannot be told from a unit's hidden traits. Add periods in which it changes, "
+        "or use `fit` with proxies."
+    )

@@ -1,0 +1,160 @@
+"""From grids to everything that a panel model keeps."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from elsewise.base.arrays import Floats
+from elsewise.data.blocks import Blocks
+from elsewise.data.grid import Grid, varies
+from elsewise.directed.design import Design, with_deviations
+from elsewise.directed.fit import Fit
+from elsewise.directed.forecasters import weigh_forecasters
+from elsewise.directed.hessian import Hessian, effect_targets, off_the_bound, unit_columns
+from elsewise.directed.kernel import Inputs, prepare
+from elsewise.directed.likelihood import Optimum, maximise, maximise_finely
+from elsewise.directed.limits import with_window
+from elsewise.directed.pilot import draw_pilot
+from elsewise.directed.quadrature import integrate_finely, laplace_error
+from elsewise.directed.search import ROUGH, Search
+from elsewise.directed.starts import narrow_start
+from elsewise.directed.system import System
+from elsewise.directed.uncertainty import Uncertainty
+from elsewise.solve.curvature import Curvature
+from elsewise.solve.low_rank import plus_low_rank
+from elsewise.spec.supports import is_binary
+
+# Squared distances to the optimum, in standard errors.
+_TIGHT = 1e-8
+_TIGHT_IF_LARGE = 0.1  # Summed over every parameter, so any one of them is far closer.
+# These keep the step that corrects Laplace's method within reach of the Hessian that it uses.
+_LEAST_CURVATURE = 0.1
+_LONGEST_STEP = 0.1
+# The shares of an outcome's deviation that period means, and unit means too, must leave. Below
+# them the priors that keep parameters finite start to bias an effect.
+_LEAST_ACROSS, _LEAST_WITHIN = 2e-3, 2e-4
+_FLATTERY = 0.01  # In log-likelihood a unit: past it, Laplace's optimum is no place to step from.
+
+
+@dataclass(frozen=True)
+class Estimate:
+    fit: Fit
+    uncertainty: Uncertainty | None
+    """None if there is no intervention."""
+    average: Floats
+    """The mean over units of their features and positions."""
+    switcher_averages: tuple[Floats, ...]
+    """The same over the units in which an intervention column varies, for each."""
+    forecasters: tuple[Fit, ...]
+    """The fits whose imputations are averaged."""
+
+
+def estimate(
+    grids: Blocks[Grid],
+    design: Design,
+    lags: int | None,
+    factors: int | None,
+    *,
+    outcomes: Sequence[Hashable] = (),
+) -> Estimate:
+    """Searches on a pilot sample, and fits the chosen order to every unit, by its weight.
+
+    The `outcomes` that are named are first checked for having any noise to fit.
+    """
+    pilot = draw_pilot(grids, design)
+    design = with_deviations(design, pilot)
+    _require_noise(design, outcomes)
+    search = Search(pilot, design, lags, factors)
+    optimum, sampled = search.best(), search.sampled
+    forecasters = weigh_forecasters(search, optimum)
+    order = with_window(pilot, design, optimum.system.order)
+    if not sampled or order != optimum.system.order:
+        optimum = search.fit(order, optimum, tolerance=ROUGH if sampled else _TIGHT)
+    system = optimum.system
+    inputs, pilot_inputs = grids.map(prepare, system), prepare(pilot, system)
+    error = 0.0 if design.linear else laplace_error(pilot_inputs, system, optimum.parameters)[0]
+    finely = error < -_FLATTERY * pilot.weights.sum()
+    finish = _finish_finely if finely else _finish
+    parameters, optimum, solved = finish(optimum, pilot_inputs, inputs if sampled else None)
+    fit, uncertainty = Fit.of(system, parameters, pilot_inputs, inputs), None
+    sandwich, totals, counts = inputs.sum(_closing_sums, system, optimum.parameters, solved, finely)
+    if design.assignments:
+        uncertainty = Uncertainty.of(fit, pilot, sandwich, solved)
+    everyone, *switchers = totals / counts[:, None]
+    return Estimate(fit, uncertainty, everyone, tuple(switchers), forecasters or (fit,))
+
+
+class _Finish(NamedTuple):
+    parameters: Floats
+    optimum: Optimum
+    """Where the standard errors are taken."""
+    solved: Floats
+    """The columns of the inverse Hessian that effects depend on."""
+
+
+def _finish(optimum: Optimum, pilot: Inputs, everyone: Blocks[Inputs] | None) -> _Finish:
+    """`everyone` is None if the pilot holds every unit."""
+    system, design = optimum.system, optimum.system.design
+    hessian = None  # A linear model keeps the sample's, which a step on every unit corrects.
+    if everyone is not None:
+        hessian = Hessian.at(optimum, pilot)
+        start, curvature = optimum.parameters, hessian.for_solver()
+        optimum = maximise(everyone, system, start, tolerance=_TIGHT_IF_LARGE, curvature=curvature)
+    parameters = optimum.parameters
+    if not design.linear:
+        error = laplace_error(pilot, system, parameters)[1] / pilot.weights.sum()
+        step = Hessian.at(optimum, pilot).solve(error, least=_LEAST_CURVATURE)
+        parameters = parameters + step / np.sqrt(max(step @ error / _LONGEST_STEP, 1))
+    if not design.assignments:
+        return _Finish(parameters, optimum, np.empty((system.size, 0)))
+    if design.linear:
+        solved = (hessian or Hessian.at(optimum, pilot)).solve_for_targets(optimum, everyone)
+    else:  # Few discrete outcomes leave an effect leaning on the traits' variances.
+        optimum = off_the_bound(optimum, pilot)
+        solved = Hessian.at(optimum, pilot, unbounded=True).solve_for_targets(optimum, None)
+    return _Finish(parameters, optimum, solved)
+
+
+def _finish_finely(optimum: Optimum, pilot: Inputs, everyone: Blocks[Inputs] | None) -> _Finish:
+    """For a rare outcome Laplace's method favours traits so wide that no step can mend it."""
+    system = optimum.system
+    optimum = maximise_finely(Blocks([pilot]), system, narrow_start(pilot, system), tolerance=ROUGH)
+    if everyone is not None:
+        optimum = maximise_finely(everyone, system, optimum.parameters, tolerance=ROUGH)
+    targets = effect_targets(system)[1] if system.design.assignments else np.empty(0, np.int64)
+    # Products of scores see how a wider trait trades against a lower mean, which the solver's
+    # stand-in does not. A share of that makes up for having few units.
+    scores = integrate_finely(pilot, system, optimum.parameters, optimum.parameters)[1]
+    share = system.size / (system.size + len(pilot.weights))
+    weights = (1 - share) * pilot.weights / pilot.weights.sum()
+    matrix = plus_low_rank(optimum.curvature.matrix / (1 / share), scores, weights)
+    solved = Curvature(matrix).solve(unit_columns(system.size, targets))
+    return _Finish(optimum.parameters, optimum, solved / optimum.units)
+
+
+def _require_noise(design: Design, outcomes: Sequence[Hashable]) -> None:
+    for k, name in enumerate(outcomes):
+        swamped = design.across[k] < _LEAST_ACROSS or design.within[k] < _LEAST_WITHIN
+        if swamped and not is_binary(design.supports[k]):
+            raise ValueError(
+                f"Unit and period means leave {design.within[k]:.1g} of the standard deviation of "
+                f"outcome {name!r}, which is too little to fit reliably. Subtract the shared "
+                "trend or each unit's first value, or take logarithms."
+            )
+
+
+def _closing_sums(
+    inputs: Inputs, system: System, parameters: Floats, solved: Floats, finely: bool
+) -> tuple[Floats, Floats, Floats]:
+    """Products of the units' influences, and the totals and counts for `Estimate`'s means."""
+    integral = inputs.integrate(system, parameters, "scores", "position")
+    scores = integrate_finely(inputs, system, parameters, parameters)[1] if finely else None
+    influence = solved.T @ (integral.scores if scores is None else scores)
+    columns = (inputs.columns[column] for column in system.design.interventions)
+    weights = np.array([inputs.weights, *(inputs.weights * varies(cells) for cells in columns)])
+    totals = weights @ np.concatenate([inputs.features, integral.position]).T
+    return (influence * inputs.weights) @ influence.T, totals, weights.sum(axis=1)

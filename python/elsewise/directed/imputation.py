@@ -1,0 +1,79 @@
+"""Expected values of missing outcomes, given the unit's rows before and after them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from elsewise.answers.panel_plans import Plan
+from elsewise.base.arrays import Floats, Integers
+from elsewise.data.grid import Grid, from_first
+from elsewise.directed.fit import Fit
+from elsewise.directed.scene import DRAWS, Scene, with_tiles
+from elsewise.directed.system import NONE
+
+
+def impute(grid: Grid, fits: Sequence[Fit], seed: int) -> tuple[Integers, Floats]:
+    """The grid's rows, and the fits' weighted mean expectation; NaN where nothing is missing."""
+    seen = grid.seen[: grid.outcomes]
+    cells = np.full(seen.shape, np.nan)
+    units = np.flatnonzero((~seen & (grid.rows >= 0)).any(axis=(0, 1)))
+    if len(units):
+        few = grid.take(units)
+        scenes = [Scene(few, fit, grid.periods) for fit in fits]
+        means = [_smoothed(s) if s.fit.design.linear else _weighted(s, seed) for s in scenes]
+        mean = np.average(means, axis=0, weights=[fit.weight for fit in fits])
+        cells[..., units] = np.where(seen[..., units], np.nan, mean)
+    return grid.rows, cells
+
+
+def _smoothed(scene: Scene) -> Floats:
+    """Forecasts, moved by least squares to take up part of the surprise in later outcomes."""
+    from scipy.sparse.linalg import spsolve
+
+    system, parameters, free = scene.system, scene.fit.parameters, scene.free
+    inputs = scene.inputs(Plan(()))
+    means = scene.linear_means(inputs)
+    if not (from_first(np.logical_or.reduce(free)) & ~free).any():
+        return means
+    modelled = np.broadcast_to(scene.modelled, free.shape)
+    inputs = replace(inputs, columns=[*means, *inputs.columns[len(means) :]], active=modelled)
+    known = scene.posterior.position
+    integral = inputs.integrate(system, parameters, "residual", "curvature", known=known)
+    # Each residual's derivative in each free cell.
+    outcome, period, unit = np.nonzero(free)
+    expanded, cells = system.expand(parameters), np.arange(free.size).reshape(free.shape)
+    entries = [(cells[free], np.arange(len(unit)), np.ones(len(unit)))]
+    for term in system.terms:
+        if NONE < term.source < len(free):
+            reached = np.flatnonzero((outcome == term.source) & (period + term.lag < free.shape[1]))
+            rows = cells[term.equation, period[reached] + term.lag, unit[reached]]
+            entries.append((rows, reached, np.full(len(rows), -expanded[term.parameter])))
+    rows, columns, slopes = (np.concatenate(part) for part in zip(*entries, strict=True))
+    roots = np.sqrt(integral.curvature).ravel()
+    jacobian = sparse.csc_array((slopes * roots[rows], (rows, columns)), (free.size, len(unit)))
+    pull = jacobian.T @ (roots * integral.residual.ravel())
+    means[free] -= spsolve((jacobian.T @ jacobian).tocsc(), pull)
+    return means
+
+
+def _weighted(scene: Scene, seed: int) -> Floats:
+    """Forecasts, moved by weighting each draw by how well it explains the outcomes it reaches."""
+    means, plain, weighted, weights = np.zeros((4, *scene.free.shape))
+    top = np.full(scene.free.shape[1:], -np.inf)
+    for batch, (tiled,) in with_tiles(scene.replicas(DRAWS, seed), scene.inputs(Plan(()))):
+        paths = batch.roll(tiled, densities=True)
+        by_period = batch.split(paths.log_density.sum(axis=0)) * scene.modelled[:, None]
+        evidence = by_period.copy()
+        for lag in range(1, scene.fit.order.outcome_lags + 1):
+            evidence[:-lag] += by_period[lag:]
+        old, top = top, np.maximum(top, evidence.max(axis=1))
+        weight, values = np.exp(evidence - top[:, None]), batch.split(paths.values)
+        weighted = weighted * np.exp(old - top) + (weight * values).sum(axis=2)
+        weights = weights * np.exp(old - top) + weight.sum(axis=1)
+        means += batch.split(paths.means).sum(axis=2) / DRAWS
+        plain += values.sum(axis=2) / DRAWS
+    return means + weighted / weights - plain

@@ -1,0 +1,269 @@
+"""The objective of a panel fit, its starting point, and its minimum."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from elsewise.base.arrays import Floats, Integers
+from elsewise.base.errors import ConvergenceError
+from elsewise.data.blocks import Blocks
+from elsewise.data.grid import count_along_units
+from elsewise.directed.design import Design
+from elsewise.directed.information import information
+from elsewise.directed.kernel import Inputs
+from elsewise.directed.quadrature import integrate_finely
+from elsewise.directed.system import Equation, System, Trait, is_real
+from elsewise.solve.curvature import Curvature
+from elsewise.solve.low_rank import Symmetric, plus_diagonal, plus_low_rank
+from elsewise.solve.smooth import Evaluation, minimise
+from elsewise.spec.supports import Levels, is_binary
+
+# Prior precisions. They only keep parameters finite where the data would send them to infinity, as
+# in a period when every unit had the same outcome. For two levels they are on the log odds.
+_FAINT = 1e-6
+_OUTCOME_ODDS = 1 / 10**2
+_WORKING_ODDS = 1 / 5**2
+_FEATURE = 1 / 3**2
+_USUAL_SHARE = 0.1  # Of a column's variance, left by unit and period means.
+_LEAST_NOISE = 1e-4  # Of that part.
+_PINNED = 1e10
+_FRAILTY = 2e-3  # For each adopter, on log odds for each of an outcome's deviations within units.
+_GAUGE = 0.5
+_PATIENCE = 15
+_FAR = 0.1
+_MOST_ANCHORS = 60
+_RULE_ERROR = 1.0  # Squared standard errors: the finer rule cannot place an optimum closer.
+_STEPS_AN_ANCHOR = 6
+
+_Sums: TypeAlias = tuple[float, Floats, Symmetric]
+
+
+@dataclass(frozen=True)
+class Optimum:
+    system: System
+    parameters: Floats
+    deviance: float
+    gradient: Floats
+    curvature: Curvature
+    """Like the gradient, of the mean over units."""
+    units: float
+
+
+class Objective:
+    """Minus the log-likelihood and log prior, over the number of units.
+
+    The loadings can make up for factors that are mixed, rescaled or shifted. A penalty holds the
+    factors orthonormal to one another and to a constant, which settles that at no cost in fit.
+    With an `anchor`, the traits are integrated out by the finer rule and not by Laplace's method.
+    """
+
+    def __init__(
+        self,
+        blocks: Blocks[Inputs],
+        system: System,
+        *,
+        refresh: bool = True,
+        anchor: Floats | None = None,
+    ) -> None:
+        self.blocks, self.system, self.anchor = blocks, system, anchor
+        self.units = blocks.fixed_sum(_totals)[0]
+        self._ridge = prior_precisions(system) + self.units * _frailty_precisions(system)
+        real = [equation for equation in system.equations if is_real(system, equation)]
+        self._shapes = [system.places["shape", equation].start for equation in real]
+        deviations = system.design.within[[equation.column for equation in real]]
+        self._least_squares = _LEAST_NOISE * self.units * deviations**2
+        self._age, self._lowest, self._refreshed = 0, np.inf, np.inf if refresh else -np.inf
+        self._patience = _PATIENCE if refresh else 3 * _PATIENCE
+        if system.order.factors:
+            periods = np.flatnonzero(outcome_counts(blocks, system).sum(axis=0))
+            starts = [system.places["factor", k].start for k in range(system.order.factors)]
+            self._factors = np.add.outer(starts, periods)
+
+    def evaluate(self, point: Floats, *, curvature: bool) -> Evaluation:
+        """Gives a curvature when one is due, asked for or not, and only at a new lowest point.
+
+        It costs about ten passes, and changes little unless the fit has moved far.
+        """
+        here = self.at(point, curvature=self._refreshed == np.inf)
+        self._age += 1
+        if here.value < self._lowest:
+            self._lowest = here.value
+            if here.hessian is None and (
+                self._refreshed - here.value > _FAR or self._age > self._patience
+            ):
+                here = self.at(point, curvature=True)
+        if here.hessian is not None:
+            self._age, self._refreshed = 0, here.value
+        self.gradient = here.gradient
+        return here
+
+    def at(self, point: Floats, *, curvature: bool = False) -> Evaluation:
+        sums = self.blocks.sum(_sums, self.system, point, curvature, self.anchor)
+        return self._with_priors(point, sums, curvature)
+
+    def gradients(self, points: Floats) -> Floats:
+        """By Laplace's method, at each row of `points`, with one visit to each block."""
+        pairs = zip(points, self.blocks.sum(_sums_at_each, self.system, points), strict=True)
+        return np.reshape(
+            [self._with_priors(*pair, False).gradient for pair in pairs], points.shape
+        )
+
+    def _with_priors(self, point: Floats, sums: _Sums, curvature: bool) -> Evaluation:
+        value, gradient, matrix = sums
+        if not np.isfinite(value):
+            return Evaluation(np.inf, np.zeros_like(point))
+        value, gradient = float(self._ridge @ point**2) / 2 - value, self._ridge * point - gradient
+        # A trace of squared residual keeps the precision of an outcome with no noise finite.
+        trace = np.zeros_like(point)
+        trace[self._shapes] = self._least_squares * np.exp(np.minimum(point[self._shapes], 300))
+        value, gradient = value + trace.sum(), gradient + trace
+        if self.system.order.factors:
+            misfit, jacobian = _orthonormality(point[self._factors])
+            places, stiffness = self._factors.ravel(), _GAUGE * self.units
+            value += stiffness * float(misfit @ misfit) / 2
+            gradient[places] += stiffness * misfit @ jacobian
+            if curvature:
+                vectors = np.zeros((len(point), len(misfit)))
+                vectors[places] = jacobian.T
+                matrix = plus_low_rank(matrix, vectors, np.full(len(misfit), stiffness))
+        if curvature:
+            matrix = plus_diagonal(matrix, self._ridge + trace)
+        return Evaluation(
+            value / self.units, gradient / self.units, matrix / self.units if curvature else None
+        )
+
+
+def _orthonormality(factors: Floats) -> tuple[Floats, Floats]:
+    """How far the factors' means and second moments are from 0 and I, and the Jacobian of that."""
+    count, periods = factors.shape
+    identity = np.eye(count)
+    misfit = np.append((factors @ factors.T / periods - identity) / 2, factors.mean(axis=1))
+    one_sided = identity[:, None, :, None] * factors[None, :, None, :]
+    moments = (one_sided + one_sided.swapaxes(0, 1)).reshape(count**2, -1) / 2
+    return misfit, np.concatenate([moments, identity.repeat(periods, axis=1)]) / periods
+
+
+def outcome_counts(blocks: Blocks[Inputs], system: System) -> Integers:
+    """How many cells each outcome has in each period."""
+    return blocks.fixed_sum(_totals)[1][: system.design.outcomes]
+
+
+def _totals(inputs: Inputs) -> tuple[float, Integers]:
+    """Of the weights, and of each equation's cells in each period."""
+    active = inputs.active if inputs.weights.all() else inputs.active & (inputs.weights > 0)
+    return float(inputs.weights.sum()), count_along_units(active)
+
+
+def _sums_at_each(inputs: Inputs, system: System, points: Floats) -> tuple[_Sums, ...]:
+    return tuple(_sums(inputs, system, point, False, None) for point in points)
+
+
+def _sums(
+    inputs: Inputs, system: System, parameters: Floats, curvature: bool, anchor: Floats | None
+) -> _Sums:
+    with np.errstate(invalid="ignore", over="ignore"):  # A wild trial step is rejected by value.
+        if curvature:
+            integral, matrix = information(inputs, system, parameters)
+        else:
+            integral, matrix = inputs.integrate(system, parameters, "gradient"), np.empty(0)
+        if not np.abs(integral.gradient).max() < 1e100:
+            return -np.inf, np.zeros_like(parameters), matrix
+        if anchor is not None:
+            values, scores = integrate_finely(inputs, system, parameters, anchor)
+            return float(values @ inputs.weights), scores @ inputs.weights, matrix
+    return integral.value, integral.gradient, matrix
+
+
+def _precision(system: System, equation: Equation) -> float:
+    support = system.design.supports[equation.column]
+    if not isinstance(support, Levels):
+        return _FAINT
+    odds = _OUTCOME_ODDS if equation.kind == "outcome" else _WORKING_ODDS
+    return odds * (support.high - support.low) ** 2 if is_binary(support) else odds / 10
+
+
+def prior_precisions(system: System) -> Floats:
+    ridge = np.full(system.size, _FAINT)
+    for name, place in system.places.items():
+        if len(name) > 1 and isinstance(name[1], Equation):
+            ridge[place] = _precision(system, name[1])
+    features = len(system.features)
+    for row, trait in zip(system.trait_map(ridge), system.traits, strict=True):
+        row[:] = _precision(system, trait.equation)
+        row[:features] = np.maximum(row[:features], _FEATURE)
+        # Nothing shows how units that never had an intervention would respond to it.
+        for k, feature in enumerate(system.features):
+            if trait.kind == "response" and feature[0] == "ever":
+                row[k] = _PINNED
+    return np.where(ridge < _PINNED, ridge * _slack(system.design), ridge)
+
+
+def _frailty_precisions(system: System) -> Floats:
+    """For each unit, against steep selection on a trait that the outcomes hardly show.
+
+    That makes the trait a frailty of the hazard, which Laplace's method flatters by a little for
+    each adopter. So this prior grows with them, and stays far below what a visible trait tells.
+    """
+    design, ridge = system.design, np.zeros(system.size)
+    for name, place in system.places.items():
+        match name:
+            case "selection", Equation(column=column), Trait(equation=outcome):
+                adopters = design.assignments[column - design.outcomes].switchers / design.units
+                ridge[place] = _FRAILTY * adopters * design.within[outcome.column] ** 2
+    return ridge
+
+
+def _slack(design: Design) -> float:
+    """A column that moves little within units, for its total deviation, needs large couplings."""
+    shares = (design.within[c] ** 2 for c in design.dynamic if not is_binary(design.supports[c]))
+    return float(min(min(shares, default=1.0) / _USUAL_SHARE, 1))
+
+
+def maximise(
+    blocks: Blocks[Inputs],
+    system: System,
+    start: Floats,
+    *,
+    tolerance: float,
+    curvature: Curvature | None = None,
+) -> Optimum:
+    """`tolerance` bounds the squared distance to the optimum, in standard errors."""
+    objective = Objective(blocks, system, refresh=curvature is None)
+    units = objective.units
+    minimum = minimise(objective, start, tolerance=tolerance / units, curvature=curvature)
+    deviance = 2 * units * minimum.value
+    return Optimum(system, minimum.point, deviance, objective.gradient, minimum.curvature, units)
+
+
+def maximise_finely(
+    blocks: Blocks[Inputs], system: System, start: Floats, *, tolerance: float
+) -> Optimum:
+    """By the finer rule. Its points stay put for a few steps, so that value and gradient agree.
+
+    Long moves can exploit those points, so each must also pay with the points moved along.
+    """
+
+    def value_at(point: Floats) -> float:
+        return Objective(blocks, system, anchor=point).at(point).value
+
+    lowest, steps = value_at(start), _STEPS_AN_ANCHOR
+    for _ in range(_MOST_ANCHORS):
+        objective = Objective(blocks, system, anchor=start)
+        units = objective.units
+        found = minimise(objective, start, tolerance=tolerance / units, enough_steps=steps)
+        fall = lowest - (value := value_at(found.point))
+        stalled = steps == 1 and fall <= 0 and found.decrement <= _RULE_ERROR / units
+        if stalled or found.decrement <= tolerance / units:
+            deviance, gradient = 2 * units * found.value, objective.gradient
+            return Optimum(system, found.point, deviance, gradient, found.curvature, units)
+        if fall > 0 or steps == 1:
+            start, lowest, steps = found.point, value, min(steps + (fall > 0), _STEPS_AN_ANCHOR)
+        else:
+            steps //= 2
+    raise ConvergenceError(
+        "The fit did not converge: a discrete outcome says too little of each unit. Try fewer "
+        "`lags` or `factors`, or coarser periods."
+    )

@@ -1,0 +1,107 @@
+"""How many lags and factors a panel has the rows for."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from elsewise.data.grid import Grid, varies
+from elsewise.directed.design import Design
+from elsewise.directed.kernel import active_cells
+from elsewise.directed.system import Equation, Order, System
+
+MOST_SEARCHED_LAGS = 4
+MOST_SEARCHED_FACTORS = 4
+MOST_LAGS = 24
+MOST_FACTORS = 10
+_MOST_SEARCHED_TRAITS = 24
+_LEAST_RESTARTING_UNITS = 80
+_SEARCHED_ROWS = 5  # For each coupling. With fewer, a search fits the noise.
+_DISCRETE_ROWS = 4  # For each factor. With fewer, loadings separate a unit's outcomes exactly.
+
+
+def modelled_rows(pilot: Grid, design: Design, order: Order) -> int:
+    """Of the outcome that has the fewest."""
+    system = System.of(design, order)
+    outcomes = system.equations[: design.outcomes]
+    return min(int(np.count_nonzero(active_cells(pilot, system, e))) for e in outcomes)
+
+
+def with_window(pilot: Grid, design: Design, order: Order) -> Order:
+    """The order that conditions on as few periods as its lags allow."""
+    order = replace(order, window=max(order.outcome_lags, order.intervention_lags), restarts=False)
+    if design.complete or not order.window:
+        return order
+    last = Equation("restart", design.outcomes - 1)
+    restarting = active_cells(pilot, System.of(design, order), last).any(axis=0).sum()
+    least = max(_LEAST_RESTARTING_UNITS, modelled_rows(pilot, design, order) / 200)
+    return replace(order, restarts=bool(restarting >= least))
+
+
+def most_lags(pilot: Grid, design: Design) -> int:
+    """A quarter of the periods, as far as gaps leave most rows with that much history."""
+    span = _span(pilot)
+    most = min(max(span // 4, int(span > 2)), MOST_SEARCHED_LAGS)
+    for assignment in design.assignments:
+        if assignment.lasting:  # Some periods before adoption must be left to compare with.
+            most = min(most, assignment.lead // 2)
+    for lags in range(most, 0, -1):
+        possible = np.count_nonzero(pilot.seen[0] & (pilot.age >= lags))
+        rows = modelled_rows(pilot, design, Order(window=lags))
+        kept = rows >= possible * (0.7 if lags > 1 else 0.2)
+        if kept and not _refusal(pilot, design, lags, 0, rows_each=_SEARCHED_ROWS):
+            return lags
+    return 0
+
+
+def most_factors(pilot: Grid, design: Design, order: Order) -> int:
+    traits = System.of(design, order).traits
+    levels = sum(trait.kind == "level" for trait in traits)
+    limits = [
+        MOST_SEARCHED_FACTORS,
+        (_span(pilot) - order.window - 1) // (3 if design.linear else 2 * _DISCRETE_ROWS),
+        pilot.units // 8,
+        (_MOST_SEARCHED_TRAITS - len(traits)) // levels,
+        *((a.lead - order.window - 1) // 2 for a in design.assignments if a.lasting),
+    ]
+    return max(min(limits), 0)
+
+
+def require_room(pilot: Grid, design: Design, lags: int, factors: int) -> None:
+    if reason := _refusal(pilot, design, lags, factors):
+        advice = "Ask for fewer" if lags or factors else "Add units or periods, or drop covariates"
+        raise ValueError(
+            f"The panel cannot support {lags} lags and {factors} factors: {reason}. {advice}."
+        )
+
+
+def _refusal(
+    pilot: Grid, design: Design, lags: int, factors: int, *, rows_each: int = 1
+) -> str | None:
+    """Why an order cannot be fitted with `rows_each` spare rows for every coupling."""
+    if lags > MOST_LAGS or factors > MOST_FACTORS:
+        return f"the limits are {MOST_LAGS} and {MOST_FACTORS}"
+    if factors and not design.linear and _span(pilot) - lags - 1 < _DISCRETE_ROWS * factors:
+        return f"outcomes that are not real need {_DISCRETE_ROWS} more periods for each factor"
+    system = System.of(design, Order(window=lags))
+    for equation in system.equations[: design.outcomes]:
+        used = active_cells(pilot, system, equation)
+        # What is left of the rows once each unit and each period has had its share.
+        shares = sum(np.minimum(used.sum(axis=axis), 1 + factors).sum() for axis in (0, 1))
+        spare = used.sum() - shares + (1 + factors) ** 2
+        couplings = (1 + lags) * len(design.dynamic) + len(design.covariates)
+        if spare < rows_each * couplings or not np.any(used.sum(axis=0) > 1 + factors):
+            return (
+                f"it has too few periods or units, with {used.sum()} rows that have a full history"
+            )
+        for column in design.interventions:
+            if not varies(np.where(used, pilot.values[column], np.nan)).any():
+                return "no unit's intervention varies over the rows that have a full history"
+    return None
+
+
+def _span(pilot: Grid) -> int:
+    """How many outcomes the unit of a typical row has."""
+    counts = pilot.seen[: pilot.outcomes].any(axis=0).sum(axis=0)
+    return int(np.sum(counts**2) / counts.sum() + 0.5)

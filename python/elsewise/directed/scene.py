@@ -1,0 +1,188 @@
+"""One block's units, ready to be rolled forward."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from elsewise.answers.panel_plans import Plan
+from elsewise.base.arrays import Booleans, Floats, Keys
+from elsewise.base.keys import mix
+from elsewise.base.progress import advance
+from elsewise.data.grid import Grid
+from elsewise.directed.fit import Fit, Posterior
+from elsewise.directed.kernel import Inputs, Paths
+from elsewise.directed.quadrature import covariance_root
+from elsewise.directed.system import System
+from elsewise.spec.supports import Real, Support
+
+DRAWS = 256
+_BATCH_CELLS = 2**15
+
+
+@dataclass(frozen=True)
+class Scene:
+    """Outcomes are drawn afresh from period `start` on, and wherever they are missing."""
+
+    grid: Grid
+    fit: Fit
+    start: int
+    immediate: bool = False
+    """Whether lags keep their observed values, so that only the same period responds."""
+
+    @cached_property
+    def system(self) -> System:
+        system = self.fit.system.outcomes_only
+        if not self.immediate:
+            return system
+        width = len(system.sources)
+        terms = (t._replace(source=t.source + width) if t.lag else t for t in system.terms)
+        return replace(system, terms=tuple(terms), sources=system.sources * 2)
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        return self.fit.posterior(self.grid)
+
+    @cached_property
+    def traits(self) -> Floats:
+        """Their posterior means: (traits, units)."""
+        return self.system.trait_map(self.fit.parameters) @ self.posterior.inner
+
+    @cached_property
+    def modelled(self) -> Booleans:
+        """(periods, units): past the first periods, which a unit's lags need."""
+        window = self.fit.order.window
+        if window and self.grid.origin.any():
+            return self.grid.age >= window
+        return _from(window, np.ones(self.grid.rows.shape, bool))
+
+    @cached_property
+    def begun(self) -> Booleans:
+        """Where a plan is in force. A unit that enters late begins once it has a history."""
+        return _from(self.start, self.modelled.copy())
+
+    @cached_property
+    def free(self) -> Booleans:
+        return self.begun | (self.modelled & ~self.grid.seen[: self.grid.outcomes])
+
+    @cached_property
+    def history(self) -> list[Floats]:
+        """The outcomes, with a guess where one is missing.
+
+        That is the period's mean plus the unit's usual distance from it, drawn towards the
+        distance at its first outcome. It stands only before the periods that are modelled.
+        """
+        grid, design = self.grid, self.fit.design
+        if grid.complete:
+            return list(grid.values[: grid.outcomes])
+        columns = []
+        for e, (values, seen) in enumerate(
+            zip(grid.values[: grid.outcomes], grid.seen, strict=False)
+        ):
+            means = design.period_means[e, :, None]
+            distance = np.where(seen, values - means, 0)
+            usual, first = (
+                distance.sum(axis=0) / np.maximum(seen.sum(axis=0), 1),
+                seen.argmax(axis=0),
+            )
+            memory = np.clip(self.fit.system.persistence(self.fit.parameters, e), 0, 1)
+            nearness = memory ** np.abs(np.arange(grid.periods)[:, None] - first)
+            guess = means + usual + nearness * (distance[first, np.arange(grid.units)] - usual)
+            columns.append(np.where(seen, values, within(design.supports[e], guess)))
+        return columns
+
+    def inputs(self, plan: Plan) -> Inputs:
+        grid, outcomes = self.grid, self.grid.outcomes
+        columns = [*self.history, *plan.columns(grid, self.begun)[outcomes:]]
+        if self.immediate:
+            columns += [*self.history, *grid.filled[outcomes:]]
+        posterior = self.posterior
+        return Inputs(columns, self.free, posterior.features, grid.weights, posterior.precision)
+
+    def linear_means(self, inputs: Inputs) -> Floats:
+        """Exact if every outcome is real: (outcomes, periods, units)."""
+        return inputs.roll(self.system, self.fit.parameters, self.traits).means
+
+    def respond(self, pushes: Floats) -> Floats:
+        return self.system.respond(self.fit.parameters, pushes, self.free)
+
+    def trait_covariance(self, traits: Sequence[int]) -> Floats:
+        """(traits, traits, units)."""
+        root = self.system.root(self.fit.parameters)[list(traits)]
+        return np.tensordot(root, root @ self.posterior.covariance, 1)
+
+    def replicas(self, draws: int, seed: int, *, paired: bool = False) -> Iterator[Replicas]:
+        """Draws of the units' traits, in batches. If `paired`, draws 2k and 2k + 1 share them."""
+        grid, posterior = self.grid, self.posterior
+        root = covariance_root(posterior.covariance)
+        base = mix(grid.keys ^ mix(np.array([seed % 2**64], np.uint64)))
+        batch = 2 * max(_BATCH_CELLS // grid.rows.size // 2, 1)
+        for first in range(0, draws, batch):
+            numbers = np.arange(first, min(first + batch, draws), dtype=np.uint64)[:, None]
+            normals = _normals(mix(~base + (numbers[::2] if paired else numbers)), len(root))
+            position = np.einsum("jkn,krn->jrn", root, normals) + posterior.position[:, None]
+            position = position.repeat(2, axis=1) if paired else position
+            yield Replicas(
+                self, len(numbers), position.reshape(len(root), -1), (base + numbers).ravel()
+            )
+            advance()
+
+
+@dataclass(frozen=True)
+class Replicas:
+    """Copies of a scene's units side by side, each with its own traits and noise."""
+
+    scene: Scene
+    count: int
+    position: Floats
+    keys: Keys
+
+    def tile(self, inputs: Inputs) -> Inputs:
+        count, precision = self.count, inputs.precision
+        return Inputs(
+            [np.tile(column, count) for column in inputs.columns],
+            np.tile(inputs.active, count),
+            np.tile(inputs.features, count),
+            np.tile(inputs.weights, count),
+            None if precision is None else np.tile(precision, count),
+        )
+
+    def roll(self, tiled: Inputs, *, densities: bool = False) -> Paths:
+        system, parameters = self.scene.system, self.scene.fit.parameters
+        traits = system.trait_map(parameters) @ np.concatenate([tiled.features, self.position])
+        return tiled.roll(system, parameters, traits, self.keys, densities=densities)
+
+    def split(self, cells: Floats) -> Floats:
+        """Gives the copies an axis of their own, before that of the units."""
+        return cells.reshape(*cells.shape[:-1], self.count, -1)
+
+
+def with_tiles(
+    batches: Iterator[Replicas], *inputs: Inputs
+) -> Iterator[tuple[Replicas, list[Inputs]]]:
+    """Each batch, and the inputs tiled to match, which is done again only if the size changes."""
+    count, tiled = 0, []
+    for batch in batches:
+        if batch.count != count:
+            count, tiled = batch.count, [batch.tile(each) for each in inputs]
+        yield batch, tiled
+
+
+def _from(period: int, cells: Booleans) -> Booleans:
+    cells[:period] = False
+    return cells
+
+
+def _normals(keys: Keys, count: int) -> Floats:
+    """`count` standard normal numbers for each key, by Box and Muller's transform."""
+    bits = mix(keys + np.arange(count, dtype=np.uint64)[:, None, None])
+    radius = np.sqrt(-2 * np.log(((bits >> 24) + 0.5) / 2**40))
+    return radius * np.cos((bits & 0xFFFFFF).astype(np.float32) * np.float32(np.pi / 2**24))
+
+
+def within(support: Support, values: Floats) -> Floats:
+    """Clips expectations to the range of a support."""
+    return values if isinstance(support, Real) else np.clip(values, support.low, support.high)

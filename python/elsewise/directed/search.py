@@ -1,0 +1,269 @@
+"""Choosing the lags and the factors.
+
+Candidates are compared on the same rows, by their deviance plus a charge for each parameter. Lags
+and factors can stand in for each other. So factors are added to a stem with one lag, too few to
+mimic them, and for every number of factors all the lags are weighed again: the longest is fitted,
+its curvature ranks the shorter ones, and the best of those is fitted.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from elsewise.base.errors import ConvergenceError
+from elsewise.data.blocks import Blocks
+from elsewise.data.grid import Grid
+from elsewise.directed.design import Design
+from elsewise.directed.hessian import unit_columns
+from elsewise.directed.kernel import Inputs, prepare
+from elsewise.directed.likelihood import Optimum, maximise
+from elsewise.directed.limits import (
+    modelled_rows,
+    most_factors,
+    most_lags,
+    require_room,
+    with_window,
+)
+from elsewise.directed.quadrature import laplace_error
+from elsewise.directed.starts import Pattern, cold_start, warm_start
+from elsewise.directed.system import NONE, Order, System, is_real
+from elsewise.solve.curvature import Curvature
+
+ROUGH = 0.1
+_SUSPECT_PERSISTENCE = 0.55
+_LEAST_PROMINENCE = 1.1
+_FACTOR_CHARGE = 3  # Pure noise gains about 2 a parameter from its leading factor.
+_NEAR, _CLEARLY = 30, 6  # Differences in the criterion.
+_FAINT_PERSISTENCE = 0.25
+_UNEVEN = 1.5
+
+
+class Search:
+    """`lags` and `factors` are what the caller fixed; None leaves one to be chosen."""
+
+    def __init__(self, pilot: Grid, design: Design, lags: int | None, factors: int | None) -> None:
+        require_room(pilot, design, lags or 0, factors or 0)
+        self.pilot, self.design, self.lags, self.factors = pilot, design, lags, factors
+        self.sampled = pilot.units < design.units
+        most = most_lags(pilot, design) if lags is None else lags
+        self.longest = with_window(pilot, design, Order(most, most if design.assignments else 0))
+        self.most_factors = (
+            most_factors(pilot, design, self.longest) if factors is None else factors
+        )
+        self.fits: dict[Order, Optimum] = {}
+        self._dispersion = 1.0
+
+    def best(self) -> Optimum:
+        """Responses stay unless noisy units could be passing for responsive ones."""
+        best = self._best_dynamics()
+        if self._dispersion < _UNEVEN or self.sampled or best.system.traits[-1].kind != "response":
+            return best
+        plain = self.fit(replace(best.system.order, responses=False), best)
+        gain = (plain.deviance - best.deviance) / self._dispersion
+        return best if gain > 2 * (_moments(best.system) - _moments(plain.system)) else plain
+
+    def _best_dynamics(self) -> Optimum:
+        stem: Optimum | None = self.fit(self.order(1 if self.lags is None else self.lags, 0))
+        candidates: list[Optimum] = []
+        while stem is not None:
+            factors = stem.system.order.factors
+            if self.factors in (None, factors):
+                self._dispersion = _dispersion(prepare(self.pilot, stem.system), stem)
+                candidates += self._weigh_lags(stem)
+            stem = self._grow(stem) if factors < self.most_factors else None
+        best = min(candidates, key=self.criterion)
+        rival = min(self._autocorrelated(best), key=self.criterion, default=None)
+        lead = -np.inf if rival is None else self.criterion(best) - self.criterion(rival)
+        if rival is None or lead < -_CLEARLY:
+            return best
+        if self._lags_are_idle(rival):
+            return self.fit(self.order(0, rival.system.order.factors), rival)
+        order = best.system.order
+        if lead > _CLEARLY or not self.design.assignments:
+            return rival
+        # The data cannot say whether an effect carries over or only the noise does, and the two
+        # give very different long runs. Free lags of the intervention allow for either.
+        wider = replace(order, intervention_lags=order.outcome_lags)
+        return best if order.intervention_lags >= order.outcome_lags else self.fit(wider, best)
+
+    def order(self, lags: int, factors: int) -> Order:
+        """On the rows that all the candidates share."""
+        longest = self.longest
+        own, given = min(lags, longest.outcome_lags), min(lags, longest.intervention_lags)
+        return replace(longest, outcome_lags=own, intervention_lags=given, factors=factors)
+
+    def fit(
+        self,
+        order: Order,
+        near: Optimum | None = None,
+        pattern: Pattern | None = None,
+        *,
+        tolerance: float = ROUGH,
+    ) -> Optimum:
+        """A fit that starts from `near`, with `pattern` as a further factor, or else from cold."""
+        system = System.of(self.design, order)
+        inputs, fitted = prepare(self.pilot, system), None
+        if near is not None:
+            start = warm_start(system, near.system, near.parameters)
+            if pattern:
+                pattern.add_to(system, start)
+            with contextlib.suppress(ConvergenceError):
+                fitted = maximise(Blocks([inputs]), system, start, tolerance=tolerance)
+        if fitted is None:
+            start = cold_start(inputs, system)
+            fitted = maximise(Blocks([inputs]), system, start, tolerance=tolerance)
+        if order not in self.fits or fitted.deviance < self.fits[order].deviance:
+            self.fits[order] = fitted
+        return fitted
+
+    def criterion(self, fitted: Optimum) -> float:
+        return fitted.deviance / self._dispersion + _charge(fitted, fitted.system.order)
+
+    def _grow(self, stem: Optimum) -> Optimum | None:
+        """The stem with one more factor, if that is better or was asked for."""
+        system, asked = stem.system, self.factors is not None
+        larger = replace(system.order, factors=system.order.factors + 1)
+        pattern = Pattern.left_by(prepare(self.pilot, system), system, stem.parameters)
+        fits = []
+        if asked or pattern.prominence > _LEAST_PROMINENCE:
+            fits.append(self.fit(larger, stem, pattern))
+        # A strong lag can pass for a slow factor and leave no trace of it in the residuals.
+        real = (e.column for e in system.outcomes_only.equations if is_real(system, e))
+        if any(system.persistence(stem.parameters, e) > _SUSPECT_PERSISTENCE for e in real):
+            with contextlib.suppress(ConvergenceError):
+                fits.append(self.fit(larger))
+        best = min(fits if asked else [stem, *fits], key=self.criterion)
+        if not (best is stem or asked or self.design.linear):
+            # Laplace's method can flatter wide loadings on discrete outcomes.
+            best = min(stem, best, key=self._checked_criterion)
+        return None if best is stem else best
+
+    def _checked_criterion(self, fitted: Optimum) -> float:
+        inputs = prepare(self.pilot, fitted.system)
+        return (
+            self.criterion(fitted) - 2 * laplace_error(inputs, fitted.system, fitted.parameters)[0]
+        )
+
+    def _weigh_lags(self, stem: Optimum) -> list[Optimum]:
+        own = stem.system.order
+        order = replace(self.longest, factors=own.factors, autocorrelated=own.autocorrelated)
+        order = replace(order, intervention_lags=0) if own.autocorrelated else order
+        longest = stem if order == own else self.fit(order, stem)
+        order = min(self._shorter(longest), key=lambda pair: pair[0])[1]
+        if order in (own, longest.system.order):
+            return [stem, longest]
+        near = stem if order.outcome_lags <= own.outcome_lags else longest
+        return [stem, longest, self.fit(order, near)]
+
+    def _shorter(self, fitted: Optimum) -> Iterator[tuple[float, Order]]:
+        """Each order with no more lags, and Wald's forecast of its criterion, less a constant."""
+        system, longest = fitted.system, fitted.system.order
+        wald = _wald_test(fitted)
+        terms = [
+            term
+            for term in system.outcomes_only.terms
+            if term.trait == NONE and term.parameter < system.size
+        ]
+        outcome_lags = range(self.lags or int(longest.autocorrelated), longest.outcome_lags + 1)
+        for own, given in itertools.product(outcome_lags, range(longest.intervention_lags + 1)):
+            # All the units of a sampled panel can show a lagged effect that its pilot cannot.
+            if self.sampled and given < min(own, longest.intervention_lags):
+                continue
+            cut = [
+                term.parameter
+                for term in terms
+                if term.lag > (own if term.source < self.design.outcomes else given)
+            ]
+            order = replace(longest, outcome_lags=own, intervention_lags=given)
+            yield wald(cut) / self._dispersion + _charge(fitted, order), order
+
+    def _lags_are_idle(self, fitted: Optimum) -> bool:
+        """Whether the noise's lags are not worth the rows they cost a unit.
+
+        Faint autocorrelation biases nothing unless interventions react to outcomes, and the
+        sandwich allows for it.
+        """
+        system, design = fitted.system, self.design
+        if not design.assignments or not all(a.modelled for a in design.assignments):
+            return False
+        reactions = [
+            term.parameter
+            for term in system.terms
+            if system.equations[term.equation].kind == "assignment"
+            and term.source != NONE
+            and system.sources[term.source][1] < design.outcomes
+        ]
+        chance = len(reactions) + 3 * math.sqrt(2 * len(reactions))
+        faint = abs(system.persistence(fitted.parameters, 0)) < _FAINT_PERSISTENCE
+        return faint and _wald_test(fitted)(reactions) < chance
+
+    def _autocorrelated(self, best: Optimum) -> list[Optimum]:
+        """Rivals whose lags are the noise's alone, so that no effect carries over."""
+        design, order = self.design, best.system.order
+        if self.lags is not None or not order.outcome_lags:
+            return []
+        if not (
+            design.linear and design.outcomes == 1 and (design.assignments or design.covariates)
+        ):
+            return []
+        rival = replace(order, intervention_lags=0, autocorrelated=True)
+        # They need the covariates' lags too, and must not lose rows for want of them.
+        if modelled_rows(self.pilot, design, rival) < modelled_rows(self.pilot, design, order):
+            return []
+        fitted = self.fit(rival, best)
+        return (
+            self._weigh_lags(fitted)
+            if self.criterion(fitted) < self.criterion(best) + _NEAR
+            else []
+        )
+
+
+def _wald_test(fitted: Optimum) -> Callable[[list[int]], float]:
+    """Forecasts the rise in deviance from setting some parameters to zero."""
+    curvature = Curvature(fitted.curvature.matrix)
+
+    def statistic(places: list[int]) -> float:
+        values = fitted.parameters[places]
+        if not places:
+            return 0.0
+        covariance = curvature.solve(unit_columns(fitted.system.size, places))[places]
+        return float(fitted.units * values @ np.linalg.solve(covariance, values))
+
+    return statistic
+
+
+def _charge(fitted: Optimum, order: Order) -> float:
+    system, design = fitted.system, fitted.system.design
+    # A slow factor can be traded for further lags at little cost in fit, so those count double.
+    doubled = max(order.outcome_lags - 1, 0) if order.factors else 0
+    lagged = (order.outcome_lags + doubled) * design.outcomes
+    lagged += order.intervention_lags * len(design.assignments)
+    courses = order.factors * (sum(design.observed) - order.window - 1 - order.factors)
+    for_lags = max(math.log(fitted.units), 4) * lagged * design.outcomes
+    return for_lags + _FACTOR_CHARGE * courses + 2 * _moments(system)
+
+
+def _moments(system: System) -> float:
+    """The number of parameters in the traits' mean and covariance."""
+    traits = len(system.traits)
+    return traits * (len(system.features) + (traits + 1) / 2)
+
+
+def _dispersion(inputs: Inputs, fitted: Optimum) -> float:
+    """How far units that differ in their noise inflate a needless term's gain in deviance."""
+    system, ratios = fitted.system, [1.0]
+    residuals = inputs.integrate(system, fitted.parameters, "residual").residual
+    for e, equation in enumerate(system.outcomes_only.equations):
+        if is_real(system, equation):
+            squares, counts = residuals[e] ** 2, inputs.counts[e]
+            totals = squares.sum(axis=0)
+            pairs = np.sum(totals**2 - (squares**2).sum(axis=0)) / np.sum(counts * (counts - 1))
+            ratios.append(pairs / ((totals.sum() / counts.sum()) ** 2 + 1e-300))
+    # Period effects use up one unit's worth of the rows.
+    return float(max(ratios) * fitted.units / (fitted.units - 1))

@@ -1,0 +1,185 @@
+"""Where a fit starts: from nothing, from a fit of another order, or with one more factor."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import linalg
+
+from elsewise.base.arrays import Floats
+from elsewise.directed.information import information
+from elsewise.directed.kernel import Inputs
+from elsewise.directed.likelihood import prior_precisions
+from elsewise.directed.system import Equation, Name, System, Trait, is_real
+from elsewise.solve.curvature import Curvature
+from elsewise.solve.low_rank import plus_diagonal
+
+_HELD = 1e30
+_NARROW = 0.2
+
+
+def cold_start(inputs: Inputs, system: System) -> Floats:
+    """Two rounds of least squares from wide traits, which is close to fitting unit effects.
+
+    A strong lag gives the likelihood a second mode, with no traits. This start is near the other.
+    """
+    parameters = _vague(system)
+    for k, course in enumerate(_principal_courses(inputs, system)):
+        parameters[system.places["factor", k]] = course
+    free = np.ones(system.size, bool)
+    system.root(free)[:] = False
+    for name, place in system.places.items():
+        free[place] &= name[0] not in ("shape", "selection", "drift", "factor")
+    ridge = prior_precisions(system)
+    for _ in range(2):
+        integral, matrix = information(inputs, system, parameters)
+        held = plus_diagonal(matrix, np.where(free, ridge, _HELD))
+        parameters += free * Curvature(held).solve(integral.gradient - ridge * parameters)
+        _match_variances(inputs, system, parameters)
+    return parameters
+
+
+def narrow_start(inputs: Inputs, system: System) -> Floats:
+    """With traits that differ little between units."""
+    parameters = _vague(system)
+    system.root(parameters)[:] *= _NARROW
+    for k, course in enumerate(_principal_courses(inputs, system)):
+        parameters[system.places["factor", k]] = course
+    return parameters
+
+
+def _vague(system: System) -> Floats:
+    parameters = np.zeros(system.size)
+    deviations = [0.1 if trait.kind == "response" else 0.5 for trait in system.traits]
+    np.fill_diagonal(system.root(parameters), deviations)
+    for equation in system.equations:
+        if is_real(system, equation):
+            parameters[system.places["shape", equation]] = 2.0
+    return parameters
+
+
+def _principal_courses(inputs: Inputs, system: System) -> Floats:
+    """The outcomes' leading patterns over time, with unit and period means taken out."""
+    count, design = system.order.factors, system.design
+    if not count:
+        return np.empty(0)
+    used, parts = inputs.active[: design.outcomes].any(axis=(0, 2)), []
+    for column in range(design.outcomes):
+        active = inputs.active[column, used]
+        cells = np.where(
+            active, (inputs.columns[column].T - design.period_means[column]).T[used], 0
+        )
+        cells -= active * cells.sum(axis=0) / np.maximum(active.sum(axis=0), 1)
+        parts.append(cells / (np.linalg.norm(cells) + 1e-300))
+    courses = np.zeros((count, design.periods))
+    courses[:, used] = _leading_vectors(np.concatenate(parts, axis=1), count)[1]
+    return courses
+
+
+def _leading_vectors(matrix: Floats, count: int) -> tuple[Floats, Floats]:
+    """The largest eigenvalues of matrix · matrixᵀ, and their vectors, with a mean square of 1."""
+    wide = matrix.shape[1] > len(matrix)
+    products = matrix @ matrix.T if wide else matrix.T @ matrix
+    values, vectors = linalg.eigh(
+        products, subset_by_index=[len(products) - count, len(products) - 1]
+    )
+    vectors = (vectors if wide else matrix @ vectors).T
+    return values, vectors / np.sqrt(np.mean(vectors**2, axis=1, keepdims=True) + 1e-300)
+
+
+def _match_variances(inputs: Inputs, system: System, parameters: Floats) -> None:
+    """Sets the variances of the noise and of real equations' levels to those of the residuals."""
+    integral = inputs.integrate(system, parameters, "position", "residual")
+    root = system.root(parameters)
+    for e, equation in enumerate(system.equations):
+        if not is_real(system, equation):
+            continue
+        counts = inputs.counts[e]
+        squares = np.square(integral.residual[e]).sum(axis=0) @ inputs.weights
+        noise = squares / max(np.maximum(counts - 1, 0) @ inputs.weights, 1) + 1e-8
+        parameters[system.places["shape", equation]] = -np.log(noise)
+        for k, trait in enumerate(system.traits):
+            if trait.equation == equation:
+                spread = np.mean(np.square(root[k] @ integral.position))
+                root[k, k] = np.sqrt(spread + noise / 50)
+
+
+def warm_start(system: System, old: System, known: Floats) -> Floats:
+    """Whatever `system` shares with an earlier fit starts from there."""
+    parameters = _vague(system)
+    for name in system.places.keys() & old.places.keys() - {("traits",)}:
+        parameters[system.places[name]] = known[old.places[name]]
+    rows, old_rows = _shared(system.traits, old.traits)
+    columns, old_columns = _shared(system.features, old.features)
+    slopes = old.trait_map(known)[np.ix_(old_rows, old_columns)]
+    system.trait_map(parameters)[np.ix_(rows, columns)] = slopes
+    # A variance of exactly zero is a saddle that no gradient leaves, so each is widened a little.
+    root = old.root(known)[old_rows]
+    covariance = root @ root.T
+    covariance += np.diag(0.02 * covariance.diagonal() + 1e-6)
+    system.root(parameters)[np.ix_(rows, rows)] = np.linalg.cholesky(covariance)
+    return parameters
+
+
+def _shared(names: tuple[Name, ...], others: tuple[Name, ...]) -> tuple[list[int], list[int]]:
+    places = [k for k, name in enumerate(names) if name in others]
+    return places, [others.index(names[k]) for k in places]
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """The course over time that a fit leaves most of in one equation's residuals."""
+
+    course: Floats
+    """One value a period, with a mean square of 1."""
+    spreads: dict[Equation, float]
+    """The deviation of the loadings that would take it up."""
+    prominence: float
+    """Its variance above 1, over what the leading pattern in pure noise would have."""
+
+    @classmethod
+    def left_by(cls, inputs: Inputs, system: System, parameters: Floats) -> Pattern:
+        integral = inputs.integrate(system, parameters, "residual", "curvature")
+        scores, strongest = {}, cls(np.zeros(0), {}, -np.inf)
+        for e, equation in enumerate(system.equations):
+            if Trait("level", equation) not in system.traits:
+                continue
+            curvature = integral.curvature[e]
+            score = integral.residual[e] * (curvature if is_real(system, equation) else 1)
+            scores[equation] = score, curvature
+            if equation.kind == "restart":
+                continue
+            pattern = _leading(score, curvature, inputs)
+            # A pattern in how interventions are given out confounds only if outcomes share it.
+            loadings = [pattern.course @ cells for cells, _ in scores.values()]
+            links = (loadings[-1] * outcome for outcome in loadings[: system.design.outcomes])
+            if equation.kind == "outcome" or any(p.sum() ** 2 > 9 * (p @ p) for p in links):
+                strongest = max(strongest, pattern, key=_prominence)
+        course, spreads = strongest.course, {}
+        for equation, (score, curvature) in scores.items():
+            information = np.mean(course**2 @ curvature) + 1e-12
+            spreads[equation] = 0.8 * float(np.std(course @ score) / information)
+        return replace(strongest, spreads=spreads)
+
+    def add_to(self, system: System, parameters: Floats) -> None:
+        """Makes it the last factor."""
+        last = system.order.factors - 1
+        parameters[system.places["factor", last]] = self.course
+        for equation, spread in self.spreads.items():
+            row = system.traits.index(Trait("loading", equation, last))
+            system.root(parameters)[row, row] = spread
+
+
+def _prominence(pattern: Pattern) -> float:
+    return pattern.prominence
+
+
+def _leading(score: Floats, curvature: Floats, inputs: Inputs) -> Pattern:
+    information = curvature @ inputs.weights
+    used = information > 0
+    scaled = score[used] * np.sqrt(inputs.weights) / np.sqrt(information[used, None])
+    course = np.zeros(len(score))
+    (value,), (course[used],) = _leading_vectors(scaled, 1)
+    edge = (1 + np.sqrt(used.sum() / inputs.weights.sum())) ** 2  # Marchenko and Pastur's.
+    return Pattern(course, {}, float((value - 1) / (edge - 1)))

@@ -1,0 +1,1 @@
+"""Undirected models of one row a unit, fitted by pseudo-likelihood."""

@@ -1,0 +1,71 @@
+"""What any method of fitting one-row data leaves behind. All of it is on the encoder's scale."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from elsewise.base.arrays import Floats, Integers
+from elsewise.data.rows import Rows
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """Unit i has the field `field + loadings @ c_i`, and c_i given its row has unit variance."""
+
+    field: Floats
+    coupling: sparse.csr_array
+    table_weights: Floats
+    loadings: Floats
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    """The derivatives of a mean outcome, which moves when the outcomes' fields do.
+
+    Those are η = θ_0 + 2Θz + Mx, for a planned row z, an observed row x and M = loadings loadingsᵀ.
+    With χ the response to η, `field` is the mean of χ, `planned` of χzᵀ, and `observed` of χxᵀ.
+    The rows of all three follow `outcomes`.
+    """
+
+    outcomes: Integers
+    field: Floats
+    planned: Floats
+    observed: Floats
+
+
+@dataclass(frozen=True)
+class FieldErrors:
+    """The sampling error of the outcomes' fields η, as defined for `Sensitivity`.
+
+    It is the sum of (1, z, x) @ shifts[:, k] times independent standard normals, where `shifts` is
+    (1 + 2p, axes, outcomes). `spent` is the average count of parameters in an outcome's mean.
+    """
+
+    shifts: Floats
+    spent: float
+
+
+class Estimate(ABC):
+    parameters: Parameters
+    freedom: float = np.inf
+    """The degrees of freedom of `variance`."""
+
+    @abstractmethod
+    def unit_fields(self, rows: Rows, columns: Integers) -> Floats:
+        """The best guess at each unit's field on these columns: (rows, columns)."""
+
+    @abstractmethod
+    def variance(self, sensitivity: Sensitivity) -> float:
+        """The sampling variance of a quantity; infinite if the data cannot determine it."""
+
+    def field_errors(self, outcomes: Integers) -> FieldErrors | None:
+        """None if the method has no covariance of its parameters."""
+        return None
+
+    @abstractmethod
+    def describe(self) -> list[str]:
+        """Lines for the summary: what was chosen, and how well the solver converged."""

@@ -1,0 +1,195 @@
+"""The marginal method from end to end: search, polish, and measure the uncertainty."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from elsewise.base.arrays import Floats
+from elsewise.data.design import Design
+from elsewise.data.options import Options
+from elsewise.graphical.estimate import Estimate
+from elsewise.graphical.marginal.anchored import minimise_pooled
+from elsewise.graphical.marginal.constrained import constrain
+from elsewise.graphical.marginal.covariance import lifted, positive_span
+from elsewise.graphical.marginal.edges import Edges
+from elsewise.graphical.marginal.elimination import without_doubtful
+from elsewise.graphical.marginal.fading import faded
+from elsewise.graphical.marginal.groups import spillovers
+from elsewise.graphical.marginal.hypotheses import Hypothesis, hypotheses
+from elsewise.graphical.marginal.inference import MarginalEstimate
+from elsewise.graphical.marginal.objective import PooledLoss
+from elsewise.graphical.marginal.search import Search
+from elsewise.graphical.marginal.shear import Shear
+from elsewise.graphical.marginal.trials import Trial
+from elsewise.paper.primitives import is_normalisable
+from elsewise.solve.curvature import Curvature
+from elsewise.spec.couplings import Graph, Sparse, Tied
+
+_MOST_RIVALS = 8
+_USUAL_STEPS, _VALLEY_STEPS = 60, 800
+_CHEAP_CELLS = 2**29  # Summed over the steps.
+_ASIDE = 0.01  # The weight of the other columns' conditionals, beside an outcome's.
+_TOLERANCE = 1e-14  # Parameters to about 1e-7, on the scale of the standardised columns.
+
+
+@dataclass(frozen=True)
+class _Found:
+    score: float
+    trial: Trial
+    search: Search
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A structure that the search settled on, not yet polished."""
+
+    trial: Trial
+    hypothesis: Hypothesis
+    notes: tuple[str, ...]
+
+
+def fit_marginal(design: Design, options: Options) -> tuple[Estimate, ...]:
+    if shear := Shear.if_needed(design, options):
+        choices = choose_structures(shear.sheared(), options, shear.edges)
+        return tuple(shear.undo(_finish(choice, options)) for choice in choices)
+    choices = choose_structures(design, options)
+    estimates = tuple(_finish(choice, options) for choice in choices)
+    return constrain(estimates, design, choices[0].hypothesis, options)
+
+
+def choose_structures(design: Design, options: Options, kept: Edges | None = None) -> list[Choice]:
+    """The best fit; then, if an effect may be asked for, the others that fit about as well.
+
+    Every one has the `kept` edges.
+    """
+    found: list[_Found] = []
+    for stated in hypotheses(design, options.unit_fields, options.couplings):
+        hypothesis = replace(stated, required=stated.required | kept) if kept else stated
+        found += _search(
+            design, hypothesis, options, min((f.score for f in found), default=math.inf)
+        )
+    best, *others = sorted(found, key=lambda each: each.score)
+    if not math.isfinite(best.score):
+        raise ValueError(
+            "The fitted coupling cannot be normalised: its block over the Real() columns is not "
+            "negative definite. Allow more edges among them, or declare bounded supports."
+        )
+    rivals = _rivals(best, others) if options.identifies(design.roles) else []
+    return [_choose(each) for each in [best, *rivals]]
+
+
+def _rivals(best: _Found, others: list[_Found]) -> list[_Found]:
+    search, edges = best.search, best.trial.layout.edges
+    more = [edges | extra for extra in spillovers(search.design, search.hypothesis.pools, edges)]
+    fewer = without_doubtful(
+        best.trial, len(search.hypothesis.required), search.price + search.margin
+    )
+    for trial in map(best.trial.with_edges, more + fewer):
+        others.append(_Found(search.score(trial), trial, search))
+    rivals = [each for each in others if each.score <= best.score + best.search.margin]
+    return rivals[:_MOST_RIVALS]
+
+
+def _search(design: Design, hypothesis: Hypothesis, options: Options, rival: float) -> list[_Found]:
+    """Searches, narrowing the basis while a direction in it has a variance well below zero."""
+    search = Search(design, hypothesis, options.diagonal)
+    branches = search.run(rival)
+    trial = branches[0].trial
+    narrower = positive_span(design, trial.layout, lifted(design, trial.layout, trial.point))
+    if narrower is None or trial.layout.rank:
+        return [_Found(branch.score, branch.trial, search) for branch in branches]
+    return _search(design, replace(hypothesis, basis=narrower), options, rival)
+
+
+def _choose(found: _Found) -> Choice:
+    hypothesis, flat = found.search.hypothesis, _flattened(found.trial)
+    note = "The data show no curvature, so the diagonal is zero" if flat else ""
+    return Choice(flat or found.trial, hypothesis, (hypothesis.note, note))
+
+
+def _finish(choice: Choice, options: Options) -> MarginalEstimate:
+    trial = choice.trial
+    objective = PooledLoss(trial.design, trial.layout, options.loss)
+    same_loss = options.loss == "pseudolikelihood"
+    unpenalised = isinstance(options.couplings, Sparse) and options.couplings.penalty is None
+    if same_loss and unpenalised and (fading := faded(trial)):
+        estimate = _converge(*fading, None, options, [*choice.notes, "Doubtful edges are shrunk"])
+        if is_normalisable(estimate.parameters.coupling, trial.design.supports.real):
+            return estimate
+    if (leaning := leaning_loss(trial, options)) is not None:
+        estimate = _converge(leaning, trial.point, None, options, choice.notes)
+        if is_normalisable(estimate.parameters.coupling, trial.design.supports.real):
+            return estimate
+    return _converge(
+        objective, trial.point, trial.curvature if same_loss else None, options, choice.notes
+    )
+
+
+def leaning_loss(trial: Trial, options: Options) -> PooledLoss | None:
+    """The loss that leans on the outcomes' conditionals, where that is the better one."""
+    if options.loss == "pseudolikelihood" and _outcomes_decide(trial, options):
+        return PooledLoss(trial.design, trial.layout, options.loss, aside=_ASIDE)
+    return None
+
+
+def _outcomes_decide(trial: Trial, options: Options) -> bool:
+    """Whether to lean on the outcomes' conditionals.
+
+    An edge to an outcome is in two conditionals, and the other one biases the effect if it lacks
+    an edge or meets a heavy tail. But several discrete outcomes may say little given one another,
+    and proxies' loadings, left to one conditional, would fit whatever it showed.
+    """
+    design, roles = trial.design, trial.design.roles
+    if isinstance(options.couplings, Graph | Tied) or not options.identifies(roles):
+        return False
+    continuous = design.continuous[design.encoder.positions(roles.outcomes.names)]
+    informative = len(continuous) == 1 or bool(continuous.any())
+    return informative and not (roles.proxies and trial.layout.rank)
+
+
+def _converge(
+    objective: PooledLoss,
+    start: Floats,
+    curvature: Curvature | None,
+    options: Options,
+    notes: Sequence[str],
+) -> MarginalEstimate:
+    minimum = minimise_pooled(
+        objective, start, tolerance=_TOLERANCE, curvature=curvature, enough_steps=_affordable_steps
+    )
+    # A needless factor can creep along a flat valley for ever. A hundredth of a standard error
+    # from the optimum is then near enough.
+    if minimum.decrement > (near := 1e-4 / objective.design.units):
+        minimum = minimise_pooled(objective, minimum.point, tolerance=near)
+    converged = f"Converged: the Newton decrement is {abs(minimum.decrement):.0e}"
+    point = lifted(objective.design, objective.layout, minimum.point)
+    return MarginalEstimate.at(objective, point, options, [*notes, converged])
+
+
+def _affordable_steps(design: Design) -> int:
+    """Enough to reach the end of a flat valley, where steps are cheap.
+
+    Rounding steers the path along one, so a fit that stops short depends on the rows' order.
+    """
+    cells = design.units * len(design.correlation)
+    return min(max(_CHEAP_CELLS // cells, _USUAL_STEPS), _VALLEY_STEPS)
+
+
+def _flattened(trial: Trial) -> Trial | None:
+    """The fit without a diagonal, if supports are bounded and it is worse only by chance.
+
+    Each diagonal entry rests on one column alone, so a needless one is the noisiest entry of Θ.
+    """
+    layout, units = trial.layout, trial.design.units
+    freedom = len(layout.free_curved) + len(layout.tabled[0])
+    if not freedom or layout.supports.real.any():
+        return None
+    flat = replace(layout, diagonal=False)
+    start = np.delete(trial.point, np.r_[layout.spans["curvature"], layout.spans["tables"]])
+    fitted = Trial.fit(trial.design, flat, start)
+    chance = freedom + 3 * math.sqrt(2 * freedom)
+    return fitted if 2 * units * (fitted.value - trial.value) < chance else None

@@ -1,0 +1,75 @@
+"""Screening the absent edges by their scores, to offer the search a few at a time."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from elsewise.base.arrays import Booleans, Floats, Integers
+from elsewise.graphical.marginal.edges import Edges
+from elsewise.graphical.marginal.hypotheses import Hypothesis
+from elsewise.graphical.marginal.trials import Trial
+
+_A_COLUMN = 4
+_FRESH_SHARE_OF_GIVEN = 0.05  # A given column has no conditional to say how much of it is new.
+
+
+def propose(trial: Trial, hypothesis: Hypothesis, single_price: float, pool_price: float) -> Edges:
+    if not hypothesis.allowed.any():
+        return Edges.none()
+    scores = _Scores(trial)
+    pools = hypothesis.pools.without(trial.layout.edges.names)
+    return scores.best_pools(pools, pool_price) | scores.best_singles(
+        hypothesis.allowed, single_price
+    )
+
+
+class _Scores:
+    """Score tests, with a guess at each edge's information in place of the Hessian.
+
+    The part of a column that is new to a conditional has a variance between its variance given all
+    other columns, and one. The first overstates a score, which is safe for a filter; edges are
+    ranked by the geometric mean of the two.
+    """
+
+    def __init__(self, trial: Trial) -> None:
+        self._design, self._present = trial.design, trial.layout.edges
+        self._slopes, variances = trial.residual_sums
+        self._variances = variances.clip(1e-12)
+        self._fresh = np.where(
+            self._design.supports.modelled, self._variances, _FRESH_SHARE_OF_GIVEN
+        )
+
+    def best_singles(self, allowed: Booleans, price: float) -> Edges:
+        present, units = self._present, self._design.units
+        floor = np.outer(np.sqrt(price / units * self._variances), np.sqrt(self._fresh))
+        t, u = np.nonzero((np.abs(self._slopes) > floor) & allowed)
+        squares = units * self._slopes[t, u] ** 2
+        passed = (t < u) & (squares > price / 2 * self._information(t, u))
+        passed &= ~np.isin(t * len(allowed) + u, present.names)
+        t, u, merit = t[passed], u[passed], (squares / self._information(t, u, 0.5))[passed]
+        # An edge must be wanted at both ends or most at one, or a hub would be offered everything.
+        places = _places(np.concatenate([t, u]), np.tile(merit, 2)).reshape(2, -1)
+        most = max(_A_COLUMN, len(present) // len(allowed))
+        chosen = (places.max(axis=0) < most) | (places.min(axis=0) == 0)
+        return Edges.singles(self._design, t[chosen], u[chosen])
+
+    def best_pools(self, pools: Edges, price: float) -> Edges:
+        merit = self._design.units * pools.total(pools.weight * self._slopes[pools.t, pools.u]) ** 2
+        merit /= pools.total(pools.weight**2 * self._information(pools.t, pools.u))
+        most = 2 * len(self._design.roles.groups) ** 2 + 4
+        # A pool overlaps the groups' hidden fields, so its information is overstated yet more.
+        return pools.select(
+            (merit > price / 4) & (_places(np.zeros(len(pools), int), merit) < most)
+        )
+
+    def _information(self, t: Integers, u: Integers, power: float = 1) -> Floats:
+        fresh = self._fresh**power
+        return 2 * (self._variances[t] * fresh[u] + self._variances[u] * fresh[t])
+
+
+def _places(owner: Integers, merit: Floats) -> Integers:
+    """Each entry's place, from zero for the highest merit, among those with the same owner."""
+    order = np.lexsort((-merit, owner))
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order)) - np.searchsorted(owner[order], owner[order])
+    return places

@@ -1,0 +1,121 @@
+"""The marginal method with missing cells: the loss's gradient, averaged over them, is made zero."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from operator import itemgetter
+
+from elsewise.base.arrays import Floats
+from elsewise.base.errors import ConvergenceError
+from elsewise.data.blocks import Blocks
+from elsewise.data.design import Design
+from elsewise.data.options import Options
+from elsewise.graphical.estimate import Estimate
+from elsewise.graphical.marginal.constrained import constrain
+from elsewise.graphical.marginal.fitting import Choice, choose_structures, leaning_loss
+from elsewise.graphical.marginal.inference import MarginalEstimate
+from elsewise.graphical.marginal.objective import PooledLoss
+from elsewise.graphical.missing.completion import Gaps, find_gaps, in_pieces
+from elsewise.graphical.missing.inference import allow_for_gaps
+from elsewise.graphical.missing.overlap import check_overlap
+from elsewise.graphical.missing.pieces import Pieces
+from elsewise.graphical.missing.working import fit_working_model
+from elsewise.graphical.posterior import Posterior, is_proper
+from elsewise.solve.smooth import minimise
+
+_MOST_ROUNDS = 200
+_DRAWN_CELLS = 2**19  # A small table can afford more copies.
+_LEAST_COPIES, _MOST_COPIES = 3, 32
+_LONGEST_LEAP = 10
+
+
+def fit_incomplete(design: Design, options: Options) -> tuple[Estimate, ...]:
+    """As `fit_marginal`, for cells that are missing at random."""
+    if options.joint:
+        raise ValueError(
+            "The joint method cannot work with missing cells, of which the table has "
+            f"{design.missing}: it has no distribution of unit fields to fill them from. Use the "
+            "marginal method, with LowRank, Subspace or Shared."
+        )
+    check_overlap(design, options)
+    gaps = in_pieces(find_gaps(design.rows))
+    posterior, gaps, products = fit_working_model(design, gaps, options.seed)
+    cells = design.units * len(products)
+    # An edge is seen only where both of its ends are, but the loss counts it where either is.
+    rows = gaps.map(Gaps.completed, posterior, 1, 1 - design.missing / cells)
+    drafted = replace(design, rows=rows, correlation=products, missing=0)
+    no_errors = Posterior.of(posterior.conditionals, design.encoder.owners, options.seed)
+    return settle(drafted, gaps, options, no_errors)
+
+
+def settle(
+    drafted: Design, gaps: Blocks[Gaps], options: Options, errors: Posterior
+) -> tuple[Estimate, ...]:
+    """Chooses structures on one draft of the true rows, then fits each to the record itself.
+
+    `errors` gives the law of errors, which stays fixed. Its conditionals are replaced.
+    """
+    choices, cells = choose_structures(drafted, options), drafted.units * len(drafted.correlation)
+    copies = min(max(_DRAWN_CELLS // cells, _LEAST_COPIES), _MOST_COPIES)
+    settled = (_Settling(drafted, gaps, errors, each, options, copies).run() for each in choices)
+    best, completed = next(settled)
+    estimates = best, *map(itemgetter(0), settled)
+    return constrain(estimates, completed, choices[0].hypothesis, options)
+
+
+@dataclass(frozen=True)
+class _Settling:
+    """Stochastic EM. Every round reuses the same random numbers, so it has a fixed point."""
+
+    design: Design
+    gaps: Blocks[Gaps]
+    errors: Posterior
+    choice: Choice
+    options: Options
+    copies: int
+
+    def run(self) -> tuple[MarginalEstimate, Design]:
+        trial, units = self.choice.trial, self.design.units
+        layout, point = trial.layout, trial.point
+        leaning = leaning_loss(trial, self.options)
+        loss = leaning or PooledLoss(self.design, layout, self.options.loss)
+        curvature = trial.curvature if loss.loss == "pseudolikelihood" and not leaning else None
+        gaps = self.gaps.map(Gaps.with_doubt, self._posterior(point))
+        enough, previous = 0.02 + 0.002 * layout.size, None
+        for done in range(1, _MOST_ROUNDS + 1):
+            posterior = self._posterior(point)
+            objective = loss  # Frees the last copies.
+            objective = replace(objective, design=self._completed(gaps, posterior))
+            found = minimise(objective, point, tolerance=enough / 10 / units, curvature=curvature)
+            step, point, curvature = found.point - point, found.point, found.curvature
+            if previous is None:
+                previous = step
+                continue
+            # Steps are measured in squared standard errors, and shrink by `rate` a round.
+            pull = units * (curvature.matrix @ previous)
+            size = units * step @ (curvature.matrix @ step)
+            rate = min(step @ pull / max(previous @ pull, 1e-300), 1 - 1 / _LONGEST_LEAP**2)
+            jitters = rate < 0.1 and size < 0.05 * layout.size  # Discrete draws flip to and fro.
+            if jitters or size < enough * (1 - rate):
+                notes = [
+                    *self.choice.notes,
+                    f"Converged after {done} rounds of drawing the true rows",
+                ]
+                estimate = MarginalEstimate.at(objective, point, self.options, notes)
+                estimate = allow_for_gaps(estimate, objective, gaps, posterior, self.copies)
+                return estimate, objective.design
+            previous, leap = step, point + step * min(rate / (1 - rate), _LONGEST_LEAP)
+            if rate > 0.5 and is_proper(layout.parameters(leap), layout.supports):
+                point, previous = leap, None
+        raise ConvergenceError(
+            f"The fit did not converge in {_MOST_ROUNDS} rounds of filling the missing cells. Look "
+            "for columns that are seldom observed together, or that determine one another."
+        )
+
+    def _completed(self, gaps: Blocks[Gaps], posterior: Posterior) -> Design:
+        if self.copies > _LEAST_COPIES:  # The table is small, so its copies are held whole.
+            return replace(self.design, rows=gaps.map(Gaps.completed, posterior, self.copies))
+        return replace(self.design, rows=Pieces(gaps.map(Gaps.drawn, posterior, self.copies)))
+
+    def _posterior(self, point: Floats) -> Posterior:
+        return replace(self.errors, conditionals=self.choice.trial.layout.conditionals(point))

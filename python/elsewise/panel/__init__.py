@@ -1,1 +1,0 @@
-"""Long tables, with one row a unit and period."""

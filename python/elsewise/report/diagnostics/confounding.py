@@ -1,0 +1,119 @@
+"""The confounding that was found, and how much more it would take to erase the effect."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from elsewise.base.arrays import Floats
+from elsewise.report.diagnostics.check import Check, Figure, Inapplicable, Status
+from elsewise.report.diagnostics.regression import centred, correlation, partial_out, seen
+from elsewise.report.diagnostics.subject import Opinion, Subject
+
+_CLOSE = 0.1  # Estimators this near, relative to the effect, agree however precise they are.
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Confounding(Check):
+    title = "Hidden confounding"
+    share: float
+    """Of the outcome's variance that the covariates and the past leave: the hidden traits' part."""
+    correlation: float
+    """Between that part of the outcome and the intervention."""
+    quantity: str
+    """What the next three estimate."""
+    model: Figure
+    unadjusted: Figure
+    other: Figure | None
+    agrees: bool | None
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Sensitivity(Check):
+    """Strengths are shares of the variance left in the intervention, and in the outcome."""
+
+    title = "Sensitivity"
+    to_erase: float
+    """The strength, equal on both sides, that would bring the effect to zero."""
+    to_doubt: float
+    """The same to bring its 95% interval to zero."""
+    found: tuple[float, float]
+    """The strengths of the confounder that the model did find."""
+
+
+def confounding(subject: Subject) -> Confounding:
+    hidden, compared = subject.hidden, subject.comparison()
+    model, unadjusted = compared.model, compared.unadjusted
+    share = _share(hidden.outcome, hidden.noise)
+    linked = correlation(hidden.outcome, subject.cells.intervention)
+    if share:
+        verdict = (
+            f"Hidden traits make up {share:.0%} of the outcome's unexplained variance, and have a "
+            f"correlation of {linked:.2f} with the intervention. Allowing for them moves the "
+            f"{compared.quantity} from {unadjusted} to {model}."
+        )
+    else:
+        verdict = f"The model holds no hidden traits, and the {compared.quantity} is {model}."
+    other, agrees = None, None
+    try:
+        opinion = subject.second_opinion()
+    except Inapplicable as reason:
+        verdict += f" There is no second opinion, as {reason}."
+    else:
+        other, agrees = opinion.figure, _agrees(model, opinion)
+        finding = {True: "agrees", False: "disagrees", None: "is too imprecise to tell"}[agrees]
+        verdict += f" An estimator with other assumptions, {other.label}, {finding}: {other}."
+    status: Status = "note" if agrees is None else "ok" if agrees else "warning"
+    return Confounding(
+        status, verdict, share, linked, compared.quantity, model, unadjusted, other, agrees
+    )
+
+
+def sensitivity(subject: Subject) -> Sensitivity:
+    """A linear confounder of strengths r and s biases a slope by √(rs / (1 − r)) · σ_y / σ_a."""
+    cells, hidden, effect = subject.cells, subject.hidden, Figure.of("", subject.effect)
+    used = seen(cells.intervention, hidden.noise)
+    intervention = np.where(used, cells.intervention, np.nan)
+    known = [*cells.covariates, *hidden.history]
+    before = np.square(partial_out(intervention, known)).sum()
+    after = np.square(
+        partial_out(intervention, [*known, hidden.outcome, hidden.intervention])
+    ).sum()
+    if not after:
+        raise Inapplicable("The intervention has no variation of its own left to be confounded.")
+    ratio = abs(hidden.immediate) * math.sqrt(after / np.square(hidden.noise[used]).sum())
+    margin = max(effect.lower, -effect.upper, 0) / max(abs(effect.estimate), 1e-300)
+    to_erase, to_doubt = _robustness(ratio), _robustness(ratio * margin)
+    found = max(float(1 - after / before), 0), _share(hidden.outcome, hidden.noise)
+    verdict = (
+        f"To erase the effect, a missed confounder would have to explain {to_erase:.1%} of the "
+        "variance left in both the intervention and the outcome"
+    )
+    verdict += (
+        f"; {to_doubt:.1%} would bring the 95% interval to zero."
+        if margin
+        else ". The 95% interval already holds zero."
+    )
+    if found[1]:
+        verdict += f" The confounder that was found explains {found[0]:.1%} and {found[1]:.1%}."
+    return Sensitivity("note", verdict, to_erase, to_doubt, found)
+
+
+def _agrees(model: Figure, opinion: Opinion) -> bool | None:
+    other, size = opinion.figure, abs(model.estimate)
+    allowed = max(math.hypot(model.reach, other.reach) + opinion.bias * size, _CLOSE * size)
+    if abs(other.estimate - model.estimate) > allowed:
+        return False
+    return None if other.reach > max(size, 3 * model.reach) else True
+
+
+def _robustness(ratio: float) -> float:
+    """The r that solves r² / (1 − r) = ratio²: Cinelli and Hazlett's robustness value."""
+    return 2 * ratio / (ratio + math.sqrt(ratio**2 + 4))
+
+
+def _share(part: Floats, noise: Floats) -> float:
+    explained = np.square(centred(np.where(np.isfinite(noise), part, np.nan))).sum()
+    return float(explained / (explained + np.nansum(np.square(noise))))

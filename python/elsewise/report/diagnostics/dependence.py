@@ -1,0 +1,42 @@
+"""Correlation that the model has left in its residuals."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from elsewise.answers.results import critical_value
+from elsewise.report.diagnostics.check import SIGNIFICANCE, Check, Figure, Inapplicable
+from elsewise.report.diagnostics.subject import Subject
+
+NEGLIGIBLE = 0.05
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Dependence(Check):
+    """The intervals of `correlations` hold jointly, over all `examined`."""
+
+    title = "Residual dependence"
+    correlations: tuple[Figure, ...]
+    examined: int
+
+
+def dependence(subject: Subject) -> Dependence:
+    moments, examined = subject.correlations()
+    if not moments.labels:
+        raise Inapplicable("The residuals have nothing to be correlated with.")
+    reaches = critical_value(SIGNIFICANCE / 2 / examined) * moments.errors
+    figures = tuple(map(Figure.around, moments.labels, moments.estimates, reaches))
+    sizes = np.abs(moments.estimates)
+    clear = (sizes > reaches) & (sizes > NEGLIGIBLE)
+    worst = figures[int(np.argmax(sizes + clear))]
+    found = f"is {worst}, for {worst.label}"
+    if clear.any():
+        verdict = f"The residuals still hold dependence. The largest clear correlation {found}."
+    else:
+        verdict = (
+            f"Of {examined} correlations, none is both beyond chance and above {NEGLIGIBLE}. "
+            f"The largest {found}."
+        )
+    return Dependence("warning" if clear.any() else "ok", verdict, figures, examined)

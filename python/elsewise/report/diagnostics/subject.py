@@ -1,0 +1,264 @@
+"""All that the checks need of a model.
+
+Arrays are (sites, units), in the user's units, and NaN where there is no value. A panel's sites are
+its periods. Units stand in the order of their keys, so no check depends on the order of the rows.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from elsewise.answers.results import Effect
+from elsewise.base.arrays import Booleans, Floats, Integers
+from elsewise.data.variables import Variable
+from elsewise.report.diagnostics.check import Figure
+from elsewise.spec.supports import Levels
+
+DRAWS = 199
+_FOLDS = 5
+_ENOUGH_HELD_CELLS = 500
+_MOST_HELD_UNITS = 2000
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The outcome and the intervention that the effect is about."""
+
+    outcome: Floats
+    intervention: Floats
+    covariates: list[Floats]
+    """The other interventions too."""
+    plans: tuple[Floats, Floats]
+    """The intervention under each plan."""
+    asked: Booleans
+    """Where the plans differ, for the units and periods that the effect averages."""
+    other_labels: Mapping[int, tuple[Floats, Floats]]
+    """Of a category: each one's place in `covariates`, and its values under each plan."""
+    base: int | None = None
+    """The place of the label that the intervention is set against, unless that is the first."""
+
+    def against_traded_label(self) -> Cells:
+        """The label that the plans trade most for swaps with the first, which has no column.
+
+        A slope on the intervention then compares the two labels that the plans do.
+        """
+        first_label = [
+            1 - own - sum(other[k] for other in self.other_labels.values())
+            for k, own in enumerate(self.plans)
+        ]
+        change = (self.plans[0] - self.plans[1])[self.asked]
+        options = [(None, first_label), *self.other_labels.items()]
+        traded = {k: np.nansum(change * (a - b)[self.asked]) for k, (a, b) in options}
+        if (base := min(traded, key=traded.__getitem__)) is None:
+            return self
+        covariates = self.covariates.copy()
+        covariates[base] = 1 - self.intervention - sum(covariates[k] for k in self.other_labels)
+        labels = {**self.other_labels, base: (first_label[0], first_label[1])}
+        return replace(self, covariates=covariates, other_labels=labels, base=base)
+
+    @cached_property
+    def levels(self) -> Floats:
+        """The distinct values of the intervention."""
+        return np.unique(self.intervention[np.isfinite(self.intervention)])
+
+
+@dataclass(frozen=True)
+class Hidden:
+    """At one draw of each unit's hidden traits from their posterior.
+
+    If the model is right, such a draw has the same joint distribution with the data as the truth.
+    """
+
+    outcome: Floats
+    """What the traits add to the outcome's conditional mean."""
+    intervention: Floats
+    """Their pull on the intervention, on any scale; zero if it has no conditional."""
+    noise: Floats
+    """The outcome less its conditional mean."""
+    history: list[Floats]
+    """What else the model adjusts for, apart from the covariates."""
+    immediate: float
+    """What one unit of the intervention adds to the outcome at the same site."""
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Quantities that are zero if the model is right: `scores` summed over units, over `scales`."""
+
+    labels: list[str]
+    scores: Floats
+    """(quantities, units)."""
+    scales: Floats
+    shuffled: Floats | None = None
+    """(shuffles, quantities): the sums with interventions dealt out to units at random."""
+
+    @cached_property
+    def covariance(self) -> Floats:
+        """Of the sums. Scores are not centred, which keeps a test honest with few units."""
+        if self.shuffled is None:
+            return self.scores @ self.scores.T
+        return self.shuffled.T @ self.shuffled / len(self.shuffled)
+
+    @property
+    def estimates(self) -> Floats:
+        return self.scores.sum(axis=1) / self.scales
+
+    @property
+    def errors(self) -> Floats:
+        return np.sqrt(self.covariance.diagonal()) / self.scales
+
+
+@dataclass(frozen=True)
+class Fakes:
+    """Effects that cannot exist. The first `excused` can, under feedback, and are only shown."""
+
+    moments: Moments
+    where: str
+    """Ends the sentence "No effect is found"."""
+    excused: int = 0
+    remark: str = ""
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Outcomes that a refit did not see, and its predictions of them."""
+
+    observed: Floats
+    predicted: Floats
+    below: Floats
+    """How many of `DRAWS` predictive draws fell below the outcome."""
+    tied: Floats
+    baselines: Mapping[str, Floats]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One quantity by the model, and on the assumption that nothing is hidden."""
+
+    quantity: str
+    model: Figure
+    unadjusted: Figure
+
+
+@dataclass(frozen=True)
+class Opinion:
+    """The quantity of a `Comparison` by an estimator with other assumptions."""
+
+    figure: Figure
+    bias: float = 0.0
+    """About the most that it is expected to be off by, as a share of the effect."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """How the solver ended, and how the outcomes are drawn."""
+
+    solver: str
+    sampler: str
+    relaxation: float = 0.0
+    burn_in: int = 0
+
+
+class Subject(ABC):
+    """Any member may raise `Inapplicable`."""
+
+    library: str
+    prediction: str
+    """What is held out, and what it is predicted from."""
+
+    @property
+    @abstractmethod
+    def question(self) -> str:
+        """The effect under test, in words."""
+
+    @property
+    @abstractmethod
+    def effect(self) -> Effect: ...
+
+    @property
+    @abstractmethod
+    def cells(self) -> Cells: ...
+
+    @property
+    @abstractmethod
+    def hidden(self) -> Hidden: ...
+
+    @abstractmethod
+    def unit_labels(self, units: Integers) -> tuple[dict[Hashable, Any], Integers]:
+        """The ids of some units in the table's order, and the order that puts `units` so."""
+
+    @abstractmethod
+    def fakes(self) -> Fakes: ...
+
+    @abstractmethod
+    def held_out(self) -> list[HeldOut]:
+        """One for each refit."""
+
+    @abstractmethod
+    def correlations(self) -> tuple[Moments, int]:
+        """Of residuals with what they should be independent of; and how many were looked at."""
+
+    @abstractmethod
+    def comparison(self) -> Comparison: ...
+
+    @abstractmethod
+    def second_opinion(self) -> Opinion: ...
+
+    @abstractmethod
+    def run(self) -> Run: ...
+
+
+def folds(units: int, cells_a_unit: int) -> Iterator[Booleans]:
+    """Masks of the units to hold out: as many folds as it takes to have enough cells."""
+    stride = max(_FOLDS, units // _MOST_HELD_UNITS)
+    wanted = -(-_ENOUGH_HELD_CELLS * stride // (units * cells_a_unit))
+    for fold in range(min(wanted, _FOLDS, units)):
+        yield np.arange(units) % stride == fold
+
+
+def named(name: Hashable) -> str:
+    """An array's columns have only numbers, which would read as values."""
+    return f"column {name}" if isinstance(name, int) else str(name)
+
+
+def first_sentence(error: Exception) -> str:
+    return str(error).split(". ")[0].removesuffix(".") + "."
+
+
+def in_words(plan: Any) -> str:
+    if not isinstance(plan, Mapping):
+        return "what was observed"
+    shown = [
+        f"{named(name)} = {value if np.ndim(value) == 0 else '...'}" for name, value in plan.items()
+    ]
+    return ", ".join(shown[:3]) + (", ..." if len(shown) > 3 else "")
+
+
+def usual_values(variable: Variable) -> tuple[Any, Any]:
+    """Two values to compare when the caller names none: the ends, or a standard deviation apart."""
+    if variable.one_hot:
+        return variable.labels[1], variable.labels[0]
+    if variable.labels:
+        return variable.labels[np.argmax(variable.codes)], variable.labels[
+            np.argmin(variable.codes)
+        ]
+    values = np.array([np.inf, -np.inf])
+    if not isinstance(variable.support, Levels):
+        digits = 1 - math.floor(math.log10(variable.deviations[0]))
+        values = np.round(
+            variable.means[0] + np.array([0.5, -0.5]) * variable.deviations[0], digits
+        )
+    high, low = (int(v) if v.is_integer() else v for v in variable.support.nearest(values).tolist())
+    return high, low
+
+
+def require_first(first: Any, second: Any) -> None:
+    if first is None and not (isinstance(second, str) and second == "observed"):
+        raise ValueError("A second plan needs a first. Give both, as you would to `effect`.")

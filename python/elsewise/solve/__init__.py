@@ -1,0 +1,1 @@
+"""Minimisers, samplers, the EM loop and the variance of an estimate."""

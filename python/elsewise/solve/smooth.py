@@ -1,0 +1,131 @@
+"""Minimising a smooth function: L-BFGS around a curvature that the objective supplies.
+
+With an exact Hessian this is Newton's method that reuses a factorisation while it serves. With an
+approximate one, the remembered steps learn what it misses.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from scipy import sparse
+
+from elsewise.base.arrays import Floats
+from elsewise.base.errors import ConvergenceError
+from elsewise.base.progress import advance
+from elsewise.solve.curvature import Curvature
+from elsewise.solve.low_rank import Symmetric
+
+MOST_STEPS = 1000
+_MEMORY = 20
+_FIRST_DAMPING = 1e-4
+_MOST_HALVINGS = 50
+_ROUNDING = 1e-13  # Of the value: a smaller rise is taken for rounding.
+_FAR = 1e-2  # A fall in the value after which remembered steps describe another place.
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The value is infinite outside the domain. `hessian` is there only if it was asked for."""
+
+    value: float
+    gradient: Floats
+    hessian: Symmetric | sparse.csr_array | None = None
+
+
+class Objective(Protocol):
+    def evaluate(self, point: Floats, *, curvature: bool) -> Evaluation:
+        """A mean over units, with a positive semidefinite Hessian or stand-in if `curvature`."""
+
+
+@dataclass(frozen=True)
+class Minimum:
+    """`curvature` is the last one computed, at or near `point`."""
+
+    point: Floats
+    value: float
+    decrement: float
+    passes: int
+    curvature: Curvature
+
+
+def minimise(
+    objective: Objective,
+    start: Floats,
+    *,
+    tolerance: float = 1e-16,
+    curvature: Curvature | None = None,
+    enough_steps: int | None = None,
+) -> Minimum:
+    """Descends until the squared Newton decrement, gᵀH⁻¹g, is within `tolerance`.
+
+    That is twice the fall still to come, and it does not depend on the parameters' scales.
+    A `curvature` from near `start` saves computing the first one. A caller that only compares
+    candidates may settle for wherever `enough_steps` lead.
+    """
+    point, passes = start, 1
+    here = objective.evaluate(point, curvature=curvature is None)
+    if not np.isfinite(here.value):
+        raise ConvergenceError("The loss is not finite at the starting parameters.")
+    curvature = curvature or Curvature(here.hessian)
+    history: deque[tuple[Floats, Floats, float]] = deque(maxlen=_MEMORY)
+    previous, refreshed_value, age, patience = np.inf, here.value, 0, 1.0
+
+    for steps in range(MOST_STEPS):
+        direction = quasi_newton_direction(here.gradient, curvature.solve, history)
+        decrement = -float(here.gradient @ direction)
+        if abs(decrement) <= tolerance or steps == enough_steps:
+            return Minimum(point, here.value, decrement, passes, curvature)
+        # A new curvature costs several passes, so each one that fails to help buys a longer wait.
+        age += 1
+        refresh = age >= patience and decrement > 0.05 * min(previous, 4 * max(abs(here.value), 1))
+        allowed = here.value + _ROUNDING * max(abs(here.value), 1)
+        for halvings in range(_MOST_HALVINGS):
+            step = direction * 0.5**halvings
+            there = objective.evaluate(point + step, curvature=refresh and not halvings)
+            passes += 1
+            advance()
+            if there.value <= allowed - 1e-4 * decrement * 0.5**halvings:
+                break
+        else:
+            break
+        change = there.gradient - here.gradient
+        if (bend := float(step @ change)) > 1e-10 * decrement * 0.5**halvings:
+            history.append((step, change, bend))
+        point, here, previous = point + step, there, decrement
+        if halvings > 1:
+            # The curvature is too flat somewhere, as in a curved valley: Levenberg's remedy.
+            damping = min(max(10 * curvature.damping, _FIRST_DAMPING), 1)
+            curvature = Curvature(curvature.matrix, damping)
+        elif here.hessian is not None:
+            curvature, age = Curvature(here.hessian, curvature.damping / 10), 0
+            if refreshed_value - here.value > _FAR:
+                history.clear()
+            else:
+                patience = min(2 * patience, _MEMORY)
+            refreshed_value = here.value
+    raise ConvergenceError(
+        f"The fit did not converge: after {passes} passes over the data the Newton decrement is "
+        f"{decrement:.1e}, where {tolerance:.1e} was needed. Look for columns that almost "
+        "determine one another, or give the model less freedom."
+    )
+
+
+def quasi_newton_direction(
+    gradient: Floats,
+    solve: Callable[[Floats], Floats],
+    history: deque[tuple[Floats, Floats, float]],
+) -> Floats:
+    """The two-loop recursion, around the curvature that `solve` inverts."""
+    direction, weights = -gradient, []
+    for step, change, bend in reversed(history):
+        weights.append(step @ direction / bend)
+        direction -= weights[-1] * change
+    direction = solve(direction)
+    for (step, change, bend), weight in zip(history, reversed(weights), strict=True):
+        direction += (weight - change @ direction / bend) * step
+    return direction
