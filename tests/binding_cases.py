@@ -6,7 +6,7 @@ import numpy as np
 
 import elsewise as ew
 from elsewise.base import _core
-from elsewise.spec.supports import SupportTable
+from elsewise.spec.families import SupportTable
 
 SUPPORTS = [ew.Real(), ew.Interval(-1, 2), *(ew.Levels(range(k)) for k in (2, 3, 5, 12, 30))]
 LOSS_RESULTS = ["cell_gradient", "cell_curvature", "row_value", "row_gradient", "strays"]

@@ -16,7 +16,7 @@ from elsewise.paper.joint_units import JointUnits
 from elsewise.paper.unit_minimiser import UnitProblems
 from elsewise.spec.conditionals import Conditionals
 from elsewise.spec.couplings import Graph, MaxDegree, RowBall, Sparse, Tied
-from elsewise.spec.supports import Interval, Levels, Real, SupportTable, is_binary
+from elsewise.spec.families import Interval, Levels, Real, SupportTable
 from elsewise.spec.unit_fields import Box, SparseCombination, Subspace
 
 P = 6
@@ -78,7 +78,7 @@ def cvxpy_optimum(x, supports, fields, couplings, *, loss, diagonal):
         limits.append(cp.abs(coupling) <= couplings.bound)
     for t, support in enumerate(supports):
         if support is not None:
-            curvature = cp.Variable() if diagonal and not is_binary(support) else 0
+            curvature = cp.Variable() if diagonal and not support.binary else 0
             tables = len(support.tables()) if diagonal and isinstance(support, Levels) else 0
             weights = cp.Variable(tables) if tables else None
             field = theta[:, t] + 2 * x @ coupling[t]

@@ -12,7 +12,7 @@ import elsewise as ew
 import twins
 from elsewise.base import _core
 from elsewise.spec.conditionals import Conditionals
-from elsewise.spec.supports import SupportTable
+from elsewise.spec.families import SupportTable
 
 
 @pytest.mark.parametrize(("name", "ulps"), [("exp", 2), ("expm1", 4), ("log", 4), ("log1p", 4)])

@@ -15,7 +15,7 @@ from elsewise.data.rows import Rows
 from elsewise.graphical.estimate import Parameters
 from elsewise.graphical.missing.inference import density_gradient
 from elsewise.graphical.posterior import Posterior, pooled_conditionals
-from elsewise.spec.supports import SupportTable
+from elsewise.spec.families import SupportTable
 
 CHAINS = 600
 ENDS = np.sinh(np.arange(-64, 65) / _core.BINS_PER_FOLD)

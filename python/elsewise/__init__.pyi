@@ -8,7 +8,7 @@ from .api.panel_model import PanelModel
 from .base.errors import ConvergenceError
 from .paper.primitives import sample, screening_loss
 from .spec.couplings import Graph, MaxDegree, RowBall, Sparse, Tied
-from .spec.supports import Interval, Levels, Real
+from .spec.families import Interval, Levels, Real
 from .spec.unit_fields import Box, LowRank, Shared, SparseCombination, Subspace
 from .storage.files import load
 

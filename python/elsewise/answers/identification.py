@@ -71,7 +71,7 @@ def require_evidence(
     if isinstance(options.couplings, Sparse):
         _require_few_confounders(design, options, moved, outcomes)
     if design.missing and design.roles.proxies and not isinstance(options.unit_fields, Shared):
-        _require_noise(design, estimate, moved, outcomes[design.supports.real[outcomes]])
+        _require_noise(design, estimate, moved, outcomes[design.supports.gaussian[outcomes]])
     if isinstance(estimate, MarginalEstimate) and estimate.uncertainty is not None:
         # Arbitrary weights on those couplings, so that no flat direction cancels by symmetry.
         weights = np.zeros((len(outcomes), len(encoder.columns)))

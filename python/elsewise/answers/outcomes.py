@@ -18,7 +18,7 @@ from elsewise.graphical.estimate import Estimate, FieldErrors
 from elsewise.solve.mixing import choose_sampler, largest_deviations
 from elsewise.solve.samplers import Density, Sampler
 from elsewise.spec.conditionals import standard_normals
-from elsewise.spec.supports import Support
+from elsewise.spec.families import Family
 
 _NODES = 16
 _NEGLIGIBLE = 0.01  # A bound, seldom near, on the parameters' variance as a share of the noise's.
@@ -46,7 +46,7 @@ class OutcomeLaw:
 
     estimate: Estimate
     outcomes: Integers
-    supports: tuple[Support | None, ...]
+    supports: tuple[Family | None, ...]
     units: int
     variety: int
     seed: int
@@ -143,7 +143,7 @@ class OutcomeLaw:
     @cached_property
     def gaussian(self) -> bool:
         table = self._density.conditionals.supports
-        return bool((table.real == table.modelled).all())
+        return bool((table.gaussian == table.modelled).all())
 
     def gaussian_deviations(self, units: Clamped) -> Floats:
         """The scale of each unit's outcomes, which follow Student's t if all are real."""

@@ -15,7 +15,6 @@ from elsewise.answers.panel_plans import Plan, Setting
 from elsewise.answers.results import critical_value
 from elsewise.base.arrays import Floats
 from elsewise.directed.system import NONE
-from elsewise.spec.supports import Levels, is_binary
 
 if TYPE_CHECKING:
     from elsewise.api.panel_model import PanelModel
@@ -108,9 +107,9 @@ def _simulated(
 ) -> Step:
     encoder = model.encoder
     support, size = encoder.supports[column], 1.0
-    if isinstance(support, Levels) and is_binary(support):
+    if support.binary:
         columns = np.flatnonzero(encoder.owners == encoder.owners[column])
-        low = np.array([[encoder.supports[c].nearest(np.array(-np.inf))] for c in columns])
+        low = np.array([[encoder.supports[c].low] for c in columns])
         high = np.where(columns[:, None] == column, support.high, low)
         if base is not None:
             low[columns == base] = encoder.supports[base].nearest(np.array(np.inf))

@@ -72,8 +72,7 @@ class UnitCounterfactual(Counterfactual):
         values = self._encoder.decode(x, self._law.outcomes)
         for position, name in enumerate(self.outcomes):
             support, column = self._encoder.variable(name).support, values[..., position]
-            ends = support.nearest(np.array([-np.inf, np.inf]))
-            column[...] = support.nearest(column) if draws else column.clip(*ends)
+            column[...] = support.nearest(column) if draws else support.clip(column)
         return values
 
 

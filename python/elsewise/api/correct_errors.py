@@ -30,7 +30,6 @@ from elsewise.data.rows import Rows
 from elsewise.data.tables import Table, on_dask
 from elsewise.spec.conditionals import Loss
 from elsewise.spec.couplings import Couplings, Sparse
-from elsewise.spec.supports import Levels
 from elsewise.spec.unit_fields import Shared, UnitFields
 
 _SHARED = Shared()
@@ -155,7 +154,7 @@ def _gather(model: CorrectedModel, reader: Reader) -> Correction:
         errors, chance = _errors(findings, reader), _chances(findings)
         return Correction(errors, chance, names, model, _corrected(table, findings, reader))
     shape, variables = (-1, len(names)), map(reader.encoder.variable, names)
-    types = {v.name: None if isinstance(v.support, Levels) else float for v in variables}
+    types = {v.name: None if v.support.discrete else float for v in variables}
     errors = table.lazy_array(shape, _errors, findings, reader)
     corrected = table.lazy_replaced(types, _corrected, table, findings, reader)
     return Correction(errors, table.lazy_array(shape, _chances, findings), names, model, corrected)

@@ -20,7 +20,6 @@ from elsewise.directed.estimation import estimate
 from elsewise.directed.pilot import draw_pilot
 from elsewise.robust.bound import check_robust
 from elsewise.robust.panel import screen_panel
-from elsewise.spec.supports import Real
 
 MOST_DYNAMIC_COLUMNS = 12
 
@@ -102,7 +101,7 @@ def _learn_encoder(table: Table, roles: Roles, support: DeclaredSupport) -> Enco
             raise ValueError(
                 f"The outcome {variable.name!r} never varies, so nothing can explain it."
             )
-    outcomes = sorted(roles.outcomes, key=lambda n: (learned.variable(n).support == Real(), str(n)))
+    outcomes = sorted(roles.outcomes, key=lambda n: (learned.variable(n).support.gaussian, str(n)))
     ordered = (*outcomes, *sorted(roles.interventions, key=str), *roles.covariates)
     encoder = Encoder(tuple(map(learned.variable, ordered)))
     dynamic = len(encoder.positions(roles.outcomes + roles.interventions))

@@ -35,7 +35,6 @@ from elsewise.directed.absorbed import require_absorbed
 from elsewise.directed.estimation import Estimate
 from elsewise.directed.fit import Fit
 from elsewise.directed.imputation import impute
-from elsewise.directed.scene import within
 from elsewise.directed.uncertainty import Uncertainty
 from elsewise.graphical.missing.imputation import incomplete_columns
 from elsewise.report.diagnostics.panel import PanelSubject
@@ -208,7 +207,7 @@ class PanelModel:
         values = self.encoder.decode(encoded[..., positions], positions)
         for k, name in enumerate(self.roles.outcomes):
             variable, cells = self.encoder.variable(name), values[..., k]
-            kept = variable.support.nearest(cells) if draws else within(variable.support, cells)
+            kept = variable.support.nearest(cells) if draws else variable.support.clip(cells)
             observed = variable.numbers(table.cells(name))[:, 0]
             values[..., k] = np.where(np.isnan(cells), observed, kept)
         return values

@@ -11,7 +11,7 @@ from elsewise.correction.records import Reader, Records
 from elsewise.data.rows import Rows
 from elsewise.graphical.missing.imputation import likeliest_labels
 from elsewise.graphical.posterior import Doubt, Posterior
-from elsewise.spec.supports import Levels
+from elsewise.spec.families import Family
 
 _VOTES = 128
 
@@ -52,14 +52,14 @@ class PosteriorEstimator:
                 continue
             errors[:, j] = np.where(records.suspect & ~np.isnan(value), value - mean, 0)
             corrected[:, j] = support.nearest(mean)
-            if isinstance(support, Levels) and len(support.values) > 2:
+            if len(support.levels) > 2:
                 unsure = chance[:, j] >= 0.5
                 corrected[:, j] = support.nearest(value)
                 corrected[unsure, j] = _commonest(doubt[unsure], t, support)
         return Findings(doubt.attach(records.rows, summary.mean), errors, chance, corrected)
 
 
-def _commonest(doubt: Doubt, column: int, support: Levels) -> Floats:
-    levels = np.array(support.values)
+def _commonest(doubt: Doubt, column: int, support: Family) -> Floats:
+    levels = np.array(support.levels)
     votes = sum(x[:, [column]] == levels for x in doubt.draws(_VOTES))
     return levels[np.argmax(votes, axis=1)]

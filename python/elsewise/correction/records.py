@@ -17,7 +17,7 @@ from elsewise.data.profiles import profile_columns
 from elsewise.data.rows import Rows
 from elsewise.data.tables import Table, is_dask, on_dask
 from elsewise.data.variables import Variable
-from elsewise.spec.supports import Levels
+from elsewise.spec.families import Levels
 
 _ANSWER = Variable("clean", Levels((0, 1)), (0.0,), (1.0,), ("no", "yes"), (0.0, 1.0))
 
@@ -128,7 +128,7 @@ class Reader:
                 "an error in it looks like. Mark more units clean, or leave the column out."
             )
         support = self.encoder.supports[columns[0]]
-        impossible = outside & isinstance(support, Levels)
+        impossible = outside & support.discrete
         x = np.where(inside[:, None], support.nearest(written), written)
         x[impossible] = np.nan
         return x, written[:, 0], impossible

@@ -15,7 +15,6 @@ from elsewise.data.tables import Table
 from elsewise.data.variables import Variable
 from elsewise.robust.fence import Fence, medians, middle_ranks, past_long_tails, spreads
 from elsewise.robust.sample import Sample
-from elsewise.spec.supports import Levels
 
 _GROSS = 4.0  # In standard deviations.
 _CLIP = 2.5
@@ -78,7 +77,7 @@ class Scales:
 
 
 def _is_continuous(variable: Variable) -> bool:
-    return any(variable.deviations) and not isinstance(variable.support, Levels)
+    return any(variable.deviations) and not variable.support.discrete
 
 
 def _describe(values: Floats) -> tuple[float, float, float]:

@@ -14,7 +14,6 @@ from elsewise.correction.records import Reader, Records
 from elsewise.data.design import Design
 from elsewise.graphical.estimate import Parameters
 from elsewise.spec.conditionals import Conditionals
-from elsewise.spec.supports import Levels
 
 MOST_SUBSETS = 50_000
 
@@ -66,14 +65,14 @@ class SparseEstimator:
         x[:, self.columns] -= errors
         likeliest = x[:, self.columns]
         for position, t in enumerate(self.columns):
-            if isinstance(support := encoder.supports[t], Levels):
+            if (support := encoder.supports[t]).discrete:
                 likeliest[:, position] = support.nearest(likeliest[:, position])
         return Findings(replace(records.rows, x=x), errors, (errors != 0) * 1.0, likeliest)
 
 
 def require_searchable(design: Design, reader: Reader, most: int) -> None:
     for variable in design.encoder.variables:
-        real = design.supports.real[design.encoder.positions([variable.name])].any()
+        real = design.supports.gaussian[design.encoder.positions([variable.name])].any()
         if real or (variable.one_hot and variable.name in reader.covariates):
             raise ValueError(
                 f'estimator="sparse" needs numbers on bounded supports, but {variable.name!r} is '

@@ -11,7 +11,6 @@ from elsewise.base.arrays import Booleans, Floats
 from elsewise.correction.records import Reader
 from elsewise.data.tables import Table
 from elsewise.data.variables import Variable
-from elsewise.spec.supports import Levels
 
 
 def corrected_table(table: Table, reader: Reader, corrected: Floats, doubted: Booleans) -> Any:
@@ -23,7 +22,7 @@ def corrected_table(table: Table, reader: Reader, corrected: Floats, doubted: Bo
         variable = encoder.variable(name)
         if not variable.one_hot:
             values = variable.support.nearest(encoder.decode(values, encoder.positions([name])))
-        if isinstance(variable.support, Levels):
+        if variable.support.discrete:
             changed[name] = _with_levels(table, variable, values, where)
         else:
             changed[name] = np.where(where, values, table.cells(name).values)

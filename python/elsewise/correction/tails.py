@@ -20,7 +20,7 @@ _CHANCE = 1e-4
 def count_residuals(rows: Rows, posterior: Posterior) -> Floats:
     """(variables, bins): the sizes of the real columns' residuals."""
     cells = posterior.conditionals.evaluate(rows.x, wanted=["cell_gradient", "cell_curvature"])
-    real = posterior.conditionals.supports.real
+    real = posterior.conditionals.supports.gaussian
     return _count(
         cells.cell_gradient / np.sqrt(np.where(real, cells.cell_curvature, 1)), rows, posterior
     )
@@ -34,7 +34,7 @@ def count_values(rows: Rows, posterior: Posterior) -> Floats:
 def _count(cells: Floats, rows: Rows, posterior: Posterior) -> Floats:
     first = posterior.edges[:-1]
     counts = np.zeros((len(first), _BINS))
-    for v in np.flatnonzero(posterior.conditionals.supports.real[first]):
+    for v in np.flatnonzero(posterior.conditionals.supports.gaussian[first]):
         sizes = np.abs(cells[:, first[v]])
         weights = ~np.isnan(sizes) * (1.0 if rows.weights is None else rows.weights[:, first[v]])
         counts[v] = np.bincount(np.fmin(sizes / _STEP, _BINS - 1).astype(int), weights, _BINS)

@@ -18,7 +18,7 @@ from elsewise.data.repeats import count_buckets
 from elsewise.data.roles import Roles
 from elsewise.data.rows import Rows
 from elsewise.data.tables import Table
-from elsewise.spec.supports import Levels, SupportTable
+from elsewise.spec.families import SupportTable
 
 LEAST_UNITS = 10
 MOST_COLUMNS = 20_000  # A (p, p) matrix of that size takes 3 GB.
@@ -93,7 +93,7 @@ class Design:
 
     @cached_property
     def _quadratic(self) -> bool:
-        return bool((self.supports.real == self.supports.modelled).all()) and not self.weighted
+        return bool((self.supports.gaussian == self.supports.modelled).all()) and not self.weighted
 
     @cached_property
     def steps(self) -> Floats:
@@ -105,14 +105,14 @@ class Design:
         for t, support in enumerate(self.encoder.supports):
             if not self.supports.modelled[t]:
                 steps[t] = 1
-            elif isinstance(support, Levels):
-                steps[t] = np.diff(support.values).min() / 2
+            elif support.levels:
+                steps[t] = np.diff(support.levels).min() / 2
         return steps
 
     @cached_property
     def continuous(self) -> Booleans:
         """The columns with a density of their own, whose couplings cannot run off to infinity."""
-        levels = np.array([isinstance(support, Levels) for support in self.encoder.supports])
+        levels = np.array([support.discrete for support in self.encoder.supports])
         return self.supports.modelled & ~levels
 
     def can_couple(self, t: Integers, u: Integers) -> Booleans:

@@ -17,9 +17,9 @@ from elsewise.data.cells import Cells
 from elsewise.data.profiles import profile_columns
 from elsewise.data.tables import Table, suggestion
 from elsewise.data.variables import Variable
-from elsewise.spec.supports import Levels, Real, Support
+from elsewise.spec.families import Family
 
-DeclaredSupport: TypeAlias = Support | Mapping[Any, Support] | None
+DeclaredSupport: TypeAlias = Family | Mapping[Any, Family] | None
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Encoder:
                     f"`support` names {name!r}, which is not a column of the model. "
                     + suggestion(name, names)
                 )
-            if not isinstance(value, Support | None):
+            if not isinstance(value, Family | None):
                 raise TypeError(
                     f"A support is Levels(...), Interval(...) or Real(), but got {value!r}."
                 )
@@ -74,7 +74,7 @@ class Encoder:
         return np.array([sd or 1.0 for variable in self.variables for sd in variable.deviations])
 
     @cached_property
-    def supports(self) -> tuple[Support, ...]:
+    def supports(self) -> tuple[Family, ...]:
         """Each model column's support, after scaling."""
         return tuple(
             self.variables[owner].support.rescaled(centre, scale)
@@ -95,10 +95,7 @@ class Encoder:
     def _scales(self) -> Floats:
         """For each model column, a `ColumnScale` of `cpp/core/columns.hpp`."""
         supports, most = (variable.support for variable in self.variables), sys.float_info.max
-        plain = [
-            (-most, most, False) if isinstance(s, Real) else (s.low, s.high, isinstance(s, Levels))
-            for s in supports
-        ]
+        plain = [(max(s.low, -most), min(s.high, most), s.discrete) for s in supports]
         return np.column_stack([self.centre, self.scale, np.reshape(plain, (-1, 3))[self.owners]])
 
     def variable(self, name: Hashable) -> Variable:
@@ -139,7 +136,7 @@ class Encoder:
                 f"its support, {variable.support}. Fix the value, or declare a wider `support`."
             )
         support = variable.support
-        if checked and isinstance(support, Levels) and any(level % 1 for level in support.values):
+        if checked and any(level % 1 for level in support.levels):
             # A level that float32 has rounded is still that level, and not a change from it.
             numbers = np.where(inside, support.nearest(numbers), numbers)
         return (numbers - self.centre[span]) / self.scale[span]

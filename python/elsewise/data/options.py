@@ -11,7 +11,6 @@ from elsewise.data.roles import Roles
 from elsewise.robust.bound import check_robust
 from elsewise.spec.conditionals import Loss
 from elsewise.spec.couplings import Couplings, Graph, Tied
-from elsewise.spec.supports import Real
 from elsewise.spec.unit_fields import Box, LowRank, Shared, SparseCombination, UnitFields
 
 Method: TypeAlias = Literal["marginal", "joint"]
@@ -78,7 +77,7 @@ class Options:
                     "it an ordered categorical, or make one of its labels a yes-or-no outcome."
                 )
             given = variable.name in roles.conditioning or not any(variable.deviations)
-            if variable.support != Real() or given:
+            if variable.support.bounded or given:
                 continue
             if self.loss == "screening":
                 raise ValueError(

@@ -13,7 +13,7 @@ from elsewise.base.keys import mix, uniform
 from elsewise.data.blocks import Blocks
 from elsewise.data.repeats import many_alike
 from elsewise.data.rows import Rows
-from elsewise.spec.supports import SupportTable
+from elsewise.spec.families import SupportTable
 
 _LEAST_ROWS = 2**15
 _ROWS_A_COLUMN = 100

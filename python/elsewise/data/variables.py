@@ -14,7 +14,7 @@ from elsewise.data.cells import Cells
 from elsewise.data.profiles import MOST_CATEGORIES, Profile
 from elsewise.data.tables import suggestion
 from elsewise.data.text import meaning, number_in, refuse_ambiguous_text, yes_or_no
-from elsewise.spec.supports import Levels, Real, Support
+from elsewise.spec.families import Family, Levels, Real
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Variable:
     """
 
     name: Hashable
-    support: Support
+    support: Family
     means: tuple[float, ...]
     deviations: tuple[float, ...]
     labels: tuple[Hashable, ...] = ()
@@ -35,7 +35,7 @@ class Variable:
     one_hot: bool = False
 
     @classmethod
-    def learn(cls, name: Hashable, profile: Profile, support: Support | None = None) -> Variable:
+    def learn(cls, name: Hashable, profile: Profile, support: Family | None = None) -> Variable:
         if not profile.count:
             raise ValueError(f"Column {name!r} has no observed value. Leave it out.")
         if profile.labels:
@@ -50,7 +50,7 @@ class Variable:
         return cls(name, support, (profile.mean,), (deviation,))
 
     @classmethod
-    def _from_labels(cls, name: Hashable, profile: Profile, support: Support | None) -> Variable:
+    def _from_labels(cls, name: Hashable, profile: Profile, support: Family | None) -> Variable:
         labels = profile.labels_in_order(name)
         if not profile.categorical:
             refuse_ambiguous_text(name, profile.labels)

@@ -15,7 +15,7 @@ from elsewise.data.blocks import Blocks
 from elsewise.data.encoding import Encoder
 from elsewise.data.grid import Grid, count_along_units, from_first, lagged
 from elsewise.data.panel import Roles
-from elsewise.spec.supports import Real, Support, is_binary
+from elsewise.spec.families import Family
 
 LEAST_SWITCHERS = 20
 """With fewer units whose intervention varies, neither its model nor their responses are learned."""
@@ -55,7 +55,7 @@ class Assignment:
 class Design:
     """Model columns are the outcomes, then the interventions, then the covariates."""
 
-    supports: tuple[Support, ...]
+    supports: tuple[Family, ...]
     outcomes: int
     assignments: tuple[Assignment, ...]
     covariates: tuple[int, ...]
@@ -88,7 +88,7 @@ class Design:
 
     @property
     def linear(self) -> bool:
-        return all(support == Real() for support in self.supports[: self.outcomes])
+        return all(support.gaussian for support in self.supports[: self.outcomes])
 
 
 def learn_design(grids: Blocks[Grid], roles: Roles, encoder: Encoder) -> Design:
@@ -194,7 +194,7 @@ def _assignment(
 ) -> Assignment:
     switchers, lasting = int(ages.sum()), 0
     periods = np.ones(len(ages), bool)
-    if is_binary(encoder.supports[column]):
+    if encoder.supports[column].binary:
         lasting = int(moves[0, 1].any()) - int(moves[1, 0].any())
         free = moves[(1 - lasting) // 2] if lasting else moves.sum(axis=0)
         periods = free.min(axis=0) > 0

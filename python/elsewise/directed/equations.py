@@ -16,7 +16,6 @@ import numpy as np
 
 from elsewise.directed.design import LEAST_SWITCHERS, Assignment, Design
 from elsewise.directed.system import NONE, Equation, Name, Order, Source, System, Term, Trait
-from elsewise.spec.supports import Levels, Real, is_binary
 
 _WORKING_LAGS = 2
 _BENDING = 200  # Units.
@@ -49,7 +48,7 @@ class SystemBuilder:
     def build(self) -> System:
         for equation in self.equations:
             self.equation = equation
-            self.place(("shape", equation), _shapes(self.design.supports[equation.column]))
+            self.place(("shape", equation), self.design.supports[equation.column].shape_parameters)
             if equation.kind == "outcome":
                 self.add_outcome()
             elif equation.kind == "restart":
@@ -203,12 +202,6 @@ class SystemBuilder:
         self.add_history(1, running=False)
 
 
-def _shapes(support: object) -> int:
-    if not isinstance(support, Levels):
-        return 1
-    return 0 if is_binary(support) else 1 + len(support.tables())
-
-
 def _features(design: Design, order: Order) -> tuple[Name, ...]:
     features: list[Name] = [
         ("first", column, age) for column in range(design.outcomes) for age in range(order.window)
@@ -220,6 +213,6 @@ def _features(design: Design, order: Order) -> tuple[Name, ...]:
             features.append(("ever" if assignment.lasting else "mean", assignment.column))
     if order.window and any(a.modelled for a in design.assignments) and design.units >= _BENDING:
         # Skewed traits make their mean a curved function of the first outcomes.
-        features += [("bend", c) for c in range(design.outcomes) if design.supports[c] == Real()]
+        features += [("bend", c) for c in range(design.outcomes) if design.supports[c].gaussian]
     features += [("mean", column) for column in design.covariates]
     return tuple(features) if design.complete else (*features, ("origin",))

@@ -26,7 +26,6 @@ from elsewise.directed.system import System
 from elsewise.directed.uncertainty import Uncertainty
 from elsewise.solve.curvature import Curvature
 from elsewise.solve.low_rank import plus_low_rank
-from elsewise.spec.supports import is_binary
 
 # Squared distances to the optimum, in standard errors.
 _TIGHT = 1e-8
@@ -139,7 +138,7 @@ def _finish_finely(optimum: Optimum, pilot: Inputs, everyone: Blocks[Inputs] | N
 def _require_noise(design: Design, outcomes: Sequence[Hashable]) -> None:
     for k, name in enumerate(outcomes):
         swamped = design.across[k] < _LEAST_ACROSS or design.within[k] < _LEAST_WITHIN
-        if swamped and not is_binary(design.supports[k]):
+        if swamped and not design.supports[k].binary:
             raise ValueError(
                 f"Unit and period means leave {design.within[k]:.1g} of the standard deviation of "
                 f"outcome {name!r}, which is too little to fit reliably. Subtract the shared "

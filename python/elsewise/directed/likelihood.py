@@ -19,7 +19,6 @@ from elsewise.directed.system import Equation, System, Trait, is_real
 from elsewise.solve.curvature import Curvature
 from elsewise.solve.low_rank import Symmetric, plus_diagonal, plus_low_rank
 from elsewise.solve.smooth import Evaluation, minimise
-from elsewise.spec.supports import Levels, is_binary
 
 # Prior precisions. They only keep parameters finite where the data would send them to infinity, as
 # in a period when every unit had the same outcome. For two levels they are on the log odds.
@@ -179,10 +178,10 @@ def _sums(
 
 def _precision(system: System, equation: Equation) -> float:
     support = system.design.supports[equation.column]
-    if not isinstance(support, Levels):
+    if not support.levels:
         return _FAINT
     odds = _OUTCOME_ODDS if equation.kind == "outcome" else _WORKING_ODDS
-    return odds * (support.high - support.low) ** 2 if is_binary(support) else odds / 10
+    return odds * (support.high - support.low) ** 2 if support.binary else odds / 10
 
 
 def prior_precisions(system: System) -> Floats:
@@ -218,7 +217,7 @@ def _frailty_precisions(system: System) -> Floats:
 
 def _slack(design: Design) -> float:
     """A column that moves little within units, for its total deviation, needs large couplings."""
-    shares = (design.within[c] ** 2 for c in design.dynamic if not is_binary(design.supports[c]))
+    shares = (design.within[c] ** 2 for c in design.dynamic if not design.supports[c].binary)
     return float(min(min(shares, default=1.0) / _USUAL_SHARE, 1))
 
 

@@ -17,7 +17,6 @@ from elsewise.directed.fit import Fit, Posterior
 from elsewise.directed.kernel import Inputs, Paths
 from elsewise.directed.quadrature import covariance_root
 from elsewise.directed.system import System
-from elsewise.spec.supports import Real, Support
 
 DRAWS = 256
 _BATCH_CELLS = 2**15
@@ -91,7 +90,7 @@ class Scene:
             memory = np.clip(self.fit.system.persistence(self.fit.parameters, e), 0, 1)
             nearness = memory ** np.abs(np.arange(grid.periods)[:, None] - first)
             guess = means + usual + nearness * (distance[first, np.arange(grid.units)] - usual)
-            columns.append(np.where(seen, values, within(design.supports[e], guess)))
+            columns.append(np.where(seen, values, design.supports[e].clip(guess)))
         return columns
 
     def inputs(self, plan: Plan) -> Inputs:
@@ -181,8 +180,3 @@ def _normals(keys: Keys, count: int) -> Floats:
     bits = mix(keys + np.arange(count, dtype=np.uint64)[:, None, None])
     radius = np.sqrt(-2 * np.log(((bits >> 24) + 0.5) / 2**40))
     return radius * np.cos((bits & 0xFFFFFF).astype(np.float32) * np.float32(np.pi / 2**24))
-
-
-def within(support: Support, values: Floats) -> Floats:
-    """Clips expectations to the range of a support."""
-    return values if isinstance(support, Real) else np.clip(values, support.low, support.high)

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from elsewise.base.arrays import Booleans, Floats, Integers
 from elsewise.directed.design import Design
-from elsewise.spec.supports import Real, SupportTable
+from elsewise.spec.families import SupportTable
 
 Name: TypeAlias = tuple[Hashable, ...]
 Source: TypeAlias = tuple[Literal["value", "carried", "seen", "running mean", "period mean"], int]
@@ -168,4 +168,4 @@ class System:
 
 
 def is_real(system: System, equation: Equation) -> bool:
-    return system.design.supports[equation.column] == Real()
+    return system.design.supports[equation.column].gaussian

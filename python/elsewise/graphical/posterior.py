@@ -18,7 +18,7 @@ from elsewise.base.arrays import Booleans, Floats, Integers, Keys
 from elsewise.data.rows import Rows
 from elsewise.graphical.estimate import Parameters
 from elsewise.spec.conditionals import Conditionals, arrange_slots
-from elsewise.spec.supports import SupportTable
+from elsewise.spec.families import SupportTable
 
 _BURN_INS = (4, 16, 64, 256)
 _SUSPECT_BURN_IN = 16
@@ -185,7 +185,7 @@ def pooled_conditionals(parameters: Parameters, supports: SupportTable) -> Condi
 
 def is_proper(parameters: Parameters, supports: SupportTable) -> bool:
     """Whether the pooled model has a density, and so a posterior to draw from."""
-    real = supports.real
+    real = supports.gaussian
     loadings = parameters.loadings[real]
     block = parameters.coupling[real][:, real].toarray() + loadings @ loadings.T / 2
     return bool((np.linalg.eigvalsh(block) < 0).all())

@@ -26,7 +26,7 @@ from elsewise.solve.edge_terms import EdgeTerms
 from elsewise.solve.proximal import minimise
 from elsewise.spec.conditionals import Loss
 from elsewise.spec.couplings import Couplings, Graph, MaxDegree, RowBall, Sparse, Tied
-from elsewise.spec.supports import SupportTable
+from elsewise.spec.families import SupportTable
 from elsewise.spec.unit_fields import SparseCombination
 
 _TOLERANCE = 1e-6

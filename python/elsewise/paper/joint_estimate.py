@@ -31,7 +31,7 @@ from elsewise.paper.joint_units import JointUnits
 from elsewise.paper.primitives import is_normalisable
 from elsewise.paper.unit_minimiser import JointFields, UnitProblems
 from elsewise.spec.conditionals import Conditionals
-from elsewise.spec.supports import SupportTable
+from elsewise.spec.families import SupportTable
 from elsewise.spec.unit_fields import Box, Subspace
 
 REFITS = 24
@@ -42,7 +42,7 @@ def fit_joint(design: Design, options: Options) -> tuple[JointEstimate]:
     for repeats in find_repeats(design.rows):
         units = units.map(_counted, repeats)
     solution = solve_joint(_problem(design, options, units))
-    if not is_normalisable(sparse.csr_array(solution.coupling), design.supports.real):
+    if not is_normalisable(sparse.csr_array(solution.coupling), design.supports.gaussian):
         raise ValueError(
             "The fitted coupling cannot be normalised: its block over the Real() columns is not "
             'negative definite. Lower the bound on the unit fields, or use method="marginal".'

@@ -4,7 +4,7 @@ import numpy as np
 
 from elsewise.base.arrays import Floats, Integers
 from elsewise.spec.conditionals import Conditionals
-from elsewise.spec.supports import SupportTable
+from elsewise.spec.families import SupportTable
 
 
 class JointLayout:
@@ -29,7 +29,7 @@ class JointLayout:
 
     def start(self, mean_squares: Floats) -> Floats:
         """No coupling, and real columns wide enough to reach their values with no field."""
-        point, real = np.zeros(self.size), self._slots.supports.real
+        point, real = np.zeros(self.size), self._slots.supports.gaussian
         point[self.edges + np.flatnonzero(real[self.curved])] = -0.5 / mean_squares[real]
         return point
 

@@ -14,9 +14,9 @@ from scipy import sparse
 from elsewise.base.arguments import count
 from elsewise.base.arrays import Booleans, Floats
 from elsewise.spec.conditionals import Conditionals
-from elsewise.spec.supports import Real, Support, SupportTable
+from elsewise.spec.families import Family, SupportTable
 
-Supports = Support | Sequence[Support] | Mapping[int, Support]
+Supports = Family | Sequence[Family] | Mapping[int, Family]
 
 _SATURATED = 8e307  # Just under e⁷⁰⁹, past which the core's exponential stays constant.
 
@@ -55,10 +55,10 @@ def sample(
     for column, values in (clamp or {}).items():
         start[:, column] = _clamped_values(column, values, supports, n)
     table = SupportTable.of([None if t in (clamp or {}) else s for t, s in enumerate(supports)])
-    if not is_normalisable(entries, table.real):
+    if not is_normalisable(entries, table.gaussian):
         raise ValueError(
             "The coupling cannot be normalised: its block over the Real() columns, "
-            f"{np.flatnonzero(table.real).tolist()[:10]}, must be negative definite. "
+            f"{np.flatnonzero(table.gaussian).tolist()[:10]}, must be negative definite. "
             "Make their diagonal entries more negative, or give them a bounded support."
         )
     keys = np.arange(n, dtype=np.uint64)
@@ -84,9 +84,9 @@ def screening_loss(
     n, p = data.shape
     supports = _per_column(support, p)
     table = SupportTable.of(supports)
-    if table.real.any():
+    if unbounded := [t for t, each in enumerate(supports) if not each.bounded]:
         raise ValueError(
-            f"The screening loss needs bounded supports, but column {supports.index(Real())} is "
+            f"The screening loss needs bounded supports, but column {unbounded[0]} is "
             "Real(). Give it an Interval."
         )
     entries = _symmetric_entries(coupling, p, keep_zeros=True)
@@ -166,14 +166,14 @@ def _symmetric_entries(coupling: Any, p: int, *, keep_zeros: bool = False) -> sp
     return entries
 
 
-def _per_column(support: Supports, p: int) -> list[Support]:
+def _per_column(support: Supports, p: int) -> list[Family]:
     if isinstance(support, Mapping):
         if set(support) != set(range(p)):
             odd = sorted(set(support) ^ set(range(p)), key=str)[0]
             raise ValueError(f"`support` must cover columns 0 to {p - 1} exactly; see {odd!r}.")
         support = [support[t] for t in range(p)]
     supports = list(support) if isinstance(support, Sequence) else [support] * p
-    if len(supports) != p or not all(isinstance(each, Support) for each in supports):
+    if len(supports) != p or not all(isinstance(each, Family) for each in supports):
         raise ValueError(
             f"`support` must be Levels(...), Interval(...) or Real(), or one for each of the {p} "
             f"columns, but got {support!r}."
@@ -181,7 +181,7 @@ def _per_column(support: Supports, p: int) -> list[Support]:
     return supports
 
 
-def _clamped_values(column: int, values: ArrayLike, supports: list[Support], n: int) -> Floats:
+def _clamped_values(column: int, values: ArrayLike, supports: list[Family], n: int) -> Floats:
     if not (isinstance(column, Integral) and 0 <= column < len(supports)):
         raise ValueError(f"`clamp` takes columns 0 to {len(supports) - 1}, but got {column!r}.")
     numbers = np.asarray(values, dtype=float)
@@ -194,7 +194,7 @@ def _clamped_values(column: int, values: ArrayLike, supports: list[Support], n: 
     return numbers
 
 
-def _require_inside(what: str, values: Floats, support: Support) -> None:
+def _require_inside(what: str, values: Floats, support: Family) -> None:
     if not (inside := support.contains(values)).all():
         row = int(np.argmin(inside))
         raise ValueError(

@@ -11,7 +11,6 @@ import numpy as np
 from elsewise.base.arrays import Booleans, Floats
 from elsewise.data.encoding import Encoder
 from elsewise.data.tables import suggestion
-from elsewise.spec.supports import Levels
 
 Choice = TypeVar("Choice")
 _MOST_LEVELS = 12
@@ -77,8 +76,8 @@ def levels(encoder: Encoder, names: Sequence[Hashable]) -> dict[float, Any]:
     for variable in map(encoder.variable, names):
         if variable.labels:
             found |= zip(variable.codes, variable.labels, strict=True)
-        elif isinstance(variable.support, Levels):
-            found |= {value: f"{value:g}" for value in variable.support.values}
+        elif variable.support.levels:
+            found |= {value: f"{value:g}" for value in variable.support.levels}
         elif any(variable.deviations):
             return {}
     return dict(sorted(found.items())) if len(found) <= _MOST_LEVELS else {}

@@ -11,7 +11,6 @@ from scipy import sparse
 from elsewise.answers.results import Effect, Text
 from elsewise.data.variables import Variable
 from elsewise.robust.width import describe_width
-from elsewise.spec.supports import Interval, Levels
 
 if TYPE_CHECKING:
     from elsewise.api.model import Model
@@ -90,7 +89,7 @@ def _comparisons(variables: Sequence[Variable]) -> list[tuple[Any, Any]]:
         return [
             (variable.labels[np.argmax(variable.codes)], variable.labels[np.argmin(variable.codes)])
         ]
-    if isinstance(variable.support, Levels | Interval):
+    if variable.support.bounded:
         return [(_short(variable.support.high), _short(variable.support.low))]
     low = _short(float(f"{variable.means[0]:.3g}"))
     return [(low + 1, low)]

@@ -21,7 +21,6 @@ from elsewise.robust.fence import medians
 from elsewise.robust.sample import Sample
 from elsewise.robust.scaling import rescaled, unscaled
 from elsewise.robust.screen import Screen
-from elsewise.spec.supports import Interval, Levels
 from elsewise.spec.unit_fields import Shared, Subspace, UnitFields
 
 MOST_COLUMNS = 2000
@@ -83,9 +82,9 @@ def _numbers(table: Table, encoder: Encoder) -> Floats:
 
 def _slack(encoder: Encoder, roles: Roles) -> Floats:
     """Twice the reach for a column that the model does not take to be Gaussian."""
-    slack = np.array([2.0 if isinstance(s, Interval) else 1.0 for s in encoder.supports])
+    slack = np.array([1.0 if s.gaussian else 2.0 for s in encoder.supports])
     slack[encoder.positions(roles.conditioning)] = 2
-    return slack * ~encoder.constant * [not isinstance(s, Levels) for s in encoder.supports]
+    return slack * ~encoder.constant * [not s.discrete for s in encoder.supports]
 
 
 def _weighted_moments(

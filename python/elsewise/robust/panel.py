@@ -19,7 +19,6 @@ from elsewise.robust.mixture import LEAST_COPIES
 from elsewise.robust.sample import Sample, exact_keys
 from elsewise.robust.scaling import rescaled, unscaled
 from elsewise.robust.screen import Screen
-from elsewise.spec.supports import Levels
 
 _SAMPLE_CELLS, _LEAST_SAMPLE = 2**17, 1000
 _ROUNDS = 3
@@ -205,7 +204,7 @@ def count_outliers(grid: Grid) -> int:
 
 
 def _continuous(encoder: Encoder) -> Integers:
-    return np.flatnonzero(~encoder.constant & [not isinstance(s, Levels) for s in encoder.supports])
+    return np.flatnonzero(~encoder.constant & [not s.discrete for s in encoder.supports])
 
 
 def _drawn(grid: Grid, rate: float) -> Grid:

@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 from scipy import sparse
 
 from elsewise.data.encoding import Encoder
-from elsewise.spec.supports import Real
 
 
 def width(coupling: sparse.csr_array, encoder: Encoder) -> float:
     """max_t Σ_{u≠t} |2Θ_tu| with supports mapped to [−1, 1], for an encoded coupling."""
-    radii = np.array(
-        [math.inf if isinstance(s, Real) else (s.high - s.low) / 2 for s in encoder.supports]
-    )
+    radii = np.array([(s.high - s.low) / 2 for s in encoder.supports])
     entries = coupling.tocoo()
     edge = (entries.row != entries.col) & (entries.data != 0)
     t, u = entries.row[edge], entries.col[edge]
@@ -24,7 +19,7 @@ def width(coupling: sparse.csr_array, encoder: Encoder) -> float:
 
 def describe_width(value: float, encoder: Encoder) -> list[str]:
     """A line for the summary, if every column that varies is bounded."""
-    if any(isinstance(encoder.supports[t], Real) for t in np.flatnonzero(~encoder.constant)):
+    if not all(encoder.supports[t].bounded for t in np.flatnonzero(~encoder.constant)):
         return []
     verdict = "meets" if value < 1 else "does not meet"
     return [f"Width: {value:.3g}, so the coupling {verdict} Dobrushin's condition, a width below 1"]

@@ -72,7 +72,7 @@ def _relaxation(sampler: Gibbs | Tempering, field: Floats, limit: int) -> float:
     generator = np.random.default_rng(0)
     # Chains range from all low to all high, so that some start in each mode of like values.
     high = generator.random(fields.shape) < np.linspace(0, 1, _TRIAL_CHAINS)[:, None]
-    ends = np.where(table.real[:, None], [-3, 3], table.ends)
+    ends = np.where(table.gaussian[:, None], [-3, 3], table.ends)
     state = sampler.step(np.where(high, ends[:, 1], ends[:, 0]), keys, fields, 2, 0)
     for lag in (2**power for power in range(limit.bit_length())):
         before, state = state, sampler.step(state, keys, fields, lag, lag)

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from elsewise.base.arrays import Floats, Keys
 from elsewise.spec.conditionals import Conditionals
-from elsewise.spec.supports import Interval, Levels, Support, SupportTable
+from elsewise.spec.families import Family, Interval, SupportTable
 
 _BURN_IN = 4  # Relaxation times, which leave under 2% of the start.
 _SWEEPS_A_ROUND = 2
@@ -28,7 +28,7 @@ _UNIFORM = Interval(0, 1)
 class Density:
     """All but the field. A support of None marks a constant column, which has no couplings."""
 
-    supports: tuple[Support | None, ...]
+    supports: tuple[Family | None, ...]
     coupling: Floats
     table_weights: Floats
 
@@ -41,9 +41,7 @@ class Density:
     def states(self) -> float:
         """How many values a row can take."""
         varying = [support for support in self.supports if support is not None]
-        return math.prod(
-            float(len(s.values)) if isinstance(s, Levels) else math.inf for s in varying
-        )
+        return math.prod(float(len(s.levels)) or math.inf for s in varying)
 
     @cached_property
     def links(self) -> Floats:
@@ -67,8 +65,8 @@ class Density:
         total = np.einsum("...t,...t->...", x @ self.coupling, x)
         for t in np.flatnonzero(self.conditionals.supports.tables):
             support = self.supports[t]
-            assert isinstance(support, Levels)
-            tables, levels = support.tables(), np.array(support.values)
+            assert support is not None
+            tables, levels = support.tables(), np.array(support.levels)
             weights = self.table_weights[t, : len(tables)] @ tables
             total += np.interp(x[..., t], levels, weights)
         return total
@@ -122,7 +120,7 @@ class Gibbs(Sampler):
     def means(
         self, start: Floats, keys: Keys, fields: Floats, *, samples: int, seed: int
     ) -> Floats:
-        costly = any(isinstance(support, Interval) for support in self.density.supports)
+        costly = any(s and not (s.gaussian or s.discrete) for s in self.density.supports)
         if costly and self.relaxation and 0 < self.density.feedback <= _WEAK_FEEDBACK:
             return self._corrected_means(start, keys, fields, samples, seed)
         averaged = self._averaged(samples)
@@ -189,7 +187,7 @@ class Enumeration(Sampler):
 
     @cached_property
     def _states(self) -> Floats:
-        levels = [s.values if isinstance(s, Levels) else (0.0,) for s in self.density.supports]
+        levels = [s.levels if s else (0.0,) for s in self.density.supports]
         return np.array(list(itertools.product(*levels)))
 
     @cached_property

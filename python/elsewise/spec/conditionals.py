@@ -11,7 +11,7 @@ from scipy import sparse
 
 from elsewise.base import _core
 from elsewise.base.arrays import Floats, Integers, Keys, no_values
-from elsewise.spec.supports import Real, SupportTable
+from elsewise.spec.families import Real, SupportTable
 
 Loss: TypeAlias = Literal["pseudolikelihood", "screening"]
 Wanted: TypeAlias = Literal[

@@ -48,7 +48,7 @@ from elsewise.robust.mixture import Mixture
 from elsewise.robust.panel import PanelScreen, Watch
 from elsewise.robust.patterns import Binning, Regression
 from elsewise.robust.screen import Rivals, Screen
-from elsewise.spec import couplings, supports, unit_fields
+from elsewise.spec import couplings, families, unit_fields
 from elsewise.spec.conditionals import Conditionals
 from elsewise.storage.absent import Absent
 
@@ -66,10 +66,10 @@ CLASSES: dict[str, type] = {
     "Absent": Absent,
     # Columns.
     "Encoder": Encoder,
-    "Interval": supports.Interval,
-    "Levels": supports.Levels,
-    "Real": supports.Real,
-    "SupportTable": supports.SupportTable,
+    "Interval": families.Interval,
+    "Levels": families.Levels,
+    "Real": families.Real,
+    "SupportTable": families.SupportTable,
     "Variable": Variable,
     # The caller's choices.
     "Box": unit_fields.Box,

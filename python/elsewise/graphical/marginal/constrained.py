@@ -137,7 +137,7 @@ def _refit(
     minimum = minimise(value_and_gradient, start, prox, metric, penalty=terms.penalty)
     parameters = layout.parameters(minimum.point + shift @ minimum.point + offset)
     parameters.coupling.eliminate_zeros()
-    if not is_normalisable(parameters.coupling, design.supports.real):
+    if not is_normalisable(parameters.coupling, design.supports.gaussian):
         raise ValueError(
             "The constrained coupling cannot be normalised: its block over the Real() columns is "
             "not negative definite. Loosen the constraint, or declare bounded supports."

@@ -118,11 +118,11 @@ def _finish(choice: Choice, options: Options) -> MarginalEstimate:
     unpenalised = isinstance(options.couplings, Sparse) and options.couplings.penalty is None
     if same_loss and unpenalised and (fading := faded(trial)):
         estimate = _converge(*fading, None, options, [*choice.notes, "Doubtful edges are shrunk"])
-        if is_normalisable(estimate.parameters.coupling, trial.design.supports.real):
+        if is_normalisable(estimate.parameters.coupling, trial.design.supports.gaussian):
             return estimate
     if (leaning := leaning_loss(trial, options)) is not None:
         estimate = _converge(leaning, trial.point, None, options, choice.notes)
-        if is_normalisable(estimate.parameters.coupling, trial.design.supports.real):
+        if is_normalisable(estimate.parameters.coupling, trial.design.supports.gaussian):
             return estimate
     return _converge(
         objective, trial.point, trial.curvature if same_loss else None, options, choice.notes
@@ -186,7 +186,7 @@ def _flattened(trial: Trial) -> Trial | None:
     """
     layout, units = trial.layout, trial.design.units
     freedom = len(layout.free_curved) + len(layout.tabled[0])
-    if not freedom or layout.supports.real.any():
+    if not freedom or layout.supports.gaussian.any():
         return None
     flat = replace(layout, diagonal=False)
     start = np.delete(trial.point, np.r_[layout.spans["curvature"], layout.spans["tables"]])

@@ -17,7 +17,7 @@ from elsewise.base.arrays import Booleans, Floats, Integers, sum_by
 from elsewise.graphical.estimate import Parameters, Sensitivity
 from elsewise.graphical.marginal.edges import Edges
 from elsewise.spec.conditionals import Conditionals, arrange_slots
-from elsewise.spec.supports import SupportTable
+from elsewise.spec.families import SupportTable
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from elsewise.graphical.marginal.inference import MarginalEstimate, Uncertainty
 from elsewise.graphical.marginal.layout import Layout
 from elsewise.graphical.marginal.spreading import Spreading
 from elsewise.spec.couplings import Sparse
-from elsewise.spec.supports import Real, SupportTable
+from elsewise.spec.families import Real, SupportTable
 from elsewise.spec.unit_fields import LowRank
 
 _STRONG = 6  # The deviation that an outcome has from its causes alone, over what is left.
@@ -47,7 +47,7 @@ class Shear:
     def if_needed(cls, design: Design, options: Options) -> Shear | None:
         encoder, roles, correlation = design.encoder, design.roles, design.correlation
         outcomes = encoder.positions(roles.outcomes.names)
-        real = outcomes[design.supports.real[outcomes]]
+        real = outcomes[design.supports.gaussian[outcomes]]
         may_spread = roles.grouped and not roles.proxies
         least = _MARKED if may_spread else _STRONG
         if not (_is_free(options, roles) and (design.steps[real] < 1 / least).any()):

@@ -91,7 +91,7 @@ class Trial:
     @cached_property
     def normalisable(self) -> bool:
         """Conditionals that each curve downwards may still belong to no joint density."""
-        real = self.design.supports.real
+        real = self.design.supports.gaussian
         return not real.any() or is_normalisable(self.layout.parameters(self.point).coupling, real)
 
 

@@ -32,7 +32,7 @@ class UnitStep:
     def if_useful(cls, design: Design, parameters: Parameters) -> UnitStep | None:
         loadings, supports = parameters.loadings, design.supports
         prior = loadings.T @ design.correlation @ loadings + np.eye(loadings.shape[1])
-        linear = (supports.real == supports.modelled).all()
+        linear = (supports.gaussian == supports.modelled).all()
         if linear or not loadings.size or np.linalg.eigvalsh(prior)[-1] < _LONG_ROW:
             return None
         conditionals = Conditionals.of(

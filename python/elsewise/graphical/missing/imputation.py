@@ -54,5 +54,4 @@ def _as_cells(variable: Variable, numbers: Floats, missing: np.ndarray) -> Any:
     """An unordered category has no mean, so it takes its most probable label."""
     if variable.one_hot:
         return [variable.labels[position] for position in likeliest_labels(numbers).tolist()]
-    ends = variable.support.nearest(np.array([-np.inf, np.inf]))
-    return np.where(missing, numbers[:, 0].clip(*ends), numbers[:, 0])
+    return np.where(missing, variable.support.clip(numbers[:, 0]), numbers[:, 0])

@@ -16,7 +16,7 @@ from elsewise.data.design import Design
 from elsewise.graphical.missing.completion import Gaps
 from elsewise.graphical.posterior import Posterior
 from elsewise.spec.conditionals import Conditionals
-from elsewise.spec.supports import Real, SupportTable
+from elsewise.spec.families import Real, SupportTable
 
 _MOST_ROUNDS = 20  # It is only a draft.
 

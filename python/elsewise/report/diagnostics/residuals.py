@@ -13,7 +13,7 @@ from elsewise.base.arrays import Floats, Integers, Keys
 from elsewise.base.progress import advance
 from elsewise.data.rows import Rows
 from elsewise.spec.conditionals import Conditionals, standard_normals
-from elsewise.spec.supports import SupportTable
+from elsewise.spec.families import SupportTable
 
 if TYPE_CHECKING:
     from elsewise.api.model import Model

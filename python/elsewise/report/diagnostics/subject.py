@@ -19,7 +19,6 @@ from elsewise.answers.results import Effect
 from elsewise.base.arrays import Booleans, Floats, Integers
 from elsewise.data.variables import Variable
 from elsewise.report.diagnostics.check import Figure
-from elsewise.spec.supports import Levels
 
 DRAWS = 199
 _FOLDS = 5
@@ -250,7 +249,7 @@ def usual_values(variable: Variable) -> tuple[Any, Any]:
             np.argmin(variable.codes)
         ]
     values = np.array([np.inf, -np.inf])
-    if not isinstance(variable.support, Levels):
+    if not variable.support.discrete:
         digits = 1 - math.floor(math.log10(variable.deviations[0]))
         values = np.round(
             variable.means[0] + np.array([0.5, -0.5]) * variable.deviations[0], digits
