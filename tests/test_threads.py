@@ -1,5 +1,6 @@
 """Threads, the GIL, signals and forks."""
 
+import functools
 import multiprocessing
 import os
 import signal
@@ -10,11 +11,13 @@ import time
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_limits
+import tqdm
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import elsewise as ew
 import scenarios
 from elsewise.base import _core, progress
+from elsewise.base.threads import serial_blas, single_threaded
 
 
 def spins(sweeps, rows=1000):
@@ -34,6 +37,32 @@ def test_the_bits_do_not_depend_on_the_thread_count():
         alone = answers()
     with threadpool_limits(3):
         assert all(map(np.array_equal, alone, answers()))
+
+
+def blas_threads():
+    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+
+@pytest.mark.parametrize("limit", [serial_blas, single_threaded()])
+def test_overlapping_calls_hold_blas_to_one_thread_until_the_last_ends(limit):
+    @limit
+    def call(entered, may_leave):
+        entered.set()
+        may_leave.wait(30)
+
+    calls = []
+    with threadpool_limits(3):
+        for _ in range(2):
+            entered, may_leave = threading.Event(), threading.Event()
+            calls.append((threading.Thread(target=call, args=(entered, may_leave)), may_leave))
+            calls[-1][0].start()
+            assert entered.wait(30)
+        seen = []
+        for thread, may_leave in calls:  # The first in is the first out.
+            may_leave.set()
+            thread.join()
+            seen.append(blas_threads())
+    assert seen == [{1}, {3}]
 
 
 @pytest.fixture
@@ -63,15 +92,17 @@ def test_a_forked_child_works():
 
 @pytest.mark.parametrize(("name", "shown"), [("baseline", "baseline"), ("sse9", "is 'sse9', but")])
 def test_the_environment_forces_an_instruction_set(name, shown):
-    command = [sys.executable, "-c", "from elsewise import _core; print(_core.selected_isa())"]
+    command = [sys.executable, "-c", "import elsewise.base._core as c; print(c.selected_isa())"]
     run = subprocess.run(command, env=os.environ | {"ELSEWISE_ISA": name}, capture_output=True)
     assert shown in (run.stdout + run.stderr).decode()
 
 
 def test_only_long_work_shows_a_bar(monkeypatch, capsys):
+    # tqdm reads TQDM_DISABLE once, at import, as the default of this argument.
+    monkeypatch.setattr(tqdm, "tqdm", functools.partial(tqdm.tqdm, disable=False))
     x = spins(1)
     ew.fit(x[:, :4])
     assert not capsys.readouterr().err
     monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
     ew.fit(x[:, :4])
-    assert "Fitting" in capsys.readouterr().err or os.environ.get("TQDM_DISABLE")
+    assert "Fitting" in capsys.readouterr().err

@@ -19,7 +19,8 @@ from elsewise.answers.results import EFFECT_COLUMNS, Effect, critical_value
 from elsewise.answers.whatif import PIECE_CELLS
 from elsewise.base.arrays import Booleans, Floats
 from elsewise.base.progress import advance, progress
-from elsewise.data.blocks import Blocks, add, serial_blas
+from elsewise.base.threads import serial_blas
+from elsewise.data.blocks import Blocks, add
 from elsewise.data.encoding import Encoder
 from elsewise.data.rows import Rows
 from elsewise.data.tables import Table, new_frame, on_dask, side_by_side

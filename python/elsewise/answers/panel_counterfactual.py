@@ -16,7 +16,7 @@ from elsewise.answers.results import (
 )
 from elsewise.base.arrays import Floats, Integers
 from elsewise.base.progress import progress
-from elsewise.data.blocks import serial_blas
+from elsewise.base.threads import serial_blas
 from elsewise.data.grid import Grid, lagged
 from elsewise.data.panel import Panel
 from elsewise.directed.fit import Fit

@@ -14,7 +14,7 @@ from elsewise.answers.panel_contrast import Comparison, Contrast, Grouping
 from elsewise.answers.results import EFFECT_COLUMNS, Effect, critical_value
 from elsewise.base.arrays import Floats, Integers
 from elsewise.base.progress import progress
-from elsewise.data.blocks import serial_blas
+from elsewise.base.threads import serial_blas
 from elsewise.data.grid import Grid
 from elsewise.data.panel import Panel
 from elsewise.data.tables import new_frame, on_dask, side_by_side

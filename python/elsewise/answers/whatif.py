@@ -17,7 +17,8 @@ from elsewise.answers.results import (
 )
 from elsewise.base.arrays import Floats
 from elsewise.base.progress import advance, progress
-from elsewise.data.blocks import Blocks, serial_blas
+from elsewise.base.threads import serial_blas
+from elsewise.data.blocks import Blocks
 from elsewise.data.encoding import Encoder
 from elsewise.data.roles import Roles
 from elsewise.data.rows import Rows

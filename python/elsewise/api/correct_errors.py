@@ -13,6 +13,7 @@ from elsewise.api.model import Model
 from elsewise.base.arguments import count
 from elsewise.base.arrays import Floats
 from elsewise.base.progress import progress
+from elsewise.base.threads import serial_blas
 from elsewise.correction.findings import Findings, PosteriorEstimator
 from elsewise.correction.law import learn_law
 from elsewise.correction.model import CorrectedModel
@@ -21,7 +22,7 @@ from elsewise.correction.scales import Scales
 from elsewise.correction.sparse import SparseEstimator, require_searchable
 from elsewise.correction.tables import corrected_table
 from elsewise.correction.together import learn_together
-from elsewise.data.blocks import Blocks, serial_blas, split_table
+from elsewise.data.blocks import Blocks, split_table
 from elsewise.data.design import LEAST_UNITS, Design
 from elsewise.data.encoding import DeclaredSupport, Encoder
 from elsewise.data.options import Method, Options

@@ -6,7 +6,8 @@ from typing import Any
 
 from elsewise.api.model import Model
 from elsewise.base.progress import progress
-from elsewise.data.blocks import serial_blas, split_table
+from elsewise.base.threads import serial_blas
+from elsewise.data.blocks import split_table
 from elsewise.data.design import LEAST_UNITS, Design
 from elsewise.data.encoding import DeclaredSupport, Encoder
 from elsewise.data.options import Method, Options

@@ -9,7 +9,8 @@ from typing import Any, Literal
 from elsewise.api.panel_model import PanelModel
 from elsewise.base.arguments import count
 from elsewise.base.progress import progress
-from elsewise.data.blocks import serial_blas, split_table
+from elsewise.base.threads import serial_blas
+from elsewise.data.blocks import split_table
 from elsewise.data.encoding import DeclaredSupport, Encoder
 from elsewise.data.panel import Labels, Panel, Roles, as_table
 from elsewise.data.roles import Selection

@@ -19,8 +19,9 @@ from elsewise.answers.results import CachesLazily, Counterfactual, Effect, Text
 from elsewise.answers.whatif import UnitCounterfactual
 from elsewise.base.arrays import Booleans, Floats, Integers
 from elsewise.base.progress import progress
+from elsewise.base.threads import serial_blas
 from elsewise.data.alignment import chosen_rows
-from elsewise.data.blocks import Blocks, serial_blas, split_table
+from elsewise.data.blocks import Blocks, split_table
 from elsewise.data.design import Design, count_missing, encode_rows
 from elsewise.data.encoding import Encoder
 from elsewise.data.options import Options

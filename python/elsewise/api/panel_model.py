@@ -19,7 +19,7 @@ from elsewise.answers.results import Text
 from elsewise.answers.steps import Step, same_period_effects
 from elsewise.base.arrays import Booleans, Floats
 from elsewise.base.progress import progress
-from elsewise.data.blocks import serial_blas
+from elsewise.base.threads import serial_blas
 from elsewise.data.encoding import Encoder
 from elsewise.data.panel import Labels, Panel, Roles, as_table
 from elsewise.data.tables import (

@@ -25,8 +25,9 @@ from dask.task_spec import DataNode, Task, TaskRef
 from distributed import futures_of
 
 from elsewise.base.errors import ConvergenceError
+from elsewise.base.threads import single_threaded
 from elsewise.cluster.allocator import reusing_memory
-from elsewise.data.blocks import Blocks, add, thread_pools
+from elsewise.data.blocks import Blocks, add
 from elsewise.data.tables import Table, is_dask
 from elsewise.storage.absent import Absent, Elsewhere
 
@@ -261,7 +262,7 @@ def _run(message: _Held, first_row: int, *parts: Any) -> Any:
     ]
     unpickler = _Unpickler(io.BytesIO(pickled))
     unpickler.local = [*local, Absent()]
-    with thread_pools().limit(limits=1):  # Dask runs a task on each core already.
+    with single_threaded():  # Dask runs a task on each core already.
         return unpickler.load()()
 
 

@@ -8,10 +8,11 @@ from functools import cached_property
 
 from elsewise.api.model import Model
 from elsewise.base.arrays import Booleans
+from elsewise.base.threads import serial_blas
 from elsewise.correction.findings import Findings, PosteriorEstimator
 from elsewise.correction.records import Clean, Reader
 from elsewise.correction.sparse import SparseEstimator
-from elsewise.data.blocks import Blocks, serial_blas, split_table
+from elsewise.data.blocks import Blocks, split_table
 from elsewise.data.design import count_missing
 from elsewise.data.roles import Roles
 from elsewise.data.rows import Rows

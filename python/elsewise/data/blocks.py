@@ -10,9 +10,6 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
-import scipy.linalg  # noqa: F401  Its BLAS must be loaded before the thread pools are listed.
-from threadpoolctl import ThreadpoolController
-
 from elsewise.data.tables import Table, on_dask
 
 Block = TypeVar("Block")
@@ -82,19 +79,3 @@ def add(first: Any, second: Any) -> Any:
     if isinstance(first, tuple):
         return tuple(add(*pair) for pair in zip(first, second, strict=True))
     return first + second
-
-
-@functools.cache
-def thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
-def serial_blas(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Holds BLAS to one thread, whose count would change the bits and crowd the core's threads."""
-
-    @functools.wraps(function)
-    def limited(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        with thread_pools().limit(limits=1, user_api="blas"):
-            return function(*args, **kwargs)
-
-    return limited

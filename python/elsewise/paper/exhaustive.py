@@ -13,7 +13,7 @@ from scipy.special import expit, log_softmax
 from elsewise.base.arguments import count, finite_array, require_symmetric, size
 from elsewise.base.arrays import Floats, Integers
 from elsewise.base.progress import advance, progress
-from elsewise.data.blocks import serial_blas
+from elsewise.base.threads import serial_blas
 from elsewise.paper.interval_mean import first_half, held_count, interval_means
 
 MOST_NET_WORK = 10**8

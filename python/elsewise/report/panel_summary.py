@@ -10,7 +10,7 @@ import numpy as np
 from elsewise.answers.results import Text
 from elsewise.answers.steps import Step, long_run_effects, settles
 from elsewise.base.arrays import Integers
-from elsewise.data.blocks import serial_blas
+from elsewise.base.threads import serial_blas
 from elsewise.data.grid import Grid
 from elsewise.directed.design import LEAST_SWITCHERS
 from elsewise.directed.kernel import active_cells

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from elsewise.base.errors import ConvergenceError
 from elsewise.base.progress import progress
-from elsewise.data.blocks import serial_blas
+from elsewise.base.threads import serial_blas
 from elsewise.report.diagnostics.check import Check, Figure, Inapplicable, Skipped
 from elsewise.report.diagnostics.confounding import (
     Confounding,

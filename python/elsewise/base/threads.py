@@ -1,0 +1,58 @@
+"""Limits on the thread pools of BLAS and OpenMP."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import ContextDecorator, ExitStack, contextmanager
+
+import scipy.linalg  # noqa: F401  Its BLAS must be loaded before the thread pools are listed.
+from threadpoolctl import ThreadpoolController
+
+from elsewise.base import _core  # noqa: F401  So must the core's OpenMP.
+
+
+@functools.cache
+def _pools(api: str) -> ThreadpoolController:
+    return ThreadpoolController().select(user_api=api)
+
+
+class _SerialBlas(ContextDecorator):
+    """Holds BLAS to one thread, whose count would change the bits and crowd the core's threads.
+
+    The count belongs to the process, so the first call in sets it and the last one out restores it.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._callers = 0
+        self._limit = ExitStack()
+        # A child forked while another thread held the lock could never take it.
+        release = self._lock.release
+        os.register_at_fork(
+            before=self._lock.acquire, after_in_parent=release, after_in_child=release
+        )
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._callers:
+                self._limit.enter_context(_pools("blas").limit(limits=1))
+            self._callers += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._callers -= 1
+            if not self._callers:
+                self._limit.close()
+
+
+serial_blas = _SerialBlas()
+
+
+@contextmanager
+def single_threaded() -> Iterator[None]:
+    """Holds the core to one thread too. OpenMP's count belongs to the calling thread alone."""
+    with serial_blas, _pools("openmp").limit(limits=1):
+        yield
