@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -43,24 +44,24 @@ def blas_threads():
     return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 
 
-@pytest.mark.parametrize("limit", [serial_blas, single_threaded()])
-def test_overlapping_calls_hold_blas_to_one_thread_until_the_last_ends(limit):
-    @limit
-    def call(entered, may_leave):
-        entered.set()
-        may_leave.wait(30)
+@pytest.fixture
+def three_blas_threads():
+    """Set by a thread that ends, since threadpoolctl lets only one live thread set the count."""
+    with ThreadPoolExecutor(1) as thread:
+        limit = thread.submit(threadpool_limits, 3, "blas").result()
+    yield
+    with limit:
+        pass
 
-    calls = []
-    with threadpool_limits(3):
-        for _ in range(2):
-            entered, may_leave = threading.Event(), threading.Event()
-            calls.append((threading.Thread(target=call, args=(entered, may_leave)), may_leave))
-            calls[-1][0].start()
-            assert entered.wait(30)
-        seen = []
-        for thread, may_leave in calls:  # The first in is the first out.
-            may_leave.set()
-            thread.join()
+
+@pytest.mark.parametrize("limit", [lambda: serial_blas, single_threaded])
+def test_blas_has_one_thread_until_the_last_of_overlapping_calls_ends(limit, three_blas_threads):
+    with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+        calls, seen = [(first, limit()), (second, limit())], []
+        for thread, call in calls:
+            thread.submit(call.__enter__).result()
+        for thread, call in calls:  # The first in is the first out.
+            thread.submit(call.__exit__, None, None, None).result()
             seen.append(blas_threads())
     assert seen == [{1}, {3}]
 

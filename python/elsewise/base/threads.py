@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import ContextDecorator, ExitStack, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ContextDecorator, contextmanager
 
 import scipy.linalg  # noqa: F401  Its BLAS must be loaded before the thread pools are listed.
 from threadpoolctl import ThreadpoolController
@@ -19,16 +20,24 @@ def _pools(api: str) -> ThreadpoolController:
     return ThreadpoolController().select(user_api=api)
 
 
+def _set_blas_threads(counts: Iterable[int]) -> None:
+    pools = _pools("blas")
+    for pool, count in zip(pools.lib_controllers, counts, strict=False):
+        pool.set_num_threads(count)
+    with pools.limit():  # Until this thread leaves such a block, threadpoolctl ignores all others.
+        pass
+
+
 class _SerialBlas(ContextDecorator):
     """Holds BLAS to one thread, whose count would change the bits and crowd the core's threads.
 
-    The count belongs to the process, so the first call in sets it and the last one out restores it.
+    The count belongs to the process, so the first call in saves it, and the last one restores it.
     """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._callers = 0
-        self._limit = ExitStack()
+        self._before: list[int] = []
         # A child forked while another thread held the lock could never take it.
         release = self._lock.release
         os.register_at_fork(
@@ -38,14 +47,15 @@ class _SerialBlas(ContextDecorator):
     def __enter__(self) -> None:
         with self._lock:
             if not self._callers:
-                self._limit.enter_context(_pools("blas").limit(limits=1))
+                self._before = [pool.num_threads for pool in _pools("blas").lib_controllers]
+            _set_blas_threads(itertools.repeat(1))
             self._callers += 1
 
     def __exit__(self, *exception: object) -> None:
         with self._lock:
             self._callers -= 1
             if not self._callers:
-                self._limit.close()
+                _set_blas_threads(self._before)
 
 
 serial_blas = _SerialBlas()
