@@ -13,7 +13,7 @@ UNITS = 12_000
 
 
 def test_a_factor_is_fitted_to_the_same_optimum_in_fewer_passes(monkeypatch):
-    monkeypatch.setattr("elsewise.data.pilot._LEAST_ROWS", 3000)
+    monkeypatch.setattr("elsewise.data.design._LEAST_PILOT_ROWS", 3000)
     rng = np.random.default_rng(0)
     hidden = rng.normal(size=(UNITS, 1))
     a = hidden / 2 + rng.logistic(size=(UNITS, 5)) > 0

@@ -108,7 +108,7 @@ def test_a_shuffled_index_with_no_repeats_still_names_the_units():
     [(ew.fit, wide(4000), WIDE, "a0"), (ew.fit_panel, long(700), FIXED, "a")],
 )
 def test_pickles_hold_no_rows(fit, frame, roles, column, monkeypatch):
-    monkeypatch.setattr("elsewise.data.pilot._LEAST_ROWS", 1500)
+    monkeypatch.setattr("elsewise.data.design._LEAST_PILOT_ROWS", 1500)
     model = fit(cut(frame, [2001]), **roles)
     effect = model.effect({column: 1 - frame[column].to_numpy()}, units=(frame["v"] > 0).to_numpy())
     what_if = model.counterfactual(ON)

@@ -151,7 +151,7 @@ def test_borderline_edges_do_not_flip_with_a_few_rows():
 def test_a_large_table_gives_the_same_fit_from_its_sample(monkeypatch):
     x, _, coupling = scenarios.hidden_graph(12_000, 16, spread=0)
     whole = ew.fit(x)
-    monkeypatch.setattr("elsewise.data.pilot._LEAST_ROWS", 2000)
+    monkeypatch.setattr("elsewise.data.design._LEAST_PILOT_ROWS", 2000)
     sampled = ew.fit(x)
     assert 1500 < sampled.design.pilot.units < 2500
     assert_allclose(sampled.coupling[coupling != 0], whole.coupling[coupling != 0], atol=2e-3)

@@ -88,7 +88,7 @@ def fit(
     encoder = Encoder.learn(tables, roles.used, roles.spread_over_groups(support))
     options.check(encoder, roles)
     if robust:
-        design, contamination = screened_design(tables, encoder, roles, options)
+        design, contamination = screened_design(tables, table.rows, encoder, roles, options)
         return fit_design(design, options, table, contamination)
     design = with_covariates_given(Design.of(tables, encoder, roles), options)
     return fit_design(design, options, table)

@@ -13,10 +13,10 @@ from elsewise.base import _core
 from elsewise.base.arrays import Booleans, Floats, Integers
 from elsewise.data.blocks import Blocks
 from elsewise.data.encoding import Encoder
-from elsewise.data.pilot import draw_pilot, pilot_share
 from elsewise.data.repeats import count_buckets
 from elsewise.data.roles import Roles
 from elsewise.data.rows import Rows
+from elsewise.data.sampling import draw_rows
 from elsewise.data.tables import Table
 from elsewise.spec.families import SupportTable
 
@@ -24,6 +24,10 @@ LEAST_UNITS = 10
 MOST_COLUMNS = 20_000  # A (p, p) matrix of that size takes 3 GB.
 _COLLINEAR = 1e-10  # The share of a column's variance that others must leave unexplained.
 MOST_INVERTED = 1500
+_VARIETY_BUCKETS = 4096
+_LEAST_PILOT_ROWS = 2**15
+_PILOT_ROWS_A_COLUMN = 100
+_RAREST_SEEN = 200  # How often the rarest yes or no should occur in the pilot.
 
 
 @dataclass(frozen=True)
@@ -81,10 +85,10 @@ class Design:
     @cached_property
     def pilot(self) -> Design | None:
         """The same on a sample, if the table is large and every row would cost its share."""
-        share = pilot_share(self.supports, self.units)
+        share = _pilot_share(self.supports, self.units)
         if share == 1 or self._quadratic:
             return None
-        rows = draw_pilot(self.rows, share, self.units)
+        rows = draw_rows(self.rows, _itself, share, self.units)
         return replace(self, rows=Blocks([rows]), units=round(rows.sizes.sum()))
 
     @cached_property
@@ -186,6 +190,20 @@ def one_hot_weights(x: Floats, encoder: Encoder) -> Floats | None:
     return weights
 
 
+def _pilot_share(supports: SupportTable, units: int) -> float:
+    """The share of units to sample, or 1 if sampling would save little."""
+    low, high = supports.ends[supports.binary].T
+    rarest = (np.minimum(-low, high) / (high - low)).min(initial=1)
+    rows = max(
+        _LEAST_PILOT_ROWS, _PILOT_ROWS_A_COLUMN * len(supports), _RAREST_SEEN / max(rarest, 1e-12)
+    )
+    return rows / units if 2 * rows < units else 1.0
+
+
+def _itself(rows: Rows) -> Rows:
+    return rows
+
+
 def _pivoted_root(matrix: Floats) -> Floats:
     """R with R Rᵀ equal to a positive semidefinite matrix."""
     factor, pivots, rank, _ = lapack.dpstrf(matrix, lower=True)
@@ -194,14 +212,15 @@ def _pivoted_root(matrix: Floats) -> Floats:
     return root
 
 
-def _first_sums(rows: Rows, encoder: Encoder, roles: Roles) -> tuple[int, Integers, float, Floats]:
+def _first_sums(rows: Rows, encoder: Encoder, roles: Roles) -> tuple[int, Floats, float, Floats]:
     """Of missing cells, keys by bucket, units and cross-products: all in one pass."""
     missing = count_missing(rows, encoder, roles)
     x = np.nan_to_num(rows.x) if missing else rows.x
+    counts = count_buckets(rows.keys, buckets=_VARIETY_BUCKETS)
     if rows.weights is None:
-        return missing, count_buckets(rows), len(rows), _core.gram(x)
+        return missing, counts, len(rows), _core.gram(x)
     weights = rows.weights.max(axis=1, keepdims=True)
-    return missing, count_buckets(rows), float(weights.sum()), _core.gram(x * np.sqrt(weights))
+    return missing, counts, float(weights.sum()), _core.gram(x * np.sqrt(weights))
 
 
 def _is_weighted(rows: Rows) -> int:

@@ -12,7 +12,7 @@ from elsewise.data.blocks import Blocks
 from elsewise.data.rows import Rows
 
 MOST_DISTINCT_ROWS = 2**18
-_BUCKETS = 4096
+BUCKETS = 2**16
 
 
 @dataclass(frozen=True)
@@ -50,27 +50,26 @@ def find_repeats(blocks: Blocks[Rows]) -> Iterator[Repeats]:
         found = blocks.sum(_repeats, remainder, modulus)
         if (copied := found.counts > 1).any():
             yield Repeats(found.keys[copied], found.counts[copied])
-        elif found.overflowed and (modulus > 1 or many_alike(blocks)):
+        elif found.overflowed and (modulus > 1 or many_alike(blocks.sum(_units_by_bucket))):
             waiting += [(remainder, 2 * modulus), (remainder + modulus, 2 * modulus)]
 
 
-def count_buckets(rows: Rows) -> Integers:
-    """Keys by their low bits."""
-    return np.bincount(_bucket(rows.keys), minlength=_BUCKETS)
+def bucket(keys: Keys, buckets: int = BUCKETS) -> Integers:
+    return (keys % buckets).astype(np.int64)
 
 
-def many_alike(blocks: Blocks[Rows]) -> bool:
+def count_buckets(keys: Keys, sizes: Floats | None = None, buckets: int = BUCKETS) -> Floats:
+    """Units by their keys' low bits: a sum of fixed size, in which a much repeated row shows."""
+    return np.bincount(bucket(keys, buckets), sizes, buckets).astype(float, copy=False)
+
+
+def many_alike(counts: Floats) -> bool:
     """Whether the units fall into buckets more unevenly than chance would have them."""
-    buckets = blocks.sum(_units_by_bucket)
-    return bool(buckets.var() > 1.5 * buckets.mean())
-
-
-def _bucket(keys: Keys) -> Integers:
-    return (keys % _BUCKETS).astype(np.int64)
+    return bool(counts.var() > 1.5 * counts.mean())
 
 
 def _units_by_bucket(rows: Rows) -> Floats:
-    return np.bincount(_bucket(rows.keys), rows.sizes, minlength=_BUCKETS).astype(float)
+    return count_buckets(rows.keys, rows.sizes)
 
 
 def _repeats(rows: Rows, remainder: int, modulus: int) -> Repeats:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from elsewise.base.arrays import Floats, Integers
+from elsewise.base.arrays import Booleans, Floats, Integers
 from elsewise.data.rows import Rows
 
 
@@ -69,3 +69,17 @@ class Estimate(ABC):
     @abstractmethod
     def describe(self) -> list[str]:
         """Lines for the summary: what was chosen, and how well the solver converged."""
+
+
+def is_normalisable(coupling: sparse.sparray, real: Booleans) -> bool:
+    """Whether the coupling is negative definite over the real columns."""
+    if not real.any():
+        return True
+    block = -sparse.csr_array(coupling)[real][:, real]
+    if (2 * block.diagonal() > abs(block).sum(axis=1)).all():
+        return True
+    try:
+        np.linalg.cholesky(block.toarray())
+    except np.linalg.LinAlgError:
+        return False
+    return True

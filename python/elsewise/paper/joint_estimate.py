@@ -18,7 +18,7 @@ from elsewise.data.encoding import Encoder
 from elsewise.data.options import Options
 from elsewise.data.repeats import Repeats, find_repeats
 from elsewise.data.rows import Rows
-from elsewise.graphical.estimate import Estimate, Parameters, Sensitivity
+from elsewise.graphical.estimate import Estimate, Parameters, Sensitivity, is_normalisable
 from elsewise.graphical.marginal.hypotheses import hypotheses
 from elsewise.paper.joint import (
     JointProblem,
@@ -28,7 +28,6 @@ from elsewise.paper.joint import (
     solve_joint,
 )
 from elsewise.paper.joint_units import JointUnits
-from elsewise.paper.primitives import is_normalisable
 from elsewise.paper.unit_minimiser import JointFields, UnitProblems
 from elsewise.spec.conditionals import Conditionals
 from elsewise.spec.families import SupportTable

@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from elsewise.base.arguments import count
-from elsewise.base.arrays import Booleans, Floats
+from elsewise.base.arrays import Floats
+from elsewise.graphical.estimate import is_normalisable
 from elsewise.spec.conditionals import Conditionals
 from elsewise.spec.families import Family, SupportTable
 
@@ -115,20 +116,6 @@ def screening_loss(
         gradient = (half := one_sided.toarray()) + half.T
     fields = result.cell_gradient if field.ndim == 2 else result.cell_gradient.sum(axis=0)
     return ScreeningLoss(result.value, fields, gradient)
-
-
-def is_normalisable(coupling: sparse.sparray, real: Booleans) -> bool:
-    """Whether the coupling is negative definite over the real columns."""
-    if not real.any():
-        return True
-    block = -sparse.csr_array(coupling)[real][:, real]
-    if (2 * block.diagonal() > abs(block).sum(axis=1)).all():
-        return True
-    try:
-        np.linalg.cholesky(block.toarray())
-    except np.linalg.LinAlgError:
-        return False
-    return True
 
 
 def _finite_matrix(name: str, values: ArrayLike) -> Floats:

@@ -8,11 +8,11 @@ import numpy as np
 from scipy.special import chdtri
 
 from elsewise.base.arrays import Booleans, Floats
+from elsewise.data.demeaning import demean, less_unit_means
 from elsewise.robust.fence import medians, middle_ranks, past_long_tails, reach, spreads
 
 _MOST_FACTORS = 4
 _LEAST_RESPONSES = 20
-_SWEEPS = 10
 _RARE = 1e-4
 
 
@@ -66,7 +66,7 @@ class Course:
         outcome = cells.outcome[:, kept]
         seen = ~np.isnan(outcome)
         stacked = np.concatenate([np.nan_to_num(outcome)[None], cells.terms[..., kept]])
-        within, periods = _two_way(stacked, seen)
+        within, periods = demean(stacked, seen)
         flat = within.reshape(len(within), -1)
         products = flat @ flat.T
         ridge = 1e-9 * np.diag(np.square(stacked[1:]).sum(axis=(1, 2)) + 1)
@@ -80,8 +80,8 @@ class Course:
         left = cells.outcome - self.periods[:, None] - np.tensordot(self.slopes, cells.terms, 1)
         seen, own = ~np.isnan(left), len(cells.interventions)
         shared = np.broadcast_to(self.factors.T[..., None], (self.factors.shape[1], *left.shape))
-        terms, _ = _less_unit_means(np.concatenate([cells.interventions, shared]), seen)
-        left, level = _less_unit_means(np.nan_to_num(left), seen)
+        terms, _ = less_unit_means(np.concatenate([cells.interventions, shared]), seen)
+        left, level = less_unit_means(left, seen)
         by_unit = np.ascontiguousarray(terms.transpose(2, 0, 1))
         products = by_unit @ by_unit.swapaxes(1, 2)
         inverse = np.linalg.inv(products + 1e-6 * np.eye(len(terms)))
@@ -156,21 +156,6 @@ def _usual_response(responses: Floats, errors: Floats, noise: float) -> tuple[fl
     usual = float(np.median(responses[known]))
     needed = (responses[known] - usual) ** 2 / chdtri(1, 0.5) - errors[known]
     return usual, max(float(np.median(needed)), 0)
-
-
-def _less_unit_means(cells: Floats, seen: Booleans) -> tuple[Floats, Floats]:
-    means = (cells * seen).sum(axis=-2) / seen.sum(axis=0).clip(1)
-    return (cells - means[..., None, :]) * seen, means
-
-
-def _two_way(cells: Floats, seen: Booleans) -> tuple[Floats, Floats]:
-    """The cells less unit and period effects, and the period effects."""
-    periods, counts = np.zeros(cells.shape[:2]), seen.sum(axis=1)
-    for _ in range(1 if seen[counts > 0].all() else _SWEEPS):
-        cells, _ = _less_unit_means(cells, seen)
-        step = cells.sum(axis=2) / counts.clip(1)
-        cells, periods = (cells - step[..., None]) * seen, periods + step
-    return cells, periods
 
 
 def _factors(residuals: Floats) -> Floats:

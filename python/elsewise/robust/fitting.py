@@ -43,12 +43,11 @@ class Contamination:
 
 
 def screened_design(
-    tables: Blocks[Table], encoder: Encoder, roles: Roles, options: Options
+    tables: Blocks[Table], units: int, encoder: Encoder, roles: Roles, options: Options
 ) -> tuple[Design, Contamination]:
     """The design of the rows that pass the screen, scaled by those rows alone."""
     if (columns := len(encoder.columns)) > MOST_COLUMNS:
         raise ValueError(f"A robust fit may have {MOST_COLUMNS} columns, but this has {columns}.")
-    units = tables.sum(_count)
     sample = Sample.draw(tables, partial(_numbers, encoder=encoder), units, columns)
     hidden = not isinstance(options.unit_fields, Shared)
     with progress("Screening"):
@@ -70,10 +69,6 @@ def field_moves(design: Design, unit_fields: UnitFields, loadings: Floats) -> Fl
     if isinstance(unit_fields, Subspace):
         loadings = unit_fields.basis * scale
     return scale * (design.correlation @ loadings)
-
-
-def _count(table: Table) -> int:
-    return table.rows
 
 
 def _numbers(table: Table, encoder: Encoder) -> Floats:

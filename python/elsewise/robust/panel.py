@@ -12,6 +12,7 @@ from elsewise.base.arrays import Booleans, Floats, Integers, Keys
 from elsewise.data.encoding import Encoder
 from elsewise.data.grid import Grid, lagged
 from elsewise.data.panel import Panel, Roles
+from elsewise.data.sampling import draw_units
 from elsewise.robust.bound import CERTAIN, clean_chances, held_to_bound
 from elsewise.robust.courses import Cells, Course
 from elsewise.robust.fence import medians, middle_ranks, spreads
@@ -115,7 +116,7 @@ class PanelScreen:
         histories = _histories(grid)[_changing(grid)]
         if not len(histories):
             return screen
-        sample = Sample.merged(histories, exact_keys(histories), np.ones(len(histories)))
+        sample = Sample.merged(histories, exact_keys(histories))
         if len(watched):
             largest = np.fmax.reduce(np.abs(grid.values[watched]), axis=1) / limits[watched, None]
             sane = (screen._absurdity(grid) <= 1) & ~(largest > 1).any(axis=0)
@@ -168,8 +169,8 @@ def screen_panel(
     """Reads the panel on a scale that wild values do not set, and learns its screen."""
     panel = read(unscaled(encoder))
     units = panel.size
-    rate = max(_SAMPLE_CELLS / panel.length, _LEAST_SAMPLE) / units
-    sample = Grid.join(panel.grids.map(_drawn, rate).collect())
+    share = max(_SAMPLE_CELLS / panel.length, _LEAST_SAMPLE) / units
+    sample = draw_units(panel.grids, share)
     continuous = _continuous(encoder)
     values = sample.values[continuous].reshape(len(continuous), sample.rows.size).T
     middle = medians(values)
@@ -205,10 +206,6 @@ def count_outliers(grid: Grid) -> int:
 
 def _continuous(encoder: Encoder) -> Integers:
     return np.flatnonzero(~encoder.constant & [not s.discrete for s in encoder.supports])
-
-
-def _drawn(grid: Grid, rate: float) -> Grid:
-    return grid.take(np.flatnonzero(grid.keys / 2.0**64 <= rate))
 
 
 def _encoded(grid: Grid, encoder: Encoder) -> Grid:

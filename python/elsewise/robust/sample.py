@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from elsewise.base import _core
-from elsewise.base.arrays import Booleans, Floats, Integers, Keys
+from elsewise.base.arrays import Booleans, Floats, Keys
 from elsewise.data.blocks import Block, Blocks
+from elsewise.data.rows import Rows
+from elsewise.data.sampling import draw_rows
 
 _CELLS = 2**21
 _LEAST_ROWS, _MOST_ROWS = 4_000, 50_000
-_BUCKETS = 2**16
 
 
 @dataclass(frozen=True)
@@ -29,26 +31,14 @@ class Sample:
         cls, blocks: Blocks[Block], read: Callable[[Block], Floats], units: int, columns: int
     ) -> Sample:
         """Every row of a small table. Of a large one, a share, and every much repeated row."""
-        rate = min(float(np.clip(_CELLS // columns, _LEAST_ROWS, _MOST_ROWS)) / units, 1)
-        chances = np.full(_BUCKETS, rate)
-        if rate < 1:
-            usual = units / _BUCKETS
-            excess = blocks.sum(_count_buckets, read) - usual - 4 * np.sqrt(usual) - 2
-            chances = np.minimum(rate * np.maximum(excess, 1), 1)
-        drawn = blocks.sum(_draw, read, chances)
-        return cls(drawn.values, drawn.keys, drawn.counts * rate / chances[_bucket(drawn.keys)])
+        share = float(np.clip(_CELLS // columns, _LEAST_ROWS, _MOST_ROWS)) / units
+        rows = draw_rows(blocks, partial(_keyed, read=read), share, units)
+        return cls.merged(rows.x, rows.keys)
 
     @classmethod
-    def merged(cls, values: Floats, keys: Keys, counts: Floats) -> Sample:
-        distinct, first, owner = np.unique(keys, return_index=True, return_inverse=True)
-        return cls(values[first], distinct, np.bincount(owner, counts).astype(float))
-
-    def __add__(self, other: Sample) -> Sample:
-        return Sample.merged(
-            np.vstack([self.values, other.values]),
-            np.concatenate([self.keys, other.keys]),
-            np.concatenate([self.counts, other.counts]),
-        )
+    def merged(cls, values: Floats, keys: Keys) -> Sample:
+        distinct, first, counts = np.unique(keys, return_index=True, return_counts=True)
+        return cls(np.ascontiguousarray(values[first]), distinct, counts.astype(float))
 
     def take(self, kept: Booleans) -> Sample:
         return Sample(self.values[kept], self.keys[kept], self.counts[kept])
@@ -72,16 +62,6 @@ def quantiles(values: Floats, counts: Floats, shares: Floats) -> Floats:
     return found
 
 
-def _bucket(keys: Keys) -> Integers:
-    return (keys % np.uint64(_BUCKETS)).astype(np.int64)
-
-
-def _count_buckets(block: Block, read: Callable[[Block], Floats]) -> Integers:
-    return np.bincount(_bucket(exact_keys(read(block))), minlength=_BUCKETS)
-
-
-def _draw(block: Block, read: Callable[[Block], Floats], chances: Floats) -> Sample:
+def _keyed(block: Block, read: Callable[[Block], Floats]) -> Rows:
     values = read(block)
-    keys = exact_keys(values)
-    kept = (keys >> np.uint64(16)) * 2.0**-48 < chances[_bucket(keys)]
-    return Sample.merged(values[kept], keys[kept], np.ones(kept.sum()))
+    return Rows(values, exact_keys(values))

@@ -16,14 +16,19 @@ from elsewise.base.arrays import Booleans, Floats, Integers
 from elsewise.data.design import Design
 from elsewise.data.options import Options
 from elsewise.data.rows import Rows
-from elsewise.graphical.estimate import Estimate, FieldErrors, Parameters, Sensitivity
+from elsewise.graphical.estimate import (
+    Estimate,
+    FieldErrors,
+    Parameters,
+    Sensitivity,
+    is_normalisable,
+)
 from elsewise.graphical.marginal.edges import Edges
 from elsewise.graphical.marginal.hypotheses import Hypothesis
 from elsewise.graphical.marginal.inference import MarginalEstimate
 from elsewise.graphical.marginal.layout import Layout
 from elsewise.graphical.marginal.objective import PooledLoss
 from elsewise.graphical.marginal.unit_fields import UnitStep
-from elsewise.paper.primitives import is_normalisable
 from elsewise.solve.edge_terms import EdgeTerms
 from elsewise.solve.proximal import minimise
 from elsewise.spec.couplings import Couplings, Graph, MaxDegree, RowBall, Sparse, Tied

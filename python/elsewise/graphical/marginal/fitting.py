@@ -11,7 +11,7 @@ import numpy as np
 from elsewise.base.arrays import Floats
 from elsewise.data.design import Design
 from elsewise.data.options import Options
-from elsewise.graphical.estimate import Estimate
+from elsewise.graphical.estimate import Estimate, is_normalisable
 from elsewise.graphical.marginal.anchored import minimise_pooled
 from elsewise.graphical.marginal.constrained import constrain
 from elsewise.graphical.marginal.covariance import lifted, positive_span
@@ -25,7 +25,6 @@ from elsewise.graphical.marginal.objective import PooledLoss
 from elsewise.graphical.marginal.search import Search
 from elsewise.graphical.marginal.shear import Shear
 from elsewise.graphical.marginal.trials import Trial
-from elsewise.paper.primitives import is_normalisable
 from elsewise.solve.curvature import Curvature
 from elsewise.spec.couplings import Graph, Sparse, Tied
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from elsewise.base import _core
 from elsewise.base.arrays import Floats, Integers
 from elsewise.data.options import Options
 from elsewise.data.rows import Rows
@@ -17,6 +16,7 @@ from elsewise.graphical.marginal.layout import Layout
 from elsewise.graphical.marginal.objective import PooledLoss, cell_weights
 from elsewise.graphical.marginal.unit_fields import UnitStep, shrink_to_span
 from elsewise.solve.curvature import Curvature
+from elsewise.solve.variance import influence_products, sandwich
 from elsewise.spec.conditionals import Conditionals, Loss
 from elsewise.spec.unit_fields import Subspace
 
@@ -60,10 +60,7 @@ class Uncertainty:
             full_jacobian(layout, point),
             objective.emphasis,
         )
-        widest = int(np.diff(layout.slots.starts).max())
-        return cls(
-            bread @ meat @ bread / (design.units * max(design.units - widest, 1)), scale, blind
-        )
+        return cls(parameter_covariance(objective, bread, meat), scale, blind)
 
     def axes(self, most: int) -> Floats:
         """Rows whose outer products sum to the covariance: only on average, past `most` rows."""
@@ -137,6 +134,12 @@ class MarginalEstimate(Estimate):
         return list(self.notes)
 
 
+def parameter_covariance(objective: PooledLoss, bread: Floats, meat: Floats) -> Floats:
+    """`bread` inverts the derivative of the mean score, and `meat` sums the scores' products."""
+    units, widest = objective.design.units, int(np.diff(objective.layout.slots.starts).max())
+    return sandwich(meat, units, fitted=widest, bread=bread / units)
+
+
 def full_jacobian(layout: Layout, point: Floats) -> sparse.csr_array:
     """(parameters, entries of the kernel's gradient)."""
     p = len(layout.supports)
@@ -165,5 +168,5 @@ def score_products(
             learned=learned,
             wanted=["row_gradient"],
         ).row_gradient
-        total += _core.gram((jacobian @ by_row.T).T)
+        total += influence_products((jacobian @ by_row.T).T)
     return total

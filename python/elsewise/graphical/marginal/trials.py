@@ -12,11 +12,11 @@ from elsewise.base import _core
 from elsewise.base.arrays import Floats
 from elsewise.data.design import Design
 from elsewise.data.rows import Rows
+from elsewise.graphical.estimate import is_normalisable
 from elsewise.graphical.marginal.anchored import minimise_pooled
 from elsewise.graphical.marginal.edges import Edges
 from elsewise.graphical.marginal.layout import Layout
 from elsewise.graphical.marginal.objective import PooledLoss
-from elsewise.paper.primitives import is_normalisable
 from elsewise.solve.curvature import Curvature
 from elsewise.spec.conditionals import Conditionals
 

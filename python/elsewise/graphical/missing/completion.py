@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from elsewise.base.arrays import Booleans, Floats, Integers, Keys
+from elsewise.base.arrays import Booleans, Floats, Integers
 from elsewise.data.blocks import Blocks
 from elsewise.data.design import one_hot_weights
 from elsewise.data.encoding import Encoder
+from elsewise.data.repeats import bucket, count_buckets
 from elsewise.data.rows import Rows
 from elsewise.graphical.missing.pieces import Pieces, piece_rows
 from elsewise.graphical.posterior import Doubt, Posterior
 
-_BUCKETS = 2**16
 _MOST_REPLICAS = 2**14
 
 
@@ -37,7 +37,7 @@ class Gaps:
     def of(cls, rows: Rows, replicas: Integers, doubting: Encoder | None) -> Gaps:
         lacking = _lacking(rows, doubting)
         keys, first, counts = np.unique(rows.keys[lacking], return_index=True, return_counts=True)
-        many = replicas[_bucket(keys)]
+        many = replicas[bucket(keys)]
         source = np.repeat(np.flatnonzero(lacking)[first], many)
         number = np.arange(len(source)) - np.repeat(np.cumsum(many) - many, many)
         x = rows.x.T.take(source, axis=1).T
@@ -140,9 +140,5 @@ def _lacking(rows: Rows, doubting: Encoder | None) -> Booleans:
     return np.isnan(rows.x.sum(axis=1)) | (doubting is not None)
 
 
-def _bucket(keys: Keys) -> Integers:
-    return (keys % _BUCKETS).astype(np.int64)
-
-
-def _count_by_bucket(rows: Rows, doubting: Encoder | None) -> Integers:
-    return np.bincount(_bucket(rows.keys[_lacking(rows, doubting)]), minlength=_BUCKETS)
+def _count_by_bucket(rows: Rows, doubting: Encoder | None) -> Floats:
+    return count_buckets(rows.keys[_lacking(rows, doubting)])

@@ -14,10 +14,16 @@ from scipy import sparse
 from elsewise.base import _core
 from elsewise.base.arrays import Floats
 from elsewise.data.blocks import Blocks
-from elsewise.graphical.marginal.inference import MarginalEstimate, full_jacobian, score_products
+from elsewise.graphical.marginal.inference import (
+    MarginalEstimate,
+    full_jacobian,
+    parameter_covariance,
+    score_products,
+)
 from elsewise.graphical.marginal.objective import PooledLoss
 from elsewise.graphical.missing.completion import Gaps
 from elsewise.graphical.posterior import Posterior
+from elsewise.solve.variance import influence_products
 from elsewise.spec.conditionals import Conditionals, Loss
 
 _PIECE_CELLS = 2**18
@@ -45,8 +51,7 @@ def allow_for_gaps(
     )
     meat, lost = gaps.sum(_products, posterior, copies, *arguments)
     bread = np.linalg.inv(hessian + blind @ blind.T + lost / units)
-    spare = max(units - int(np.diff(layout.slots.starts).max()), 1)
-    covariance = bread @ meat @ bread.T / (units * spare)
+    covariance = parameter_covariance(objective, bread, meat)
     return replace(estimate, uncertainty=replace(naive, covariance=covariance))
 
 
@@ -80,7 +85,7 @@ def _products(
             lost += _core.gram(score, statistic) / (copies - 1)
             scores, statistics = scores + score / copies, statistics + statistic
         lost -= _core.gram(scores, statistics) / (copies - 1)
-        meat += _core.gram(scores)
+        meat += influence_products(scores)
     return meat, lost
 
 

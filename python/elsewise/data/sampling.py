@@ -1,57 +1,93 @@
-"""A bounded sample of a large table, for the work that needs no more: curvatures and searching."""
+"""Samples of units that are the same for any order or partition of the table.
+
+One rule draws them all. A key gives a uniform number u, and whatever has that key and is due m
+copies in expectation gets ⌈m − u⌉. A unit with the chance m ≤ 1 is so drawn if u < m.
+"""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from elsewise.base import _core
 from elsewise.base.arrays import Floats, Integers, Keys
-from elsewise.base.keys import mix, uniform
-from elsewise.data.blocks import Blocks
-from elsewise.data.repeats import many_alike
+from elsewise.base.keys import mix
+from elsewise.data.blocks import Block, Blocks
+from elsewise.data.grid import Grid
+from elsewise.data.repeats import count_buckets, many_alike
 from elsewise.data.rows import Rows
-from elsewise.spec.families import SupportTable
 
-_LEAST_ROWS = 2**15
-_ROWS_A_COLUMN = 100
-_RAREST_SEEN = 200  # How often the rarest yes or no should occur in the sample.
+_NOTICEABLE_COPIES = 4  # In the sample. A row that is due fewer may be left all in or all out.
 
 
-def pilot_share(supports: SupportTable, units: int) -> float:
-    """The share of units to sample, or 1 if sampling would save little."""
-    low, high = supports.ends[supports.binary].T
-    rarest = (np.minimum(-low, high) / (high - low)).min(initial=1)
-    rows = max(_LEAST_ROWS, _ROWS_A_COLUMN * len(supports), _RAREST_SEEN / max(rarest, 1e-12))
-    return rows / units if 2 * rows < units else 1.0
+def draw_units(
+    grids: Blocks[Grid], share: float, chances: Callable[[Grid], Floats] | None = None
+) -> Grid:
+    """About a `share` of a panel's included units, in the order of their keys.
+
+    `chances` may give some units a higher chance than that, and they weigh less to make up.
+    """
+    return Grid.join(grids.sum(_drawn_units, min(share, 1), chances))
 
 
-def draw_pilot(blocks: Blocks[Rows], share: float, units: int) -> Rows:
-    """Rows chosen by their keys, and in their order, so that how the table is cut does not matter.
+def draw_rows(
+    blocks: Blocks[Block], read: Callable[[Block], Rows], share: float, units: int
+) -> Rows:
+    """About a `share` of the rows of `units` units, in an order that their keys decide.
 
     Rows that are alike would be all in or all out, so each gets its share of copies instead.
     """
-    if not many_alike(blocks):
-        rows = _joined(blocks.map(_chosen, share).collect())
+    if share >= 1 or not _has_copies(blocks.sum(_count_buckets, read), share):
+        rows = _joined(blocks.sum(_drawn_rows, read, share))
         return _reordered(rows, np.argsort(rows.keys))
     room = math.ceil(2 * units * share * (1 - math.log(share)))
-    pooled = blocks.sum(_Pooled.of, blocks.sum(_Claims.of, share, room).hopeful())
+    pooled = blocks.sum(_Pooled.of, read, blocks.sum(_Claims.of, read, share, room).candidates())
     rows, sizes = pooled.rows, pooled.rows.sizes
     assert rows.weights is not None
     weights = rows.weights / sizes[:, None]
-    copies = (sizes * share + uniform(pooled.identities)).astype(np.int64)
+    copies = np.ceil(sizes * share - _uniform(pooled.identities)).astype(np.int64)
     rows = Rows(rows.x, rows.keys, None if (weights[copies > 0] == 1).all() else weights)
     return _reordered(rows, np.repeat(np.arange(len(rows)), copies))
+
+
+def _uniform(keys: Keys) -> Floats:
+    return ((keys >> 11) + 0.5) * 2.0**-53
+
+
+def _drawn_units(grid: Grid, share: float, chances: Callable[[Grid], Floats] | None) -> list[Grid]:
+    chance = np.clip(np.zeros(grid.units) if chances is None else chances(grid), share, 1)
+    drawn = np.flatnonzero((_uniform(grid.keys) <= chance) & (grid.weights > 0))
+    sample = grid.take(drawn)
+    return [replace(sample, weights=sample.weights * share / chance[drawn])]
+
+
+def _drawn_rows(block: Block, read: Callable[[Block], Rows], share: float) -> list[Rows]:
+    rows = read(block)
+    # Mixed first, since the stand-ins for one incomplete row have consecutive keys.
+    return [rows if share >= 1 else rows.take(_uniform(mix(rows.keys)) < share)]
+
+
+def _count_buckets(block: Block, read: Callable[[Block], Rows]) -> Floats:
+    rows = read(block)
+    return count_buckets(rows.keys, rows.sizes)
+
+
+def _has_copies(buckets: Floats, share: float) -> bool:
+    """Whether many rows repeat, or one repeats often."""
+    usual = buckets.mean()
+    by_chance = 6 * (math.sqrt(usual) + 1)
+    return many_alike(buckets) or buckets.max() - usual > max(by_chance, _NOTICEABLE_COPIES / share)
 
 
 @dataclass(frozen=True)
 class _Claims:
     """Finds the rows that are due a copy, in bounded memory, by Misra and Gries's summary.
 
-    A row of n units, whose key gives it the uniform number u, is due one if n × share ≥ 1 − u. So
-    each unit claims share / (1 − u), and a row needs 1 in all. Past `room` rows, the same amount is
+    A row of n units, whose key gives it the uniform number u, is due one if n × share > u. So
+    each unit claims share / u, and a row needs 1 in all. Past `room` rows, the same amount is
     taken from every claim. Capped at 1, a unit's mean claim is share × (1 − log share), and with
     room for twice the total of those, what any row has `lost` stays under about a half.
     """
@@ -62,9 +98,9 @@ class _Claims:
     lost: float
 
     @classmethod
-    def of(cls, rows: Rows, share: float, room: int) -> _Claims:
-        identities = _identities(rows)
-        return cls._merged(identities, rows.sizes * share / (1 - uniform(identities)), room, 0)
+    def of(cls, block: Block, read: Callable[[Block], Rows], share: float, room: int) -> _Claims:
+        identities = _identities(rows := read(block))
+        return cls._merged(identities, rows.sizes * share / _uniform(identities), room, 0)
 
     @classmethod
     def _merged(cls, identities: Keys, claims: Floats, room: int, lost: float) -> _Claims:
@@ -78,7 +114,7 @@ class _Claims:
         claims = np.concatenate([self.claims, other.claims])
         return self._merged(identities, claims, self.room, self.lost + other.lost)
 
-    def hopeful(self) -> Keys:
+    def candidates(self) -> Keys:
         """Every row that is due a copy, and some others, which depend on how the table is cut."""
         return self.identities[self.claims + self.lost > 1 - 1e-9]
 
@@ -91,8 +127,8 @@ class _Pooled:
     rows: Rows
 
     @classmethod
-    def of(cls, rows: Rows, wanted: Keys) -> _Pooled:
-        identities = _identities(rows)
+    def of(cls, block: Block, read: Callable[[Block], Rows], wanted: Keys) -> _Pooled:
+        identities = _identities(rows := read(block))
         kept = np.isin(identities, wanted)
         return cls._merged(identities[kept], rows.take(kept))
 
@@ -114,11 +150,7 @@ class _Pooled:
 def _identities(rows: Rows) -> Keys:
     """Rows may be several draws of one unit, which share its key but are not the same."""
     drawn = _core.hash_rows(rows.x)
-    return np.where(drawn == rows.keys, drawn, mix(rows.keys) + drawn)
-
-
-def _chosen(rows: Rows, share: float) -> Rows:
-    return rows.take(rows.keys * np.uint64(0xD6E8FEB86659FD93) < np.uint64(share * 2**64))
+    return mix(np.where(drawn == rows.keys, drawn, mix(rows.keys) + drawn))
 
 
 def _joined(parts: list[Rows]) -> Rows:

@@ -5,10 +5,12 @@ import pytest
 from numpy.testing import assert_allclose
 
 import elsewise as ew
-from elsewise.data import pilot, repeats
+from elsewise.base.keys import mix, uniform
+from elsewise.data import repeats
 from elsewise.data.blocks import Blocks
-from elsewise.data.pilot import draw_pilot
+from elsewise.data.grid import Grid
 from elsewise.data.rows import Rows
+from elsewise.data.sampling import draw_rows, draw_units
 from studies import WIDE, wide
 
 
@@ -19,6 +21,45 @@ def binary(rows, columns, chance=0.5):
 def cut(x, parts, seed=0):
     pieces = np.array_split(np.random.default_rng(seed).permutation(x), parts)
     return Blocks([Rows.of(np.asfortranarray(piece)) for piece in pieces])
+
+
+def draw_pilot(blocks, share, units):
+    return draw_rows(blocks, lambda rows: rows, share, units)
+
+
+def grids(ids, parts):
+    """Units with one cell each, which holds their id."""
+    return Blocks(
+        [
+            Grid(
+                part[None, None] * 1.0,
+                part[None],
+                part,
+                mix(part.astype("u8")),
+                np.ones(len(part)),
+                1,
+            )
+            for part in np.array_split(ids, parts)
+        ]
+    )
+
+
+def test_a_sample_of_units_ignores_their_order_and_weighs_down_those_it_favours():
+    ids = np.arange(40_000)
+    first, second = (
+        draw_units(each, 0.1, lambda grid: 1.0 * (grid.ids < 400))
+        for each in (grids(ids, 1), grids(ids[::-1], 7))
+    )
+    assert np.array_equal(first.ids, second.ids)
+    assert (first.ids < 400).sum() == 400
+    assert first.weights[first.ids < 400].sum() == pytest.approx(40)
+    assert first.weights.sum() == pytest.approx(4000, rel=0.05)
+
+
+def test_one_pasted_row_gets_its_share_of_copies():
+    x = np.random.default_rng(0).normal(size=(60_000, 3))
+    x[:100] = x[0]
+    assert (draw_pilot(cut(x, 7), 0.2, len(x)).x == x[0]).all(axis=1).sum() == 20
 
 
 @pytest.mark.parametrize(("columns", "chance"), [(6, 0.5), (30, 0.5), (30, 0.1)])
@@ -33,9 +74,11 @@ def test_the_pilot_is_the_same_however_the_rows_are_ordered_and_cut(columns, cha
 def test_every_row_gets_its_copies_though_the_summary_has_no_room_for_most():
     x, share = binary(60_000, 30, 0.1), 0.01
     keys, counts = np.unique(Rows.of(x).keys, return_counts=True)
-    copies = (counts * share + pilot.uniform(keys)).astype(int)
+    copies = np.ceil(counts * share - uniform(keys)).astype(int)
     assert len(keys) > 3 * 2 * len(x) * share * (1 - np.log(share))
-    assert np.array_equal(draw_pilot(cut(x, 7), share, len(x)).keys, np.repeat(keys, copies))
+    assert np.array_equal(
+        np.sort(draw_pilot(cut(x, 7), share, len(x)).keys), np.repeat(keys, copies)
+    )
 
 
 def test_rows_that_differ_by_less_than_their_keys_do_are_sampled_alike():
@@ -54,18 +97,18 @@ def test_copies_are_counted_exactly_in_batches(monkeypatch):
 
 @pytest.mark.parametrize("kind", ["missing", "robust"])
 def test_weighted_rows_give_the_same_pilot_and_fit(kind, monkeypatch):
-    monkeypatch.setattr(pilot, "_LEAST_ROWS", 1000)
+    monkeypatch.setattr("elsewise.data.design._LEAST_PILOT_ROWS", 1000)
     frame = (wide(6000) > 0.5).astype(float)
     if kind == "missing":
         frame = frame.mask(np.random.default_rng(0).random(frame.shape) < 0.05)
     options = WIDE | {"unit_fields": ew.Shared(), "robust": kind == "robust"}
-    pilots, draw = [], draw_pilot
+    pilots, draw = [], draw_rows
 
     def recorded(*args):
         pilots.append(draw(*args))
         return pilots[-1]
 
-    monkeypatch.setattr("elsewise.data.design.draw_pilot", recorded)
+    monkeypatch.setattr("elsewise.data.design.draw_rows", recorded)
     expected, first = ew.fit(frame, **options), pilots[0]
     pilots.clear()
     monkeypatch.setattr("elsewise.data.blocks._BLOCK_CELLS", 1)
