@@ -128,11 +128,12 @@ def correct_errors(
             if most:
                 require_searchable(design, reader, most)
             plain = fit_design(design, options, table)
+            estimates = plain.estimates
             finder = _stage_two(plain, records.map(Records.suspect_rows), reader, most)
         else:
-            plain, finder = learn_together(records, reader, scales, roles, options, table)
+            design, estimates, finder = learn_together(records, reader, scales, roles, options)
         model = CorrectedModel(
-            *(plain.design, plain.options, plain.estimates, table),
+            *(design, options, estimates, table),
             doubted=doubted,
             estimator=finder,
             clean_column=known.column,
@@ -146,7 +147,7 @@ def _stage_two(
 ) -> PosteriorEstimator | SparseEstimator:
     if most:
         return SparseEstimator.of(model.estimates[0].parameters, model.design, reader, most)
-    return PosteriorEstimator(learn_law(model, suspects, reader.covariates))
+    return PosteriorEstimator(learn_law(model.design, model.posterior, suspects, reader.covariates))
 
 
 def _gather(model: CorrectedModel, reader: Reader) -> Correction:

@@ -6,15 +6,15 @@ ones on a ladder to either side, which can take any shape, and a few wide ones a
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 from scipy.special import erf
 
-from elsewise.api.model import Model
 from elsewise.base import _core
 from elsewise.base.arrays import Booleans, Floats
 from elsewise.base.progress import advance
@@ -31,9 +31,13 @@ from elsewise.data.design import Design
 from elsewise.data.rows import Rows
 from elsewise.graphical.missing.completion import Gaps, find_gaps
 from elsewise.graphical.posterior import Doubt, Posterior
+from elsewise.solve.em import Round, Trend, run_em
 
 LEAP = 1.9  # Just short of 2, past which a step that EM had right would swing ever wider.
 _SWEEPS = 2
+_PLAIN_FIRST, _PLAIN_LAST = 3, 7  # Rounds without over-relaxation: the last ones shed its noise.
+_MOST_ROUNDS = 200
+_SPAN = 10
 _HEARING = 10  # The round by which other columns' errors no longer swell a column's residuals.
 _RUNGS = 0.25 * 1.3 ** np.arange(34)
 _RUNG_WIDTH = 0.15
@@ -166,24 +170,48 @@ def tally_of(chains: Chains) -> Tally:
     return chains.tally
 
 
-def learn_law(model: Model, suspects: Blocks[Rows], doubted: Sequence[Hashable]) -> Posterior:
-    """The posterior of the suspects' true rows, under a model of clean units."""
-    law, plain = ErrorLaw.vague(model.design, doubted), model.posterior
-    residuals = model.rows.sum(count_residuals, plain)
+def change_in_errors(errors: Floats, trend: Trend) -> float:
+    """How far the expected count of errors has moved, as a multiple of its own noise or of 2%."""
+    total = float(errors.sum())
+    return trend.after(total, max(0.02 * total, math.sqrt(total), 1))
+
+
+def learn_law(
+    design: Design, plain: Posterior, suspects: Blocks[Rows], doubted: Sequence[Hashable]
+) -> Posterior:
+    """The model of the suspects' records, given the `plain` one of the clean units in `design`."""
+    law = ErrorLaw.vague(design, doubted)
+    clean = design.rows.map(plain.settle) if design.missing else design.rows
+    residuals = clean.sum(count_residuals, plain)
     tails = learn_tails(residuals)
     # The noise's model is symmetric, so the law would claim one side of a skewed tail. A column
     # with a long tail is left alone unless the suspects' values, or residuals, outrun the clean.
-    values = (rows.sum(count_values, plain) for rows in (model.rows, suspects))
+    values = (rows.sum(count_values, plain) for rows in (clean, suspects))
     quiet = long_tailed(residuals) & no_wilder(*values)
-    chains = find_gaps(suspects, doubting=model.encoder).map(start_chains, plain)
-    # Leaps cross the likelihood's flat stretches, and the last plain steps shed their noise.
-    for done, leap in enumerate([1.0] * 3 + [LEAP] * 50 + [1.0] * 7):
+    chains = find_gaps(suspects, doubting=design.encoder).map(start_chains, plain)
+    numbers = itertools.count()
+
+    def step(leap: float) -> Tally:
+        nonlocal chains, law, quiet
+        done = next(numbers)
         chains = chains.map(Chains.advanced, law.hushed(quiet).applied_to(plain, tails), done)
-        learned = law.updated(chains.sum(tally_of), leap)
+        learned = law.updated(tally := chains.sum(tally_of), leap)
         law = replace(learned, rates=np.where(quiet, law.rates, learned.rates))
         if done == _HEARING and quiet.any():
             quiet &= no_wilder(residuals, chains.map(Chains.rows).sum(count_residuals, plain))
         advance()
+        return tally
+
+    def rounds() -> Iterator[Round[None]]:
+        trend = Trend(_SPAN)
+        while True:
+            yield Round(None, change_in_errors(step(LEAP).errors, trend), 1)
+
+    for _ in range(_PLAIN_FIRST):
+        step(1.0)
+    run_em(rounds(), _MOST_ROUNDS, failure="Mark more units as `clean`.")
+    for _ in range(_PLAIN_LAST):
+        step(1.0)
     return law.hushed(quiet).applied_to(plain, tails)
 
 

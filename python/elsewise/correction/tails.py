@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy.special import betainc
 
@@ -9,10 +11,11 @@ from elsewise.base import _core
 from elsewise.base.arrays import Booleans, Floats
 from elsewise.data.rows import Rows
 from elsewise.graphical.posterior import Posterior
+from elsewise.solve.em import Round, run_em
 
 _STEP, _BINS = 0.1, 150  # Of a histogram of residuals, in conditional standard deviations.
 _PRIOR = 200.0  # In cells: how far a column leans on the others.
-_ROUNDS = 30
+_MOST_ROUNDS, _TOLERANCE = 30, 1e-5
 _FAR, _LONG = 35, 0.003  # A bin, and a share beyond it that is six times a Gaussian's.
 _CHANCE = 1e-4
 
@@ -46,13 +49,19 @@ def learn_tails(counts: Floats, *, widest: float = np.inf) -> Floats:
     stretches = np.array(_core.STRETCHES)[:, None]
     densities = np.exp(-np.square((np.arange(_BINS) + 0.5) * _STEP / stretches) / 2) / stretches
     start = np.where(stretches == 1, 1, 0.02 * (stretches <= widest) / stretches**2).T
-    tails = np.tile(start / start.sum(), (len(counts), 1))
-    for _ in range(_ROUNDS):
-        found = tails * ((counts / (tails @ densities)) @ densities.T)
-        common = found.sum(axis=0) + start
-        found += _PRIOR * common / common.sum()
-        tails = found / found.sum(axis=1, keepdims=True)
-    return tails
+
+    def rounds(tails: Floats) -> Iterator[Round[Floats]]:
+        while True:
+            found = tails * ((counts / (tails @ densities)) @ densities.T)
+            common = found.sum(axis=0) + start
+            found += _PRIOR * common / common.sum()
+            before, tails = tails, found / found.sum(axis=1, keepdims=True)
+            yield Round(tails, float(np.abs(tails - before).max()), _TOLERANCE)
+
+    # A rare wide component's weight creeps towards zero for ever, so the rounds may run out.
+    return run_em(
+        rounds(np.tile(start / start.sum(), (len(counts), 1))), _MOST_ROUNDS, failure=None
+    )
 
 
 def long_tailed(counts: Floats) -> Booleans:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import math
+import itertools
+from collections.abc import Iterator
 from dataclasses import replace
 
-from elsewise.api.fit import fit_design
-from elsewise.api.model import Model
-from elsewise.base.errors import ConvergenceError
 from elsewise.base.progress import advance
 from elsewise.correction.findings import PosteriorEstimator
-from elsewise.correction.law import Chains, ErrorLaw, tally_of
+from elsewise.correction.law import Chains, ErrorLaw, change_in_errors, tally_of
 from elsewise.correction.records import Reader, Records
 from elsewise.correction.scales import Scales
 from elsewise.correction.tails import count_residuals, learn_tails
@@ -18,12 +16,13 @@ from elsewise.data.blocks import Blocks
 from elsewise.data.design import Design
 from elsewise.data.options import Options
 from elsewise.data.roles import Roles
-from elsewise.data.tables import Table
-from elsewise.graphical.marginal.fitting import choose_structures
+from elsewise.graphical.estimate import Estimate
+from elsewise.graphical.marginal.fitting import choose_structures, fit_marginal
 from elsewise.graphical.marginal.trials import Trial
 from elsewise.graphical.missing.completion import Gaps, find_gaps
 from elsewise.graphical.missing.fitting import settle
-from elsewise.graphical.posterior import Posterior
+from elsewise.graphical.posterior import Posterior, pooled_conditionals
+from elsewise.solve.em import Round, Trend, run_em
 
 _MOST_ROUNDS = 200
 _SPAN = 4  # Rounds over which the number of errors must hold still.
@@ -36,49 +35,43 @@ def learn_together(
     scales: Scales,
     roles: Roles,
     options: Options,
-    table: Table,
-) -> tuple[Model, PosteriorEstimator]:
+) -> tuple[Design, tuple[Estimate, ...], PosteriorEstimator]:
     """Stochastic EM on a structure chosen from the record, then a new choice from the true rows."""
     encoder = reader.encoder
     gaps = find_gaps(records.map(Records.suspect_rows), doubting=encoder)
     chains = gaps.map(_start, scales)
     design = Design.of_rows(chains.map(Chains.rows), encoder, roles)
     trial = choose_structures(design, options)[0].trial
-    law = ErrorLaw.vague(design, reader.covariates, scales)
-    totals: list[float] = []
     plain = Posterior.of(trial.layout.conditionals(trial.point), encoder.owners, options.seed)
-    errors = law.applied_to(plain, plain.tails)
-    while not _holds_still(totals):
-        chains = chains.map(Chains.advanced, errors, len(totals))
-        tally = chains.sum(tally_of)
-        law = law.updated(tally)
-        totals.append(float(tally.errors.sum()))
-        design = Design.of_rows(chains.map(Chains.rows), encoder, roles)
+    design, law, errors = run_em(
+        _rounds(chains, trial, ErrorLaw.vague(design, reader.covariates, scales), plain),
+        _MOST_ROUNDS,
+        failure="The table alone cannot tell errors from noise, so mark some units as `clean`.",
+    )
+    if options.identifies(roles):
+        # Standard errors need the record itself, and draws that follow the model to the letter.
+        estimates = settle(design, gaps, options, law.applied_to(plain, plain.tails))
+    else:
+        estimates = fit_marginal(design, options)
+    pooled = pooled_conditionals(estimates[0].parameters, design.supports)
+    return design, estimates, PosteriorEstimator(replace(errors, conditionals=pooled))
+
+
+def _rounds(
+    chains: Blocks[Chains], trial: Trial, law: ErrorLaw, plain: Posterior
+) -> Iterator[Round[tuple[Design, ErrorLaw, Posterior]]]:
+    """Each draws the true rows, and refits to them the law, the parameters and the tails."""
+    errors, trend = law.applied_to(plain, plain.tails), Trend(_SPAN)
+    for done in itertools.count():
+        chains = chains.map(Chains.advanced, errors, done)
+        law = law.updated(tally := chains.sum(tally_of))
+        design = Design.of_rows(chains.map(Chains.rows), trial.design.encoder, trial.design.roles)
         trial = Trial.fit(design, trial.layout, trial.point)
         errors = replace(errors, conditionals=trial.layout.conditionals(trial.point))
         residuals = design.rows.sum(count_residuals, errors)
         errors = law.applied_to(errors, learn_tails(residuals, widest=_WIDEST_TAIL))
         advance()
-    if options.identifies(roles):
-        # Standard errors need the record itself, and draws that follow the model to the letter.
-        estimates = settle(design, gaps, options, law.applied_to(plain, plain.tails))
-        model = Model(design, options, estimates, table)
-    else:
-        model = fit_design(design, options, table)
-    return model, PosteriorEstimator(replace(errors, conditionals=model.posterior.conditionals))
-
-
-def _holds_still(totals: list[float]) -> bool:
-    """Whether the expected number of errors has moved by no more than its own noise, or by 2%."""
-    if len(totals) == _MOST_ROUNDS:
-        raise ConvergenceError(
-            f"The number of errors did not settle in {_MOST_ROUNDS} rounds, so the table alone "
-            "cannot tell errors from noise. Mark some units as `clean`."
-        )
-    if len(totals) < 2 * _SPAN:
-        return False
-    now, before = totals[-1], totals[-1 - _SPAN]
-    return abs(now - before) <= max(0.02 * now, math.sqrt(now), 1)
+        yield Round((design, law, errors), change_in_errors(tally.errors, trend), 1)
 
 
 def _start(gaps: Gaps, scales: Scales) -> Chains:

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
+import math
+from collections.abc import Iterator
+
 import numpy as np
 
 from elsewise.base.arrays import Booleans, Floats
@@ -9,9 +13,12 @@ from elsewise.base.progress import advance
 from elsewise.robust.mixture import BACKGROUNDS, LEAST_COPIES, State
 from elsewise.robust.patterns import Patterns, moments
 from elsewise.robust.seeds import seeds
+from elsewise.solve.em import Round, run_em
 
 _MOST_ROUNDS = 6
 _MOST_STEPS = 60
+_LEAST_RISE = 1.0  # In log-likelihood.
+_SHARE_TOLERANCE = 5e-4
 _GRACE = 4  # Steps for a seed to take shape before it is judged.
 _REPEATED_SEEDS = 3
 _LARGE_SHARE = 0.02
@@ -56,14 +63,16 @@ def _seeded(state: State) -> Floats:
 
 def _settle(state: State) -> State:
     """Steps until the likelihood stands still, dropping the clusters that fail."""
-    for step in range(_MOST_STEPS):
-        advance()
-        kept = _deserving(state, step)
-        previous, state = state, _keeping(state, kept)
-        judged = step >= 2 * _GRACE or not len(state.own)
-        if judged and kept.all() and state.value < previous.value + 1:
-            break
-    return state
+
+    def rounds(state: State) -> Iterator[Round[State]]:
+        for step in itertools.count():
+            advance()
+            kept = _deserving(state, step)
+            previous, state = state, _keeping(state, kept)
+            judged = kept.all() and (step >= 2 * _GRACE or not len(state.own))
+            yield Round(state, state.value - previous.value if judged else math.inf, _LEAST_RISE)
+
+    return run_em(rounds(state), _MOST_STEPS, failure=None)
 
 
 def _keeping(state: State, kept: Booleans) -> State:
@@ -111,20 +120,24 @@ def _with_backgrounds(state: State, rival: State) -> State:
     wider = state.advance(
         np.hstack([clean * (1 - start.sum()), clean * start, state.members[:, 1:]]), BACKGROUNDS
     )
-    highest = wider
-    for step in range(_MOST_STEPS):
-        advance()
-        previous, wider = wider, wider.advance(_reshared(wider))
-        rise = wider.value - previous.value
-        if step >= 2 and _score(wider) + 10 * max(rise, 0) < _score(rival):
-            return rival
-        if step >= 2 and abs(wider.mixture.shares[0] - previous.mixture.shares[0]) < 5e-4:
-            break
-        # Backgrounds copy the model, so a step can lose likelihood, and then only drifts further.
-        highest = max(highest, wider, key=_score)
-        if step >= 2 and highest is not wider and highest is not previous:
-            break
-    return max(rival, highest, wider, key=_score)
+
+    def rounds(wider: State) -> Iterator[Round[State]]:
+        highest = wider
+        for step in itertools.count():
+            advance()
+            previous, wider = wider, wider.advance(_reshared(wider))
+            highest = max(highest, wider, key=_score)
+            hopeless = _score(wider) + 10 * max(wider.value - previous.value, 0) < _score(rival)
+            # Backgrounds copy the model, so a step can lose likelihood, and later ones lose more.
+            falling = highest is not wider and highest is not previous
+            change = abs(wider.mixture.shares[0] - previous.mixture.shares[0])
+            yield Round(
+                rival if hopeless else max(rival, highest, key=_score),
+                math.inf if step < 2 else 0.0 if hopeless or falling else change,
+                _SHARE_TOLERANCE,
+            )
+
+    return run_em(rounds(wider), _MOST_STEPS, failure=None)
 
 
 def _reshared(state: State) -> Floats:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from operator import itemgetter
 
 from elsewise.base.arrays import Floats
-from elsewise.base.errors import ConvergenceError
 from elsewise.data.blocks import Blocks
 from elsewise.data.design import Design
 from elsewise.data.options import Options
@@ -21,12 +23,14 @@ from elsewise.graphical.missing.overlap import check_overlap
 from elsewise.graphical.missing.pieces import Pieces
 from elsewise.graphical.missing.working import fit_working_model
 from elsewise.graphical.posterior import Posterior, is_proper
+from elsewise.solve.em import Round, run_em
 from elsewise.solve.smooth import minimise
 
 _MOST_ROUNDS = 200
 _DRAWN_CELLS = 2**19  # A small table can afford more copies.
 _LEAST_COPIES, _MOST_COPIES = 3, 32
-_LONGEST_LEAP = 10
+_LONGEST_LEAP = 10  # In steps.
+_SLOWEST_RATE = 1 - 1 / _LONGEST_LEAP**2
 
 
 def fit_incomplete(design: Design, options: Options) -> tuple[Estimate, ...]:
@@ -75,6 +79,18 @@ class _Settling:
     copies: int
 
     def run(self) -> tuple[MarginalEstimate, Design]:
+        objective, point, gaps, posterior, done = run_em(
+            self._rounds(),
+            _MOST_ROUNDS,
+            failure="Look for columns that are seldom observed together, or that determine one "
+            "another.",
+        )
+        notes = [*self.choice.notes, f"Converged after {done} rounds of drawing the true rows"]
+        estimate = MarginalEstimate.at(objective, point, self.options, notes)
+        return allow_for_gaps(estimate, objective, gaps, posterior, self.copies), objective.design
+
+    def _rounds(self) -> Iterator[Round[tuple[PooledLoss, Floats, Blocks[Gaps], Posterior, int]]]:
+        """Steps are in squared standard errors. Slow ones are extrapolated by Aitken's rule."""
         trial, units = self.choice.trial, self.design.units
         layout, point = trial.layout, trial.point
         leaning = leaning_loss(trial, self.options)
@@ -82,35 +98,25 @@ class _Settling:
         curvature = trial.curvature if loss.loss == "pseudolikelihood" and not leaning else None
         gaps = self.gaps.map(Gaps.with_doubt, self._posterior(point))
         enough, previous = 0.02 + 0.002 * layout.size, None
-        for done in range(1, _MOST_ROUNDS + 1):
+        for done in itertools.count(1):
             posterior = self._posterior(point)
             objective = loss  # Frees the last copies.
             objective = replace(objective, design=self._completed(gaps, posterior))
             found = minimise(objective, point, tolerance=enough / 10 / units, curvature=curvature)
             step, point, curvature = found.point - point, found.point, found.curvature
-            if previous is None:
-                previous = step
-                continue
-            # Steps are measured in squared standard errors, and shrink by `rate` a round.
-            pull = units * (curvature.matrix @ previous)
-            size = units * step @ (curvature.matrix @ step)
-            rate = min(step @ pull / max(previous @ pull, 1e-300), 1 - 1 / _LONGEST_LEAP**2)
-            jitters = rate < 0.1 and size < 0.05 * layout.size  # Discrete draws flip to and fro.
-            if jitters or size < enough * (1 - rate):
-                notes = [
-                    *self.choice.notes,
-                    f"Converged after {done} rounds of drawing the true rows",
-                ]
-                estimate = MarginalEstimate.at(objective, point, self.options, notes)
-                estimate = allow_for_gaps(estimate, objective, gaps, posterior, self.copies)
-                return estimate, objective.design
+            size, rate = math.inf, 0.0
+            if previous is not None:
+                size, weighted = (
+                    units * step @ (curvature.matrix @ step),
+                    curvature.matrix @ previous,
+                )
+                rate = min(step @ weighted / max(previous @ weighted, 1e-300), _SLOWEST_RATE)
+            # Steps that do not shrink in one direction come from discrete draws that flip.
+            tolerance = max(enough * (1 - rate), 0.05 * layout.size * (rate < 0.1))
+            yield Round((objective, point, gaps, posterior, done), size, tolerance)
             previous, leap = step, point + step * min(rate / (1 - rate), _LONGEST_LEAP)
             if rate > 0.5 and is_proper(layout.parameters(leap), layout.supports):
                 point, previous = leap, None
-        raise ConvergenceError(
-            f"The fit did not converge in {_MOST_ROUNDS} rounds of filling the missing cells. Look "
-            "for columns that are seldom observed together, or that determine one another."
-        )
 
     def _completed(self, gaps: Blocks[Gaps], posterior: Posterior) -> Design:
         if self.copies > _LEAST_COPIES:  # The table is small, so its copies are held whole.

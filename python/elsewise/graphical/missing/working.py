@@ -6,6 +6,9 @@ which does no harm: a missing cell enters the loss only through other columns' f
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator
+
 import numpy as np
 
 from elsewise.base import _core
@@ -15,29 +18,34 @@ from elsewise.data.blocks import Blocks
 from elsewise.data.design import Design
 from elsewise.graphical.missing.completion import Gaps
 from elsewise.graphical.posterior import Posterior
+from elsewise.solve.em import Round, run_em
 from elsewise.spec.conditionals import Conditionals
 from elsewise.spec.families import Real, SupportTable
 
 _MOST_ROUNDS = 20  # It is only a draft.
+_TOLERANCE = 0.05  # In squared standard errors.
 
 
 def fit_working_model(
     design: Design, gaps: Blocks[Gaps], seed: int
 ) -> tuple[Posterior, Blocks[Gaps], Floats]:
     """Its posterior, the gaps with chains to suit it, and the completed table's cross-products."""
-    p, units = len(design.correlation), design.units
-    mean, products = np.zeros(p), design.correlation
-    for done in range(_MOST_ROUNDS):
+    return run_em(_rounds(design, gaps, seed), _MOST_ROUNDS, failure=None)
+
+
+def _rounds(
+    design: Design, gaps: Blocks[Gaps], seed: int
+) -> Iterator[Round[tuple[Posterior, Blocks[Gaps], Floats]]]:
+    mean, products = np.zeros(len(design.correlation)), design.correlation
+    for done in itertools.count():
         posterior = _posterior(design, mean, products, seed)
-        if done.bit_count() <= 1:  # The chains' lengths settle sooner than the moments do.
+        if done.bit_count() <= 1:  # The chains' lengths converge sooner than the moments do.
             gaps = gaps.map(Gaps.with_doubt, posterior)
-        previous = products
         worth, totals, squares = gaps.sum(_moments, posterior)
-        mean, products = totals / worth, squares / worth
+        previous, mean, products = products, totals / worth, squares / worth
         advance()
-        if units * np.square(products - previous).mean(axis=0).max() < 0.05:
-            break
-    return posterior, gaps, products
+        change = design.units * np.square(products - previous).mean(axis=0).max()
+        yield Round((posterior, gaps, products), change, _TOLERANCE)
 
 
 def _posterior(design: Design, mean: Floats, products: Floats, seed: int) -> Posterior:
