@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from numpy.lib import format as npy
 
 import elsewise as ew
-from elsewise.storage import archive, schema
+from elsewise.storage import archive
+from elsewise.storage.files import FORMAT
 from studies import wide
 
 
@@ -87,7 +88,7 @@ def test_foreign_files_are_refused(model, load, tmp_path):
 
 
 def test_a_newer_file_asks_for_an_upgrade(saved, load):
-    header = json.dumps({"format": schema.FORMAT + 1, "writer": "9.0"})
+    header = json.dumps({"format": FORMAT + 1, "writer": "9.0"})
     with pytest.raises(ValueError, match=r"elsewise 9\.0.*newer.*Upgrade"):
         load(rezipped(saved, "elsewise.json", lambda _: header))
 
@@ -113,13 +114,14 @@ def test_declared_sizes_are_refused_before_any_allocation(saved, load):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        (b'"Encoder"', b'"pathlib.Path"', "not one of a model's classes"),
-        (b'"tuple"', b'"print"', "no kind of value"),
+        (b'"Real"', b'"pathlib.Path"', "none of the kinds"),
+        (b'"$csr"', b'"$print"', "no kind of value"),
         (b'"seed"', b'"__class__"', "lacks or adds"),
-        (b'["record",0]', b'["record",999]', "damaged"),
+        (b'"$array":[0,', b'"$array":[999,', "damaged"),
+        (b'"diagonal":true,"basis"', b'"diagonal":false,"basis"', "do not match its terms"),
     ],
 )
-def test_only_listed_classes_are_built(saved, load, old, new, message):
+def test_a_document_that_describes_no_model_is_refused(saved, load, old, new, message):
     with pytest.raises(ValueError, match=message):
         load(rezipped(saved, "model.json", lambda text: text.replace(old, new)))
 

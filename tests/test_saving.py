@@ -1,12 +1,9 @@
-"""Saved models give the same answers, and files of every format keep opening."""
+"""Saved models give the same answers, and their tables come back as they were."""
 
 import copy
-import dataclasses
 import datetime as dt
 import functools
-import json
 import pickle
-import typing
 import uuid
 from decimal import Decimal
 from zoneinfo import ZoneInfo
@@ -21,16 +18,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import elsewise as ew
-from elsewise.storage import schema
-from elsewise.storage.absent import Absent
-from saved_models import FITS, SAVED, UNITS, answers, answers_for, declared_fields, some_rows
+from saved_models import CASES, UNITS, answers, answers_for
 from studies import LONG, long, wide
 
 
 @functools.cache
 def fitted(kind):
-    model = FITS[kind]()
-    return model, answers(model)
+    model = CASES[kind].fit()
+    return model, answers(model, CASES[kind])
 
 
 @pytest.fixture
@@ -48,33 +43,35 @@ def assert_identical(found, expected):
         assert_array_equal(found[name], values, err_msg=name, strict=True)
 
 
-@pytest.mark.parametrize("kind", FITS)
+@pytest.mark.parametrize("kind", CASES)
 def test_a_loaded_model_answers_bit_for_bit(kind, reloaded, tmp_path):
     model, expected = fitted(kind)
     loaded = reloaded(model)
     assert type(loaded) is type(model)
     assert type(loaded.impute()) is type(model.impute())
-    assert_identical(answers(loaded), expected)
+    assert_identical(answers(loaded, CASES[kind]), expected)
     assert loaded.summary() == model.summary()
     loaded.save(tmp_path / "again")
-    assert_identical(answers_for(ew.load(tmp_path / "again"), None), answers_for(model, None))
+    assert (tmp_path / "again").read_bytes() == (tmp_path / "model").read_bytes()
 
 
-@pytest.mark.parametrize("kind", FITS)
+@pytest.mark.parametrize("kind", CASES)
 def test_pickle_and_joblib_keep_the_answers(kind, tmp_path):
     model, expected = fitted(kind)
     joblib.dump(model, tmp_path / "model")
     for copied in (pickle.loads(pickle.dumps(model)), joblib.load(tmp_path / "model", "r")):
-        assert_identical(answers(copied), expected)
+        assert_identical(answers(copied, CASES[kind]), expected)
 
 
-@pytest.mark.parametrize("kind", FITS)
+@pytest.mark.parametrize("kind", CASES)
 def test_without_its_data_a_model_answers_for_new_units(kind, reloaded, tmp_path):
     model = fitted(kind)[0]
-    bare, new = reloaded(model, keep_data=False), some_rows(model)
+    bare, new = reloaded(model, keep_data=False), CASES[kind].new_rows()
     assert (repr(bare), bare._repr_html_()) == (repr(model), model._repr_html_())
     for copied in (bare, copy.deepcopy(bare)):
-        assert_identical(answers_for(copied, new), answers_for(model, new))
+        assert_identical(
+            answers_for(copied, CASES[kind], new), answers_for(model, CASES[kind], new)
+        )
     for ask in (bare.impute, lambda: bare.effect({"a": 1})):
         with pytest.raises(ValueError, match="saved without"):
             ask()
@@ -84,64 +81,11 @@ def test_without_its_data_a_model_answers_for_new_units(kind, reloaded, tmp_path
         assert b"unit 7" not in members["model.json"]
 
 
-@pytest.mark.parametrize("kind", [kind for kind in FITS if "corrected" not in kind])
+@pytest.mark.parametrize("kind", [kind for kind in CASES if "corrected" not in kind])
 def test_a_unit_is_answered_from_its_own_rows(kind, reloaded):
     model, expected = fitted(kind)
-    found = reloaded(model).counterfactual({"a": 1}, data=some_rows(model))
+    found = reloaded(model).counterfactual({"a": 1}, data=CASES[kind].new_rows())
     assert_allclose(found.mean, expected["mean"][17::-1], rtol=1e-7)
-
-
-@pytest.mark.parametrize("path", sorted(SAVED.glob("*/*.npz")), ids=lambda path: path.stem)
-def test_files_of_every_format_open_whole(path):
-    model, expected = ew.load(path.with_suffix(".elsewise")), np.load(path)
-    found = answers(model)
-    if (bare := path.with_suffix(".no-data.elsewise")).exists():
-        found |= {f"new {n}": v for n, v in answers_for(ew.load(bare), some_rows(model)).items()}
-    for name, values in expected.items():  # Another processor rounds in another way.
-        assert_allclose(found[name], values, rtol=1e-5, atol=1e-7, err_msg=name)
-
-
-def test_no_saved_class_changes_without_a_migration():
-    recorded = json.loads((SAVED / f"format-{schema.FORMAT}" / "fields.json").read_text())
-    assert declared_fields() == recorded, "See 'Changing the format' in docs/saving.md."
-    assert set(schema.MIGRATIONS) == set(range(1, schema.FORMAT))
-    for number in range(1, schema.FORMAT + 1):
-        assert list((SAVED / f"format-{number}").glob("*.npz"))
-
-
-def is_saved(kind):
-    """What stands for a Dask table is never saved: the file holds no units instead."""
-    return kind.__module__.startswith("elsewise") and ".cluster." not in kind.__module__
-
-
-def test_every_class_that_a_model_can_hold_is_listed():
-    found, waiting = set(), list(schema.MODELS)
-    unimported = {kind.__name__: kind for kind in schema.CLASSES.values()}
-    while waiting:
-        waiting += typing.get_args(kind := waiting.pop())
-        if isinstance(kind, type) and is_saved(kind) and kind not in found:
-            found.add(kind)
-            waiting += kind.__subclasses__()
-            if dataclasses.is_dataclass(kind):
-                names = unimported | vars(__import__(kind.__module__, fromlist=["_"]))
-                waiting += typing.get_type_hints(kind, localns=names).values()
-    assert set(filter(dataclasses.is_dataclass, found)) | {Absent} == set(schema.CLASSES.values())
-
-
-def test_migrations_run_in_order_from_the_file_s_format(monkeypatch, tmp_path):
-    def seeded(change):
-        def migrate(records, arrays):
-            (options,) = (record["fields"] for record in records if record["class"] == "Options")
-            options["seed"] = change(options["seed"])
-
-        return migrate
-
-    monkeypatch.setattr(schema, "FORMAT", 2)
-    fitted("array")[0].save(tmp_path / "model")
-    changes = {1: lambda seed: 99, 2: lambda seed: seed + 3, 3: lambda seed: seed * 2}
-    monkeypatch.setattr(schema, "MIGRATIONS", {n: seeded(change) for n, change in changes.items()})
-    monkeypatch.setattr(schema, "FORMAT", 4)
-    assert ew.load(tmp_path / "model").options.seed == 6
 
 
 PARIS = ZoneInfo("Europe/Paris")

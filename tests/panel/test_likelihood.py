@@ -7,11 +7,13 @@ import pytest
 from scipy import optimize, special, stats
 
 import elsewise as ew
+from elsewise.data.blocks import Blocks
 from elsewise.directed import information
+from elsewise.directed.equations import build_system
 from elsewise.directed.kernel import prepare
 from elsewise.directed.likelihood import Objective
 from elsewise.directed.quadrature import laplace_error
-from elsewise.directed.system import Order, System
+from elsewise.directed.system import Order
 from elsewise.solve.curvature import Curvature
 from elsewise.solve.low_rank import ArrowPlusLowRank
 from panel_scenarios import binary_feedback, feedback, long_table, staggered
@@ -22,7 +24,7 @@ ROLES = {"unit": "unit", "time": "time"}
 def at_random(frame, order, **options):
     """A system of this order on the frame's grid, and parameters that fit nothing."""
     model = ew.fit_panel(frame, **ROLES, lags=0, factors=0, **options)
-    system = System.of(model.fit.design, order)
+    system = build_system(model.fit.design, order)
     (grid,) = model.panel.grids.collect()
     return grid, system, 0.3 * np.random.default_rng(0).normal(size=system.size)
 
@@ -68,7 +70,7 @@ CASES = {
 def test_gradient_matches_differences(isa, case):
     frame, order, options = CASES[case]
     grid, system, point = at_random(frame(), order, **options)
-    objective = Objective(ew.blocks.Blocks([prepare(grid, system)]), system)
+    objective = Objective(Blocks([prepare(grid, system)]), system)
     gradient, rng = objective.at(point).gradient, np.random.default_rng(1)
     for place in system.places.values():
         step = np.zeros(system.size)
@@ -101,7 +103,7 @@ def test_the_information_is_the_hessian_in_a_real_outcomes_mean(isa):
     grid, system, point = at_random(frame, Order(2, 0, 1, 2), outcomes="y")
     inputs = replace(prepare(grid, system), weights=np.random.default_rng(1).random(13))
     linear = np.zeros(system.size, bool)
-    system.trait_map(linear)[:, : len(system.features)] = True
+    system.trait_map(linear)[:, : len(system.regressors)] = True
     for name, place in system.places.items():
         linear[place] |= name[0] in ("period", "coupling")
     integral, matrix = information.information(inputs, system, point)
@@ -194,7 +196,7 @@ def test_a_unit_with_no_likelihood_leaves_its_neighbours_alone(isa):
 def test_a_long_panels_curvature_is_the_dense_one_unformed(case, monkeypatch):
     frame, order, options = CASES[case]
     grid, system, point = at_random(frame(), order, **options)
-    blocks = ew.blocks.Blocks([prepare(grid.take(np.array([k])), system) for k in range(3)])
+    blocks = Blocks([prepare(grid.take(np.array([k])), system) for k in range(3)])
     monkeypatch.setattr(information, "_DENSE_SIZE", np.inf)
     dense = Objective(blocks, system).at(point, curvature=True).hessian
     monkeypatch.setattr(information, "_DENSE_SIZE", 0)

@@ -41,13 +41,13 @@ class Assignment:
     column: int
     switchers: int
     modelled: bool
-    lasting: int
+    absorbing: int
     """1 if it never switches off, −1 if it never switches on, and otherwise 0."""
     periods: tuple[bool, ...]
     """Those in which the units that could go either way did not all go the same way."""
     lead: int
     """How many periods a switching unit is typically seen before it first switches."""
-    rivals: tuple[int, ...]
+    exclusive: tuple[int, ...]
     """Earlier columns of the same category: where one is on, this one cannot be."""
 
 
@@ -85,6 +85,15 @@ class Design:
     def dynamic(self) -> range:
         """The columns that have lags."""
         return range(self.outcomes + len(self.assignments))
+
+    @property
+    def sequence(self) -> tuple[int, ...]:
+        """The order of the columns within a period: each may depend on those before it."""
+        return (*self.covariates, *self.interventions, *range(self.outcomes))
+
+    def before(self, column: int) -> tuple[int, ...]:
+        """The columns that precede one within a period, by their numbers."""
+        return tuple(sorted(self.sequence[: self.sequence.index(column)]))
 
     @property
     def linear(self) -> bool:
@@ -192,20 +201,20 @@ def _switches(grid: Grid, column: int) -> _Switches:
 def _assignment(
     column: int, encoder: Encoder, moves: Integers, ages: Integers, switches: int
 ) -> Assignment:
-    switchers, lasting = int(ages.sum()), 0
+    switchers, absorbing = int(ages.sum()), 0
     periods = np.ones(len(ages), bool)
     if encoder.supports[column].binary:
-        lasting = int(moves[0, 1].any()) - int(moves[1, 0].any())
-        free = moves[(1 - lasting) // 2] if lasting else moves.sum(axis=0)
+        absorbing = int(moves[0, 1].any()) - int(moves[1, 0].any())
+        free = moves[(1 - absorbing) // 2] if absorbing else moves.sum(axis=0)
         periods = free.min(axis=0) > 0
-    dates = _LEAST_ADOPTION_DATES if lasting else 1
+    dates = _LEAST_ADOPTION_DATES if absorbing else 1
     busy = switchers >= _LEAST_BUSY_SWITCHERS and switches >= _LEAST_SWITCHES
     lead = int(np.searchsorted(ages.cumsum(), switchers / 2))
     return Assignment(
         column,
         switchers,
         (switchers >= LEAST_SWITCHERS or busy) and int(periods[1:].sum()) >= dates,
-        lasting,
+        absorbing,
         tuple(periods.tolist()),
         lead,
         tuple(np.flatnonzero(encoder.owners[:column] == encoder.owners[column]).tolist()),

@@ -1,218 +1,238 @@
-"""A panel model's equations.
+"""Builds the equations of a new fit. A fitted model keeps its own, and never comes back here.
 
-An outcome's field at period t, for a unit with traits c, is
+An outcome's field at period t, for a unit with random effects c, is
 
     period effect + Σ coupling × (earlier outcomes, interventions and their lags, covariates)
-    + c[level] + Σ_k c[loading k] × factor k at t + Σ c[response] × intervention
+    + c[intercept] + Σ_k c[loading k] × factor k at t + Σ c[slope] × intervention
 
-Outcomes of one period follow in a chain, each given those before it. Two kinds of working equation
-keep the traits honest and play no part in a counterfactual: one for each intervention, and one for
-an outcome whose lags are lost in a gap.
+Each column is modelled given those before it in `Design.sequence`. Two kinds of working equation
+inform the random effects and play no part in a counterfactual: one for each intervention, and one
+for an outcome whose lags are lost in a gap.
 """
 
 from __future__ import annotations
 
-import numpy as np
+from collections.abc import Iterator
 
+from elsewise.directed.columns import Regressor, Source
 from elsewise.directed.design import LEAST_SWITCHERS, Assignment, Design
-from elsewise.directed.system import NONE, Equation, Name, Order, Source, System, Term, Trait
+from elsewise.directed.risk import AtRisk, Condition
+from elsewise.directed.system import NONE, Equation, Name, Order, RandomEffect, Summand, System
 
 _WORKING_LAGS = 2
-_BENDING = 200  # Units.
+_LEAST_UNITS_FOR_MAGNITUDE = 200
+_USUAL_MAGNITUDE = 1.3  # About the mean of √(1 + z²) for a standard normal z.
 
 
-class SystemBuilder:
+def build_system(design: Design, order: Order) -> System:
+    return _Builder(design, order).build()
+
+
+def outcome_equations(design: Design, order: Order) -> list[Equation]:
+    """An outcome is at risk where all that it is conditioned on was seen."""
+    periods, equations = _periods(design.observed), []
+    for column in range(design.outcomes):
+        when = Condition("seen", (column,)), *_history(design, order, column)
+        equations.append(Equation("outcome", column, AtRisk(periods, order.window, when)))
+    return equations
+
+
+def restart_equation(design: Design, order: Order, column: int) -> Equation:
+    """For the outcomes that were seen without their history."""
+    seen, history = Condition("seen", (column,)), _history(design, order, column)
+    at_risk = AtRisk(_periods(design.observed), order.window, (seen,), history)
+    return Equation("restart", column, at_risk)
+
+
+def _assignment_equation(design: Design, order: Order, assignment: Assignment) -> Equation:
+    column, others = assignment.column, assignment.exclusive
+    when = [Condition("seen", (column, *others)), Condition("off", others)]
+    if assignment.absorbing:
+        when.append(Condition("off" if assignment.absorbing > 0 else "on", (column,), (1,)))
+    periods = _periods(design.observed, assignment.periods)
+    return Equation("assignment", column, AtRisk(periods, max(order.window, 1), tuple(when)))
+
+
+def _history(design: Design, order: Order, column: int) -> tuple[Condition, Condition]:
+    """No lag reaches across a gap."""
+    lagged = (*design.dynamic, *(design.covariates if order.autocorrelated else ()))
+    lags = tuple(range(1, order.window + 1))
+    return Condition("seen", design.before(column)), Condition("seen", lagged, lags)
+
+
+def _periods(*masks: tuple[bool, ...]) -> tuple[int, ...]:
+    return tuple(t for t, flags in enumerate(zip(*masks, strict=True)) if all(flags))
+
+
+def _regressors(design: Design, order: Order) -> Iterator[Regressor]:
+    outcomes, window = range(design.outcomes), order.window
+    yield from (Regressor("first", column, age) for column in outcomes for age in range(window))
+    for each in design.assignments:
+        ages = range(max(window, 1) if each.modelled or each.absorbing else 0)
+        yield from (Regressor("first", each.column, age) for age in ages)
+        if not each.modelled and each.absorbing:
+            yield Regressor("ever", each.column, centre=0.5)
+        elif not each.modelled:
+            yield Regressor("mean", each.column)
+    modelled = any(assignment.modelled for assignment in design.assignments)
+    if window and modelled and design.units >= _LEAST_UNITS_FOR_MAGNITUDE:
+        # Skewed random effects make their mean a curved function of the first outcomes.
+        for column in (c for c in outcomes if design.supports[c].gaussian):
+            scale = float(design.across[column])
+            yield Regressor("magnitude", column, 0, window, scale, _USUAL_MAGNITUDE)
+    yield from (Regressor("mean", column) for column in design.covariates)
+    if not design.complete:
+        yield Regressor("entry", scale=float(design.periods))
+
+
+class _Builder:
+    """Each `add_` method appends summands to the formula of `self.equation`."""
+
     def __init__(self, design: Design, order: Order) -> None:
         self.design, self.order = design, order
-        outcomes = [Equation("outcome", column) for column in range(design.outcomes)]
-        modelled = [Equation("assignment", a.column) for a in design.assignments if a.modelled]
-        restarts = [Equation("restart", e.column) for e in outcomes if order.restarts]
-        self.equations = outcomes + modelled + restarts
-        lasting = [Equation("assignment", a.column) for a in design.assignments if a.lasting]
-        self.traits: list[Trait] = []
-        for equation in (equation for equation in self.equations if equation not in lasting):
-            self.traits += [Trait("level", equation)]
-            self.traits += [Trait("loading", equation, k) for k in range(order.factors)]
+        outcomes = outcome_equations(design, order)
+        self.equations = [
+            *outcomes,
+            *(_assignment_equation(design, order, a) for a in design.assignments if a.modelled),
+            *(restart_equation(design, order, e.column) for e in outcomes if order.restarts),
+        ]
+        absorbing = [a.column for a in design.assignments if a.absorbing]
+        self.effects: list[RandomEffect] = []
+        for equation in (e for e in self.equations if e.column not in absorbing):
+            self.effects += [RandomEffect("intercept", equation)]
+            self.effects += [RandomEffect("loading", equation, k) for k in range(order.factors)]
         for assignment in design.assignments:
-            if order.responses and assignment.switchers >= LEAST_SWITCHERS:
-                self.traits += [Trait("response", e, assignment.column) for e in outcomes]
-        self.features = _features(design, order)
+            if order.slopes and assignment.switchers >= LEAST_SWITCHERS:
+                self.effects += [RandomEffect("slope", e, assignment.column) for e in outcomes]
         self.sources: list[Source] = [("value", c) for c in range(len(design.supports))]
-        self.places: dict[Name, slice] = {}
-        self.size = 0
-        self.products: list[tuple[int, int, int]] = []
-        self.terms: list[Term] = []
-        self.tied: dict[int, int | None] = {}  # From a term to its product, or None for 1.
-        self.place(("traits",), len(self.traits) * (len(self.features) + len(self.traits)))
+        self.formula: list[Summand] = []
+        self.lengths: dict[Name, int] = {}
 
     def build(self) -> System:
-        for equation in self.equations:
-            self.equation = equation
-            self.place(("shape", equation), self.design.supports[equation.column].shape_parameters)
-            if equation.kind == "outcome":
+        design, regressors = self.design, tuple(_regressors(self.design, self.order))
+        self.name(
+            "random effects", length=len(self.effects) * (len(regressors) + len(self.effects))
+        )
+        for self.number, self.equation in enumerate(self.equations):  # noqa: B020
+            column = self.equation.column
+            self.name("shape", self.equation, length=design.supports[column].shape_parameters)
+            if self.equation.kind == "outcome":
                 self.add_outcome()
-            elif equation.kind == "restart":
+            elif self.equation.kind == "restart":
                 self.add_restart()
             else:
-                self.add_assignment(self.design.assignments[equation.column - self.design.outcomes])
-        for term, product in self.tied.items():
-            offset = len(self.products) if product is None else product
-            self.terms[term] = self.terms[term]._replace(parameter=self.size + offset)
+                self.add_assignment(design.assignments[column - design.outcomes])
         return System(
-            self.design,
+            design,
             self.order,
             tuple(self.equations),
-            tuple(self.terms),
             tuple(self.sources),
-            tuple(self.traits),
-            self.features,
-            self.places,
-            self.size,
-            np.array(self.products, np.int64).reshape(-1, 3),
+            tuple(self.effects),
+            regressors,
+            tuple(self.formula),
+            self.lengths,
         )
 
-    def place(self, name: Name, length: int = 1) -> int:
-        if name not in self.places:
-            self.places[name] = slice(self.size, self.size + length)
-            self.size += length
-        return self.places[name].start
+    def name(self, *name: object, length: int = 1) -> Name:
+        """Of a coefficient, which is declared if it is new."""
+        self.lengths.setdefault(name, length)
+        return name
 
-    def term(
+    def add(
         self,
-        parameter: int | None,
+        *coefficients: Name,
         source: Source | None = None,
         lag: int = 0,
-        *,
-        trait: Trait | None = None,
-        by_period: bool = False,
-        times: int | None = None,
+        effect: RandomEffect | None = None,
         sign: int = 1,
     ) -> None:
-        """A parameter of None stands for 1. With `times`, it is multiplied by that one."""
         if source is not None and source not in self.sources:
             self.sources.append(source)
-        if parameter is None:
-            self.tied[len(self.terms)] = None
-        elif times is not None:
-            self.tied[len(self.terms)] = len(self.products)
-            length = self.design.periods if by_period else 1
-            self.products += [(sign, parameter + t, times) for t in range(length)]
-        self.terms.append(
-            Term(
-                self.equations.index(self.equation),
-                NONE if source is None else self.sources.index(source),
-                lag,
-                parameter or 0,
-                int(by_period),
-                NONE if trait is None else self.traits.index(trait),
-            )
-        )
+        column = NONE if source is None else self.sources.index(source)
+        which = NONE if effect is None else self.effects.index(effect)
+        self.formula.append(Summand(self.number, coefficients, column, lag, which, sign))
 
-    def couple(self, source: Source, lag: int = 0) -> int:
-        if source[0] == "carried" and self.design.complete:
-            source = ("value", source[1])
-        parameter = self.place(("coupling", self.equation, source, lag))
-        self.term(parameter, source, lag)
-        return parameter
+    def add_coupling(self, kind: str, column: int, lag: int = 0) -> Name:
+        source = ("value" if kind == "carried" and self.design.complete else kind, column)
+        name = self.name("coupling", self.equation, source, lag)
+        self.add(name, source=source, lag=lag)
+        return name
 
     def add_periods(self) -> None:
-        self.term(self.place(("period", self.equation), self.design.periods), by_period=True)
+        self.add(self.name("period", self.equation, length=self.design.periods))
 
-    def add_traits(self) -> None:
-        self.term(None, trait=Trait("level", self.equation))
+    def add_intercept_and_loadings(self) -> None:
+        self.add(effect=RandomEffect("intercept", self.equation))
         for k in range(self.order.factors):
-            factor = self.place(("factor", k), self.design.periods)
-            self.term(factor, trait=Trait("loading", self.equation, k), by_period=True)
+            factor = self.name("factor", k, length=self.design.periods)
+            self.add(factor, effect=RandomEffect("loading", self.equation, k))
 
-    def responses(self) -> list[tuple[Source, Trait]]:
-        owner = Equation("outcome", self.equation.column)
-        own = (t for t in self.traits if t.kind == "response" and t.equation == owner)
-        return [(("value", trait.which), trait) for trait in own]
+    def add_slopes(self, *coefficients: Name, lag: int = 0, sign: int = 1) -> None:
+        for effect in self.effects:
+            if effect.kind == "slope" and effect.equation.column == self.equation.column:
+                source = ("value", effect.which)
+                self.add(*coefficients, source=source, lag=lag, effect=effect, sign=sign)
 
     def add_outcome(self) -> None:
         design, order, own = self.design, self.order, self.equation.column
         self.add_periods()
-        self.add_traits()
-        current = {
-            column: self.couple(("value", column))
-            for column in (*range(own), *design.interventions, *design.covariates)
-        }
-        for source, trait in self.responses():
-            self.term(None, source, trait=trait)
+        self.add_intercept_and_loadings()
+        current = {column: self.add_coupling("value", column) for column in design.before(own)}
+        self.add_slopes()
         for column in design.dynamic:
             lags = order.outcome_lags if column < design.outcomes else order.intervention_lags
             for lag in range(1, lags + 1):
-                self.couple(("value", column), lag)
+                self.add_coupling("value", column, lag)
         # If only the noise persists, then y_t − φ y_{t−1} = m_t − φ m_{t−1} + fresh noise.
         for lag in range(1, order.outcome_lags + 1) if order.autocorrelated else ():
-            memory = self.places["coupling", self.equation, ("value", own), lag].start
-            for column, parameter in current.items():
-                self.term(parameter, ("value", column), lag, times=memory, sign=-1)
-            for source, trait in self.responses():
-                self.term(memory, source, lag, trait=trait, times=NONE, sign=-1)
+            memory = ("coupling", self.equation, ("value", own), lag)
+            for column, coupling in current.items():
+                self.add(coupling, memory, source=("value", column), lag=lag, sign=-1)
+            self.add_slopes(memory, lag=lag, sign=-1)
 
     def add_history(self, lags: int, *, running: bool, without: int = NONE) -> None:
         for column in self.design.dynamic:
             if column == without:
                 continue
             for lag in range(1, lags + 1):
-                self.couple(("carried", column), lag)
+                self.add_coupling("carried", column, lag)
                 if not self.design.complete and column < self.design.outcomes:
-                    self.couple(("seen", column), lag)
+                    self.add_coupling("seen", column, lag)
             if running:
-                self.couple(("running mean", column), 1)
-        for column in self.design.covariates:
-            self.couple(("carried", column))
+                self.add_coupling("running mean", column, 1)
 
     def add_assignment(self, assignment: Assignment) -> None:
         self.add_periods()
-        for column in range(self.design.outcomes, assignment.column):
-            if column not in assignment.rivals:
-                self.couple(("carried", column))
-        if assignment.lasting:
-            self.add_adoption(assignment)
+        for column in self.design.before(assignment.column):
+            if column not in assignment.exclusive:
+                self.add_coupling("carried", column)
+        if assignment.absorbing:
+            self.add_hazard(assignment)
         else:
-            self.add_traits()
+            self.add_intercept_and_loadings()
             self.add_history(_WORKING_LAGS, running=True)
 
-    def add_adoption(self, assignment: Assignment) -> None:
-        """A hazard in the outcomes' traits: one event a unit is too little to learn others."""
-        for trait in self.traits:
-            if trait.equation.kind != "outcome":
+    def add_hazard(self, assignment: Assignment) -> None:
+        """In the outcomes' random effects: one event a unit is too little to learn others."""
+        for effect in self.effects:
+            if effect.equation.kind != "outcome":
                 continue
-            self.term(self.place(("selection", self.equation, trait)), trait=trait)
-            if trait.kind == "loading":
-                drift = self.place(("drift", self.equation, trait.equation))
-                factor = self.places["factor", trait.which].start
-                self.term(factor, trait=trait, by_period=True, times=drift)
-        # Selection on traits shows only in the outcomes that are left out here, so some must be.
+            self.add(self.name("selection", self.equation, effect), effect=effect)
+            if effect.kind == "loading":
+                selection = self.name("factor selection", self.equation, effect.equation)
+                self.add(("factor", effect.which), selection, effect=effect)
+        # Selection on random effects shows only in the outcomes left out here, so some must be.
         lags = min(_WORKING_LAGS, assignment.lead - self.order.window - 1)
         self.add_history(lags, running=False, without=assignment.column)
 
     def add_restart(self) -> None:
         """There may be few such rows, so the outcome's mean stands in for period effects."""
-        self.term(self.place(("constant", self.equation)))
+        self.add(self.name("constant", self.equation))
         for lag in (0, 1):
-            self.couple(("period mean", self.equation.column), lag)
-        self.add_traits()
-        for source, trait in self.responses():
-            self.term(None, source, trait=trait)
-        for column in self.design.interventions:
-            self.couple(("carried", column))
+            self.add_coupling("period mean", self.equation.column, lag)
+        self.add_intercept_and_loadings()
+        self.add_slopes()
+        for column in self.design.before(self.equation.column):
+            if column >= self.design.outcomes:
+                self.add_coupling("carried", column)
         self.add_history(1, running=False)
-
-
-def _features(design: Design, order: Order) -> tuple[Name, ...]:
-    features: list[Name] = [
-        ("first", column, age) for column in range(design.outcomes) for age in range(order.window)
-    ]
-    for assignment in design.assignments:
-        ages = range(max(order.window, 1) if assignment.modelled or assignment.lasting else 0)
-        features += [("first", assignment.column, age) for age in ages]
-        if not assignment.modelled:
-            features.append(("ever" if assignment.lasting else "mean", assignment.column))
-    if order.window and any(a.modelled for a in design.assignments) and design.units >= _BENDING:
-        # Skewed traits make their mean a curved function of the first outcomes.
-        features += [("bend", c) for c in range(design.outcomes) if design.supports[c].gaussian]
-    features += [("mean", column) for column in design.covariates]
-    return tuple(features) if design.complete else (*features, ("origin",))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -49,8 +48,7 @@ class Fit:
     A unit's own variance then sharpens its posterior, and `offset` restores the average.
     """
 
-    design: Design
-    order: Order
+    system: System
     parameters: Floats
     spreads: tuple[NoiseSpread, ...] = ()
     offset: Floats | None = None
@@ -61,14 +59,18 @@ class Fit:
     def of(cls, system: System, parameters: Floats, pilot: Inputs, inputs: Blocks[Inputs]) -> Fit:
         parameters = _fill_periods(system, parameters, outcome_counts(inputs, system))
         spreads = _noise_spreads(pilot, system, parameters)
-        fit = cls(system.design, system.order, parameters, spreads)
+        fit = cls(system, parameters, spreads)
         if not spreads:
             return fit
         return replace(fit, offset=inputs.sum(_sharpening, fit) / -system.design.units)
 
-    @cached_property
-    def system(self) -> System:
-        return System.of(self.design, self.order)
+    @property
+    def design(self) -> Design:
+        return self.system.design
+
+    @property
+    def order(self) -> Order:
+        return self.system.order
 
     def posterior(self, grid: Grid) -> Posterior:
         return self.posterior_of(prepare(grid, self.system))
@@ -98,12 +100,12 @@ class Fit:
             period_means=np.pad(design.period_means, ((0, 0), (0, added)), mode="edge"),
             observed=design.observed + unseen,
         )
-        system = System.of(design, self.order)
+        system = self.system.over(design)
         parameters = np.zeros(system.size)
         parameters[self.places_in(system)] = self.parameters
         known = np.array(design.observed) & (np.arange(periods) >= self.order.window)
         counts = np.tile(known, (design.outcomes, 1))
-        return replace(self, design=design, parameters=_fill_periods(system, parameters, counts))
+        return replace(self, system=system, parameters=_fill_periods(system, parameters, counts))
 
     def places_in(self, system: System) -> Integers:
         """Where each parameter is in the same system over more periods."""

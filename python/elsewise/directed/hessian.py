@@ -138,7 +138,7 @@ def effect_targets(system: System) -> tuple[int, Integers]:
     rows = [
         k
         for k, trait in enumerate(system.traits)
-        if trait.equation.kind == "outcome" and (trait.kind == "response" or not design.linear)
+        if trait.equation.kind == "outcome" and (trait.kind == "slope" or not design.linear)
     ]
     others = set(system.trait_map(every)[rows].ravel().tolist())  # type: ignore[arg-type]
     for name, place in system.places.items() if not design.linear else ():

@@ -30,7 +30,7 @@ def information(inputs: Inputs, system: System, parameters: Floats) -> tuple[Int
     inner = np.concatenate([inputs.features, integral.position])
 
     # The rows of the map from features and positions to traits, which are the first parameters.
-    size, first, features = system.size, system.places["traits",].stop, len(inputs.features)
+    size, first, features = system.size, system.places["random effects",].stop, len(inputs.features)
     weighted = inner * weights
     border = (integral.net_cross.reshape(-1, len(weights)) @ weighted.T).reshape(size, first).T
     block = _kronecker_sum(integral.net_information, weighted[:, None] * inner)

@@ -15,7 +15,7 @@ from elsewise.directed.design import Design
 from elsewise.directed.information import information
 from elsewise.directed.kernel import Inputs
 from elsewise.directed.quadrature import integrate_finely
-from elsewise.directed.system import Equation, System, Trait, is_real
+from elsewise.directed.system import Equation, RandomEffect, System, is_real
 from elsewise.solve.curvature import Curvature
 from elsewise.solve.low_rank import Symmetric, plus_diagonal, plus_low_rank
 from elsewise.solve.smooth import Evaluation, minimise
@@ -189,13 +189,13 @@ def prior_precisions(system: System) -> Floats:
     for name, place in system.places.items():
         if len(name) > 1 and isinstance(name[1], Equation):
             ridge[place] = _precision(system, name[1])
-    features = len(system.features)
+    features = len(system.regressors)
     for row, trait in zip(system.trait_map(ridge), system.traits, strict=True):
         row[:] = _precision(system, trait.equation)
         row[:features] = np.maximum(row[:features], _FEATURE)
         # Nothing shows how units that never had an intervention would respond to it.
-        for k, feature in enumerate(system.features):
-            if trait.kind == "response" and feature[0] == "ever":
+        for k, feature in enumerate(system.regressors):
+            if trait.kind == "slope" and feature.kind == "ever":
                 row[k] = _PINNED
     return np.where(ridge < _PINNED, ridge * _slack(system.design), ridge)
 
@@ -209,7 +209,7 @@ def _frailty_precisions(system: System) -> Floats:
     design, ridge = system.design, np.zeros(system.size)
     for name, place in system.places.items():
         match name:
-            case "selection", Equation(column=column), Trait(equation=outcome):
+            case "selection", Equation(column=column), RandomEffect(equation=outcome):
                 adopters = design.assignments[column - design.outcomes].switchers / design.units
                 ridge[place] = _FRAILTY * adopters * design.within[outcome.column] ** 2
     return ridge

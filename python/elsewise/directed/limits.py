@@ -8,8 +8,8 @@ import numpy as np
 
 from elsewise.data.grid import Grid, varies
 from elsewise.directed.design import Design
-from elsewise.directed.kernel import active_cells
-from elsewise.directed.system import Equation, Order, System
+from elsewise.directed.equations import build_system, outcome_equations, restart_equation
+from elsewise.directed.system import Order
 
 MOST_SEARCHED_LAGS = 4
 MOST_SEARCHED_FACTORS = 4
@@ -23,9 +23,8 @@ _DISCRETE_ROWS = 4  # For each factor. With fewer, loadings separate a unit's ou
 
 def modelled_rows(pilot: Grid, design: Design, order: Order) -> int:
     """Of the outcome that has the fewest."""
-    system = System.of(design, order)
-    outcomes = system.equations[: design.outcomes]
-    return min(int(np.count_nonzero(active_cells(pilot, system, e))) for e in outcomes)
+    equations = outcome_equations(design, order)
+    return min(int(np.count_nonzero(equation.at_risk.cells(pilot))) for equation in equations)
 
 
 def with_window(pilot: Grid, design: Design, order: Order) -> Order:
@@ -33,8 +32,8 @@ def with_window(pilot: Grid, design: Design, order: Order) -> Order:
     order = replace(order, window=max(order.outcome_lags, order.intervention_lags), restarts=False)
     if design.complete or not order.window:
         return order
-    last = Equation("restart", design.outcomes - 1)
-    restarting = active_cells(pilot, System.of(design, order), last).any(axis=0).sum()
+    last = restart_equation(design, order, design.outcomes - 1)
+    restarting = last.at_risk.cells(pilot).any(axis=0).sum()
     least = max(_LEAST_RESTARTING_UNITS, modelled_rows(pilot, design, order) / 200)
     return replace(order, restarts=bool(restarting >= least))
 
@@ -44,7 +43,7 @@ def most_lags(pilot: Grid, design: Design) -> int:
     span = _span(pilot)
     most = min(max(span // 4, int(span > 2)), MOST_SEARCHED_LAGS)
     for assignment in design.assignments:
-        if assignment.lasting:  # Some periods before adoption must be left to compare with.
+        if assignment.absorbing:  # Some periods before adoption must be left to compare with.
             most = min(most, assignment.lead // 2)
     for lags in range(most, 0, -1):
         possible = np.count_nonzero(pilot.seen[0] & (pilot.age >= lags))
@@ -56,14 +55,14 @@ def most_lags(pilot: Grid, design: Design) -> int:
 
 
 def most_factors(pilot: Grid, design: Design, order: Order) -> int:
-    traits = System.of(design, order).traits
-    levels = sum(trait.kind == "level" for trait in traits)
+    traits = build_system(design, order).traits
+    intercepts = sum(trait.kind == "intercept" for trait in traits)
     limits = [
         MOST_SEARCHED_FACTORS,
         (_span(pilot) - order.window - 1) // (3 if design.linear else 2 * _DISCRETE_ROWS),
         pilot.units // 8,
-        (_MOST_SEARCHED_TRAITS - len(traits)) // levels,
-        *((a.lead - order.window - 1) // 2 for a in design.assignments if a.lasting),
+        (_MOST_SEARCHED_TRAITS - len(traits)) // intercepts,
+        *((a.lead - order.window - 1) // 2 for a in design.assignments if a.absorbing),
     ]
     return max(min(limits), 0)
 
@@ -84,9 +83,8 @@ def _refusal(
         return f"the limits are {MOST_LAGS} and {MOST_FACTORS}"
     if factors and not design.linear and _span(pilot) - lags - 1 < _DISCRETE_ROWS * factors:
         return f"outcomes that are not real need {_DISCRETE_ROWS} more periods for each factor"
-    system = System.of(design, Order(window=lags))
-    for equation in system.equations[: design.outcomes]:
-        used = active_cells(pilot, system, equation)
+    for equation in outcome_equations(design, Order(window=lags)):
+        used = equation.at_risk.cells(pilot)
         # What is left of the rows once each unit and each period has had its share.
         shares = sum(np.minimum(used.sum(axis=axis), 1 + factors).sum() for axis in (0, 1))
         spare = used.sum() - shares + (1 + factors) ** 2

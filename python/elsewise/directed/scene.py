@@ -38,8 +38,8 @@ class Scene:
         if not self.immediate:
             return system
         width = len(system.sources)
-        terms = (t._replace(source=t.source + width) if t.lag else t for t in system.terms)
-        return replace(system, terms=tuple(terms), sources=system.sources * 2)
+        formula = (s._replace(source=s.source + width) if s.lag else s for s in system.formula)
+        return replace(system, formula=tuple(formula), sources=system.sources * 2)
 
     @cached_property
     def posterior(self) -> Posterior:

@@ -20,6 +20,7 @@ from elsewise.base.errors import ConvergenceError
 from elsewise.data.blocks import Blocks
 from elsewise.data.grid import Grid
 from elsewise.directed.design import Design
+from elsewise.directed.equations import build_system
 from elsewise.directed.hessian import unit_columns
 from elsewise.directed.kernel import Inputs, prepare
 from elsewise.directed.likelihood import Optimum, maximise
@@ -60,11 +61,11 @@ class Search:
         self._dispersion = 1.0
 
     def best(self) -> Optimum:
-        """Responses stay unless noisy units could be passing for responsive ones."""
+        """Random slopes stay unless noisy units could be passing for responsive ones."""
         best = self._best_dynamics()
-        if self._dispersion < _UNEVEN or self.sampled or best.system.traits[-1].kind != "response":
+        if self._dispersion < _UNEVEN or self.sampled or best.system.traits[-1].kind != "slope":
             return best
-        plain = self.fit(replace(best.system.order, responses=False), best)
+        plain = self.fit(replace(best.system.order, slopes=False), best)
         gain = (plain.deviance - best.deviance) / self._dispersion
         return best if gain > 2 * (_moments(best.system) - _moments(plain.system)) else plain
 
@@ -107,7 +108,7 @@ class Search:
         tolerance: float = ROUGH,
     ) -> Optimum:
         """A fit that starts from `near`, with `pattern` as a further factor, or else from cold."""
-        system = System.of(self.design, order)
+        system = build_system(self.design, order)
         inputs, fitted = prepare(self.pilot, system), None
         if near is not None:
             start = warm_start(system, near.system, near.parameters)
@@ -252,7 +253,7 @@ def _charge(fitted: Optimum, order: Order) -> float:
 def _moments(system: System) -> float:
     """The number of parameters in the traits' mean and covariance."""
     traits = len(system.traits)
-    return traits * (len(system.features) + (traits + 1) / 2)
+    return traits * (len(system.regressors) + (traits + 1) / 2)
 
 
 def _dispersion(inputs: Inputs, fitted: Optimum) -> float:

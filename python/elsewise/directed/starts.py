@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +12,7 @@ from elsewise.base.arrays import Floats
 from elsewise.directed.information import information
 from elsewise.directed.kernel import Inputs
 from elsewise.directed.likelihood import prior_precisions
-from elsewise.directed.system import Equation, Name, System, Trait, is_real
+from elsewise.directed.system import Equation, RandomEffect, System, is_real
 from elsewise.solve.curvature import Curvature
 from elsewise.solve.low_rank import plus_diagonal
 
@@ -30,7 +31,7 @@ def cold_start(inputs: Inputs, system: System) -> Floats:
     free = np.ones(system.size, bool)
     system.root(free)[:] = False
     for name, place in system.places.items():
-        free[place] &= name[0] not in ("shape", "selection", "drift", "factor")
+        free[place] &= name[0] not in ("shape", "selection", "factor selection", "factor")
     ridge = prior_precisions(system)
     for _ in range(2):
         integral, matrix = information(inputs, system, parameters)
@@ -51,7 +52,7 @@ def narrow_start(inputs: Inputs, system: System) -> Floats:
 
 def _vague(system: System) -> Floats:
     parameters = np.zeros(system.size)
-    deviations = [0.1 if trait.kind == "response" else 0.5 for trait in system.traits]
+    deviations = [0.1 if trait.kind == "slope" else 0.5 for trait in system.traits]
     np.fill_diagonal(system.root(parameters), deviations)
     for equation in system.equations:
         if is_real(system, equation):
@@ -108,10 +109,10 @@ def _match_variances(inputs: Inputs, system: System, parameters: Floats) -> None
 def warm_start(system: System, old: System, known: Floats) -> Floats:
     """Whatever `system` shares with an earlier fit starts from there."""
     parameters = _vague(system)
-    for name in system.places.keys() & old.places.keys() - {("traits",)}:
+    for name in system.places.keys() & old.places.keys() - {("random effects",)}:
         parameters[system.places[name]] = known[old.places[name]]
     rows, old_rows = _shared(system.traits, old.traits)
-    columns, old_columns = _shared(system.features, old.features)
+    columns, old_columns = _shared(system.regressors, old.regressors)
     slopes = old.trait_map(known)[np.ix_(old_rows, old_columns)]
     system.trait_map(parameters)[np.ix_(rows, columns)] = slopes
     # A variance of exactly zero is a saddle that no gradient leaves, so each is widened a little.
@@ -122,7 +123,7 @@ def warm_start(system: System, old: System, known: Floats) -> Floats:
     return parameters
 
 
-def _shared(names: tuple[Name, ...], others: tuple[Name, ...]) -> tuple[list[int], list[int]]:
+def _shared(names: Sequence[object], others: Sequence[object]) -> tuple[list[int], list[int]]:
     places = [k for k, name in enumerate(names) if name in others]
     return places, [others.index(names[k]) for k in places]
 
@@ -143,7 +144,7 @@ class Pattern:
         integral = inputs.integrate(system, parameters, "residual", "curvature")
         scores, strongest = {}, cls(np.zeros(0), {}, -np.inf)
         for e, equation in enumerate(system.equations):
-            if Trait("level", equation) not in system.traits:
+            if RandomEffect("intercept", equation) not in system.traits:
                 continue
             curvature = integral.curvature[e]
             score = integral.residual[e] * (curvature if is_real(system, equation) else 1)
@@ -167,7 +168,7 @@ class Pattern:
         last = system.order.factors - 1
         parameters[system.places["factor", last]] = self.course
         for equation, spread in self.spreads.items():
-            row = system.traits.index(Trait("loading", equation, last))
+            row = system.traits.index(RandomEffect("loading", equation, last))
             system.root(parameters)[row, row] = spread
 
 

@@ -1,9 +1,10 @@
-"""A panel model as the core reads it: tables of terms over one vector of parameters."""
+"""A panel model's equations: a table of named terms, and the same as the core reads it."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -11,12 +12,16 @@ import numpy as np
 from scipy import sparse
 
 from elsewise.base.arrays import Booleans, Floats, Integers
+from elsewise.directed.columns import Regressor, Source
 from elsewise.directed.design import Design
+from elsewise.directed.risk import AtRisk
 from elsewise.spec.families import SupportTable
 
 Name: TypeAlias = tuple[Hashable, ...]
-Source: TypeAlias = tuple[Literal["value", "carried", "seen", "running mean", "period mean"], int]
+"""Of a coefficient: its kind, then what it belongs to. docs/saving.md lists the kinds."""
+
 NONE = -1
+_BY_PERIOD = ("period", "factor")
 
 
 @dataclass(frozen=True)
@@ -28,30 +33,47 @@ class Order:
     factors: int = 0
     window: int = 0
     """How many of a unit's first periods are conditioned on; at least the lags."""
-    responses: bool = True
-    """Whether each unit responds to the interventions in its own way."""
+    slopes: bool = True
+    """Whether each unit has a random slope on each intervention."""
     autocorrelated: bool = False
     """Whether the lags of the outcome are only those of its noise."""
     restarts: bool = False
     """Whether an outcome after a gap has a working equation."""
 
 
-class Equation(NamedTuple):
+@dataclass(frozen=True)
+class Equation:
+    """Its kind and column identify it, so that fits of different orders share their names."""
+
     kind: Literal["outcome", "assignment", "restart"]
     column: int
+    at_risk: AtRisk = field(compare=False, repr=False)
 
 
-class Trait(NamedTuple):
-    """One hidden number of a unit."""
-
-    kind: Literal["level", "loading", "response"]
+class RandomEffect(NamedTuple):
+    kind: Literal["intercept", "loading", "slope"]
     equation: Equation
     which: int = 0
-    """The factor of a loading, or the intervention's column for a response."""
+    """The factor of a loading, or the intervention's column for a slope."""
+
+
+class Summand(NamedTuple):
+    """sign × coefficients × a source at a lag × a random effect, in one equation's field.
+
+    There are at most two coefficients, and only the first may have a value for each period.
+    Equations, sources and random effects go by their numbers in a `System`, and `NONE` is 1.
+    """
+
+    equation: int
+    coefficients: tuple[Name, ...]
+    source: int
+    lag: int
+    random_effect: int
+    sign: int
 
 
 class Term(NamedTuple):
-    """See `cpp/core/panel.hpp`."""
+    """A summand whose coefficients are one place in `System.expand`. See `cpp/core/panel.hpp`."""
 
     equation: int
     source: int
@@ -63,27 +85,63 @@ class Term(NamedTuple):
 
 @dataclass(frozen=True)
 class System:
-    """The core reads the free parameters, then products of pairs of them, then the number 1."""
+    """All that gives a vector of parameters its meaning. The outcomes' equations come first."""
 
     design: Design
     order: Order
     equations: tuple[Equation, ...]
-    terms: tuple[Term, ...]
     sources: tuple[Source, ...]
     """What each column that the core reads holds. The first are the model's own, in order."""
-    traits: tuple[Trait, ...]
-    features: tuple[Name, ...]
-    """What the traits' prior mean is linear in."""
-    places: dict[Name, slice]
-    size: int
-    products: Integers
-    """(products, 3): a sign, and the two parameters that are multiplied; `NONE` stands for 1."""
+    traits: tuple[RandomEffect, ...]
+    regressors: tuple[Regressor, ...]
+    """What the random effects' prior mean is linear in."""
+    formula: tuple[Summand, ...]
+    lengths: dict[Name, int]
+    """The number of parameters in each coefficient, in the order of the vector."""
 
-    @classmethod
-    def of(cls, design: Design, order: Order) -> System:
-        from elsewise.directed.equations import SystemBuilder
+    @cached_property
+    def places(self) -> dict[Name, slice]:
+        ends = itertools.accumulate(self.lengths.values(), initial=0)
+        return dict(
+            zip(self.lengths, itertools.starmap(slice, itertools.pairwise(ends)), strict=True)
+        )
 
-        return SystemBuilder(design, order).build()
+    @cached_property
+    def size(self) -> int:
+        return sum(self.lengths.values())
+
+    @cached_property
+    def terms(self) -> tuple[Term, ...]:
+        return self._compiled[0]
+
+    @cached_property
+    def products(self) -> Integers:
+        """(products, 3): a sign, and the two parameters that are multiplied, or `NONE` for 1."""
+        return self._compiled[1]
+
+    @cached_property
+    def _compiled(self) -> tuple[tuple[Term, ...], Integers]:
+        products: list[tuple[int, int, int]] = []
+        terms = []
+        for equation, names, source, lag, effect, sign in self.formula:
+            first, second, *_ = *(self.places[name].start for name in names), NONE, NONE
+            if sign < 0 or second != NONE:
+                rows = [(sign, first + t, second) for t in range(self.lengths[names[0]])]
+                first = self.size + len(products)
+                products += rows
+            by_period = bool(names) and names[0][0] in _BY_PERIOD
+            terms.append(Term(equation, source, lag, first, int(by_period), effect))
+        one = self.size + len(products)
+        terms = [term._replace(parameter=one) if term.parameter == NONE else term for term in terms]
+        return tuple(terms), np.array(products, np.int64).reshape(-1, 3)
+
+    def equation(self, kind: str, column: int) -> Equation | None:
+        return next((e for e in self.equations if (e.kind, e.column) == (kind, column)), None)
+
+    def over(self, design: Design) -> System:
+        """The same equations over a design with more periods, none of which is at risk."""
+        lengths = {n: design.periods if n[0] in _BY_PERIOD else k for n, k in self.lengths.items()}
+        return replace(self, design=design, lengths=lengths)
 
     @cached_property
     def supports(self) -> SupportTable:
@@ -100,31 +158,30 @@ class System:
     @cached_property
     def by_period(self) -> Integers:
         """(periods, courses): where the period effects and the factors are among the parameters."""
-        starts = [at.start for name, at in self.places.items() if name[0] in ("period", "factor")]
+        starts = [at.start for name, at in self.places.items() if name[0] in _BY_PERIOD]
         return np.add.outer(np.arange(self.design.periods), starts)
 
     @cached_property
     def averaged(self) -> list[bool]:
         """The sources that the core reads as the mean of their values so far."""
-        return [kind == "running mean" for kind, _ in self.sources]
+        return [source[0] == "running mean" for source in self.sources]
 
     @cached_property
     def outcomes_only(self) -> System:
         """Without the working equations, over the same parameters."""
         count = self.design.outcomes
+        formula = tuple(summand for summand in self.formula if summand.equation < count)
+        width = max(len(self.design.supports), *(summand.source + 1 for summand in formula))
         return replace(
-            self,
-            equations=self.equations[:count],
-            terms=tuple(term for term in self.terms if term.equation < count),
-            sources=self.sources[: len(self.design.supports)],
+            self, equations=self.equations[:count], sources=self.sources[:width], formula=formula
         )
 
     def trait_map(self, parameters: Floats) -> Floats:
         """A view of M in: traits = M · (features, position), the position being standard normal."""
-        return parameters[self.places["traits",]].reshape(len(self.traits), -1)
+        return parameters[self.places["random effects",]].reshape(len(self.traits), -1)
 
     def root(self, parameters: Floats) -> Floats:
-        return self.trait_map(parameters)[:, len(self.features) :]
+        return self.trait_map(parameters)[:, len(self.regressors) :]
 
     def persistence(self, parameters: Floats, outcome: int) -> float:
         """The sum of an outcome's couplings to its own lags."""
@@ -145,6 +202,7 @@ class System:
         return pushes
 
     def expand(self, parameters: Floats) -> Floats:
+        """What the core reads: the parameters, then their `products`, then the number 1."""
         sign, left, right = self.products.T
         padded = np.append(parameters, 1.0)
         return np.concatenate([parameters, sign * padded[left] * padded[right], [1.0]])

@@ -11,7 +11,6 @@ from elsewise.base.arrays import Floats, Integers
 from elsewise.data.grid import Grid
 from elsewise.directed.fit import Fit
 from elsewise.directed.hessian import effect_targets
-from elsewise.directed.kernel import active_cells
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ class Uncertainty:
 def _concentration(fit: Fit, pilot: Grid) -> tuple[Floats, Floats]:
     """A unit's share is that of the intervention's variation about unit and period means."""
     design, weights = fit.design, pilot.weights
-    used = active_cells(pilot, fit.system, fit.system.equations[0])
+    used = fit.system.equations[0].at_risk.cells(pilot)
     precision = fit.posterior(pilot).precision if fit.spreads else None
     variances = np.ones((design.outcomes, pilot.units)) if precision is None else 1 / precision
     concentration, noisiness = [], []

@@ -36,11 +36,15 @@ from elsewise.spec.unit_fields import Box, Subspace
 REFITS = 24
 
 
-def fit_joint(design: Design, options: Options) -> tuple[JointEstimate]:
+def joint_units(design: Design) -> Blocks[JointUnits]:
     units = design.rows.map(_units, design.encoder)
     for repeats in find_repeats(design.rows):
         units = units.map(_counted, repeats)
-    solution = solve_joint(_problem(design, options, units))
+    return units
+
+
+def fit_joint(design: Design, options: Options) -> tuple[JointEstimate]:
+    solution = solve_joint(_problem(design, options, joint_units(design)))
     if not is_normalisable(sparse.csr_array(solution.coupling), design.supports.gaussian):
         raise ValueError(
             "The fitted coupling cannot be normalised: its block over the Real() columns is not "

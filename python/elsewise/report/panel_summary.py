@@ -13,7 +13,6 @@ from elsewise.base.arrays import Integers
 from elsewise.base.threads import serial_blas
 from elsewise.data.grid import Grid
 from elsewise.directed.design import LEAST_SWITCHERS
-from elsewise.directed.kernel import active_cells
 from elsewise.directed.system import System
 from elsewise.robust.bound import describe_outliers
 from elsewise.robust.panel import count_outliers
@@ -53,7 +52,7 @@ def summarise(model: PanelModel) -> Text:
 def count_rows(grid: Grid, system: System) -> Integers:
     """How many rows meet each fate, the first that applies."""
     design = system.design
-    used = [active_cells(grid, system, e) for e in system.equations[: design.outcomes]]
+    used = [e.at_risk.cells(grid) for e in system.equations[: design.outcomes]]
     conditions = [
         np.broadcast_to(grid.weights == 0, grid.rows.shape),
         np.any(used, axis=0),
@@ -76,7 +75,7 @@ def _choices(model: PanelModel) -> Iterator[str]:
         )
     drift = "the confounder drifts over time" if order.factors else "the confounder is constant"
     yield f"Factors: {order.factors} ({drift})"
-    varied = {trait.which for trait in model.fit.system.traits if trait.kind == "response"}
+    varied = {trait.which for trait in model.fit.system.traits if trait.kind == "slope"}
     for assignment in design.assignments:
         name, count = names[assignment.column], assignment.switchers
         response = (

@@ -59,7 +59,7 @@ def screened_design(
     total, *sums = tables.sum(_weighted_moments, encoder, screen, origin)
     shifts, deviations = _mean_and_deviation(*sums)
     encoder = rescaled(encoder, origin + shifts, deviations)
-    design = Design.of_rows(tables.map(_kept_rows, encoder, roles, screen), encoder, roles)
+    design = Design.of_rows(tables.map(kept_rows, encoder, roles, screen), encoder, roles)
     return design, Contamination(screen, units, units - total)
 
 
@@ -98,7 +98,7 @@ def _mean_and_deviation(totals: Floats, first: Floats, second: Floats) -> tuple[
     return means, np.sqrt(np.where(variances > 1e-12 * means**2, variances, 0))
 
 
-def _kept_rows(table: Table, encoder: Encoder, roles: Roles, screen: Screen) -> Rows:
+def kept_rows(table: Table, encoder: Encoder, roles: Roles, screen: Screen) -> Rows:
     rows = encode_rows(table, encoder)
     count_missing(rows, encoder, roles)  # Refuses a bad row while its position is still known.
     return rows.weighed(screen.weights(_numbers(table, encoder)))

@@ -7,24 +7,35 @@ from pathlib import Path
 from typing import Any
 
 import elsewise
-from elsewise.storage import schema
+from elsewise.api.panel_model import PanelModel
+from elsewise.base.threads import serial_blas
+from elsewise.storage import format_1
 from elsewise.storage.archive import Archive, Unreadable
-from elsewise.storage.values import Packer, unpack
+from elsewise.storage.one_row import describe_rows, restore_rows
+from elsewise.storage.panel import describe_panel, restore_panel
+from elsewise.storage.values import pack, unpack
+
+FORMAT = 2
+
+MIGRATIONS = {1: format_1.migrate}
+"""Entry n gives the document of format n + 1 from that of format n, and may add arrays."""
 
 
-def save(model: object, path: str | os.PathLike[str], *, keep_data: bool) -> None:
-    packer = Packer(keep_data=keep_data)
+def save(fitted: Any, path: str | os.PathLike[str], *, keep_data: bool) -> None:
+    panel, arrays = isinstance(fitted, PanelModel), list[Any]()
+    model, data = (describe_panel if panel else describe_rows)(fitted, keep_data=keep_data)
+    description = {"kind": "panel" if panel else "one row", "model": model, "data": data}
     try:
-        packer.pack(model)
+        document = pack(description, arrays)
     except TypeError as error:
         raise TypeError(
             f"The model cannot be saved: {error}. If they are in its table, convert or drop that "
             "column before fitting, or save with keep_data=False."
         ) from error
-    archive = Archive(schema.FORMAT, elsewise.__version__, packer.records, packer.arrays)
-    archive.write(Path(path).expanduser())
+    Archive(FORMAT, elsewise.__version__, document, arrays).write(Path(path).expanduser())
 
 
+@serial_blas
 def load(path: str | os.PathLike[str]) -> Any:
     """The `Model` or `PanelModel` that `save` wrote to `path`, in this version or an earlier one.
 
@@ -34,7 +45,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     """
     with Path(path).expanduser().open("rb") as file:
         try:
-            return _model_in(Archive.read(file, schema.FORMAT))
+            return _restore(read_description(Archive.read(file, FORMAT)))
         except Unreadable as error:
             raise ValueError(f"Cannot load {path}. {error}") from None
         except ImportError as error:
@@ -49,10 +60,14 @@ def load(path: str | os.PathLike[str]) -> Any:
             ) from error
 
 
-def _model_in(archive: Archive) -> object:
-    for number in range(archive.format, schema.FORMAT):
-        schema.MIGRATIONS[number](archive.document, archive.arrays)
-    model = unpack(archive.document, archive.arrays)
-    if not isinstance(model, schema.MODELS):
-        raise ValueError(f"it holds a {type(model).__name__}, not a model")
-    return model
+def read_description(archive: Archive) -> Any:
+    """In the current format, whichever the file has."""
+    document = archive.document
+    for number in range(archive.format, FORMAT):
+        document = MIGRATIONS[number](document, archive.arrays)
+    return unpack(document, archive.arrays)
+
+
+def _restore(description: Any) -> Any:
+    restore = {"panel": restore_panel, "one row": restore_rows}[description["kind"]]
+    return restore(description["model"], description["data"])

@@ -137,7 +137,9 @@ def _join_index(kind: str, name: Any, *parts: Any) -> Any:
         return pd.RangeIndex(*parts, name=name)
     if kind == "levels":
         levels, codes = parts
-        return pd.MultiIndex([_join_index(*level) for level in levels], codes, names=name)
+        return pd.MultiIndex(
+            [_join_index(*level) for level in levels], list(codes), names=list(name)
+        )
     column, regular = _join_column(*parts[0]), parts[1]
     index = pd.Index(column, dtype=column.dtype, name=name, tupleize_cols=False)
     return type(index)(index, freq="infer") if regular else index

@@ -11,6 +11,7 @@ from elsewise.data.design import Design
 from elsewise.data.rows import Rows
 from elsewise.graphical.estimate import Parameters
 from elsewise.spec.conditionals import Conditionals, Pass
+from elsewise.spec.families import SupportTable
 
 _LONG_ROW = 20  # The ratio of a factor's variance among units to its variance given a row.
 _STEPS = 8
@@ -35,13 +36,17 @@ class UnitStep:
         linear = (supports.gaussian == supports.modelled).all()
         if linear or not loadings.size or np.linalg.eigvalsh(prior)[-1] < _LONG_ROW:
             return None
+        return cls.of(supports, parameters, np.linalg.inv(prior).astype(float))
+
+    @classmethod
+    def of(cls, supports: SupportTable, parameters: Parameters, precision: Floats) -> UnitStep:
         conditionals = Conditionals.of(
             supports,
             parameters.coupling,
             field=parameters.field,
             table_weights=parameters.table_weights,
         )
-        return cls(conditionals, loadings, np.linalg.inv(prior).astype(float))
+        return cls(conditionals, parameters.loadings, precision)
 
     def solve(self, rows: Rows, start: Floats) -> Floats:
         """A fixed number of damped Newton steps, so that no unit's answer depends on another's."""

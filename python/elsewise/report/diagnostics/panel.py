@@ -158,13 +158,13 @@ class PanelSubject(Subject):
     @cached_property
     def hidden(self) -> Hidden:
         system, draw, scale = self.model.fit.system, self.draws[0], self.model.encoder.scale
-        own = Equation("outcome", self.outcome)
+        own = system.equations[self.outcome]
         outcome = self._hidden_field(own) * scale[self.outcome]
         if not is_real(system, own):
             outcome *= mean_of(draw.curvature[self.outcome], 1)
         return Hidden(
             outcome,
-            self._hidden_field(Equation("assignment", self.intervention)),
+            self._hidden_field(system.equation("assignment", self.intervention)),
             draw.residual[self.outcome] * scale[self.outcome],
             self._history,
             self._step.estimate,
@@ -208,7 +208,7 @@ class PanelSubject(Subject):
         """The past says too little of an intervention that switches once, or in few units."""
         design, factors = self.model.fit.design, self.model.factors
         assignment = design.assignments[self.intervention - design.outcomes]
-        if assignment.modelled and not assignment.lasting and not factors:
+        if assignment.modelled and not assignment.absorbing and not factors:
             return Opinion(estimators.forward_demeaned(self.cells, self._history))
         # Lags and feedback bias it by about one part in the periods for each effect a unit has.
         periods = np.isfinite(self.hidden.noise).sum() / self.grid.units
@@ -250,7 +250,7 @@ class PanelSubject(Subject):
             step = between_labels(self.model, self.outcome, self.intervention, self._others[base])
         return Figure("this model", step.estimate, step.lower, step.upper)
 
-    def _hidden_field(self, equation: Equation) -> Floats:
+    def _hidden_field(self, equation: Equation | None) -> Floats:
         """What a unit's level and loadings add to an equation. Its response is no confounder."""
         system, field = self.model.fit.system, np.zeros(self.grid.rows.shape)
         expanded, periods = system.expand(self.model.fit.parameters), np.arange(self.grid.periods)
@@ -265,7 +265,7 @@ def _usual_plans(model: PanelModel) -> tuple[GivenPlan, GivenPlan]:
     """An intervention that lasts once begun is judged on those who had it."""
     name, design = model.roles.interventions[0], model.fit.design
     high, low = usual_values(model.encoder.variable(name))
-    lasting = design.assignments[model.encoder.positions([name])[0] - design.outcomes].lasting
+    lasting = design.assignments[model.encoder.positions([name])[0] - design.outcomes].absorbing
     if lasting and not model.encoder.variable(name).one_hot:
         return "observed", {name: low if lasting > 0 else high}
     return {name: high}, {name: low}

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from elsewise.base.arrays import Floats
-from elsewise.directed.system import Equation
 from elsewise.report.diagnostics.check import SIGNIFICANCE, Inapplicable
 from elsewise.report.diagnostics.regression import centred, partial_out, shifted
 from elsewise.report.diagnostics.subject import Fakes, Moments
@@ -24,10 +23,9 @@ _SHUFFLES = 999
 
 
 def fakes(subject: PanelSubject) -> Fakes:
-    equations = subject.model.fit.system.equations
-    assignment = Equation("assignment", subject.intervention)
-    if assignment in equations:
-        return _beyond_feedback(subject, equations.index(assignment))
+    system = subject.model.fit.system
+    if assignment := system.equation("assignment", subject.intervention):
+        return _beyond_feedback(subject, system.equations.index(assignment))
     return _before_switches(subject)
 
 

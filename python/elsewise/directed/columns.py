@@ -1,0 +1,92 @@
+"""What a panel's equations read of a unit, declared as data and evaluated in one place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol, TypeAlias
+
+import numpy as np
+
+from elsewise.base.arrays import Floats
+from elsewise.data.grid import Grid
+from elsewise.directed.design import Design
+
+Source: TypeAlias = tuple[str, *tuple[int, ...]]
+"""A derived column: a kind in `DERIVED`, then the model columns that it is computed from."""
+
+
+class Columns(Protocol):
+    """The model's columns, as observed or under a plan. Each gives (periods, units) cells."""
+
+    @property
+    def values(self) -> Any: ...
+    @property
+    def carried(self) -> Any: ...
+    @property
+    def seen(self) -> Any: ...
+
+
+def _period_mean(columns: Columns, design: Design, column: int) -> Floats:
+    return design.period_means[column, :, None].repeat(columns.values[column].shape[1], axis=1)
+
+
+DERIVED: dict[str, Callable[..., Floats]] = {
+    "value": lambda columns, _, column: columns.values[column],
+    "carried": lambda columns, _, column: columns.carried[column],
+    "seen": lambda columns, _, column: columns.seen[column].astype(float),
+    # The core averages these as it goes: see `System.averaged`.
+    "running mean": lambda columns, _, column: columns.values[column],
+    "period mean": _period_mean,
+}
+"""Saved files name these kinds, so one may be added but none may change its meaning."""
+
+
+def derive(source: Source, columns: Columns, design: Design) -> Floats:
+    """The (periods, units) cells of a derived column."""
+    kind, *arguments = source
+    return DERIVED[kind](columns, design, *arguments)
+
+
+@dataclass(frozen=True)
+class Regressor:
+    """An initial-condition regressor: one number a unit, which shifts its random effects' mean.
+
+    With d the mean distance of the column from its period means, over the `span` periods from
+    `age` after the unit's entry, it is one of these less `centre`:
+
+    - "first": d.
+    - "magnitude": √(1 + (d / scale)²).
+    - "ever": whether the column is on in the end.
+    - "mean": the unit's mean of the column.
+    - "entry": the period of entry, over `scale`.
+
+    The constants are no part of its identity, so that fits of different orders share it.
+    """
+
+    kind: Literal["first", "magnitude", "ever", "mean", "entry"]
+    column: int = -1
+    age: int = 0
+    span: int = field(default=1, compare=False)
+    scale: float = field(default=1.0, compare=False)
+    centre: float = field(default=0.0, compare=False)
+
+    def of(self, grid: Grid, design: Design) -> Floats:
+        match self.kind:
+            case "first":
+                values = self._distance(grid, design)
+            case "magnitude":
+                values = np.sqrt(1 + (self._distance(grid, design) / self.scale) ** 2)
+            case "ever":
+                values = grid.filled[self.column, -1] > 0
+            case "mean":
+                values = grid.unit_mean(self.column)
+            case "entry":
+                values = grid.origin / self.scale
+        return values - self.centre
+
+    def _distance(self, grid: Grid, design: Design) -> Floats:
+        ages = np.arange(self.age, self.age + self.span)[:, None]
+        periods = np.minimum(grid.origin + ages, grid.periods - 1)
+        values = grid.filled[self.column].take(periods * grid.units + np.arange(grid.units))
+        return np.mean(values - design.period_means[self.column].take(periods), axis=0)

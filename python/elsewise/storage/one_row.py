@@ -1,0 +1,213 @@
+"""The description of a fitted model of one row a unit."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, get_args
+
+import numpy as np
+
+from elsewise.api.model import Model
+from elsewise.correction.findings import PosteriorEstimator
+from elsewise.correction.model import CorrectedModel
+from elsewise.correction.records import Clean, Reader, Records
+from elsewise.correction.sparse import SparseEstimator
+from elsewise.data.blocks import Blocks, split_table
+from elsewise.data.design import Design, encode_rows
+from elsewise.data.options import Options
+from elsewise.data.roles import Role, Roles
+from elsewise.data.rows import Rows
+from elsewise.data.tables import Table
+from elsewise.graphical.estimate import Estimate, Parameters
+from elsewise.graphical.marginal.constrained import ClippedFields
+from elsewise.graphical.marginal.edges import Edges
+from elsewise.graphical.marginal.inference import MarginalEstimate, Uncertainty
+from elsewise.graphical.marginal.layout import Layout
+from elsewise.graphical.marginal.unit_fields import UnitStep
+from elsewise.paper.joint import JointSolution
+from elsewise.paper.joint_estimate import JointEstimate, joint_units
+from elsewise.paper.unit_minimiser import UnitOptima
+from elsewise.robust.fitting import Contamination, kept_rows
+from elsewise.spec.couplings import Couplings
+from elsewise.spec.families import Real, SupportTable
+from elsewise.spec.unit_fields import UnitFields
+from elsewise.storage.absent import Absent
+from elsewise.storage.sections import Description, Fields, OneOf
+from elsewise.storage.shared import ENCODER, SCREEN, is_held
+
+_ROLE = Fields(Role, "names groups")
+_ROLES = Fields(
+    Roles, "used proxies conditioning", interventions=_ROLE, outcomes=_ROLE, covariates=_ROLE
+)
+_OPTIONS = Fields(
+    Options,
+    "diagonal loss method seed robust",
+    unit_fields=OneOf.public(*get_args(UnitFields)),
+    couplings=OneOf.public(*get_args(Couplings)),
+)
+_MOMENTS = Fields(Design, "units correlation variety missing", given="encoder roles rows")
+_CONTAMINATION = Fields(Contamination, "units set_aside", screen=SCREEN)
+_PARAMETERS = Fields(Parameters, "field coupling table_weights loadings")
+_EDGES = Fields(Edges, "t u label weight names")
+_COVARIANCE = Fields(Uncertainty, "scale", matrix="covariance", null_space="blind")
+_JOINT = Fields(JointSolution, "coupling table_weights loss", given="units")
+
+
+def describe_rows(fitted: Model, *, keep_data: bool) -> tuple[Description, Description | None]:
+    """The model, and its data if that is kept."""
+    design = fitted.design
+    saved = {
+        "encoder": ENCODER.describe(design.encoder),
+        "roles": _ROLES.describe(design.roles),
+        "options": _OPTIONS.describe(fitted.options),
+        "moments": _MOMENTS.describe(design),
+        "fits": [_describe_fit(estimate) for estimate in fitted.estimates],
+        "imputing": _PARAMETERS.describe(fitted.imputing),
+        "contamination": _CONTAMINATION.describe(fitted.contamination),
+        "correction": _describe_correction(fitted) if isinstance(fitted, CorrectedModel) else None,
+    }
+    return saved, _describe_data(fitted) if keep_data and is_held(fitted.table) else None
+
+
+def restore_rows(saved: Description, data: Description | None) -> Any:
+    encoder, roles = ENCODER.restore(saved["encoder"]), _ROLES.restore(saved["roles"])
+    options = _OPTIONS.restore(saved["options"])
+    contamination, correction = _CONTAMINATION.restore(saved["contamination"]), saved["correction"]
+    table: Any = Absent()
+    rows: Any = Absent()
+    if data is not None:
+        table = Table(data["table"])
+        if "draws" in data:
+            rows = Blocks(
+                [Rows(each["x"], each["keys"], each["weights"]) for each in data["draws"]]
+            )
+        elif correction:
+            clean = Clean(data["clean"], correction["clean_column"])
+            reader = Reader(encoder, correction["covariates"], clean)
+            rows = split_table(table).map(reader.read).map(Records.clean_rows)
+        elif contamination:
+            rows = split_table(table).map(kept_rows, encoder, roles, contamination.screen)
+        else:
+            rows = split_table(table).map(encode_rows, encoder)
+    design = _MOMENTS.restore(saved["moments"], encoder=encoder, roles=roles, rows=rows)
+    estimates = tuple(_restore_fit(fit, design, options, data) for fit in saved["fits"])
+    imputing = _PARAMETERS.restore(saved["imputing"])
+    fitted = Model(design, options, estimates, table, contamination, imputing)
+    return _restore_correction(correction, fitted, data) if correction else fitted
+
+
+def _describe_data(fitted: Model) -> Description:
+    """The table, and whatever else the fit found for each unit that the table cannot give."""
+    data, best = {"table": fitted.table.contents}, fitted.estimates[0]
+    if isinstance(fitted, CorrectedModel):
+        data["clean"] = fitted.clean_mask
+        if fitted.clean_mask is None and fitted.clean_column is None:
+            blocks = fitted.design.rows.collect()
+            data["draws"] = [{"x": b.x, "keys": b.keys, "weights": b.weights} for b in blocks]
+    if isinstance(best, JointEstimate):
+        optima = [units.reached for units in best.solution.units.collect()]
+        ranks = np.argsort(np.concatenate(_by_key(fitted.design)))
+        data["unit_fields"] = {
+            key: None if parts[0] is None else np.concatenate(parts)[ranks]
+            for key in ("fields", "losses", "chosen")
+            for parts in [[getattr(each, key) for each in optima]]
+        }
+    return data
+
+
+def _by_key(design: Design) -> list[Any]:
+    """For each block, the numbers of its rows in the order that the joint method holds them."""
+    keys = [rows.keys for rows in design.rows.collect()]
+    starts = np.cumsum([0, *map(len, keys)])
+    return [start + np.argsort(each) for start, each in zip(starts, keys, strict=False)]
+
+
+def _describe_fit(estimate: Estimate) -> Description:
+    if isinstance(estimate, JointEstimate):
+        return {"kind": "joint"} | _JOINT.describe(estimate.solution)
+    if isinstance(estimate, ClippedFields):
+        return _describe_fit(estimate.inner) | {"field_bounds": (estimate.low, estimate.high)}
+    assert isinstance(estimate, MarginalEstimate)
+    layout, step = estimate.layout, estimate.unit_step
+    return {
+        "kind": "marginal",
+        "parameters": _PARAMETERS.describe(estimate.parameters),
+        "terms": {
+            "modelled": layout.supports.modelled,
+            "gaussian": layout.supports.gaussian,
+            "diagonal": layout.diagonal,
+            "basis": layout.basis,
+            "rank": layout.rank,
+            "edges": _EDGES.describe(layout.edges),
+        },
+        "coefficients": {name: estimate.point[span] for name, span in layout.spans.items()},
+        "covariance": _COVARIANCE.describe(estimate.uncertainty),
+        "unit_precision": step and step.precision,
+        "field_bounds": None,
+        "notes": estimate.notes,
+    }
+
+
+def _restore_fit(
+    saved: Description, design: Design, options: Options, data: Description | None
+) -> Estimate:
+    if saved["kind"] == "joint":
+        units = Absent() if data is None else _restore_units(data["unit_fields"], design)
+        solution = {key: part for key, part in saved.items() if key != "kind"}
+        return JointEstimate(design, options, _JOINT.restore(solution, units=units))
+    terms, coefficients = saved["terms"], saved["coefficients"]
+    columns = zip(design.encoder.supports, terms["modelled"], terms["gaussian"], strict=True)
+    supports = [Real() if real else own if modelled else None for own, modelled, real in columns]
+    edges = _EDGES.restore(terms["edges"])
+    layout = Layout(
+        SupportTable.of(supports), terms["diagonal"], terms["basis"], terms["rank"], edges
+    )
+    lengths = [(name, len(values)) for name, values in coefficients.items()]
+    if lengths != [(name, span.stop - span.start) for name, span in layout.spans.items()]:
+        raise ValueError("its coefficients do not match its terms")
+    parameters, precision = _PARAMETERS.restore(saved["parameters"]), saved["unit_precision"]
+    estimate = MarginalEstimate(
+        layout,
+        np.concatenate(list(coefficients.values())),
+        parameters,
+        None if precision is None else UnitStep.of(design.supports, parameters, precision),
+        _COVARIANCE.restore(saved["covariance"]),
+        saved["notes"],
+    )
+    bounds = saved["field_bounds"]
+    return ClippedFields(estimate, parameters, *bounds) if bounds else estimate
+
+
+def _restore_units(saved: Description, design: Design) -> Any:
+    blocks = []
+    for units, rows in zip(joint_units(design).collect(), _by_key(design), strict=True):
+        parts = {key: None if part is None else part[rows] for key, part in saved.items()}
+        blocks.append(replace(units, optima=UnitOptima(**parts)))  # type: ignore[arg-type]
+    return Blocks(blocks)
+
+
+def _describe_correction(fitted: CorrectedModel) -> Description:
+    saved = {"covariates": fitted.doubted, "clean_column": fitted.clean_column}
+    if isinstance(fitted.estimator, SparseEstimator):
+        return saved | {"kind": "sparse", "max_errors": fitted.estimator.most}
+    law = fitted.estimator.posterior
+    return saved | {"kind": "posterior", "rates": law.rates, "sizes": law.sizes, "tails": law.tails}
+
+
+def _restore_correction(saved: Description, plain: Model, data: Description | None) -> Any:
+    estimator: PosteriorEstimator | SparseEstimator
+    if saved["kind"] == "sparse":
+        reader = Reader(plain.design.encoder, saved["covariates"], Clean())
+        parameters = plain.estimates[0].parameters
+        estimator = SparseEstimator.of(parameters, plain.design, reader, saved["max_errors"])
+    else:
+        law = {key: saved[key] for key in ("rates", "sizes", "tails")}
+        estimator = PosteriorEstimator(replace(plain.posterior, **law))
+    mask: Any = Absent() if data is None else data["clean"]
+    return CorrectedModel(
+        *(plain.design, plain.options, plain.estimates, plain.table),
+        doubted=saved["covariates"],
+        estimator=estimator,
+        clean_column=saved["clean_column"],
+        clean_mask=mask,
+    )

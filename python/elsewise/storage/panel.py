@@ -1,0 +1,58 @@
+"""The description of a fitted panel."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from elsewise.api.panel_model import PanelModel
+from elsewise.data.panel import Labels, Panel, Roles
+from elsewise.data.tables import Table
+from elsewise.data.timeline import Timeline
+from elsewise.robust.courses import Course
+from elsewise.robust.panel import PanelScreen, Watch
+from elsewise.storage.absent import Absent
+from elsewise.storage.mixed_model import MIXED_MODEL
+from elsewise.storage.sections import Description, Each, Fields, OneOf
+from elsewise.storage.shared import ENCODER, SCREEN, is_held
+
+_COURSE = Fields(
+    Course, "periods slopes factors noise most_noise most_residual level responses reach"
+)
+_PANEL = Fields(
+    PanelModel,
+    "seed",
+    encoder=ENCODER,
+    roles=Fields(Roles, "unit time outcomes interventions covariates"),
+    timeline=Fields(Timeline, "name clock origin step labels categories"),
+    estimate=OneOf({"mixed model": MIXED_MODEL}),
+    screen=Fields(
+        PanelScreen,
+        "periods bounded limits pasted cutoff",
+        outcomes=(
+            "watches",
+            Each(Fields(Watch, "column dynamic allowance restless", courses=Each(_COURSE))),
+        ),
+        patterns=SCREEN,
+    ),
+    given="panel",
+)
+
+
+def describe_panel(
+    fitted: PanelModel, *, keep_data: bool
+) -> tuple[Description, Description | None]:
+    """The model, and its data if that is kept."""
+    kept = keep_data and is_held(fitted.panel)
+    return _PANEL.describe(fitted), {"table": fitted.panel.table.contents} if kept else None
+
+
+def restore_panel(saved: Description, data: Description | None) -> Any:
+    fitted = _PANEL.restore(saved, panel=Absent())
+    if data is None:
+        return fitted
+    table, roles = Table(data["table"]), fitted.roles
+    panel = Panel.read(table, Labels.of(table, roles.time), roles, fitted.timeline, fitted.encoder)
+    if fitted.screen:
+        panel = replace(panel, grids=panel.grids.map(fitted.screen.marked))
+    return replace(fitted, panel=panel)
