@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import elsewise as ew
 import scenarios
 from growth import calls
 from speed.tools import elsewise as ours
@@ -21,7 +22,20 @@ def test_numpy_rival_agrees(name):
         np.testing.assert_allclose(mine, other, atol=1e-12)
 
 
+def numbers(answer):
+    """The main figures of whatever a measured call returns."""
+    if isinstance(answer, ew.Model):
+        return answer.coupling
+    if isinstance(answer, ew.PanelModel):
+        return answer.effect({"a": 1}, {"a": 0}).estimate
+    return np.asarray(answer, float)
+
+
 @pytest.mark.parametrize("name", calls.ONE_ROW | calls.PANEL)
-def test_measured_call_answers(name):
-    sizes = calls.ONE_ROW_SIZES if name in calls.ONE_ROW else calls.PANEL_SIZES
-    assert (calls.ONE_ROW | calls.PANEL)[name](sizes["long"][0], "polars")() is not None
+def test_a_measured_call_gives_the_same_finite_answer_from_any_library(name):
+    size = (calls.ONE_ROW_SIZES if name in calls.ONE_ROW else calls.PANEL_SIZES)["long"][0]
+    measured = (calls.ONE_ROW | calls.PANEL)[name]
+    first, second = (numbers(measured(size, library)()) for library in ("polars", "pandas"))
+    assert np.isfinite(first).all()
+    assert np.any(first)
+    np.testing.assert_allclose(first, second, atol=1e-6)

@@ -71,6 +71,7 @@ def net(
             others = np.arange(p) != t
             agreements = spins[:, others] * spins[:, [t]]
             products, kind = np.unique(agreements, return_inverse=True, axis=0)
+            kind = kind.ravel()  # NumPy 2.0.0 alone makes it a column.
             halves = (np.bincount(kind[half], minlength=len(products)) for half in (first, ~first))
             rows[t, others] = _least_gradient(candidates, directions, products, *halves, held=held)
             advance()
