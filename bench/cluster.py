@@ -132,7 +132,9 @@ def counted(before_round=lambda number: None):
 
 def answers(model):
     effect = model.effect({"a": 1}, {"a": 0})
-    parameters = model.coupling if isinstance(model, ew.Model) else model.fit.parameters
+    parameters = (
+        model.coupling if isinstance(model, ew.Model) else model.fitted.estimate.fit.parameters
+    )
     return np.array([effect.estimate, effect.se, *parameters.ravel()])
 
 

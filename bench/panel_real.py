@@ -111,12 +111,12 @@ def replication(folder, options):
         frame = pd.read_csv(folder / f"{name}.csv")
         (ours,) = ew.fit_panel(
             frame, **ROLES, interventions="a", covariates=covariates, lags=lags, factors=0
-        ).steps
+        ).fitted.steps.values()
         lagged = {f"y{k}": frame.groupby("unit").y.shift(k) for k in range(1, lags + 1)}
         formula = f"y ~ {' + '.join(['a', *covariates, *lagged])} | unit + time"
         theirs = pyfixest.feols(formula, frame.assign(**lagged), vcov={"CRV1": "unit"})
         print(
-            f"  {name:<11}elsewise {ours.estimate:.3f} ({ours.se:.3f})   "
+            f"  {name:<11}elsewise {ours.estimates[0]:.3f} ({ours.errors[0]:.3f})   "
             f"pyfixest {theirs.coef()['a']:.3f} ({theirs.se()['a']:.3f})"
         )
 

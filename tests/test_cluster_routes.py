@@ -40,7 +40,7 @@ def test_an_exchange_delivers_every_row_in_order(senders, receivers, monkeypatch
     monkeypatch.setattr(exchange, "_MOST_PIECES", 3)
     frame = pd.DataFrame({"to": np.random.default_rng(0).integers(receivers, size=60)})
     parts = [dask.delayed(frame.iloc[rows]) for rows in np.array_split(range(60), senders)]
-    parts = DaskTable.of(dd.from_delayed(parts, frame.iloc[:0])).parts
+    parts = DaskTable.kept(dd.from_delayed(parts, frame.iloc[:0])).parts
     stages = exchange.all_to_all(senders, receivers, lambda rows: rows["to"].to_numpy())
     for number, found in enumerate(dask.get(*exchange.exchange(parts, stages, receivers))):
         assert_frame_equal(found, frame[frame["to"] == number])
@@ -72,11 +72,13 @@ def test_a_shuffle_gives_no_partition_its_own_copy_of_the_graph(monkeypatch):
 def test_only_the_rows_that_must_move_do(order, ends, pieces, ids):
     frame = order(long().assign(id=lambda f: (f["id"] + 100).astype(ids)))
     lazy = cut(frame, ends)
-    stages = route_by_unit(DaskTable.of(lazy), "id")
+    stages = route_by_unit(DaskTable.kept(lazy), "id")
     assert sum(len(each) for stage in stages for each in stage.targets.values()) == pieces
     model, expected = ew.fit_panel(lazy, **FIXED), ew.fit_panel(frame, **FIXED)
-    assert model.panel.size == 53
-    assert_allclose(model.fit.parameters, expected.fit.parameters, atol=1e-6)
+    assert model.fitted.panel.size == 53
+    assert_allclose(
+        model.fitted.estimate.fit.parameters, expected.fitted.estimate.fit.parameters, atol=1e-6
+    )
     found = model.counterfactual({"a": 1 - lazy["a"]}).mean.compute()
     assert_allclose(found, expected.counterfactual({"a": 1 - frame["a"]}).mean, atol=1e-6)
 

@@ -58,7 +58,7 @@ def test_an_ordered_category_keeps_its_order_across_partitions():
         blank = dd.utils.clear_known_categories(frame.iloc[:0])
         return ew.fit(dd.from_delayed(list(map(dask.delayed, parts)), blank), **WIDE)
 
-    assert fit(["large"], sizes).encoder.variable("size").labels == tuple(sizes)
+    assert fit(["large"], sizes).fitted.encoder.variable("size").labels == tuple(sizes)
     with pytest.raises(ValueError, match="'size' is an ordered category, but the table's part"):
         fit(["small", "large"], ["medium"])
 

@@ -12,7 +12,7 @@ from scipy.special import expit
 
 import elsewise as ew
 from correction_scenarios import BOX, calibration_gap, driven_outcome, noisy_covariates
-from elsewise.data import blocks
+from elsewise.data import tables
 from scenarios import rmse
 
 ROLES = {"interventions": [8], "outcomes": [9]}
@@ -155,8 +155,8 @@ def test_results_do_not_depend_on_order_blocks_or_units(monkeypatch, marked):
     x = np.where(np.random.default_rng(0).random((400, 10)) < 0.03, np.nan, study.recorded)
     order, clean = np.random.default_rng(1).permutation(400), study.clean
     first = ew.correct_errors(x, clean=clean if marked else None)
-    monkeypatch.setattr(blocks, "_BLOCK_CELLS", 0)
-    monkeypatch.setattr(blocks, "_LEAST_BLOCK_ROWS", 150)
+    monkeypatch.setattr(tables, "_BLOCK_CELLS", 0)
+    monkeypatch.setattr(tables, "_LEAST_BLOCK_ROWS", 150)
     second = ew.correct_errors(100 * x[order] + 5, clean=clean[order] if marked else None)
     np.testing.assert_allclose(second.errors / 100, first.errors[order], atol=1e-6)
     assert np.isnan(first.corrected[np.isnan(x)]).all()

@@ -21,7 +21,7 @@ SUPPORTS = [*twins.MIXED, ew.Levels(range(5))]
 def mixed_objective(loss, diagonal, rank):
     rng = np.random.default_rng(0)
     x = twins.uniform_rows(SUPPORTS, 200, rng)
-    design = ew.fit(x, support=dict(enumerate(SUPPORTS)), unit_fields=ew.Shared()).design
+    design = ew.fit(x, support=dict(enumerate(SUPPORTS)), unit_fields=ew.Shared()).fitted.design
     edges = Edges.singles(design, np.array([0, 1, 2]), np.array([1, 5, 4]))
     edges |= Edges.pools(design, np.array([0, 2, 3]), np.array([1, 3, 5]), np.array([1, 1, 1]))
     layout = Layout(design.supports, diagonal, rng.normal(size=(6, 2)), rank, edges)
@@ -153,7 +153,7 @@ def test_a_large_table_gives_the_same_fit_from_its_sample(monkeypatch):
     whole = ew.fit(x)
     monkeypatch.setattr("elsewise.data.design._LEAST_PILOT_ROWS", 2000)
     sampled = ew.fit(x)
-    assert 1500 < sampled.design.pilot.units < 2500
+    assert 1500 < sampled.fitted.design.pilot.units < 2500
     assert_allclose(sampled.coupling[coupling != 0], whole.coupling[coupling != 0], atol=2e-3)
 
 

@@ -9,7 +9,7 @@ from scipy.special import expit
 
 import elsewise as ew
 import scenarios
-from elsewise.data import blocks
+from elsewise.data import tables
 
 PLAIN = {"interventions": [1], "outcomes": [2], "unit_fields": ew.Shared()}
 
@@ -101,9 +101,11 @@ def test_faint_edges_are_added_only_where_they_predict():
     x = ew.sample(np.zeros((1000, 40)), faint + faint.T, scenarios.SPINS)
     holed = hide(x, 0.1, 1)
     model = ew.fit(holed)
-    plain = model.encoder.decode(model.rows.collect()[0].x, np.arange(40))
+    plain = model.fitted.encoder.decode(model.fitted.rows.collect()[0].x, np.arange(40))
     assert scenarios.rmse(model.impute(), x) < 0.99 * scenarios.rmse(plain, x)
-    assert ew.fit(hide(scenarios.hidden_graph(n=3000, p=12, spread=0)[0], 0.1)).imputing is None
+    assert (
+        ew.fit(hide(scenarios.hidden_graph(n=3000, p=12, spread=0)[0], 0.1)).fitted.imputing is None
+    )
 
 
 def mixed_frame(n=800):
@@ -144,8 +146,8 @@ def test_results_do_not_depend_on_order_or_blocks(monkeypatch):
     x = hide(study(900).round(), 0.2)
     order = np.random.default_rng(0).permutation(len(x))
     first = ew.fit(x, **PLAIN)
-    monkeypatch.setattr(blocks, "_BLOCK_CELLS", 0)
-    monkeypatch.setattr(blocks, "_LEAST_BLOCK_ROWS", 128)
+    monkeypatch.setattr(tables, "_BLOCK_CELLS", 0)
+    monkeypatch.setattr(tables, "_LEAST_BLOCK_ROWS", 128)
     second = ew.fit(x[order], **PLAIN)
     np.testing.assert_allclose(second.impute(), first.impute()[order], atol=1e-6)
     one, two = (model.effect({1: 1}, "observed") for model in (first, second))

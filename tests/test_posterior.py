@@ -124,8 +124,8 @@ def test_density_gradient_matches_differences():
         couplings=ew.Graph([(0, 2), (3, 4)]),
         condition_on=[2],
     )
-    layout, point = fitted.estimates[0].layout, fitted.estimates[0].point
-    rows, levels = fitted.rows.collect()[0].x[:6], fitted.encoder.supports[3]
+    layout, point = fitted.fitted.estimates[0].layout, fitted.fitted.estimates[0].point
+    rows, levels = fitted.fitted.rows.collect()[0].x[:6], fitted.fitted.encoder.supports[3]
 
     def log_density(at):
         q = layout.parameters(at)

@@ -11,7 +11,7 @@ from scipy.special import expit
 
 import elsewise as ew
 import scenarios
-from elsewise.data import blocks
+from elsewise.data import tables
 from elsewise.robust import sample
 from robust_scenarios import FIXABLE, contaminated
 from scenarios import SPINS, largest_row_error, rmse
@@ -157,11 +157,11 @@ def test_neither_order_nor_partition_matters(most_rows, monkeypatch):
     x = contaminated("reversed", 0.1, n=8000, p=24).x
     x[:400] = x[0]
     model, order = ew.fit(x, robust=True), np.random.default_rng(0).permutation(len(x))
-    monkeypatch.setattr(blocks, "_LEAST_BLOCK_ROWS", 777)
-    monkeypatch.setattr(blocks, "_BLOCK_CELLS", 1)
+    monkeypatch.setattr(tables, "_LEAST_BLOCK_ROWS", 777)
+    monkeypatch.setattr(tables, "_BLOCK_CELLS", 1)
     other = pickle.loads(pickle.dumps(ew.fit(x[order], robust=True)))
     assert model.outliers[:400].all()
-    assert 0.12 < model.contamination.set_aside / len(x) < 0.19
+    assert 0.12 < model.fitted.contamination.set_aside / len(x) < 0.19
     assert np.array_equal(model.outliers[order], other.outliers)
     np.testing.assert_allclose(model.coupling, other.coupling, atol=1e-7)
 

@@ -111,8 +111,8 @@ def test_weighted_rows_give_the_same_pilot_and_fit(kind, monkeypatch):
     monkeypatch.setattr("elsewise.data.design.draw_rows", recorded)
     expected, first = ew.fit(frame, **options), pilots[0]
     pilots.clear()
-    monkeypatch.setattr("elsewise.data.blocks._BLOCK_CELLS", 1)
-    monkeypatch.setattr("elsewise.data.blocks._LEAST_BLOCK_ROWS", 1100)
+    monkeypatch.setattr("elsewise.data.tables._BLOCK_CELLS", 1)
+    monkeypatch.setattr("elsewise.data.tables._LEAST_BLOCK_ROWS", 1100)
     found = ew.fit(frame.sample(frac=1, random_state=0), **options)
     assert_allclose(pilots[0].x, first.x, atol=1e-9)
     assert_allclose(found.coupling, expected.coupling, atol=1e-6)

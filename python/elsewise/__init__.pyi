@@ -1,24 +1,26 @@
 from . import plot, robust
-from .answers.results import Counterfactual, Effect
 from .api.correct_errors import Correction, correct_errors
 from .api.fit import fit
 from .api.fit_panel import fit_panel
-from .api.model import Model
-from .api.panel_model import PanelModel
+from .api.models import Model, PanelModel, load
+from .api.results import Counterfactual, Effect, PanelEffect
 from .base.errors import ConvergenceError
 from .paper.primitives import sample, screening_loss
+from .report.diagnostics.check import Check
+from .report.diagnostics.diagnosis import Diagnosis
 from .spec.couplings import Graph, MaxDegree, RowBall, Sparse, Tied
 from .spec.families import Interval, Levels, Real
 from .spec.unit_fields import Box, LowRank, Shared, SparseCombination, Subspace
-from .storage.files import load
 
 __version__: str
 
 __all__ = [
     "Box",
+    "Check",
     "ConvergenceError",
     "Correction",
     "Counterfactual",
+    "Diagnosis",
     "Effect",
     "Graph",
     "Interval",
@@ -26,6 +28,7 @@ __all__ = [
     "LowRank",
     "MaxDegree",
     "Model",
+    "PanelEffect",
     "PanelModel",
     "Real",
     "RowBall",

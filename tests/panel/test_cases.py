@@ -68,8 +68,9 @@ def test_a_rare_outcome_keeps_its_rate_and_its_effect():
     assert model.counterfactual().mean[later].mean() == pytest.approx(
         frame.y[later].mean(), rel=0.06
     )
-    (step,) = model.steps
-    assert 0 < step.lower < truth < step.upper < 0.05
+    (step,) = model.fitted.steps.values()
+    lower, upper = step.interval()
+    assert 0 < lower < truth < upper < 0.05
 
 
 @pytest.mark.parametrize(
@@ -103,9 +104,10 @@ def test_a_lag_made_by_hand_is_no_covariate(column, lag):
 def test_a_rare_outcome_may_stand_beside_a_real_one():
     frame, truth = purchases(-4.2)
     frame["spend"] = frame.y + frame.a + np.random.default_rng(4).normal(size=len(frame))
-    bought, spend = fit(frame, outcomes=["y", "spend"], lags=1, factors=0).steps
-    assert 0 < bought.lower < truth < bought.upper < 0.05
-    assert spend.estimate == pytest.approx(1 + truth, abs=0.08)
+    bought, spend = fit(frame, outcomes=["y", "spend"], lags=1, factors=0).fitted.steps.values()
+    lower, upper = bought.interval()
+    assert 0 < lower < truth < upper < 0.05
+    assert spend.estimates.item() == pytest.approx(1 + truth, abs=0.08)
 
 
 @pytest.mark.parametrize("swamping", [1e4 * FRAME.time, 1e5 * LEVELS])

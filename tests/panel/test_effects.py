@@ -150,7 +150,9 @@ def test_summary_gives_both_effects_and_accounts_for_every_row():
     frame.loc[[3, 11], "y"], frame.loc[21, "a"] = np.nan, np.nan
     model = fit(frame.drop(index=27), covariates=["born", "age"], lags=1, factors=0)
     summary = model.summary()
-    long_run = model.same_period / (1 - model.fit.system.persistence(model.fit.parameters, 0))
+    long_run = model.same_period / (
+        1 - model.fitted.estimate.fit.system.persistence(model.fitted.estimate.fit.parameters, 0)
+    )
     for line in (
         "Rows: 2399, of which 2092 used",
         "2 with no outcome",

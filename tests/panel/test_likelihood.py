@@ -24,8 +24,8 @@ ROLES = {"unit": "unit", "time": "time"}
 def at_random(frame, order, **options):
     """A system of this order on the frame's grid, and parameters that fit nothing."""
     model = ew.fit_panel(frame, **ROLES, lags=0, factors=0, **options)
-    system = build_system(model.fit.design, order)
-    (grid,) = model.panel.grids.collect()
+    system = build_system(model.fitted.estimate.fit.design, order)
+    (grid,) = model.fitted.panel.grids.collect()
     return grid, system, 0.3 * np.random.default_rng(0).normal(size=system.size)
 
 

@@ -1,1 +1,1 @@
-"""Plans, counterfactuals and effects."""
+"""Fitted records, and the plans, counterfactuals and effects that any engine answers."""

@@ -1,10 +1,8 @@
-"""A caller's what-if, as values for the model's columns."""
+"""Reading a caller's what-if: by site and unit for one-row units, or by period and row."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, Literal, TypeAlias
 
 import narwhals as nw
@@ -14,58 +12,98 @@ from numpy.typing import NDArray
 from elsewise.base.arrays import Floats, Integers
 from elsewise.data.alignment import by_id, by_row
 from elsewise.data.encoding import Encoder
+from elsewise.data.panel import Panel
+from elsewise.data.plans import Plan, Setting
 from elsewise.data.roles import Names, Role
-from elsewise.data.rows import Rows
-from elsewise.data.tables import Table, is_dask, on_dask, suggestion
+from elsewise.data.tables import Table, suggestion
+from elsewise.data.timeline import Timeline
 
 GivenPlan: TypeAlias = Mapping[Any, Any] | Literal["observed"]
 
 
-@dataclass(frozen=True)
-class Plan:
-    """Model columns and their encoded values, in one row for all units or in one row each."""
-
-    settings: tuple[tuple[Integers, Floats], ...]
-
-    @classmethod
-    def parse(cls, given: GivenPlan, encoder: Encoder, interventions: Role, table: Table) -> Plan:
-        given = as_mapping(given)
-        known = {name: (name,) for name in interventions.names} | dict(interventions.groups)
-        by_column: dict[Hashable, Callable[[], Floats]] = {}
-        # A single column overrides its group, whichever comes first.
-        for key in sorted(given, key=lambda key: -len(known.get(key, ()))):
-            if key not in known:
-                raise ValueError(f"{key!r} is not an intervention. {suggestion(key, known)}")
-            names = known[key]
-            if on_dask(table) and (is_dask(given[key]) or _is_by_unit(given[key], names, table)):
-                beside = partial(table.beside, given[key], f"The plan for {key!r}", _encode_site)
-                by_column |= {name: partial(beside, key, names, name, encoder) for name in names}
-            else:
-                sites = zip(names, _by_site(key, given[key], names, table).T, strict=True)
-                by_column |= {name: partial(_encode, name, each, encoder) for name, each in sites}
-        return cls(tuple((encoder.positions([name]), read()) for name, read in by_column.items()))
-
-    def apply(self, rows: Rows) -> Floats:
-        planned = rows.x.copy(order="F")
-        span = slice(rows.first_row, rows.first_row + len(rows))
-        for columns, values in self.settings:
-            planned[:, columns] = values if len(values) == 1 else values[span]
-        return planned
+def one_row_plan(given: GivenPlan, interventions: Role, encoder: Encoder, table: Table) -> Plan:
+    known = {name: (name,) for name in interventions.names} | dict(interventions.groups)
+    given, settings = _as_mapping(given, known), []
+    # A single column overrides its group, whichever comes first.
+    keys = sorted(given, key=lambda key: -len(known[key]))
+    setter = {name: key for key in keys for name in known[key]}
+    for key in keys:
+        values, sites = given[key], known[key]
+        if not (own := tuple(name for name in sites if setter[name] == key)):
+            continue
+        arguments = key, sites, own, encoder
+        if by_unit := table.spans(values) and (table.rows != len(sites) or np.ndim(values) > 1):
+            encoded = table.beside(values, _what(key), _encode_units, *arguments)
+        else:
+            encoded = _encode_sites(values, table, *arguments)
+        settings.append(Setting(encoder.positions(own), encoded, by_unit or len(encoded) > 1))
+    return Plan(tuple(settings))
 
 
-def as_mapping(given: GivenPlan) -> Mapping[Any, Any]:
+def panel_plan(
+    given: GivenPlan,
+    interventions: Names,
+    encoder: Encoder,
+    panel: Panel,
+    timeline: Timeline,
+    start: int,
+) -> Plan:
+    table, settings = panel.table, []
+    for name, values in _as_mapping(given, interventions).items():
+        columns, periods = encoder.positions([name]), None
+        if not table.spans(values):
+            values, periods = _by_label(name, values, panel, timeline)
+        if periods is None and table.spans(values):
+            encoded = table.beside(values, _what(name), _encode_rows, name, encoder)
+            settings.append(Setting(columns, encoded, by_row=True))
+        elif periods is None and not np.ndim(values):
+            settings.append(Setting(columns, _encode(name, values, encoder)))
+        else:
+            periods = _periods(name, values, panel, start) if periods is None else periods
+            encoded = np.full((panel.length, len(columns)), np.nan)
+            encoded[periods] = _encode(name, values, encoder)
+            settings.append(Setting(columns, encoded))
+    return Plan(tuple(settings), start)
+
+
+def _as_mapping(given: GivenPlan, known: Iterable[Hashable]) -> Mapping[Any, Any]:
     if isinstance(given, str) and given == "observed":
         return {}
     if not isinstance(given, Mapping):
         raise TypeError(f'A plan is {{intervention: value}} or "observed", but got {given!r}.')
+    for name in given:
+        if name not in known:
+            choices = suggestion(name, known) if known else "There is none."
+            raise ValueError(f"{name!r} is not an intervention of this model. {choices}")
     return given
 
 
-def _is_by_unit(given: Any, columns: Names, table: Table) -> bool:
-    """Whether it is an array of numbers by unit, which had better lie beside a Dask table."""
-    numbers = isinstance(given, np.ndarray) and given.dtype.kind in "biuf"
-    shapes = (table.rows,), (table.rows, 1), (table.rows, len(columns))
-    return numbers and given.shape in shapes and table.rows > len(columns)
+def _what(name: Hashable) -> str:
+    return f"The plan for {name!r}"
+
+
+def _by_label(
+    name: Hashable, given: Any, panel: Panel, timeline: Timeline
+) -> tuple[Any, Integers | None]:
+    """Values that carry labels go by them: to the table's rows, or else to periods."""
+    if np.shape(given)[:1] > (panel.table.rows,):
+        return by_row(given, panel.table, _what(name)), None
+    if nw.dependencies.is_pandas_series(given) and list(given.index) != [*range(len(given))]:
+        given = given.to_dict()
+    if not isinstance(given, Mapping):
+        return given, None
+    return list(given.values()), np.array([panel.period_of(t, timeline) for t in given], np.int64)
+
+
+def _periods(name: Hashable, values: Any, panel: Panel, start: int) -> Integers:
+    present, every = np.unique(panel.periods), np.arange(panel.length)
+    for periods in (present, every, present[present >= start]):
+        if np.shape(values) in (periods.shape, (len(periods), 1)):
+            return periods
+    raise ValueError(
+        f"{_what(name)} has the wrong length: expected a scalar, {len(present)} values (one a "
+        f"period) or {panel.table.rows} (one a row), but got shape {np.shape(values)}."
+    )
 
 
 def _in_order(given: Any, columns: Names, table: Table, what: str) -> Any:
@@ -86,7 +124,7 @@ def _in_order(given: Any, columns: Names, table: Table, what: str) -> Any:
 
 def _by_site(key: Hashable, given: Any, columns: Names, table: Table) -> NDArray[Any]:
     """(1 or units, sites)."""
-    given = _in_order(given, columns, table, f"The plan for {key!r}")
+    given = _in_order(given, columns, table, _what(key))
     values, units, sites = np.asarray(given), table.rows, len(columns)
     if sites > 1 and values.shape == (units,) == (sites,):
         raise ValueError(
@@ -100,25 +138,40 @@ def _by_site(key: Hashable, given: Any, columns: Names, table: Table) -> NDArray
             f", {sites} values (one a site), or a ({units}, {sites}) table" if sites > 1 else ""
         )
         raise ValueError(
-            f"The plan for {key!r} has the wrong length: expected a scalar, {units} values "
+            f"{_what(key)} has the wrong length: expected a scalar, {units} values "
             f"(one a unit){by_site}, but got shape {np.shape(given)}."
         )
     return np.broadcast_to(values, (len(values), sites))
 
 
-def _encode_site(
-    given: Any, table: Table, key: Hashable, columns: Names, name: Hashable, encoder: Encoder
+def _encode_sites(
+    given: Any, table: Table, key: Hashable, sites: Names, own: Names, encoder: Encoder
 ) -> Floats:
-    """One site's values for each row of a partition."""
-    values = _by_site(key, given if given.ndim > 1 else given.to_frame(), columns, table)
-    return _encode(name, values[:, columns.index(name)], encoder, table.first_row)
+    """The model columns of the `own` among a group's sites."""
+    values = dict(zip(sites, _by_site(key, given, sites, table).T, strict=True))
+    return np.vstack([_encode(n, values[n], encoder, table.first_row).T for n in own]).T
 
 
-def _encode(name: Hashable, values: NDArray[Any], encoder: Encoder, first_row: int = 0) -> Floats:
-    cells, columns = Table(values[:, None]).cells(0), encoder.positions([name])
-    if np.isnan(cells.values).any():
-        row = first_row + int(np.isnan(cells.values).argmax())
-        raise ValueError(f"The plan for {name!r} has no value in row {row}. Give every unit one.")
+def _encode_units(given: Any, table: Table, *arguments: Any) -> Floats:
+    """As a column, which no number of rows can make pass for values by site."""
+    column = np.asarray(given)[:, None] if len(np.shape(given)) == 1 else given
+    return _encode_sites(column, table, *arguments)
+
+
+def _encode_rows(given: Any, table: Table, name: Hashable, encoder: Encoder) -> Floats:
+    """A copy of the table's own column may have its gaps."""
+    if (values := np.asarray(given)).size != table.rows:
+        raise ValueError(f"{_what(name)} needs one value a row, but has shape {values.shape}.")
+    return _encode(name, values, encoder, table.first_row, np.isnan(table.cells(name).values))
+
+
+def _encode(
+    name: Hashable, values: Any, encoder: Encoder, first_row: int = 0, gaps: Any = np.False_
+) -> Floats:
+    cells, columns = Table(np.asarray(values).reshape(-1, 1)).cells(0), encoder.positions([name])
+    if (missing := np.isnan(cells.values) & ~gaps).any():
+        row = first_row + missing.argmax()
+        raise ValueError(f"{_what(name)} has no value in row {row}. Give it one.")
     constant = encoder.constant[columns]
     encoded = encoder.encode_cells(name, cells, first_row=first_row, checked=not constant.all())
     if (np.abs(encoded[:, constant]) > 1e-12).any():

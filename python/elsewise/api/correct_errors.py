@@ -8,27 +8,28 @@ from typing import Any, Literal
 
 import numpy as np
 
-from elsewise.api.fit import fit_design
-from elsewise.api.model import Model
+from elsewise.answers.fitted_rows import FittedRows, fit_design
+from elsewise.api.models import Model
+from elsewise.api.tables import as_table
 from elsewise.base.arguments import count
 from elsewise.base.arrays import Floats
 from elsewise.base.progress import progress
 from elsewise.base.threads import serial_blas
 from elsewise.correction.findings import Findings, PosteriorEstimator
 from elsewise.correction.law import learn_law
-from elsewise.correction.model import CorrectedModel
+from elsewise.correction.model import CorrectedRows
 from elsewise.correction.records import Clean, Reader, Records
 from elsewise.correction.scales import Scales
 from elsewise.correction.sparse import SparseEstimator, require_searchable
 from elsewise.correction.tables import corrected_table
 from elsewise.correction.together import learn_together
-from elsewise.data.blocks import Blocks, split_table
+from elsewise.data.blocks import Blocks
 from elsewise.data.design import LEAST_UNITS, Design
 from elsewise.data.encoding import DeclaredSupport, Encoder
 from elsewise.data.options import Method, Options
 from elsewise.data.roles import Roles, Selection
 from elsewise.data.rows import Rows
-from elsewise.data.tables import Table, on_dask
+from elsewise.data.tables import Table
 from elsewise.spec.conditionals import Loss
 from elsewise.spec.couplings import Couplings, Sparse
 from elsewise.spec.unit_fields import Shared, UnitFields
@@ -45,7 +46,7 @@ class Correction:
     probability: Floats
     """The chance that a cell is wrong. The sparse estimator says only 0 or 1."""
     covariates: tuple[Hashable, ...]
-    model: CorrectedModel
+    model: Model
     corrected: Any
     """The table, in its own type, with expected true values, or the most probable levels."""
 
@@ -100,7 +101,7 @@ def correct_errors(
         robust=robust,
         seed=seed,
     )
-    table = Table.kept(data)
+    table = as_table(data)
     known = Clean.parse(clean, table)
     most = _check_estimator(estimator, max_errors, known, options)
     roles, doubted = _roles(
@@ -112,7 +113,7 @@ def correct_errors(
         proxies=proxies,
         condition_on=condition_on,
     )
-    tables = split_table(table)
+    tables = table.blocks()
     fitted = tables.map(known.select) if known.known else tables
     _require_units(units := fitted.sum(_count_rows), known)
     encoder = Encoder.learn(fitted, roles.used, roles.spread_over_groups(support))
@@ -132,7 +133,7 @@ def correct_errors(
             finder = _stage_two(plain, records.map(Records.suspect_rows), reader, most)
         else:
             design, estimates, finder = learn_together(records, reader, scales, roles, options)
-        model = CorrectedModel(
+        model = CorrectedRows(
             *(design, options, estimates, table),
             doubted=doubted,
             estimator=finder,
@@ -143,23 +144,24 @@ def correct_errors(
 
 
 def _stage_two(
-    model: Model, suspects: Blocks[Rows], reader: Reader, most: int | None
+    model: FittedRows, suspects: Blocks[Rows], reader: Reader, most: int | None
 ) -> PosteriorEstimator | SparseEstimator:
     if most:
         return SparseEstimator.of(model.estimates[0].parameters, model.design, reader, most)
     return PosteriorEstimator(learn_law(model.design, model.posterior, suspects, reader.covariates))
 
 
-def _gather(model: CorrectedModel, reader: Reader) -> Correction:
+def _gather(model: CorrectedRows, reader: Reader) -> Correction:
     findings, names = model.findings, reader.covariates
-    if not on_dask(table := model.table):
-        errors, chance = _errors(findings, reader), _chances(findings)
-        return Correction(errors, chance, names, model, _corrected(table, findings, reader))
-    shape, variables = (-1, len(names)), map(reader.encoder.variable, names)
-    types = {v.name: None if v.support.discrete else float for v in variables}
-    errors = table.lazy_array(shape, _errors, findings, reader)
-    corrected = table.lazy_replaced(types, _corrected, table, findings, reader)
-    return Correction(errors, table.lazy_array(shape, _chances, findings), names, model, corrected)
+    table, shape = model.table, (-1, len(names))
+    types = {n: None if reader.encoder.variable(n).support.discrete else float for n in names}
+    return Correction(
+        table.row_array(shape, _errors, findings, reader),
+        table.row_array(shape, _chances, findings),
+        names,
+        Model(model),
+        table.rewritten(types, _corrected, table, findings, reader),
+    )
 
 
 def _errors(findings: Blocks[Findings], reader: Reader) -> Floats:

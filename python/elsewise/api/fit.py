@@ -4,27 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from elsewise.api.model import Model
-from elsewise.base.progress import progress
-from elsewise.base.threads import serial_blas
-from elsewise.data.blocks import split_table
-from elsewise.data.design import LEAST_UNITS, Design
-from elsewise.data.encoding import DeclaredSupport, Encoder
+from elsewise.answers.fitted_rows import fit_table
+from elsewise.api.models import Model
+from elsewise.api.tables import as_table
+from elsewise.data.encoding import DeclaredSupport
 from elsewise.data.options import Method, Options
 from elsewise.data.roles import Roles, Selection
-from elsewise.data.tables import Table
-from elsewise.graphical.marginal.fitting import fit_marginal
-from elsewise.graphical.marginal.hypotheses import with_covariates_given
-from elsewise.graphical.missing.faint import with_faint_edges
-from elsewise.graphical.missing.fitting import fit_incomplete
-from elsewise.paper.joint_estimate import fit_joint
-from elsewise.robust.fitting import Contamination, screened_design
 from elsewise.spec.conditionals import Loss
 from elsewise.spec.couplings import Couplings, Sparse
 from elsewise.spec.unit_fields import LowRank, UnitFields
 
 
-@serial_blas
 def fit(
     data: Any,
     *,
@@ -73,7 +63,7 @@ def fit(
         robust=robust,
         seed=seed,
     )
-    table = Table.kept(data)
+    table = as_table(data)
     roles = Roles.parse(
         table,
         interventions=interventions,
@@ -82,27 +72,4 @@ def fit(
         proxies=proxies,
         condition_on=condition_on,
     )
-    if table.rows < LEAST_UNITS:
-        raise ValueError(f"Too few units: a fit needs {LEAST_UNITS} rows, but got {table.rows}.")
-    tables = split_table(table)
-    encoder = Encoder.learn(tables, roles.used, roles.spread_over_groups(support))
-    options.check(encoder, roles)
-    if robust:
-        design, contamination = screened_design(tables, table.rows, encoder, roles, options)
-        return fit_design(design, options, table, contamination)
-    design = with_covariates_given(Design.of(tables, encoder, roles), options)
-    return fit_design(design, options, table)
-
-
-@serial_blas
-def fit_design(
-    design: Design, options: Options, table: Table, contamination: Contamination | None = None
-) -> Model:
-    imputing = None
-    with progress("Fitting"):
-        if design.missing:
-            estimates = fit_incomplete(design, options)
-            imputing = with_faint_edges(estimates[0].parameters, design, options)
-        else:
-            estimates = (fit_joint if options.joint else fit_marginal)(design, options)
-    return Model(design, options, estimates, table, contamination, imputing)
+    return Model(fit_table(table, roles, support, options))

@@ -6,20 +6,21 @@ from collections.abc import Hashable
 from functools import partial
 from typing import Any, Literal
 
-from elsewise.api.panel_model import PanelModel
+from elsewise.answers.fitted_panel import FittedPanel
+from elsewise.api.models import PanelModel
+from elsewise.api.tables import as_long_table
 from elsewise.base.arguments import count
 from elsewise.base.progress import progress
 from elsewise.base.threads import serial_blas
-from elsewise.data.blocks import split_table
 from elsewise.data.encoding import DeclaredSupport, Encoder
-from elsewise.data.panel import Labels, Panel, Roles, as_table
+from elsewise.data.options import check_robust
+from elsewise.data.panel import Roles
 from elsewise.data.roles import Selection
 from elsewise.data.tables import Table
 from elsewise.data.timeline import Timeline
 from elsewise.directed.design import learn_design, refuse_copied_lags
 from elsewise.directed.estimation import estimate
 from elsewise.directed.pilot import draw_pilot
-from elsewise.robust.bound import check_robust
 from elsewise.robust.panel import screen_panel
 
 MOST_DYNAMIC_COLUMNS = 12
@@ -58,12 +59,13 @@ def fit_panel(
     """
     fixed = _order("lags", lags), _order("factors", factors)
     check_robust(robust)
-    seed, table = count("seed", seed, least=0), as_table(data)
+    seed = count("seed", seed, least=0)
+    table, kind = as_long_table(data)
     roles = Roles.parse(table, unit, time, outcomes, interventions, covariates)
-    times = Labels.of(table, time)
+    times = kind.times_of(table, time)
     timeline = Timeline.learn(time, times.distinct(), times.categories())
     encoder = _learn_encoder(table, roles, support)
-    read, screen = partial(Panel.read, table, times, roles, timeline), None
+    read, screen = partial(kind.read, table, times, roles, timeline), None
     if robust:
         panel, encoder, screen = screen_panel(read, encoder, roles, robust)
         grids = panel.grids.map(screen.weighed)
@@ -75,7 +77,7 @@ def fit_panel(
         if design.covariates:
             refuse_copied_lags(design, draw_pilot(grids, design), encoder.columns)
         fitted = estimate(grids, design, *fixed, outcomes=roles.outcomes)
-    return PanelModel(roles, timeline, encoder, fitted, seed, panel, screen)
+    return PanelModel(FittedPanel(roles, timeline, encoder, fitted, seed, panel, screen))
 
 
 def _order(name: str, value: object) -> int | None:
@@ -91,7 +93,7 @@ def _learn_encoder(table: Table, roles: Roles, support: DeclaredSupport) -> Enco
     """
     names = roles.outcomes + roles.interventions + roles.covariates
     declared = support if hasattr(support, "items") else dict.fromkeys(roles.outcomes, support)
-    learned = Encoder.learn(split_table(table), names, declared)  # type: ignore[arg-type]
+    learned = Encoder.learn(table.blocks(), names, declared)  # type: ignore[arg-type]
     for variable in map(learned.variable, roles.outcomes):
         if variable.one_hot:
             raise ValueError(

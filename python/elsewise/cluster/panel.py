@@ -11,10 +11,12 @@ from typing import Any
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+from dask.base import is_dask_collection
 from dask.delayed import Delayed
 from numpy.typing import NDArray
 
-from elsewise.base.arrays import Integers, Keys
+from elsewise.base.absent import Absent
+from elsewise.base.arrays import Booleans, Integers, Keys
 from elsewise.cluster.balance import balanced
 from elsewise.cluster.exchange import Stage, all_to_all, exchange
 from elsewise.cluster.frames import started
@@ -36,14 +38,8 @@ from elsewise.data.blocks import Blocks
 from elsewise.data.encoding import Encoder
 from elsewise.data.grid import Grid
 from elsewise.data.panel import NO_UNIT_PICKED, Labels, Panel, Roles, column_or_level
-from elsewise.data.tables import Table, is_dask
+from elsewise.data.tables import Table, new_frame, side_by_side
 from elsewise.data.timeline import MOST_PERIODS, Timeline
-from elsewise.storage.absent import Absent
-
-
-def distinct_times(table: DaskTable, name: Hashable) -> Labels:
-    """Those of a table with one row for each time."""
-    return Labels.of(Table(table.total(_Times.of, table, name).frame), name)
 
 
 @dataclass(frozen=True)
@@ -90,7 +86,7 @@ class UnitTable(DaskTable):
         return self._arrangement.source
 
     def beside(self, given: Any, what: str, read: Callable[..., Any], *args: Any) -> Any:
-        """`read` gives (columns, rows) on a partition of `source`. Its values follow the rows."""
+        """`read` gives (rows, columns) on a partition of `source`. Its values follow the rows."""
         values = self.source.beside(given, what, read, *args)
         parts = self._arrangement.moved(_with_values, self.source, self._ids[0], values)
         return Spread(self.partitioning, parts, _values)
@@ -128,10 +124,16 @@ class DaskPanel(Composite, Panel):
     timeline: Timeline
     count: int
 
+    @staticmethod
+    def times_of(table: Table, name: Hashable) -> Labels:
+        assert isinstance(table, DaskTable)
+        return Labels.of(Table(table.total(_Times.of, table, name).frame), name)
+
     @classmethod
-    def shuffle(
-        cls, source: DaskTable, times: Labels, roles: Roles, timeline: Timeline, encoder: Encoder
+    def read(
+        cls, source: Table, times: Labels, roles: Roles, timeline: Timeline, encoder: Encoder
     ) -> DaskPanel:
+        assert isinstance(source, DaskTable)
         periods = timeline.periods(times.distinct())
         length = max(len(timeline), int(periods.max()) + 1)
         arrangement, rows = _by_unit(source, roles)
@@ -159,19 +161,25 @@ class DaskPanel(Composite, Panel):
 
     def keys_of(self, units: Any) -> Any:
         table = self.table
-        given = units if is_dask(units) else as_selection(units, table)
+        given = units if is_dask_collection(units) else as_selection(units, table)
         if given.dtype == object and isinstance(given, np.ndarray):
             if not (found := self.grids.sum(_has_ids, given)).all():
                 raise no_such_unit(given[found.argmin()])
             parts = keep(table.partitioning, Blocks.collect, self.grids.map(_keys_of_ids, given))
         else:
-            mask = table.beside(given, "The mask of `units`", _mask_as_row)
+            mask = table.beside(given, "The mask of `units`", _mask_as_column)
             parts = keep(table.partitioning, Blocks.collect, self.grids.map(_keys_of_rows, mask))
         keys = _ChosenKeys(table.partitioning, parts, _joined)
         keys.count = table.total(len, keys)
         if not keys.count:
             raise ValueError(NO_UNIT_PICKED)
         return keys
+
+    def flags(self, name: str, flag: Callable[[Grid], Booleans]) -> Any:
+        """The ids have no order, so they come with their flags in a frame."""
+        return self.table.unit_frame(
+            [name], _flagged, self, self.roles.unit, name, flag, dtype=bool
+        )
 
     def on_worker(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         return _panel, (self.table, self.grids, self.roles, self.timeline, self.length)
@@ -221,6 +229,11 @@ def _grids(
     return Panel.read(table, Labels.of(table, roles.time), roles, padded, encoder).grids
 
 
+def _flagged(panel: Panel, unit: Hashable, name: str, flag: Callable[[Grid], Booleans]) -> Any:
+    ids = panel.units.at(panel.units.examples)
+    return new_frame(side_by_side({unit: ids}, {name: panel.flags(name, flag)}), "pandas")
+
+
 def _check(table: Table, roles: Roles, encoder: Encoder) -> int:
     Labels.of(table, roles.unit)
     return len(encoder.encode(table))
@@ -248,15 +261,15 @@ def _origin(starts: Integers, frame: pd.DataFrame) -> Integers:
 
 def _with_values(table: Table, unit: Hashable, window: Any) -> pd.DataFrame:
     frame = _positioned(table, [unit])
-    return frame.assign(**{f"{unit}{k}": values for k, values in enumerate(window.values)})
+    return frame.assign(**{f"{unit}{k}": values for k, values in enumerate(window.values.T)})
 
 
 def _values(frame: pd.DataFrame, _: int) -> NDArray[Any]:
-    return frame.iloc[:, 1:].to_numpy().T
+    return frame.iloc[:, 1:].to_numpy()
 
 
-def _mask_as_row(given: Any, table: Table) -> NDArray[Any]:
-    return read_mask(given, table)[None].astype(float)
+def _mask_as_column(given: Any, table: Table) -> NDArray[Any]:
+    return read_mask(given, table)[:, None].astype(float)
 
 
 def _has_ids(grid: Grid, ids: NDArray[Any]) -> NDArray[Any]:
@@ -268,7 +281,7 @@ def _keys_of_ids(grid: Grid, ids: NDArray[Any]) -> Keys:
 
 
 def _keys_of_rows(grid: Grid, mask: NDArray[Any]) -> Keys:
-    return grid.keys[((mask[0, grid.rows] > 0) & (grid.rows >= 0)).any(axis=0)]
+    return grid.keys[((mask[grid.rows, 0] > 0) & (grid.rows >= 0)).any(axis=0)]
 
 
 def _joined(keys: list[Keys], _: int) -> Keys:

@@ -24,12 +24,12 @@ from dask.sizeof import sizeof
 from dask.task_spec import DataNode, Task, TaskRef
 from distributed import futures_of
 
+from elsewise.base.absent import Absent, Elsewhere
 from elsewise.base.errors import ConvergenceError
 from elsewise.base.threads import single_threaded
 from elsewise.cluster.allocator import reusing_memory
 from elsewise.data.blocks import Blocks, add
-from elsewise.data.tables import Table, is_dask
-from elsewise.storage.absent import Absent, Elsewhere
+from elsewise.data.tables import Table
 
 _FAN_IN = 32
 _MOST_REPEATED_BYTES = 2**20
@@ -106,8 +106,8 @@ def keep(
 
 
 def defer(over: Partitioning, function: Callable[..., Any], *args: Any) -> list[Delayed]:
-    """The call on each partition, not yet made. What the arguments have cached stays behind."""
-    graph, keys = _calls(over, _run, functools.partial(function, *args), _UncachedPickler)
+    """The call on each partition, not yet made."""
+    graph, keys = _calls(over, _run, functools.partial(function, *args))
     return as_delayed(graph, keys)
 
 
@@ -145,7 +145,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         """A model's own units never travel with a question about other units."""
         if isinstance(value, Spread) and value.partitioning is self.partitioning:
             return self.needed.setdefault(value, len(self.needed))
-        return -1 if isinstance(value, Spread | Table | Blocks) or is_dask(value) else None
+        return -1 if isinstance(value, Spread | Table | Blocks) else None
 
     def reducer_override(self, value: object) -> Any:
         return (
@@ -153,34 +153,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         )
 
 
-class _UncachedPickler(_Pickler):
-    """An answer cached on the driver is a lazy one, where a worker needs its partition's."""
-
-    def reducer_override(self, value: object) -> Any:
-        kind = type(value)
-        own = kind.__module__.startswith("elsewise.") and not isinstance(value, Composite)
-        if own and (state := getattr(value, "__dict__", {})):
-            cached = {
-                name
-                for name in state
-                if isinstance(getattr(kind, name, None), functools.cached_property)
-            }
-            if cached:
-                return object.__new__, (kind,), {n: v for n, v in state.items() if n not in cached}
-        return super().reducer_override(value)
-
-
 def _calls(
-    over: Partitioning,
-    run: Callable[..., Any],
-    call: functools.partial[Any],
-    pickler_type: type[_Pickler] = _Pickler,
+    over: Partitioning, run: Callable[..., Any], call: functools.partial[Any]
 ) -> tuple[dict[Any, Any], list[Any]]:
     """A graph, and its key for each partition. A long call is a node, which a worker gets once.
 
     A short one is part of each task, which saves a hop between workers in every round.
     """
-    pickled, needed = _pickled(pickler_type, over, call)
+    pickled, needed = _pickled(over, call)
     _require_running(needed)
     views = [spread.view for spread in needed]
     named = call.args[1] if call.func in (Blocks.sum, Blocks.map) else call.func
@@ -207,10 +187,8 @@ def _require_running(needed: Sequence[Spread]) -> None:
         )
 
 
-def _pickled(
-    pickler_type: type[_Pickler], over: Partitioning, call: object
-) -> tuple[bytes, list[Spread]]:
-    pickler = pickler_type(file := io.BytesIO(), over)
+def _pickled(over: Partitioning, call: object) -> tuple[bytes, list[Spread]]:
+    pickler = _Pickler(file := io.BytesIO(), over)
     pickler.dump(call)
     return file.getvalue(), list(pickler.needed)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -12,6 +11,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+from dask.base import is_dask_collection
 from dask.delayed import Delayed
 from numpy.typing import NDArray
 
@@ -26,17 +26,13 @@ from elsewise.cluster.spread import (
     total,
 )
 from elsewise.data.alignment import as_selection, by_row, chosen_rows, no_such_unit
-from elsewise.data.blocks import Blocks, split_table
-from elsewise.data.tables import Table, is_dask
+from elsewise.data.blocks import Blocks
+from elsewise.data.tables import Table
 
 
 class DaskTable(Spread, Table):
-    """A worker sees its partition as an ordinary `Table`. The driver knows only names and sizes.
+    """A worker sees its partition as an ordinary `Table`. The driver knows only names and sizes."""
 
-    In the `lazy_` methods, `function(*args)` is the in-memory answer for one partition.
-    """
-
-    partitioned = True
     _ids: tuple[Hashable, ...] = ()
 
     def __init__(
@@ -49,32 +45,39 @@ class DaskTable(Spread, Table):
         Table.__init__(self, blank)
         Spread.__init__(self, partitioning, parts, view)
         self.blank, self.rows = blank, sum(partitioning.lengths)
-        self.blocks: Blocks[Table] = DaskBlocks(
-            partitioning, parts, functools.partial(_split, view)
+
+    @classmethod
+    def kept(cls, data: Any) -> DaskTable:
+        """Persists the frame, so that it is read once and its rows keep their order."""
+        if not isinstance(data, dd.DataFrame):
+            raise TypeError(f"Expected a Dask DataFrame, but got a Dask {type(data).__name__}.")
+        parts, lengths = persisted(data)
+        return DaskTable(data._meta, Partitioning(lengths), parts, _Partition)
+
+    def blocks(self) -> Blocks[Table]:
+        return DaskBlocks(self.partitioning, self.parts, functools.partial(_split, self.view))
+
+    def require_in_memory(self, what: str) -> NoReturn:
+        raise ValueError(
+            f"{what} needs every unit in one place, so it cannot work on a Dask DataFrame. "
+            "Fit a sample of the units in memory for it."
         )
 
-    @staticmethod
-    def of(frame: Any) -> DaskTable:
-        """Persists the frame, so that it is read once and its rows keep their order."""
-        if not isinstance(frame, dd.DataFrame):
-            raise TypeError(f"Expected a Dask DataFrame, but got a Dask {type(frame).__name__}.")
-        parts, lengths = persisted(frame)
-        return DaskTable(frame._meta, Partitioning(lengths), parts, _Partition)
+    def spans(self, given: Any) -> bool:
+        return is_dask_collection(given) or super().spans(given)
 
     def total(self, function: Callable[..., Any], *args: Any) -> Any:
         return total(self.partitioning, function, *args)
 
     def beside(self, given: Any, what: str, read: Callable[..., Any], *args: Any) -> Any:
-        """`read(values, partition, *args)` on each partition's share of some values by row."""
         by_index = isinstance(given, dd.Series | dd.DataFrame) and not self._numbered
         shares = self._shares(given, what)
-        values = self.mask(_read_share, shares, self, what if by_index else None, read, *args)
+        values = self.keep(_read_share, shares, self, what if by_index else None, read, *args)
         self.total(bool, values)  # Waits, so that a bad value is refused now.
         return values
 
     def chosen_rows(self, units: Any) -> Any:
-        """As `alignment.chosen_rows`, with the mask left on the workers."""
-        if is_dask(units):
+        if is_dask_collection(units):
             return self.beside(units, "The mask of `units`", read_mask)
         given = as_selection(units, self)
         if given.dtype == bool:
@@ -82,16 +85,14 @@ class DaskTable(Spread, Table):
         self._settle_ids()
         if not (found := self.total(_has_ids, self, given)).all():
             raise no_such_unit(given[found.argmin()])
-        return self.mask(_rows_of_ids, self, given)
+        return self.keep(_rows_of_ids, self, given)
 
-    def mask(self, function: Callable[..., Any], *args: Any) -> Any:
-        """An array by row that stays on the workers, which index it by position in the table."""
+    def keep(self, function: Callable[..., Any], *args: Any) -> Any:
         return Spread(self.partitioning, keep(self.partitioning, function, *args), _Window)
 
-    def lazy_array(
+    def row_array(
         self, shape: Sequence[int], function: Callable[..., Any], *args: Any, dtype: type = float
     ) -> Any:
-        """A Dask array. `shape` has −1 along the rows."""
         axis = shape.index(-1)
         parts = self._by_row(_as_columns, axis, function, *args)
         lengths = self.source.partitioning.lengths
@@ -105,35 +106,30 @@ class DaskTable(Spread, Table):
         ]
         return da.concatenate(arrays, axis)
 
-    def lazy_rows(
+    def row_frame(
         self, floats: Sequence[Hashable], function: Callable[..., Any], *args: Any
     ) -> Any:
-        """A Dask frame with a row for each of the table's: its labels, and then `floats`."""
         ids = self._row_labels()
         blank = pd.DataFrame(ids | dict.fromkeys(floats, np.empty(0)))
         starts = zip(self._by_row(function, *args), self.source.partitioning.starts, strict=True)
         parts = [then(_renumbered, part, first_row=start) for part, start in starts]
         return self._frame(parts, blank, ids)
 
-    def lazy_units(
+    def unit_frame(
         self,
         names: Sequence[Hashable],
         function: Callable[..., Any],
         *args: Any,
         dtype: type = float,
     ) -> Any:
-        """A Dask frame with a row for each of some units: its id, and then `names`."""
         ids = self._unit_labels()
         blank = pd.DataFrame(ids | dict.fromkeys(names, np.empty(0, dtype)))
         return self._frame(defer(self.partitioning, function, *args), blank, ids)
 
-    def lazy_replaced(
+    def rewritten(
         self, types: Mapping[Hashable, Any], function: Callable[..., Any], *args: Any
     ) -> Any:
-        """The caller's frame, with the columns of `types` taken from the answer's.
-
-        Every partition must agree on a column's type. None leaves it as it was.
-        """
+        """Every partition must agree on a column's type, whatever values it holds."""
         names, types = list(types), {name: kind for name, kind in types.items() if kind}
         source, parts = self.source, self._by_row(_columns, names, types, function, *args)
         replaced = [then(_replaced, *pair) for pair in zip(source.parts, parts, strict=True)]
@@ -178,16 +174,14 @@ class DaskTable(Spread, Table):
 
     def _shares(self, given: Any, what: str) -> Spread:
         """Cut as the table is. Dask may have cut another reading of the same files otherwise."""
-        if isinstance(given, np.ndarray | list | tuple | da.Array):
-            given = dd.from_dask_array(da.asarray(given))
+        if isinstance(given, np.ndarray | list | tuple):
+            given = da.from_array(np.asarray(given), chunks={0: max(self.partitioning.lengths)})
+        if isinstance(given, da.Array):
+            given = dd.from_dask_array(given)
         if not isinstance(given, dd.Series | dd.DataFrame):
             raise TypeError(f"{what} must be a Dask series, but got {type(given).__name__}.")
         parts, lengths = persisted(given)
-        if sum(lengths) != self.rows:
-            raise ValueError(
-                f"{what} has the wrong length: expected {self.rows} values, one a row, but got "
-                f"{sum(lengths)}."
-            )
+        self._require_length(sum(lengths), what)
         ends, shares = np.cumsum(lengths), []
         for start, length in zip(self.partitioning.starts, self.partitioning.lengths, strict=True):
             first, last = np.searchsorted(ends, [start, start + length - 1], side="right")
@@ -225,9 +219,6 @@ class _Window:
     values: NDArray[Any]
     first_row: int
 
-    def __len__(self) -> int:
-        return sys.maxsize  # Never 1, which would pass for one value for all units.
-
     def __getitem__(self, rows: slice | NDArray[Any]) -> NDArray[Any]:
         if isinstance(rows, slice):
             return self.values[rows.start - self.first_row : rows.stop - self.first_row]
@@ -240,8 +231,8 @@ def read_mask(given: Any, table: Table) -> NDArray[Any]:
     return as_selection(given, table)
 
 
-def _split(view: Callable[[Any, int], Table], part: Any, first_row: int) -> Blocks[Table]:
-    return split_table(view(part, first_row))
+def _split(view: Any, part: Any, first_row: int) -> Blocks[Table]:
+    return view(part, first_row).blocks()
 
 
 def _cut(*parts: Any, skipped: int, length: int) -> Any:

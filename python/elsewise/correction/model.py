@@ -6,13 +6,13 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from elsewise.api.model import Model
+from elsewise.answers.fitted_rows import FittedRows
 from elsewise.base.arrays import Booleans
 from elsewise.base.threads import serial_blas
 from elsewise.correction.findings import Findings, PosteriorEstimator
 from elsewise.correction.records import Clean, Reader
 from elsewise.correction.sparse import SparseEstimator
-from elsewise.data.blocks import Blocks, split_table
+from elsewise.data.blocks import Blocks
 from elsewise.data.design import count_missing
 from elsewise.data.roles import Roles
 from elsewise.data.rows import Rows
@@ -21,7 +21,7 @@ from elsewise.spec.unit_fields import Shared
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class CorrectedModel(Model):
+class CorrectedRows(FittedRows):
     """`design` holds what was fitted: the clean units, or else draws of every unit's true row.
 
     A unit passed as `data` may have errors too, unless it has the `clean_column` and that says not.
@@ -43,21 +43,21 @@ class CorrectedModel(Model):
         return self.findings.map(_rows)
 
     @cached_property
-    def adjusted(self) -> Model:
+    def adjusted(self) -> FittedRows:
         if isinstance(self.options.unit_fields, Shared):
             return self
-        plain = Model(self.design, self.options, self.estimates, self.table).adjusted
+        plain = FittedRows(self.design, self.options, self.estimates, self.table).adjusted
         return replace(self, options=plain.options, estimates=plain.estimates)
 
     def __repr__(self) -> str:
-        return f"CorrectedModel({len(self.columns)} columns, {len(self.doubted)} in doubt)"
+        return f"CorrectedModel({len(self.encoder.columns)} columns, {len(self.doubted)} in doubt)"
 
     def _read(self, table: Table) -> Blocks[Rows]:
         return self._find(table, Clean(column=self.clean_column)).map(_rows)
 
     def _find(self, table: Table, clean: Clean) -> Blocks[Findings]:
         reader = Reader(self.encoder, self.doubted, clean)
-        return split_table(table).map(_find, reader, self.estimator, self.roles)
+        return table.blocks().map(_find, reader, self.estimator, self.roles)
 
 
 def _find(

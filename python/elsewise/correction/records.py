@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from elsewise.base.arrays import Booleans, Floats
-from elsewise.data.alignment import by_row
 from elsewise.data.cells import Cells
 from elsewise.data.design import one_hot_weights
 from elsewise.data.encoding import Encoder
 from elsewise.data.profiles import profile_columns
 from elsewise.data.rows import Rows
-from elsewise.data.tables import Table, is_dask, on_dask
+from elsewise.data.tables import Table
 from elsewise.data.variables import Variable
 from elsewise.spec.families import Levels
 
@@ -35,17 +34,9 @@ class Clean:
             return cls()
         if isinstance(given, bool | np.bool_):
             raise TypeError(f"`clean` is a mask of units, a column or None, but got {given}.")
-        if on_dask(table) and is_dask(given):
-            return cls(mask=table.beside(given, "`clean`", _read_flags))
-        if np.ndim(given) == 0:
+        if not table.spans(given) and np.ndim(given) == 0:
             return cls(column=table.names[table.position(given)])
-        values = np.asarray(by_row(given, table, "`clean`"))
-        if values.shape != (table.rows,):
-            raise ValueError(
-                f"`clean` has the wrong length: a mask needs {table.rows} entries, one a unit, but "
-                f"this has the shape {values.shape}."
-            )
-        return cls(mask=_read_flags(values, table))
+        return cls(mask=table.beside(given, "`clean`", _read_flags))
 
     @property
     def known(self) -> bool:
@@ -148,6 +139,8 @@ def _without_strange_labels(cells: Cells, variable: Variable) -> Cells:
 
 
 def _read_flags(values: Any, table: Table) -> Booleans:
+    if np.ndim(values) > 1:
+        raise ValueError(f"`clean` needs one entry a unit, but has the shape {np.shape(values)}.")
     return _flags(Table(np.asarray(values)[:, None]).cells(0), table.first_row)
 
 

@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 
 from elsewise.base.arrays import Booleans
-from elsewise.data.tables import Table
 
 
-def by_row(given: Any, table: Table, what: str) -> Any:
+class Indexed(Protocol):
+    """A table, as far as values are matched to it."""
+
+    rows: int
+
+    @property
+    def index(self) -> Any: ...
+
+
+def by_row(given: Any, table: Indexed, what: str) -> Any:
     """A pandas series or frame goes by its index, as in pandas. Anything else goes by position."""
     labelled = nw.dependencies.is_pandas_series(given) or nw.dependencies.is_pandas_dataframe(given)
     if not labelled or (index := table.index) is None or given.index.equals(index):
@@ -30,7 +38,7 @@ def by_row(given: Any, table: Table, what: str) -> Any:
     return given
 
 
-def by_id(given: Mapping[Any, Any], table: Table, what: str) -> list[Any]:
+def by_id(given: Mapping[Any, Any], table: Indexed, what: str) -> list[Any]:
     """One value for each row, from {id: value}."""
     ids = range(table.rows) if table.index is None else table.index
     try:
@@ -39,7 +47,7 @@ def by_id(given: Mapping[Any, Any], table: Table, what: str) -> list[Any]:
         raise ValueError(f"{what} has no value for unit {error}. Give every unit one.") from None
 
 
-def as_selection(units: Any, table: Table) -> NDArray[Any]:
+def as_selection(units: Any, table: Indexed) -> NDArray[Any]:
     """A mask as booleans, whatever type held them; or else ids, as objects."""
     if isinstance(units, str) or not isinstance(units, Iterable):
         units = [units]
@@ -55,8 +63,7 @@ def as_selection(units: Any, table: Table) -> NDArray[Any]:
     return np.fromiter(ids, bool if is_mask else object, len(ids))
 
 
-def chosen_rows(units: Any, table: Table) -> Booleans:
-    """A mask of one-row units, from a mask or from the ids that `by_unit` shows."""
+def chosen_rows(units: Any, table: Indexed) -> Booleans:
     given = as_selection(units, table)
     if given.dtype == bool:
         if given.shape != (table.rows,):

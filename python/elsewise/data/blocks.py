@@ -7,17 +7,12 @@ data only as sums over blocks of whole units.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
-
-from elsewise.data.tables import Table, on_dask
 
 Block = TypeVar("Block")
 Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
-
-_BLOCK_CELLS = 2**22
-_LEAST_BLOCK_ROWS = 2**14
 
 
 class Blocks(Generic[Block]):
@@ -56,23 +51,6 @@ class Blocks(Generic[Block]):
 
     def collect(self) -> list[Block]:
         return list(self._blocks)
-
-
-class _Slices:
-    """Cut afresh on each pass, so that no copy of the whole table is ever held."""
-
-    def __init__(self, table: Table) -> None:
-        self._table = table
-
-    def __iter__(self) -> Iterator[Table]:
-        rows = max(_LEAST_BLOCK_ROWS, _BLOCK_CELLS // max(len(self._table.names), 1))
-        # An odd number of the core's tiles, or all the columns would compete for a few cache sets.
-        return self._table.slices(rows // 256 * 256 + 128)
-
-
-def split_table(table: Table) -> Blocks[Table]:
-    """A table of one row a unit, in blocks whose size depends on its shape alone."""
-    return table.blocks if on_dask(table) else Blocks(_Slices(table))
 
 
 def add(first: Any, second: Any) -> Any:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -58,6 +58,8 @@ class Contrast:
     """Model columns: one in a panel, or the sites of a group."""
     chosen: NDArray[Any] | None = None
     """The units to average over, if not all: a panel's by their keys, and others by a mask."""
+    sums: list[Any] = field(default_factory=list, init=False)
+    """Where an engine may keep what serves every grouping of these units."""
 
     @property
     def changed(self) -> set[int]:
@@ -137,6 +139,9 @@ class Averages:
         for low, high in (fit.interval(tail) for fit in self.alternatives):
             lower, upper = np.fmin(lower, low), np.fmax(upper, high)
         return lower, upper
+
+
+NO_AVERAGES = Averages(np.empty(0, np.int64), *np.empty((3, 0)))
 
 
 def narrowed(cells: Booleans) -> Booleans:

@@ -94,7 +94,7 @@ class PanelEngine(Engine[Grid], Protocol):
     def long_run(
         self, grids: Blocks[Grid], outcome: int, column: int
     ) -> tuple[Averages | None, str]:
-        """The same if it is kept up, where that has a limit; and a remark for the summary."""
+        """The same if it is kept up, in the last group if there is any; and a remark on it."""
 
     def used(self, grid: Grid) -> Booleans:
         """(periods, units): the rows whose outcomes the fit explains."""

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import Literal, TypeAlias, get_args
+
+import numpy as np
 
 from elsewise.base.arguments import count
 from elsewise.data.encoding import Encoder
 from elsewise.data.roles import Roles
-from elsewise.robust.bound import check_robust
 from elsewise.spec.conditionals import Loss
 from elsewise.spec.couplings import Couplings, Graph, Tied
 from elsewise.spec.unit_fields import Box, LowRank, Shared, SparseCombination, UnitFields
@@ -89,3 +91,17 @@ class Options:
                     f"diagonal=False leaves column {variable.name!r}, which is Real(), with no "
                     "density that can be normalised. Declare an Interval, or allow a diagonal."
                 )
+
+
+def check_robust(robust: object) -> None:
+    """`robust` is True, False, or an upper bound on the share of contaminated units."""
+    if isinstance(robust, bool | np.bool_):
+        return
+    if not isinstance(robust, Real):
+        raise TypeError(f"`robust` must be True, False or a share below 0.5, but got {robust!r}.")
+    if not 0 <= float(robust) < 0.5:
+        raise ValueError(
+            "`robust` bounds the share ε of contaminated units, which must be at least 0 and less "
+            f"than one half, but got {robust!r}. With half or more, nothing says which part of the "
+            "data is the genuine one."
+        )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from elsewise.base import _core
-from elsewise.base.arrays import Floats, Integers, Keys
+from elsewise.base.arrays import Booleans, Floats, Integers, Keys
 from elsewise.base.keys import mix
 from elsewise.data.alignment import as_selection
 from elsewise.data.blocks import Blocks
@@ -20,7 +20,7 @@ from elsewise.data.cells import ordered_categories
 from elsewise.data.encoding import Encoder
 from elsewise.data.grid import Grid
 from elsewise.data.roles import Role, Selection
-from elsewise.data.tables import Table, on_dask, suggestion
+from elsewise.data.tables import Table, suggestion
 from elsewise.data.timeline import Timeline
 
 _BLOCK_CELLS = 2**19  # Large enough for NumPy to ask for huge pages.
@@ -63,10 +63,6 @@ class Labels:
 
     @classmethod
     def of(cls, table: Table, name: Hashable) -> Labels:
-        if on_dask(table):
-            from elsewise.cluster.panel import distinct_times
-
-            return distinct_times(table, name)
         series = column_or_level(table, name)
         missing = (
             series.is_null() | series.is_nan() if series.dtype.is_float() else series.is_null()
@@ -102,15 +98,16 @@ class Panel:
     """The number of periods in each grid."""
     grids: Blocks[Grid]
 
+    @staticmethod
+    def times_of(table: Table, name: Hashable) -> Labels:
+        """Labels whose distinct values are the table's times."""
+        return Labels.of(table, name)
+
     @classmethod
     def read(
         cls, table: Table, times: Labels, roles: Roles, timeline: Timeline, encoder: Encoder
     ) -> Panel:
         """The grids run past the timeline's end if the table does."""
-        if on_dask(table):
-            from elsewise.cluster.panel import DaskPanel
-
-            return DaskPanel.shuffle(table, times, roles, timeline, encoder)
         units = Labels.of(table, roles.unit)
         periods = timeline.periods(times.distinct())
         rows = _arrange(table, units, times, periods, max(len(timeline), int(periods.max()) + 1))
@@ -167,14 +164,18 @@ class Panel:
             raise ValueError(NO_UNIT_PICKED)
         return _keys(ids.to_numpy()[np.unique(places)])
 
-    def by_row(self, parts: Blocks[tuple[Integers, Floats]]) -> Floats:
-        """Each block's `rows` and (..., columns, periods, units) cells as (..., rows, columns)."""
+    def flags(self, name: str, flag: Callable[[Grid], Booleans]) -> Any:
+        """`flag` for every unit, in the order of the sorted ids. `name` labels it in a frame."""
+        return np.concatenate(self.grids.map(flag).collect())
+
+    def by_row(self, parts: Blocks[Floats]) -> Floats:
+        """Each grid's (..., columns, periods, units) cells as (..., rows, columns)."""
         collected = parts.collect()
-        *leading, columns, _, _ = collected[0][1].shape
+        *leading, columns, _, _ = collected[0].shape
         result = np.empty((*leading, self.table.rows, columns))
-        for rows, cells in collected:
-            present = rows >= 0
-            result[..., rows[present], :] = cells[..., present].swapaxes(-1, -2)
+        for grid, cells in zip(self.grids.collect(), collected, strict=True):
+            present = grid.rows >= 0
+            result[..., grid.rows[present], :] = cells[..., present].swapaxes(-1, -2)
         return result
 
 
@@ -247,15 +248,3 @@ def _number(value: object) -> int:
     if text.removeprefix("-").isdecimal() and len(text) < 21:
         return int(text) % 2**64
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
-
-
-def as_table(data: Any) -> Table:
-    table = Table.kept(data)
-    if table.frame is None:
-        raise TypeError(
-            "A panel is a pandas, Polars, PyArrow or Dask table with named columns, but got "
-            f"{type(data).__name__}. Wrap it in a dataframe."
-        )
-    if not table.rows:
-        raise ValueError("The table has no rows.")
-    return table

@@ -30,6 +30,11 @@ class Role:
         return cls(tuple(name for _, columns in groups for name in columns), groups)
 
     @property
+    def variables(self) -> dict[Hashable, Names]:
+        """The groups, or if there are none each column alone."""
+        return dict(self.groups) or {name: (name,) for name in self.names}
+
+    @property
     def repeated(self) -> tuple[tuple[Hashable, Names], ...]:
         """The groups with more than one site."""
         return tuple(group for group in self.groups if len(group[1]) > 1)

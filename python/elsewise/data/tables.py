@@ -6,29 +6,32 @@ import difflib
 import json
 import zlib
 from collections import Counter
-from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, TypeGuard
+from typing import Any
 
 import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 
 from elsewise.base import _core
-from elsewise.base.arrays import Integers
+from elsewise.base.arrays import Booleans, Integers
+from elsewise.data.alignment import by_row, chosen_rows
+from elsewise.data.blocks import Blocks
 from elsewise.data.cells import Cells, array_cells, series_cells
 
-if TYPE_CHECKING:
-    from elsewise.cluster.table import DaskTable
-
 MOST_COPIED_CELLS = 2**24
+_BLOCK_CELLS = 2**22
+_LEAST_BLOCK_ROWS = 2**14
 _LIBRARIES = ("pandas", "polars", "pyarrow")
 
 
 class Table:
-    """A read-only view of a 2-D array, whose columns are named 0 to p − 1, or of a dataframe."""
+    """A read-only view of a 2-D array, whose columns are named 0 to p − 1, or of a dataframe.
 
-    partitioned = False
+    A subclass may hold its rows elsewhere, in parts. So whatever has a value for each row is made
+    by passing a function to a method here, which such a table calls on each part, lazily.
+    """
 
     def __init__(self, data: Any, *, first_row: int = 0) -> None:
         self.first_row = first_row
@@ -59,10 +62,6 @@ class Table:
         A copy of a large array would double a fit's memory. So that alone is borrowed, and
         whatever needs its cells again is refused once they have changed.
         """
-        if is_dask(data):
-            from elsewise.cluster.table import DaskTable
-
-            return DaskTable.of(data)
         table = cls(data)
         large = table.rows * len(table.names) > MOST_COPIED_CELLS
         if table.array is None:
@@ -112,6 +111,10 @@ class Table:
                 whole = rows >= self.rows
                 yield self if whole else Table(contents[start : start + rows], first_row=first_row)
 
+    def blocks(self) -> Blocks[Table]:
+        """Runs of rows, whose size depends on the table's shape alone."""
+        return Blocks(_Slices(self))
+
     def take(self, rows: Integers) -> Any:
         """Some rows, of the input's own type."""
         return nw.to_native(self.contents[rows], pass_through=True)
@@ -155,22 +158,73 @@ class Table:
         result = self.frame.clone().with_columns(changed).to_native()
         return _without_pandas_types(result, columns) if backend.is_pyarrow() else result
 
+    def require_in_memory(self, what: str) -> None:
+        """Refuses `what`, which needs every unit at once, if the rows are held elsewhere."""
 
-def is_dask(data: object) -> bool:
-    """Whether it is one of Dask's collections, by the protocol that they all follow."""
-    return hasattr(type(data), "__dask_graph__")
+    def spans(self, given: Any) -> bool:
+        """Whether a caller's values have an entry for each row."""
+        return np.shape(given)[:1] == (self.rows,)
+
+    def beside(self, given: Any, what: str, read: Callable[..., Any], *args: Any) -> Any:
+        """The array by row that `read(values, table, *args)` makes of a caller's values by row."""
+        given = by_row(given, self, what)
+        self._require_length(len(given), what)
+        return read(given, self, *args)
+
+    def chosen_rows(self, units: Any) -> Booleans:
+        """A mask of one-row units, from a mask or from the ids that `by_unit` shows."""
+        return chosen_rows(units, self)
+
+    def keep(self, function: Callable[..., Any], *args: Any) -> Any:
+        """An array by row, for blocks to index by their rows' positions."""
+        return function(*args)
+
+    def row_array(
+        self, shape: Sequence[int], function: Callable[..., Any], *args: Any, dtype: type = float
+    ) -> Any:
+        """An array for the caller. `shape` has −1 along the rows."""
+        return function(*args)
+
+    def row_frame(
+        self, floats: Sequence[Hashable], function: Callable[..., Any], *args: Any
+    ) -> Any:
+        """A frame with a row for each of the table's: its labels, and then `floats`."""
+        return function(*args)
+
+    def unit_frame(
+        self,
+        names: Sequence[Hashable],
+        function: Callable[..., Any],
+        *args: Any,
+        dtype: type = float,
+    ) -> Any:
+        """A frame with a row for each of some units: its id, and then `names`."""
+        return function(*args)
+
+    def rewritten(
+        self, types: Mapping[Hashable, Any], function: Callable[..., Any], *args: Any
+    ) -> Any:
+        """The caller's table with new values in the columns of `types`. None keeps a type."""
+        return function(*args)
+
+    def _require_length(self, length: int, what: str) -> None:
+        if length != self.rows:
+            raise ValueError(
+                f"{what} has the wrong length: expected {self.rows} values, one a row, but got "
+                f"{length}."
+            )
 
 
-def on_dask(table: Table) -> TypeGuard[DaskTable]:
-    return table.partitioned
+class _Slices:
+    """Cut afresh on each pass, so that no copy of the whole table is ever held."""
 
+    def __init__(self, table: Table) -> None:
+        self._table = table
 
-def require_in_memory(table: Table, what: str) -> None:
-    if on_dask(table):
-        raise ValueError(
-            f"{what} needs every unit in one place, so it cannot work on a Dask DataFrame. "
-            "Fit a sample of the units in memory for it."
-        )
+    def __iter__(self) -> Iterator[Table]:
+        rows = max(_LEAST_BLOCK_ROWS, _BLOCK_CELLS // max(len(self._table.names), 1))
+        # An odd number of the core's tiles, or all the columns would compete for a few cache sets.
+        return self._table.slices(rows // 256 * 256 + 128)
 
 
 def side_by_side(*parts: Mapping[Any, Any]) -> dict[Any, Any]:

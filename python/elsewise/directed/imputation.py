@@ -8,16 +8,16 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from elsewise.answers.panel_plans import Plan
-from elsewise.base.arrays import Floats, Integers
+from elsewise.base.arrays import Floats
 from elsewise.data.grid import Grid, from_first
+from elsewise.data.plans import Plan
 from elsewise.directed.fit import Fit
 from elsewise.directed.scene import DRAWS, Scene, with_tiles
 from elsewise.directed.system import NONE
 
 
-def impute(grid: Grid, fits: Sequence[Fit], seed: int) -> tuple[Integers, Floats]:
-    """The grid's rows, and the fits' weighted mean expectation; NaN where nothing is missing."""
+def impute(grid: Grid, fits: Sequence[Fit], seed: int) -> Floats:
+    """The fits' weighted mean expectation; NaN where nothing is missing."""
     seen = grid.seen[: grid.outcomes]
     cells = np.full(seen.shape, np.nan)
     units = np.flatnonzero((~seen & (grid.rows >= 0)).any(axis=(0, 1)))
@@ -27,7 +27,7 @@ def impute(grid: Grid, fits: Sequence[Fit], seed: int) -> tuple[Integers, Floats
         means = [_smoothed(s) if s.fit.design.linear else _weighted(s, seed) for s in scenes]
         mean = np.average(means, axis=0, weights=[fit.weight for fit in fits])
         cells[..., units] = np.where(seen[..., units], np.nan, mean)
-    return grid.rows, cells
+    return cells
 
 
 def _smoothed(scene: Scene) -> Floats:

@@ -8,11 +8,11 @@ from functools import cached_property
 
 import numpy as np
 
-from elsewise.answers.panel_plans import Plan
 from elsewise.base.arrays import Booleans, Floats, Keys
 from elsewise.base.keys import mix
 from elsewise.base.progress import advance
 from elsewise.data.grid import Grid
+from elsewise.data.plans import Plan
 from elsewise.directed.fit import Fit, Posterior
 from elsewise.directed.kernel import Inputs, Paths
 from elsewise.directed.quadrature import covariance_root

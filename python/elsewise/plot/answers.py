@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 import narwhals as nw
 import numpy as np
 
-from elsewise.answers.panel_counterfactual import PanelCounterfactual
-from elsewise.answers.panel_effect import PanelEffect
-from elsewise.answers.results import Counterfactual, Effect, tail_of
-from elsewise.answers.whatif import UnitCounterfactual
+from elsewise.answers.counterfactual import Counterfactual
+from elsewise.answers.effect import Effect, PanelEffect
+from elsewise.answers.units import PanelUnits
 from elsewise.base.arrays import Floats
-from elsewise.data.tables import require_in_memory
-from elsewise.plot import canvas, one_row, panel
-from elsewise.plot.canvas import BLUE, DARK, GREY, ORANGE
+from elsewise.base.intervals import tail_of
+from elsewise.plot import one_row, panel
+from elsewise.report import canvas
+from elsewise.report.canvas import BLUE, DARK, GREY, ORANGE
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -38,13 +38,14 @@ def paths(
     """
     canvas.require(what_if, Counterfactual, "`counterfactual`")
     tail_of(level)
-    if timed := isinstance(what_if, PanelCounterfactual):
-        path = panel.path(what_if, unit, outcome, level)
+    units, plan = what_if.units, what_if.plan
+    units.table.require_in_memory("This plot")
+    if isinstance(units, PanelUnits):
+        path = panel.path(units, plan, unit, outcome, level)
     else:
-        assert isinstance(what_if, UnitCounterfactual)
-        path = one_row.path(what_if, unit, outcome, level)
+        path = one_row.path(units, plan, unit, outcome, level)
     ax = canvas.axes(ax)
-    x = canvas.time_axis(ax, path.axis, path.labels, timed=timed)
+    x = canvas.time_axis(ax, path.axis, path.labels, timed=isinstance(units, PanelUnits))
     canvas.line(ax, x, path.observed, color=DARK, label="observed")
     canvas.line(ax, x, path.mean, color=BLUE, label="what-if mean")
     canvas.band(ax, x, path.lower, path.upper, f"{100 * level:g}% band")
@@ -81,7 +82,7 @@ def effect_by_exposure(effect: Effect, ax: Axes | None = None) -> Axes:
 def unit_effects(effect: Effect, ax: Axes | None = None) -> Axes:
     """Each unit's effect and its 95% interval, from the least to the greatest."""
     canvas.require(effect, Effect, "`effect`")
-    require_in_memory(effect._table, "This plot")
+    effect.units.table.require_in_memory("This plot")
     _, ids, figures = _split(effect.by_unit)
     order, ax = np.argsort(figures[0], kind="stable"), canvas.axes(ax)
     estimates, lower, upper = figures[:, order]

@@ -3,27 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from elsewise.api.model import Model
-from elsewise.api.panel_model import PanelModel
+from elsewise.answers.fitted_panel import FittedPanel
+from elsewise.answers.fitted_rows import FittedRows
 from elsewise.base.arrays import Floats
 from elsewise.data.tables import suggestion
-from elsewise.plot import canvas, one_row, panel
-from elsewise.plot.canvas import BLUE
+from elsewise.plot import one_row, panel
+from elsewise.report import canvas
+from elsewise.report.canvas import BLUE
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-AnyModel: TypeAlias = Model | PanelModel
 _MOST_NAMES = 30
 _MOST_NUMBERED = 9
 _MOST_SQUARES = 150
 _MISSING = "#bbbbbb"
 # Cells keep sharp edges. With more units than pixels, the rows shown are an even sample.
 _CELLS: dict[str, Any] = {"aspect": "auto", "interpolation": "nearest"}
+
+
+@runtime_checkable
+class AnyModel(Protocol):
+    """A `Model` or a `PanelModel`."""
+
+    @property
+    def fitted(self) -> FittedRows | FittedPanel: ...
 
 
 def coupling(
@@ -34,7 +42,8 @@ def coupling(
     In a panel, the rows are the outcomes and the columns all that acts on them.
     """
     canvas.require(model, AnyModel, "`fit` or `fit_panel`")
-    found = one_row.couplings(model) if isinstance(model, Model) else panel.couplings(model)
+    fitted = model.fitted
+    found = one_row.couplings(fitted) if isinstance(fitted, FittedRows) else panel.couplings(fitted)
     rows, names, values = found.rows, found.columns, found.values
     if not values.size:
         raise ValueError("The model has no couplings to plot: no lag, intervention or covariate.")
@@ -73,10 +82,10 @@ def treated(
 ) -> Axes:
     """Who had which intervention when. Units are sorted by when they first had it, and how much."""
     canvas.require(model, AnyModel, "`fit` or `fit_panel`")
-    if isinstance(model, Model):
-        schedule = one_row.schedule(model, intervention)
+    if isinstance(model.fitted, FittedRows):
+        schedule = one_row.schedule(model.fitted, intervention)
     else:
-        schedule = panel.schedule(model, intervention)
+        schedule = panel.schedule(model.fitted, intervention)
     ax = canvas.axes(ax)
     from matplotlib import colormaps, colors, patches
 

@@ -8,17 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from elsewise.answers.whatif import UnitCounterfactual
-from elsewise.api.model import Model
+from elsewise.answers.counterfactual import Counterfactual
+from elsewise.answers.fitted_rows import FittedRows
+from elsewise.answers.units import RowUnits
 from elsewise.data.blocks import Blocks
+from elsewise.data.plans import Plan
 from elsewise.data.roles import Names, Role
 from elsewise.data.tables import Table
 from elsewise.plot.sources import Couplings, Path, Schedule, choose, codes, levels
 
 
-def path(what_if: UnitCounterfactual, unit: Any, outcome: Hashable | None, level: float) -> Path:
-    encoder, plan, roles = what_if._encoder, what_if._plan, what_if._roles
-    ids, blocks = _ids(what_if._table), what_if._rows.collect()
+def path(units: RowUnits, plan: Plan, unit: Any, outcome: Hashable | None, level: float) -> Path:
+    encoder, roles = units.encoder, units.roles
+    ids, blocks = _ids(units.table), units.blocks.collect()
     if unit is None:
         unit = ids[np.concatenate([(plan.apply(b) != b.x).any(axis=1) for b in blocks]).argmax()]
     _, position = choose(
@@ -28,10 +30,10 @@ def path(what_if: UnitCounterfactual, unit: Any, outcome: Hashable | None, level
     row = replace(
         block.take(np.arange(len(block)) == position - block.first_row), first_row=position
     )
-    alone = UnitCounterfactual(what_if._law, plan, encoder, roles, what_if._table, Blocks([row]))
+    alone = Counterfactual(replace(units, blocks=Blocks([row])), plan)
     outcome, names = choose("outcome", outcome, _variables(roles.outcomes, "outcome"))
-    sites = [what_if.outcomes.index(name) for name in names]
-    observed = [encoder.variable(n).numbers(what_if._table.cells(n))[position, 0] for n in names]
+    sites = [units.outcomes.index(name) for name in names]
+    observed = [encoder.variable(n).numbers(units.table.cells(n))[position, 0] for n in names]
     moved = plan.apply(row)[0] != row.x[0]
     changed = np.zeros(len(names), bool)
     for _, group in roles.interventions.repeated:
@@ -41,7 +43,7 @@ def path(what_if: UnitCounterfactual, unit: Any, outcome: Hashable | None, level
     return Path(unit, outcome, "site", names, np.array(observed), mean, lower, upper, changed)
 
 
-def schedule(model: Model, intervention: Hashable | None) -> Schedule:
+def schedule(model: FittedRows, intervention: Hashable | None) -> Schedule:
     encoder, known = model.encoder, _variables(model.roles.interventions, "the interventions")
     intervention, names = choose("intervention", intervention, known)
     encoded = (encoder.encode_cells(name, model.table.cells(name)) for name in names)
@@ -49,10 +51,10 @@ def schedule(model: Model, intervention: Hashable | None) -> Schedule:
     return Schedule(intervention, "site", names, _ids(model.table), values, levels(encoder, names))
 
 
-def couplings(model: Model) -> Couplings:
+def couplings(model: FittedRows) -> Couplings:
     values = model.estimates[0].parameters.coupling.toarray()
     np.fill_diagonal(values, 0)
-    return Couplings(model.columns, model.columns, values)
+    return Couplings(list(model.encoder.columns), list(model.encoder.columns), values)
 
 
 def _variables(role: Role, together: str) -> dict[Hashable, Names]:

@@ -8,51 +8,48 @@ from typing import Any
 
 import numpy as np
 
-from elsewise.answers.panel_counterfactual import PanelCounterfactual
-from elsewise.answers.panel_plans import Plan
-from elsewise.api.panel_model import PanelModel
+from elsewise.answers.counterfactual import Counterfactual
+from elsewise.answers.fitted_panel import FittedPanel
+from elsewise.answers.units import PanelUnits
 from elsewise.base.arrays import Booleans
+from elsewise.data.blocks import Blocks
 from elsewise.data.grid import Grid
-from elsewise.data.tables import require_in_memory
-from elsewise.directed.scene import Scene
-from elsewise.directed.system import NONE, is_real
+from elsewise.data.plans import Plan
+from elsewise.data.tables import Table
 from elsewise.plot.sources import Couplings, Path, Schedule, choose, codes, levels
 
 
-def path(what_if: PanelCounterfactual, unit: Any, outcome: Hashable | None, level: float) -> Path:
-    model, panel = what_if.model, what_if.panel
-    require_in_memory(panel.table, "This plot")
-    outcome, position = choose("outcome", outcome, {n: k for k, n in enumerate(what_if.outcomes)})
+def path(units: PanelUnits, plan: Plan, unit: Any, outcome: Hashable | None, level: float) -> Path:
+    panel, lags, grids = units.panel, units.engine.lags, units.blocks.collect()
+    outcome, position = choose("outcome", outcome, {n: k for k, n in enumerate(units.outcomes)})
     ids = panel.units.distinct()
     if unit is None:
-        moved = [_changed(what_if, grid).any(axis=0) for grid in panel.grids.collect()]
-        unit = ids[np.concatenate(moved).argmax()]
+        unit = ids[np.concatenate([_changed(plan, g, lags).any(axis=0) for g in grids]).argmax()]
     _, place = choose("unit", unit, {name: place for place, name in enumerate(ids)})
-    rows = np.flatnonzero(panel.units.codes == place)
-    own = model._panel(panel.table.take(rows))
-    settings = (
-        replace(s, values=s.values[:, rows if s.by_row else slice(own.length)])
-        for s in what_if.plan.settings
-    )
-    alone = PanelCounterfactual(model, own, Plan(tuple(settings)), what_if.start)
-    (grid,) = own.grids.collect()
+    block, place = divmod(place, grids[0].units)
+    grid = grids[block].take(np.array([place]))
+    present = grid.rows >= 0
+    rows, places = grid.rows[present], np.where(present, present.cumsum(axis=0) - 1, -1)
+    grid, plan, table = replace(grid, rows=places), plan.take(rows), Table(panel.table.take(rows))
+    own = replace(units, panel=replace(panel, table=table, grids=Blocks([grid])))
+    alone = Counterfactual(own, plan)
     # A period that only other units have stays on the axis, so that no line runs across a gap.
-    order = np.argsort(panel.periods)
-    periods, times = panel.periods[order], panel.times.series[panel.times.examples[order]].to_list()
-    first, last = np.searchsorted(periods, [own.periods.min(), own.periods.max()])
-    periods = periods[first : last + 1]
-    places = grid.rows[periods, 0]
-    observed = model.encoder.variable(outcome).numbers(own.table.cells(outcome))[:, 0]
+    first, last = np.flatnonzero(present)[[0, -1]]
+    shown = np.flatnonzero((first <= panel.periods) & (panel.periods <= last))
+    shown = shown[np.argsort(panel.periods[shown])]
+    periods, times = panel.periods[shown], panel.times.at(panel.times.examples[shown]).to_list()
+    observed = units.encoder.variable(outcome).numbers(table.cells(outcome))[:, 0]
     columns = [observed, *(cells[:, position] for cells in (alone.mean, *alone.interval(level)))]
-    observed, mean, lower, upper = np.where(places >= 0, np.array(columns)[:, places], np.nan)
-    changed = _changed(alone, grid)[periods, 0]
-    labels = times[first : last + 1]
-    return Path(unit, outcome, model.roles.time, labels, observed, mean, lower, upper, changed)
+    observed, mean, lower, upper = np.where(
+        present[periods, 0], np.array(columns)[:, places[periods, 0]], np.nan
+    )
+    changed = _changed(plan, grid, lags)[periods, 0]
+    return Path(unit, outcome, units.roles.time, times, observed, mean, lower, upper, changed)
 
 
-def schedule(model: PanelModel, intervention: Hashable | None) -> Schedule:
+def schedule(model: FittedPanel, intervention: Hashable | None) -> Schedule:
     encoder, timeline = model.encoder, model.timeline
-    require_in_memory(model.panel.table, "This plot")
+    model.panel.table.require_in_memory("This plot")
     name, _ = choose("intervention", intervention, dict.fromkeys(model.roles.interventions))
     columns = encoder.positions([name])
     encoded = np.concatenate([grid.values[columns] for grid in model.panel.grids.collect()], axis=2)
@@ -61,25 +58,13 @@ def schedule(model: PanelModel, intervention: Hashable | None) -> Schedule:
     return Schedule(name, model.roles.time, timeline.labels, ids, values, levels(encoder, [name]))
 
 
-def couplings(model: PanelModel) -> Couplings:
-    """For the average unit: half of each term's coefficient in an outcome's field."""
-    fit, names = model.fit, model.encoder.columns
-    system = fit.system.outcomes_only
-    expanded = system.expand(fit.parameters)
-    traits = np.append(system.trait_map(fit.parameters) @ model.estimate.average, 1.0)
-    terms = [term for term in system.terms if term.source != NONE]
-    sources = sorted({(term.source, term.lag) for term in terms})
-    values = np.zeros((len(system.equations), len(sources)))
-    for term in terms:
-        column = sources.index((term.source, term.lag))
-        values[term.equation, column] += expanded[term.parameter] * traits[term.trait] / 2
-    for row, equation in enumerate(system.equations):
-        if is_real(system, equation):  # Its terms sum to the mean: the field over the precision.
-            values[row] *= np.exp(fit.parameters[system.places["shape", equation].start])
-    columns = [f"{names[source]}, lag {lag}" if lag else names[source] for source, lag in sources]
-    return Couplings(list(names[: len(values)]), columns, values)
+def couplings(model: FittedPanel) -> Couplings:
+    names, found = model.encoder.columns, dict(sorted(model.engine.couplings().items()))
+    rows = list(names[: len(model.roles.outcomes)])
+    columns = [f"{names[source]}, lag {lag}" if lag else names[source] for source, lag in found]
+    return Couplings(rows, columns, np.reshape(list(found.values()), (-1, len(rows))).T)
 
 
-def _changed(what_if: PanelCounterfactual, grid: Grid) -> Booleans:
-    planned = what_if.plan.columns(grid, Scene(grid, what_if.model.fit, what_if.start).begun)
+def _changed(plan: Plan, grid: Grid, lags: int) -> Booleans:
+    planned = plan.columns(grid, plan.begun(grid, lags))
     return (np.abs(planned - grid.filled) > 1e-6).any(axis=0) & (grid.rows >= 0)

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
 from html import escape as escape_markup
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import narwhals as nw
 
-if TYPE_CHECKING:
-    from elsewise.answers.results import Counterfactual, Effect
-    from elsewise.report.diagnostics.check import Check
+from elsewise.answers.counterfactual import Counterfactual
+from elsewise.answers.fitted_panel import FittedPanel
+from elsewise.answers.fitted_rows import FittedRows
 
 _MOST_ROWS = 10
 _MOST_COLUMNS = 12
@@ -26,34 +25,48 @@ def escape(value: object) -> str:
     return escape_markup(text).replace("$", "<span>$</span>").replace("\\", "<span>\\</span>")
 
 
-def text_html(text: str) -> str:
-    return _view(f"<pre>{escape(text)}</pre>")
+class Text(str):
+    """A report that shows as itself, not as a quoted string, at a prompt or in a notebook."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return _view(f"<pre>{escape(self)}</pre>")
 
 
-def model_html(title: str, facts: Iterable[tuple[str, Sequence[object]]]) -> str:
-    """`facts` are a heading and the names or figures under it. Nothing is computed for them."""
-    rows = ((heading, _listed(values)) for heading, values in facts if len(values))
+def listed(values: Sequence[object], most: int = _MOST_COLUMNS) -> str:
+    more = f" and {len(values) - most} more" if len(values) > most else ""
+    return ", ".join(map(str, values[:most])) + more
+
+
+def model_html(fitted: FittedRows | FittedPanel) -> str:
+    """Nothing is computed for it."""
+    roles = fitted.roles
+    named = roles.interventions, roles.outcomes, roles.covariates
+    facts: dict[str, Sequence[object]] = {
+        heading: list(dict(role.groups) or role.names) if isinstance(fitted, FittedRows) else role
+        for heading, role in zip(("Interventions", "Outcomes", "Covariates"), named, strict=True)
+    }
+    if isinstance(fitted, FittedRows):
+        facts |= {"Proxies": fitted.roles.proxies, "Fit": fitted.estimates[0].describe()}
+    else:
+        span = f"from {fitted.timeline.labels[0]} to {fitted.timeline.labels[-1]}"
+        facts = {"Unit": [fitted.roles.unit], "Time": [fitted.roles.time, span], **facts}
+    rows = ((heading, listed(values)) for heading, values in facts.items() if len(values))
     hint = "<p><small>See summary(), effect(), counterfactual() and diagnose().</small></p>"
-    return _view(_heading(title), _table((), rows), hint)
+    return _view(_heading(repr(fitted)), _table((), rows), hint)
 
 
-def effect_figures(effect: Effect) -> tuple[str, ...]:
-    """The estimate, standard error and 95% ends: four digits, or more to show two of the width."""
-    lower, upper = effect.interval()
-    size, width, digits = max(abs(lower), abs(upper)), upper - lower, 4
-    if 1e-12 * size < width < math.inf:
-        digits = max(digits, math.floor(math.log10(size)) - math.floor(math.log10(width)) + 2)
-    estimate, *ends = (f"{value:.{digits}g}" for value in (effect.estimate, lower, upper))
-    return estimate, f"{effect.se:.3g}", *ends
-
-
-def effect_html(effect: Effect) -> str:
+def effect_html(figures: Sequence[str]) -> str:
     header = "estimate", "standard error", "lower (95%)", "upper (95%)"
-    return _view(_heading("Effect"), _table(header, [effect_figures(effect)]))
+    return _view(_heading("Effect"), _table(header, [figures]))
 
 
 def counterfactual_html(what_if: Counterfactual) -> str:
-    frame = nw.from_native(what_if.to_frame(level=None), eager_only=True)
+    frame = nw.from_native(what_if.to_frame(level=None), eager_only=True, pass_through=True)
+    if not isinstance(frame, nw.DataFrame):  # A lazy frame is not computed just to be shown.
+        return Text(repr(what_if))._repr_html_()
     rows, columns = frame.shape
     shown = frame.head(_MOST_ROWS)[:, :_MOST_COLUMNS]
     title = f"Counterfactual means: {rows} rows, {len(what_if.outcomes)} outcome columns"
@@ -62,12 +75,13 @@ def counterfactual_html(what_if: Counterfactual) -> str:
     return _view(_heading(title), _table(shown.columns, shown.rows()), hint)
 
 
-def check_html(checks: Sequence[Check], heading: Iterable[str] = ()) -> str:
+def check_html(checks: Iterable[tuple[str, str, str]], heading: Iterable[str] = ()) -> str:
+    """Each check is a title, a status and a verdict."""
     rows = (
-        f'<tr><th style="text-align:left">{escape(check.title)}</th>'
-        f'<td style="text-align:left;color:{_COLOURS[check.status]}"><b>{check.status}</b></td>'
-        f'<td style="text-align:left">{escape(check.verdict)}</td></tr>'
-        for check in checks
+        f'<tr><th style="text-align:left">{escape(title)}</th>'
+        f'<td style="text-align:left;color:{_COLOURS[status]}"><b>{status}</b></td>'
+        f'<td style="text-align:left">{escape(verdict)}</td></tr>'
+        for title, status, verdict in checks
     )
     return _view(*map(_heading, heading), f"<table>{''.join(rows)}</table>")
 
@@ -86,8 +100,3 @@ def _table(header: Sequence[Any], rows: Iterable[Sequence[Any]]) -> str:
         return f"<tr>{inner}</tr>" if cells else ""
 
     return f"<table>{line('th', header)}{''.join(line('td', row) for row in rows)}</table>"
-
-
-def _listed(values: Sequence[object]) -> str:
-    more = f" and {len(values) - _MOST_COLUMNS} more" if len(values) > _MOST_COLUMNS else ""
-    return ", ".join(map(str, values[:_MOST_COLUMNS])) + more

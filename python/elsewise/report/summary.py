@@ -1,63 +1,121 @@
-"""A one-row model in words."""
+"""A fitted model in words."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from elsewise.answers.results import Effect, Text
+from elsewise.answers.effect import Effect
+from elsewise.answers.fitted_panel import FittedPanel
+from elsewise.answers.fitted_rows import FittedRows
+from elsewise.base.arrays import Integers
+from elsewise.base.threads import serial_blas
+from elsewise.data.contrasts import Averages
+from elsewise.data.engines import PanelEngine
+from elsewise.data.grid import Grid
 from elsewise.data.variables import Variable
-from elsewise.robust.width import describe_width
-
-if TYPE_CHECKING:
-    from elsewise.api.model import Model
+from elsewise.report.notebook import Text, listed
+from elsewise.robust.bound import describe_outliers
+from elsewise.robust.panel import count_outliers
+from elsewise.robust.width import describe_width, width
 
 _MOST_LISTED = 8
+_FATES = (
+    "of units that were set aside",
+    "used",
+    "with no outcome",
+    "in a unit's first periods, which serve as its history",
+    "with a missing intervention or covariate",
+    "after a gap, which no lag reaches across",
+)
 
 
-def summarise(model: Model) -> Text:
-    options, encoder, roles = model.options, model.encoder, model.roles
+@serial_blas
+def summarise(fitted: FittedRows | FittedPanel) -> Text:
+    return Text("\n".join(_one_row(fitted) if isinstance(fitted, FittedRows) else _panel(fitted)))
+
+
+def _panel(fitted: FittedPanel) -> Iterator[str]:
+    engine, timeline, panel, names = (
+        fitted.engine,
+        fitted.timeline,
+        fitted.panel,
+        fitted.encoder.columns,
+    )
+    needed = [
+        *fitted.encoder.positions(fitted.roles.outcomes + fitted.roles.interventions),
+        *engine.covariates,
+    ]
+    counts = panel.grids.sum(_count_rows, engine, needed)
+    span = f"{timeline.label(0)} to {timeline.labels[-1]}"
+    yield f"Panel of {panel.size} units and {len(timeline)} periods, {span}"
+    yield f"Rows: {counts.sum()}, of which {counts[1]} used"
+    yield from (
+        f"  {n} {fate}" for n, fate in zip(counts, _FATES, strict=True) if n and fate != "used"
+    )
+    yield from engine.describe()
+    if fitted.screen:
+        marked, set_aside = panel.grids.sum(count_outliers), panel.size - engine.units
+        yield from describe_outliers(marked, panel.size, set_aside, fitted.screen.cutoff)
+    for (outcome, column), step in fitted.steps.items() if fitted.roles.interventions else ():
+        limit, remark = engine.long_run(panel.grids, outcome, column)
+        yield ""
+        yield f"Effect on {names[outcome]} of one unit of {names[column]}, where it varies:"
+        yield f"  same-period  {_figures(step)}"
+        yield "  long-run     " + ", ".join(
+            filter(None, [_figures(limit) if limit else "", remark])
+        )
+
+
+def _count_rows(grid: Grid, engine: PanelEngine, needed: list[int]) -> Integers:
+    """How many rows meet each fate, the first that applies."""
+    conditions = [
+        np.broadcast_to(grid.weights == 0, grid.rows.shape),
+        engine.used(grid),
+        ~grid.seen[: grid.outcomes].any(axis=0),
+        grid.age < engine.lags,
+        ~grid.seen[needed].all(axis=0),
+    ]
+    fates = np.select(conditions, range(len(conditions)), len(conditions))
+    return np.bincount(fates[grid.rows >= 0], minlength=len(_FATES))
+
+
+def _one_row(model: FittedRows) -> Iterator[str]:
+    options, encoder, names = model.options, model.encoder, model.encoder.columns
     parameters = model.estimates[0].parameters
     edges = sparse.triu(parameters.coupling, 1)
-    units = model.contamination.units if model.contamination else model.design.units
-    lines = [
-        f"{units} units and {len(model.columns)} columns, fitted by the "
-        f"{'joint' if options.joint else 'marginal'} method with the {options.loss} loss",
-        f"Unit fields: {type(options.unit_fields).__name__}"
-        + ("" if options.joint else f", with {parameters.loadings.shape[1]} hidden factors found"),
-        f"Couplings: {type(options.couplings).__name__}, with {edges.count_nonzero()} edges",
-        *model.estimates[0].describe(),
-        *describe_width(model.width, encoder),
-    ]
+    count, factors = edges.count_nonzero(), parameters.loadings.shape[1]
+    yield (
+        f"{model.size} units and {len(names)} columns, fitted by the "
+        f"{'joint' if options.joint else 'marginal'} method with the {options.loss} loss"
+    )
+    found = "" if options.joint else f", with {factors} hidden factors found"
+    yield f"Unit fields: {type(options.unit_fields).__name__}{found}"
+    yield f"Couplings: {type(options.couplings).__name__}, with {count} edges"
+    yield from model.estimates[0].describe()
+    yield from describe_width(width(parameters.coupling, encoder), encoder)
     if model.contamination:
-        lines += model.contamination.describe(int(model.outliers.sum()))
-    if constant := [
-        name for name, fixed in zip(model.columns, encoder.constant, strict=True) if fixed
-    ]:
-        lines.append(f"Constant, so given no couplings: {_listed(constant)}")
-    if edges.count_nonzero():
-        lines += ["", "Strongest couplings, by their size in standard deviations:"]
-        for i in np.argsort(-np.abs(edges.data), kind="stable")[
-            : min(_MOST_LISTED, edges.count_nonzero())
-        ]:
-            t, u = edges.row[i], edges.col[i]
-            value = edges.data[i] / (encoder.scale[t] * encoder.scale[u])
-            lines.append(f"  {model.columns[t]} ~ {model.columns[u]}: {value:.3g}")
-    if options.identifies(roles):
-        lines += ["", *_effects(model)]
-    elif roles.causal:
-        lines += ["", "No effect is identified: `effect` says what would identify one."]
-    return Text("\n".join(lines))
+        yield from model.contamination.describe(int(model.outliers.sum()))
+    if constant := [names[t] for t in np.flatnonzero(encoder.constant)]:
+        yield f"Constant, so given no couplings: {listed(constant, _MOST_LISTED)}"
+    if count:
+        yield "\nStrongest couplings, with each column in standard deviations:"
+        for i in np.argsort(-np.abs(edges.data), kind="stable")[: min(_MOST_LISTED, count)]:
+            yield f"  {names[edges.row[i]]} ~ {names[edges.col[i]]}: {edges.data[i]:.3g}"
+    if options.identifies(model.roles):
+        yield from ("", *_effects(model))
+    elif model.roles.causal:
+        yield "\nNo effect is identified: `effect` says what would identify one."
 
 
-def _effects(model: Model) -> Iterator[str]:
+def _effects(model: FittedRows) -> Iterator[str]:
     roles = model.roles
-    interventions = roles.interventions.groups or [(n, (n,)) for n in roles.interventions.names]
-    outcomes = [name for name, _ in roles.outcomes.groups] or roles.outcomes.names
-    pairs = [(*group, outcome) for group in interventions for outcome in outcomes]
+    pairs = [
+        (*a, y) for a in roles.interventions.variables.items() for y in roles.outcomes.variables
+    ]
     for name, columns, outcome in pairs[:_MOST_LISTED]:
         varying = [c for c in columns if any(model.encoder.variable(c).deviations)]
         if not varying:
@@ -71,7 +129,8 @@ def _effects(model: Model) -> Iterator[str]:
             plans = dict.fromkeys(varying, high), dict.fromkeys(varying, low)
             for title, each in (("this model", model), ("plain adjustment", model.adjusted)):
                 try:
-                    yield f"  {title:<17} {_figures(each.effect(*plans, outcome=outcome))}"
+                    effect = Effect(*each.contrast(*plans, outcome=outcome))
+                    yield f"  {title:<17} {_figures(effect.overall)}"
                 except ValueError as refusal:
                     yield f"  {title:<17} {refusal}"
     if len(pairs) > _MOST_LISTED:
@@ -99,11 +158,9 @@ def _short(value: float) -> float:
     return int(value) if value == int(value) else value
 
 
-def _figures(effect: Effect) -> str:
-    lower, upper = effect.interval()
-    return f"{effect.estimate:.4g} (se {effect.se:.2g}; 95% interval {lower:.4g} to {upper:.4g})"
-
-
-def _listed(names: Sequence[Hashable]) -> str:
-    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
-    return ", ".join(map(str, names[:_MOST_LISTED])) + more
+def _figures(found: Averages) -> str:
+    """Of the last group."""
+    estimate, se, lower, upper = (
+        each[-1] for each in (found.estimates, found.errors, *found.interval())
+    )
+    return f"{estimate:.4g} (se {se:.2g}; 95% interval {lower:.4g} to {upper:.4g})"

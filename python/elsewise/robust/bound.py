@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import warnings
-from numbers import Real
 
 import numpy as np
 
@@ -14,20 +13,6 @@ from elsewise.data.design import LEAST_UNITS
 CERTAIN = 60.0  # Beyond any log-odds that the mixture gives.
 NOT_ROBUST = "This fit was not robust, so it judged no unit. Fit again with robust=True."
 _SLIGHT = 1e-3
-
-
-def check_robust(robust: object) -> None:
-    """`robust` is True, False, or an upper bound on the share of contaminated units."""
-    if isinstance(robust, bool | np.bool_):
-        return
-    if not isinstance(robust, Real):
-        raise TypeError(f"`robust` must be True, False or a share below 0.5, but got {robust!r}.")
-    if not 0 <= float(robust) < 0.5:
-        raise ValueError(
-            "`robust` bounds the share ε of contaminated units, which must be at least 0 and less "
-            f"than one half, but got {robust!r}. With half or more, nothing says which part of the "
-            "data is the genuine one."
-        )
 
 
 def clean_chances(log_odds: Floats) -> Floats:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import elsewise
-from elsewise.api.panel_model import PanelModel
+from elsewise.answers.fitted_panel import FittedPanel
 from elsewise.base.threads import serial_blas
 from elsewise.storage import format_1
 from elsewise.storage.archive import Archive, Unreadable
@@ -22,7 +22,7 @@ MIGRATIONS = {1: format_1.migrate}
 
 
 def save(fitted: Any, path: str | os.PathLike[str], *, keep_data: bool) -> None:
-    panel, arrays = isinstance(fitted, PanelModel), list[Any]()
+    panel, arrays = isinstance(fitted, FittedPanel), list[Any]()
     model, data = (describe_panel if panel else describe_rows)(fitted, keep_data=keep_data)
     description = {"kind": "panel" if panel else "one row", "model": model, "data": data}
     try:
@@ -37,12 +37,7 @@ def save(fitted: Any, path: str | os.PathLike[str], *, keep_data: bool) -> None:
 
 @serial_blas
 def load(path: str | os.PathLike[str]) -> Any:
-    """The `Model` or `PanelModel` that `save` wrote to `path`, in this version or an earlier one.
-
-    Raises:
-        ValueError: The file is cut off, damaged, too large, from a newer version, or not a model.
-        ImportError: The file holds a table, and its dataframe library is not installed.
-    """
+    """The record that `save` wrote, in this version or an earlier one."""
     with Path(path).expanduser().open("rb") as file:
         try:
             return _restore(read_description(Archive.read(file, FORMAT)))

@@ -7,12 +7,13 @@ from typing import Any, get_args
 
 import numpy as np
 
-from elsewise.api.model import Model
+from elsewise.answers.fitted_rows import FittedRows
+from elsewise.base.absent import Absent
 from elsewise.correction.findings import PosteriorEstimator
-from elsewise.correction.model import CorrectedModel
+from elsewise.correction.model import CorrectedRows
 from elsewise.correction.records import Clean, Reader, Records
 from elsewise.correction.sparse import SparseEstimator
-from elsewise.data.blocks import Blocks, split_table
+from elsewise.data.blocks import Blocks
 from elsewise.data.design import Design, encode_rows
 from elsewise.data.options import Options
 from elsewise.data.roles import Role, Roles
@@ -31,7 +32,6 @@ from elsewise.robust.fitting import Contamination, kept_rows
 from elsewise.spec.couplings import Couplings
 from elsewise.spec.families import Real, SupportTable
 from elsewise.spec.unit_fields import UnitFields
-from elsewise.storage.absent import Absent
 from elsewise.storage.sections import Description, Fields, OneOf
 from elsewise.storage.shared import ENCODER, SCREEN, is_held
 
@@ -53,7 +53,7 @@ _COVARIANCE = Fields(Uncertainty, "scale", matrix="covariance", null_space="blin
 _JOINT = Fields(JointSolution, "coupling table_weights loss", given="units")
 
 
-def describe_rows(fitted: Model, *, keep_data: bool) -> tuple[Description, Description | None]:
+def describe_rows(fitted: FittedRows, *, keep_data: bool) -> tuple[Description, Description | None]:
     """The model, and its data if that is kept."""
     design = fitted.design
     saved = {
@@ -64,7 +64,7 @@ def describe_rows(fitted: Model, *, keep_data: bool) -> tuple[Description, Descr
         "fits": [_describe_fit(estimate) for estimate in fitted.estimates],
         "imputing": _PARAMETERS.describe(fitted.imputing),
         "contamination": _CONTAMINATION.describe(fitted.contamination),
-        "correction": _describe_correction(fitted) if isinstance(fitted, CorrectedModel) else None,
+        "correction": _describe_correction(fitted) if isinstance(fitted, CorrectedRows) else None,
     }
     return saved, _describe_data(fitted) if keep_data and is_held(fitted.table) else None
 
@@ -84,22 +84,22 @@ def restore_rows(saved: Description, data: Description | None) -> Any:
         elif correction:
             clean = Clean(data["clean"], correction["clean_column"])
             reader = Reader(encoder, correction["covariates"], clean)
-            rows = split_table(table).map(reader.read).map(Records.clean_rows)
+            rows = table.blocks().map(reader.read).map(Records.clean_rows)
         elif contamination:
-            rows = split_table(table).map(kept_rows, encoder, roles, contamination.screen)
+            rows = table.blocks().map(kept_rows, encoder, roles, contamination.screen)
         else:
-            rows = split_table(table).map(encode_rows, encoder)
+            rows = table.blocks().map(encode_rows, encoder)
     design = _MOMENTS.restore(saved["moments"], encoder=encoder, roles=roles, rows=rows)
     estimates = tuple(_restore_fit(fit, design, options, data) for fit in saved["fits"])
     imputing = _PARAMETERS.restore(saved["imputing"])
-    fitted = Model(design, options, estimates, table, contamination, imputing)
+    fitted = FittedRows(design, options, estimates, table, contamination, imputing)
     return _restore_correction(correction, fitted, data) if correction else fitted
 
 
-def _describe_data(fitted: Model) -> Description:
+def _describe_data(fitted: FittedRows) -> Description:
     """The table, and whatever else the fit found for each unit that the table cannot give."""
     data, best = {"table": fitted.table.contents}, fitted.estimates[0]
-    if isinstance(fitted, CorrectedModel):
+    if isinstance(fitted, CorrectedRows):
         data["clean"] = fitted.clean_mask
         if fitted.clean_mask is None and fitted.clean_column is None:
             blocks = fitted.design.rows.collect()
@@ -186,7 +186,7 @@ def _restore_units(saved: Description, design: Design) -> Any:
     return Blocks(blocks)
 
 
-def _describe_correction(fitted: CorrectedModel) -> Description:
+def _describe_correction(fitted: CorrectedRows) -> Description:
     saved = {"covariates": fitted.doubted, "clean_column": fitted.clean_column}
     if isinstance(fitted.estimator, SparseEstimator):
         return saved | {"kind": "sparse", "max_errors": fitted.estimator.most}
@@ -194,7 +194,7 @@ def _describe_correction(fitted: CorrectedModel) -> Description:
     return saved | {"kind": "posterior", "rates": law.rates, "sizes": law.sizes, "tails": law.tails}
 
 
-def _restore_correction(saved: Description, plain: Model, data: Description | None) -> Any:
+def _restore_correction(saved: Description, plain: FittedRows, data: Description | None) -> Any:
     estimator: PosteriorEstimator | SparseEstimator
     if saved["kind"] == "sparse":
         reader = Reader(plain.design.encoder, saved["covariates"], Clean())
@@ -204,7 +204,7 @@ def _restore_correction(saved: Description, plain: Model, data: Description | No
         law = {key: saved[key] for key in ("rates", "sizes", "tails")}
         estimator = PosteriorEstimator(replace(plain.posterior, **law))
     mask: Any = Absent() if data is None else data["clean"]
-    return CorrectedModel(
+    return CorrectedRows(
         *(plain.design, plain.options, plain.estimates, plain.table),
         doubted=saved["covariates"],
         estimator=estimator,

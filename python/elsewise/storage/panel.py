@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from elsewise.api.panel_model import PanelModel
+from elsewise.answers.fitted_panel import FittedPanel
+from elsewise.base.absent import Absent
 from elsewise.data.panel import Labels, Panel, Roles
 from elsewise.data.tables import Table
 from elsewise.data.timeline import Timeline
 from elsewise.robust.courses import Course
 from elsewise.robust.panel import PanelScreen, Watch
-from elsewise.storage.absent import Absent
 from elsewise.storage.mixed_model import MIXED_MODEL
 from elsewise.storage.sections import Description, Each, Fields, OneOf
 from elsewise.storage.shared import ENCODER, SCREEN, is_held
@@ -20,7 +20,7 @@ _COURSE = Fields(
     Course, "periods slopes factors noise most_noise most_residual level responses reach"
 )
 _PANEL = Fields(
-    PanelModel,
+    FittedPanel,
     "seed",
     encoder=ENCODER,
     roles=Fields(Roles, "unit time outcomes interventions covariates"),
@@ -40,7 +40,7 @@ _PANEL = Fields(
 
 
 def describe_panel(
-    fitted: PanelModel, *, keep_data: bool
+    fitted: FittedPanel, *, keep_data: bool
 ) -> tuple[Description, Description | None]:
     """The model, and its data if that is kept."""
     kept = keep_data and is_held(fitted.panel)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from elsewise.base.absent import Absent, Elsewhere
 from elsewise.data.encoding import Encoder
 from elsewise.data.variables import Variable
 from elsewise.robust.fence import Fence
@@ -9,7 +10,6 @@ from elsewise.robust.mixture import Mixture
 from elsewise.robust.patterns import Binning, Regression
 from elsewise.robust.screen import Rivals, Screen
 from elsewise.spec.families import FAMILIES
-from elsewise.storage.absent import Absent, Elsewhere
 from elsewise.storage.sections import Each, Fields, OneOf
 
 FAMILY = OneOf.public(*FAMILIES.values())

@@ -8,25 +8,24 @@ from typing import Any
 import numpy as np
 
 from elsewise.base.arrays import Floats
-from elsewise.data.blocks import Blocks, split_table
+from elsewise.data.blocks import Blocks
 from elsewise.data.encoding import Encoder
 from elsewise.data.rows import Rows
-from elsewise.data.tables import Table, on_dask
+from elsewise.data.tables import Table
 from elsewise.data.variables import Variable
 
 
 def impute_table(table: Table, rows: Blocks[Rows], encoder: Encoder) -> Any:
     """`rows` are the table's at their expected values. Observed cells keep their very bits."""
     names = incomplete_columns(table, [variable.name for variable in encoder.variables])
-    if on_dask(table):
-        variables = map(encoder.variable, names)
-        types = {v.name: type(v.labels[0]) if v.one_hot else float for v in variables}
-        return table.lazy_replaced(types, _filled, table, rows, encoder, names)
-    return _filled(table, rows, encoder, names)
+    types = {
+        v.name: type(v.labels[0]) if v.one_hot else float for v in map(encoder.variable, names)
+    }
+    return table.rewritten(types, _filled, table, rows, encoder, names)
 
 
 def incomplete_columns(table: Table, names: Sequence[Hashable]) -> list[Hashable]:
-    gaps = split_table(table).sum(_count_gaps, names)
+    gaps = table.blocks().sum(_count_gaps, names)
     return [name for name, count in zip(names, gaps, strict=True) if count]
 
 

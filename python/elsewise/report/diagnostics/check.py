@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Literal, TypeAlias
 
-from elsewise.answers.results import Effect, critical_value
+from elsewise.base.intervals import critical_value
+from elsewise.data.contrasts import Averages
+from elsewise.report import canvas
 from elsewise.report.notebook import check_html
 
 if TYPE_CHECKING:
@@ -35,8 +38,8 @@ class Figure:
         return cls(label, float(estimate), float(estimate - reach), float(estimate + reach))
 
     @classmethod
-    def of(cls, label: str, effect: Effect) -> Figure:
-        return cls(label, effect.estimate, *effect.interval())
+    def of(cls, label: str, effect: Averages) -> Figure:
+        return cls(label, *(each.item() for each in (effect.estimates, *effect.interval())))
 
     @property
     def reach(self) -> float:
@@ -55,22 +58,23 @@ class Check:
     verdict: str
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        from elsewise import plot
+        """Its figures, or why it was skipped."""
+        ax = canvas.axes(ax)
+        canvas.title(ax, f"{self.title}: {self.status}")
+        self._draw(ax)
+        return ax
 
-        return plot.check(self, ax)
+    def _draw(self, ax: Axes) -> None:
+        text = canvas.wrapped(self.verdict, 50)
+        ax.text(0.5, 0.5, text, ha="center", va="center", transform=ax.transAxes)
+        ax.set_axis_off()
 
     def __repr__(self) -> str:
-        body = textwrap.fill(
-            self.verdict,
-            96,
-            initial_indent="    ",
-            subsequent_indent="    ",
-            break_on_hyphens=False,
-        )
-        return f"{self.title}: {self.status}\n{body}"
+        body = textwrap.fill(self.verdict, 92, break_on_hyphens=False)
+        return f"{self.title}: {self.status}\n{textwrap.indent(body, '    ')}"
 
     def _repr_html_(self) -> str:
-        return check_html([self])
+        return check_html([(self.title, self.status, self.verdict)])
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -78,3 +82,12 @@ class Skipped(Check):
     """A check that does not apply. The verdict says why."""
 
     title: str  # type: ignore[misc]
+
+
+def forest(ax: Axes, figures: Sequence[Figure], colours: Sequence[str]) -> None:
+    for row, (figure, colour) in enumerate(zip(figures, colours, strict=False)):
+        ax.hlines(row, figure.lower, figure.upper, color=colour, linewidth=2)
+        ax.plot(figure.estimate, row, "o", color=colour)
+    ax.axvline(0, color=canvas.GREY, linewidth=0.8, zorder=0)
+    ax.locator_params(axis="x", nbins=5)
+    canvas.name_rows(ax, [figure.label for figure in figures])

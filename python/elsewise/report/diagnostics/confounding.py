@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from elsewise.base.arrays import Floats
-from elsewise.report.diagnostics.check import Check, Figure, Inapplicable, Status
+from elsewise.report import canvas
+from elsewise.report.canvas import BLUE, DARK, GREY, ORANGE
+from elsewise.report.diagnostics.check import Check, Figure, Inapplicable, Status, forest
 from elsewise.report.diagnostics.regression import centred, correlation, partial_out, seen
 from elsewise.report.diagnostics.subject import Opinion, Subject
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _CLOSE = 0.1  # Estimators this near, relative to the effect, agree however precise they are.
 
@@ -19,7 +25,7 @@ _CLOSE = 0.1  # Estimators this near, relative to the effect, agree however prec
 class Confounding(Check):
     title = "Hidden confounding"
     share: float
-    """Of the outcome's variance that the covariates and the past leave: the hidden traits' part."""
+    """Of the outcome's variance that the covariates and the past leave: the confounder's part."""
     correlation: float
     """Between that part of the outcome and the intervention."""
     quantity: str
@@ -28,6 +34,11 @@ class Confounding(Check):
     unadjusted: Figure
     other: Figure | None
     agrees: bool | None
+
+    def _draw(self, ax: Axes) -> None:
+        figures = [self.unadjusted, self.model, *filter(None, [self.other])]
+        forest(ax, figures, [GREY, BLUE, DARK])
+        ax.set_xlabel(canvas.plain(self.quantity))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -42,6 +53,33 @@ class Sensitivity(Check):
     found: tuple[float, float]
     """The strengths of the confounder that the model did find."""
 
+    def _draw(self, ax: Axes) -> None:
+        reach = min(100, 100 * max(3 * self.to_erase, 1.3 * max(self.found), 0.01))
+        shares = np.geomspace(1e-6, 1, 1000) * reach / 100
+        for strength, style, label in (
+            (self.to_erase, "-", "effect erased"),
+            (self.to_doubt, "--", "interval holds zero"),
+        ):
+            if strength:
+                needed = strength**2 / (1 - strength) * (1 - shares) / shares
+                ax.plot(100 * shares, 100 * needed, style, color=ORANGE, label=label)
+                ax.fill_between(
+                    100 * shares, 100 * needed.clip(max=1), 100, color=ORANGE, alpha=0.08, lw=0
+                )
+        if self.found[1]:
+            ax.plot(
+                *100 * np.array(self.found),
+                "o",
+                color=BLUE,
+                label="confounder found",
+                clip_on=False,
+            )
+        ax.set(xlim=(0, reach), ylim=(0, reach))
+        ax.set_xlabel("% of the intervention's variance")
+        ax.set_ylabel("% of the outcome's variance")
+        if ax.lines:
+            canvas.legend(ax)
+
 
 def confounding(subject: Subject) -> Confounding:
     hidden, compared = subject.hidden, subject.comparison()
@@ -50,12 +88,12 @@ def confounding(subject: Subject) -> Confounding:
     linked = correlation(hidden.outcome, subject.cells.intervention)
     if share:
         verdict = (
-            f"Hidden traits make up {share:.0%} of the outcome's unexplained variance, and have a "
-            f"correlation of {linked:.2f} with the intervention. Allowing for them moves the "
+            f"The confounder makes up {share:.0%} of the outcome's unexplained variance, and has a "
+            f"correlation of {linked:.2f} with the intervention. Allowing for it moves the "
             f"{compared.quantity} from {unadjusted} to {model}."
         )
     else:
-        verdict = f"The model holds no hidden traits, and the {compared.quantity} is {model}."
+        verdict = f"The model holds no hidden confounder, and the {compared.quantity} is {model}."
     other, agrees = None, None
     try:
         opinion = subject.second_opinion()
@@ -73,7 +111,7 @@ def confounding(subject: Subject) -> Confounding:
 
 def sensitivity(subject: Subject) -> Sensitivity:
     """A linear confounder of strengths r and s biases a slope by √(rs / (1 − r)) · σ_y / σ_a."""
-    cells, hidden, effect = subject.cells, subject.hidden, Figure.of("", subject.effect)
+    cells, hidden, effect = subject.cells, subject.hidden, Figure.of("", subject.effect.overall)
     used = seen(cells.intervention, hidden.noise)
     intervention = np.where(used, cells.intervention, np.nan)
     known = [*cells.covariates, *hidden.history]

@@ -3,9 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
+import numpy as np
+
+from elsewise.report import canvas
+from elsewise.report.canvas import BLUE, GREY
 from elsewise.report.diagnostics.check import Check
 from elsewise.report.diagnostics.subject import Subject
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -16,6 +24,15 @@ class Convergence(Check):
     relaxation: float
     """The steps in which a chain forgets all but 1/e of its state; zero if none is needed."""
     burn_in: int
+
+    def _draw(self, ax: Axes) -> None:
+        if not self.relaxation:
+            return super()._draw(ax)
+        steps = np.linspace(0, 1.5 * self.burn_in, 200)
+        ax.plot(steps, np.exp(-steps / self.relaxation), color=BLUE, label="by the relaxation time")
+        ax.axvspan(0, self.burn_in, color=GREY, alpha=0.15, linewidth=0, label="steps discarded")
+        ax.set(xlabel="steps of the chain", ylabel="correlation with its start", xlim=0, ylim=0)
+        return canvas.legend(ax)
 
 
 def convergence(subject: Subject) -> Convergence:

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from elsewise.answers.results import critical_value
-from elsewise.report.diagnostics.check import SIGNIFICANCE, Check, Figure, Inapplicable
+from elsewise.base.intervals import critical_value
+from elsewise.report.canvas import BLUE, GREY
+from elsewise.report.diagnostics.check import SIGNIFICANCE, Check, Figure, Inapplicable, forest
 from elsewise.report.diagnostics.subject import Subject
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 NEGLIGIBLE = 0.05
 
@@ -20,6 +25,11 @@ class Dependence(Check):
     title = "Residual dependence"
     correlations: tuple[Figure, ...]
     examined: int
+
+    def _draw(self, ax: Axes) -> None:
+        forest(ax, self.correlations, [BLUE] * len(self.correlations))
+        ax.axvspan(-NEGLIGIBLE, NEGLIGIBLE, color=GREY, alpha=0.15, linewidth=0)
+        ax.set_xlabel(f"residual correlation ({len(self.correlations)} of {self.examined} shown)")
 
 
 def dependence(subject: Subject) -> Dependence:

@@ -6,16 +6,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from elsewise.base.arrays import Floats
+from elsewise.base.arrays import Booleans, Floats
+from elsewise.data.demeaning import demean
 from elsewise.report.diagnostics.check import Figure
 from elsewise.report.diagnostics.regression import (
     centred,
-    mean_of,
     partial_out,
     seen,
     shifted,
     slope,
-    within_units,
 )
 from elsewise.report.diagnostics.subject import Cells
 
@@ -57,11 +56,11 @@ def site_fixed_effects(cells: Cells) -> Figure:
     regressors = []
     for values in (cells.intervention, *cells.covariates):
         # Beyond either end stands the unit's own mean, which its fixed effect absorbs.
-        deviations = within_units(values, np.isfinite(values))
-        regressors += [within_units(np.nan_to_num(shifted(deviations, k)), used) for k in offsets]
+        deviations = _within(values, np.isfinite(values))
+        regressors += [_within(np.nan_to_num(shifted(deviations, k)), used) for k in offsets]
     return slope(
         "regression with unit and site effects",
-        within_units(cells.outcome, used),
+        _within(cells.outcome, used),
         regressors,
         combination=[1 - abs(k) / sites for k in offsets],
     )
@@ -80,7 +79,7 @@ def forward_demeaned(cells: Cells, history: Sequence[Floats]) -> Figure:
     columns = [cells.outcome, cells.intervention, *history, *cells.covariates]
     used = seen(*columns)
     # Period effects are taken out first: in an unbalanced panel, units have different futures.
-    columns = [_less_period_effects(column, used) for column in columns]
+    columns = [np.where(used, c - demean(c, used)[1][:, None], np.nan) for c in columns]
     later = used[::-1].cumsum(axis=0)[::-1] - used
     earlier = used.cumsum(axis=0) - used
     forward, backward = [], []
@@ -105,7 +104,7 @@ def fixed_effects(cells: Cells, history: Sequence[Floats], factors: int) -> Figu
     """
     columns = [cells.outcome, cells.intervention, *history, *cells.covariates]
     used = seen(*columns)
-    y, *regressors = columns = [np.nan_to_num(within_units(each, used)) for each in columns]
+    y, *regressors = columns = [demean(each, used)[0] for each in columns]
     common, design = np.zeros(y.shape), np.array(regressors)
     coefficients = np.zeros(len(design))
     inverse = np.linalg.pinv(design.reshape(len(design), -1).T)
@@ -126,10 +125,6 @@ def fixed_effects(cells: Cells, history: Sequence[Floats], factors: int) -> Figu
     return slope(label, cleared[0], cleared[1:])
 
 
-def _less_period_effects(values: Floats, used: np.ndarray) -> Floats:
-    values = np.where(used, values, np.nan)
-    left = within_units(values, used)
-    effects = values - left
-    # What was removed is a unit's effect plus a period's; each period's part is its rise in a unit.
-    rises = mean_of(np.diff(effects, axis=0), 1)
-    return values - np.vstack([[0], rises.cumsum(axis=0)])
+def _within(values: Floats, used: Booleans) -> Floats:
+    """Less the best sum of a unit's and a site's effect, over the cells that are used."""
+    return np.where(used, demean(values, used)[0], np.nan)

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import narwhals as nw
 import numpy as np
 
 from elsewise.base.arrays import Floats
 from elsewise.data.tables import new_frame, side_by_side
+from elsewise.report import canvas
+from elsewise.report.canvas import BLUE, ORANGE
 from elsewise.report.diagnostics.check import Check
 from elsewise.report.diagnostics.regression import chances, mean_of, partial_out
 from elsewise.report.diagnostics.subject import Cells, Subject
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 RARE = 0.05
 _TOO_MANY = 0.2
@@ -19,7 +25,7 @@ _TOO_MANY = 0.2
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Overlap(Check):
-    """A chance is that of a planned intervention, given the site, covariates and hidden traits.
+    """A chance is that of a planned intervention, given the site, covariates and confounder.
 
     For a number with more than two values it is that of one so far from the expected.
     """
@@ -33,6 +39,25 @@ class Overlap(Check):
     """For each plan, the share of planned interventions with a chance below 5%."""
     outside: tuple[float, float]
     """For each plan, the share that lies outside the range in the data."""
+
+    def _draw(self, ax: Axes) -> None:
+        chances = nw.from_native(self.by_unit, eager_only=True)["chance"].to_numpy().clip(0, 1)
+        edges = np.linspace(0, 1, round(2 / RARE) + 1)
+        for part, colour, label in (
+            (chances < RARE, ORANGE, "extrapolation"),
+            (chances >= RARE, BLUE, "supported"),
+        ):
+            ax.hist(
+                chances[part],
+                edges.tolist(),
+                color=colour,
+                label=f"{label} ({part.sum():,})",
+                rwidth=0.9,
+            )
+        ax.set(xlim=(0, min(1, max(0.5, chances.max()) + RARE)), ylabel="units")
+        ax.set_xlabel("chance of the less likely plan")
+        ax.locator_params(axis="y", integer=True)
+        canvas.legend(ax)
 
 
 def overlap(subject: Subject) -> Overlap:
@@ -71,17 +96,17 @@ def _chances(subject: Subject) -> list[Floats]:
     cells, hidden = subject.cells, subject.hidden
     actual, (low, high) = cells.intervention, cells.levels[[0, -1]]
     # A category's other labels would give this one away.
-    features = [c for place, c in enumerate(cells.covariates) if place not in cells.other_labels]
-    features += [hidden.outcome, hidden.intervention]
+    predictors = [c for place, c in enumerate(cells.covariates) if place not in cells.other_labels]
+    predictors += [hidden.outcome, hidden.intervention]
     if len(cells.levels) == 2:
         had, *plans = _labels(cells)
         found = [np.full(had.shape, np.nan) for _ in plans]
         for label in np.unique(np.array(plans)[:, cells.asked & np.isfinite(had)]):
-            chance = chances(np.where(np.isnan(had), np.nan, had == label), features)
+            chance = chances(np.where(np.isnan(had), np.nan, had == label), predictors)
             for plan, its_chances in zip(plans, found, strict=True):
                 np.copyto(its_chances, chance, where=(plan == label) & (plan != had))
         return found
-    left = partial_out(actual, features)
+    left = partial_out(actual, predictors)
     spread = max(np.sqrt(np.square(left).sum() / np.isfinite(actual).sum()), 1e-300)
     gaps = [plan - actual for plan in cells.plans]
     return [

@@ -3,58 +3,42 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from elsewise.answers.panel_contrast import Comparison as PlanComparison
-from elsewise.answers.panel_effect import PanelEffect
+from elsewise.answers.effect import Effect
+from elsewise.answers.fitted_panel import FittedPanel
 from elsewise.answers.plans import GivenPlan
-from elsewise.answers.steps import between_labels
+from elsewise.answers.units import outcome_columns
 from elsewise.base.arrays import Floats, Integers
+from elsewise.data.contrasts import ComparedCells
+from elsewise.data.engines import Residuals
 from elsewise.data.grid import Grid
-from elsewise.directed.kernel import Inputs, prepare
-from elsewise.directed.scene import Scene
-from elsewise.directed.system import NONE, Equation, is_real
 from elsewise.report.diagnostics import estimators
 from elsewise.report.diagnostics.check import Figure, Inapplicable
-from elsewise.report.diagnostics.panel_fakes import fakes
 from elsewise.report.diagnostics.panel_held_out import held_out
-from elsewise.report.diagnostics.regression import centred, mean_of, shifted
+from elsewise.report.diagnostics.panel_placebo import Leads
+from elsewise.report.diagnostics.regression import centred, shifted
 from elsewise.report.diagnostics.subject import (
     Cells,
     Comparison,
-    Fakes,
     HeldOut,
     Hidden,
     Moments,
     Opinion,
+    PlaceboEstimates,
     Run,
     Subject,
-    first_sentence,
-    in_words,
-    require_first,
     usual_values,
 )
 
-if TYPE_CHECKING:
-    from elsewise.api.panel_model import PanelModel
-
 _MOST_DRAWS = 8
-_DRAWN_CELLS = 2**18  # Past this, one draw of each unit's traits is as good as many.
+_DRAWN_CELLS = 2**18  # Past this, one draw of the random effects is as good as many.
 _LAGS = 4
 _LEAST_FOR_PATTERN = 20
-
-
-@dataclass(frozen=True)
-class Draw:
-    """Cells are (equations, periods, units), encoded, and NaN where an equation models none."""
-
-    traits: Floats
-    residual: Floats
-    curvature: Floats
 
 
 class PanelSubject(Subject):
@@ -62,36 +46,17 @@ class PanelSubject(Subject):
 
     def __init__(
         self,
-        model: PanelModel,
+        model: FittedPanel,
         first: GivenPlan | None,
         second: GivenPlan,
-        start: Any,
         outcome: Hashable | None,
+        start: Any,
     ) -> None:
-        require_first(first, second)
-        self.model, self.library = model, model.panel.table.library
-        self._name = model.roles.outcomes[0] if outcome is None else outcome
-        self.outcome = model._outcome(self._name)
-        self._effect: PanelEffect | None = None
-        self._refusal = "The panel has no interventions."
-        if first is not None or model.roles.interventions:
-            self._plans = _usual_plans(model) if first is None else (first, second)
-            try:
-                self._effect = model.effect(*self._plans, start=start, outcome=self._name)
-            except ValueError as refusal:
-                if first is not None or start is not None:
-                    raise
-                self._refusal = first_sentence(refusal)
-
-    @property
-    def question(self) -> str:
-        return f"{self._name} of {' against '.join(map(in_words, self._plans))}"
-
-    @property
-    def effect(self) -> PanelEffect:
-        if self._effect is None:
-            raise Inapplicable(f"There is no effect to check. {self._refusal}")
-        return self._effect
+        self.model, self.engine, self._start, roles = model, model.engine, start, model.roles
+        name = roles.outcomes[0] if outcome is None else outcome
+        (self.outcome,) = outcome_columns(name, roles.outcomes, {}, model.encoder)
+        self._dynamic = range(len(model.encoder.positions(roles.outcomes + roles.interventions)))
+        super().__init__(model.panel.table, first, second, name, described=start is not None)
 
     @cached_property
     def grid(self) -> Grid:
@@ -100,9 +65,9 @@ class PanelSubject(Subject):
         return grid.take(np.flatnonzero(grid.weights > 0))
 
     def values(self, column: int, encoded: Floats | None = None) -> Floats:
-        encoded, encoder = (
-            self.grid.values[column] if encoded is None else encoded,
+        encoder, encoded = (
             self.model.encoder,
+            self.grid.values[column] if encoded is None else encoded,
         )
         return encoded * encoder.scale[column] + encoder.centre[column]
 
@@ -115,7 +80,7 @@ class PanelSubject(Subject):
     @cached_property
     def cells(self) -> Cells:
         others, column, contrast = self._others, self.intervention, self.effect.contrast
-        begun, owners = self._comparison.scene.begun, self.model.encoder.owners
+        begun, owners = contrast.first.begun(self.grid, self.engine.lags), self.model.encoder.owners
         first, second = (p.columns(self.grid, begun) for p in (contrast.first, contrast.second))
 
         def planned(c: int) -> tuple[Floats, Floats]:
@@ -132,40 +97,17 @@ class PanelSubject(Subject):
         ).against_traded_label()
 
     @cached_property
-    def draws(self) -> list[Draw]:
-        grid, count = self.grid, _DRAWN_CELLS // self.grid.rows.size
-        batches = Scene(grid, self.model.fit, 0).replicas(
-            min(max(count, 1), _MOST_DRAWS), self.model.seed
-        )
-        return [
-            self.at(position)
-            for batch in batches
-            for position in np.moveaxis(batch.split(batch.position), 1, 0)
-        ]
-
-    def at(self, position: Floats) -> Draw:
-        fit, inputs = self.model.fit, self._inputs
-        position = np.ascontiguousarray(position)
-        found = inputs.integrate(
-            fit.system, fit.parameters, "residual", "curvature", known=position
-        )
-        return Draw(
-            fit.system.trait_map(fit.parameters) @ np.concatenate([inputs.features, position]),
-            np.where(inputs.active, found.residual, np.nan),
-            np.where(inputs.active, found.curvature, np.nan),
-        )
+    def draws(self) -> list[Residuals]:
+        count = min(max(_DRAWN_CELLS // self.grid.rows.size, 1), _MOST_DRAWS)
+        return self.engine.residuals(self.grid, count)
 
     @cached_property
     def hidden(self) -> Hidden:
-        system, draw, scale = self.model.fit.system, self.draws[0], self.model.encoder.scale
-        own = system.equations[self.outcome]
-        outcome = self._hidden_field(own) * scale[self.outcome]
-        if not is_real(system, own):
-            outcome *= mean_of(draw.curvature[self.outcome], 1)
+        draw, scale = self.draws[0], self.model.encoder.scale[self.outcome]
         return Hidden(
-            outcome,
-            self._hidden_field(system.equation("assignment", self.intervention)),
-            draw.residual[self.outcome] * scale[self.outcome],
+            centred(draw.confounding[self.outcome]) * scale,
+            centred(draw.confounding.get(self.intervention, np.zeros(self.grid.rows.shape))),
+            draw.values[self.outcome] * scale,
             self._history,
             self._step.estimate,
         )
@@ -175,19 +117,24 @@ class PanelSubject(Subject):
         order = np.argsort(labels.codes[rows])
         return {self.model.roles.unit: labels.at(rows[order])}, order
 
-    def fakes(self) -> Fakes:
-        return fakes(self)
+    def placebo_estimates(self) -> PlaceboEstimates:
+        leads = Leads(self.grid, self.outcome, self.intervention, self.model.encoder.scale)
+        if self.intervention in self.engine.modelled:
+            return leads.beyond_feedback(self.draws, self._dynamic, self.engine.covariates)
+        return leads.before_switches(self.engine.residuals(self.grid, 0)[0], self.model.seed)
 
     def held_out(self) -> list[HeldOut]:
-        return held_out(self.model, self.grid, self.outcome)
+        assumed = [c for c in self._dynamic[self.grid.outcomes :] if c not in self.engine.modelled]
+        scale = self.model.encoder.scale[self.outcome]
+        return held_out(self.engine, self.grid, self.outcome, scale, assumed)
 
     def correlations(self) -> tuple[Moments, int]:
-        """At a posterior draw of the traits, residuals are independent of all that came before."""
+        """At a draw of the random effects, residuals are independent of all that came before."""
         found: dict[str, tuple[Floats, float]] = {}
         for draw in self.draws:
-            residual = draw.residual[self.outcome]
+            residual = draw.values[self.outcome]
             earlier = {f"the residual {_ago(k)}": shifted(residual, k) for k in range(1, _LAGS + 1)}
-            if self._effect is not None:
+            with suppress(Inapplicable):
                 given = self.grid.values[self.intervention]
                 earlier |= {f"the intervention {_ago(k)}": shifted(given, k) for k in (1, 2)}
             parts = {label: _products(residual, cells) for label, cells in earlier.items()}
@@ -206,9 +153,8 @@ class PanelSubject(Subject):
 
     def second_opinion(self) -> Opinion:
         """The past says too little of an intervention that switches once, or in few units."""
-        design, factors = self.model.fit.design, self.model.factors
-        assignment = design.assignments[self.intervention - design.outcomes]
-        if assignment.modelled and not assignment.absorbing and not factors:
+        engine, column, factors = self.engine, self.intervention, self.engine.factors
+        if column in engine.modelled and not engine.absorbing(column) and not factors:
             return Opinion(estimators.forward_demeaned(self.cells, self._history))
         # Lags and feedback bias it by about one part in the periods for each effect a unit has.
         periods = np.isfinite(self.hidden.noise).sum() / self.grid.units
@@ -216,59 +162,45 @@ class PanelSubject(Subject):
         return Opinion(figure, 1.5 * (1 + factors) / periods)
 
     def run(self) -> Run:
-        fit, units = self.model.fit, self.grid.units
-        how = "have a closed form" if fit.design.linear else "are drawn exactly, period by period"
-        return Run(
-            f"The solver converged on {units} units and {len(fit.parameters)} parameters",
-            f"What-ifs {how}, so there is no chain to mix",
+        return Run(*self.engine.describe_run())
+
+    def _usual_plans(self) -> tuple[GivenPlan, GivenPlan]:
+        """An absorbing intervention is judged on those who had it."""
+        if not (names := self.model.roles.interventions):
+            raise ValueError("The panel has no interventions.")
+        variable = self.model.encoder.variable(name := names[0])
+        high, low = usual_values(variable)
+        absorbing = self.engine.absorbing(self.model.encoder.positions([name])[0])
+        if absorbing and not variable.one_hot:
+            return "observed", {name: low if absorbing > 0 else high}
+        return {name: high}, {name: low}
+
+    def _measure(self) -> Effect:
+        return Effect(
+            *self.model.contrast(*self.plans, outcome=self.outcome_name, start=self._start)
         )
 
     @cached_property
-    def _inputs(self) -> Inputs:
-        return prepare(self.grid, self.model.fit.system)
-
-    @cached_property
-    def _comparison(self) -> PlanComparison:
-        return PlanComparison(self.grid, self.effect.contrast, "unit")
+    def _comparison(self) -> ComparedCells:
+        return self.effect.contrast.on(self.grid, self.engine.lags)
 
     @cached_property
     def _history(self) -> list[Floats]:
-        lags, columns = range(1, self.model.lags + 1), self.model.fit.design.dynamic
-        return [shifted(self.values(column), lag) for column in columns for lag in lags]
+        lags = range(1, self.engine.lags + 1)
+        return [shifted(self.values(column), lag) for column in self._dynamic for lag in lags]
 
     @property
     def _others(self) -> list[int]:
-        design = self.model.fit.design
-        return [c for c in (*design.interventions, *design.covariates) if c != self.intervention]
+        columns = *self._dynamic[self.grid.outcomes :], *self.engine.covariates
+        return [column for column in columns if column != self.intervention]
 
     @cached_property
     def _step(self) -> Figure:
-        if (base := self.cells.base) is None:
-            pair = self._name, self.model.encoder.columns[self.intervention]
-            step = next(s for s in self.model.steps if (s.outcome, s.intervention) == pair)
-        else:
-            step = between_labels(self.model, self.outcome, self.intervention, self._others[base])
-        return Figure("this model", step.estimate, step.lower, step.upper)
-
-    def _hidden_field(self, equation: Equation | None) -> Floats:
-        """What a unit's level and loadings add to an equation. Its response is no confounder."""
-        system, field = self.model.fit.system, np.zeros(self.grid.rows.shape)
-        expanded, periods = system.expand(self.model.fit.parameters), np.arange(self.grid.periods)
-        for term in system.terms:
-            if system.equations[term.equation] == equation and term.source == NONE != term.trait:
-                course = expanded[term.parameter + term.step * periods]
-                field += np.outer(course, self.draws[0].traits[term.trait])
-        return centred(field)
-
-
-def _usual_plans(model: PanelModel) -> tuple[GivenPlan, GivenPlan]:
-    """An intervention that lasts once begun is judged on those who had it."""
-    name, design = model.roles.interventions[0], model.fit.design
-    high, low = usual_values(model.encoder.variable(name))
-    lasting = design.assignments[model.encoder.positions([name])[0] - design.outcomes].absorbing
-    if lasting and not model.encoder.variable(name).one_hot:
-        return "observed", {name: low if lasting > 0 else high}
-    return {name: high}, {name: low}
+        base = None if self.cells.base is None else self._others[self.cells.base]
+        step = self.engine.same_period(
+            self.model.panel.grids, self.outcome, self.intervention, base
+        )
+        return Figure.of("this model", step)
 
 
 def _ago(periods: int) -> str:

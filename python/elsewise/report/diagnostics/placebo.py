@@ -3,58 +3,77 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from elsewise.report.diagnostics.check import SIGNIFICANCE, Check, Figure, Inapplicable, Status, Z
+from elsewise.report.canvas import BLUE, GREY
+from elsewise.report.diagnostics.check import (
+    SIGNIFICANCE,
+    Check,
+    Figure,
+    Inapplicable,
+    Status,
+    Z,
+    forest,
+)
 from elsewise.report.diagnostics.subject import Moments, Subject
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _REDUNDANT = 1e-8
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Placebo(Check):
-    """`effects` are in the outcome's units, for one unit of a fake intervention."""
+    """`effects` are in the outcome's units, for one unit of a placebo intervention."""
 
     title = "Placebo"
     p_value: float
     effects: tuple[Figure, ...]
     excused: tuple[Figure, ...]
-    """Left out of the test, as an intervention that reacts to outcomes would show here too."""
+    """The untested leads, as an intervention that reacts to outcomes would show here too."""
 
     @property
     def rejected(self) -> bool:
         return self.p_value <= SIGNIFICANCE
 
+    def _draw(self, ax: Axes) -> None:
+        colours = [GREY] * len(self.excused) + [BLUE] * len(self.effects)
+        forest(ax, [*self.excused, *self.effects], colours)
+        note = "; grey is not tested" * bool(self.excused)
+        ax.set_xlabel(f"placebo effect (p = {self.p_value:.2g}{note})")
+
 
 def placebo(subject: Subject) -> Placebo:
-    fakes = subject.fakes()
-    moments, tested = fakes.moments, slice(fakes.excused, None)
+    found = subject.placebo_estimates()
+    moments, tested = found.moments, slice(found.untested, None)
     if not moments.covariance[tested, tested].any():
         raise Inapplicable(
             "A placebo needs distant sites, proxies, or covariates that vary among the untreated."
         )
     figures = tuple(map(Figure.around, moments.labels, moments.estimates, Z * moments.errors))
-    effects, excused = figures[tested], figures[: fakes.excused]
+    effects, untested = figures[tested], figures[: found.untested]
     p_value = _p_value(moments, tested)
     clearest = max(effects, key=lambda figure: abs(figure.estimate) / max(figure.reach, 1e-300))
     largest = f"The clearest is {clearest}, for {clearest.label}."
     if p_value <= SIGNIFICANCE:
         verdict = (
-            f"An effect is found {fakes.where}, where there can be none (p = {p_value:.2g}). "
+            f"An effect is found {found.where}, where there can be none (p = {p_value:.2g}). "
             f"{largest} The model misses something, and the estimate may be biased."
         )
     else:
-        verdict = f"No effect is found {fakes.where} (p = {p_value:.2g}). {largest}"
-    remarks = [fakes.remark] if fakes.remark else []
-    if shown := [f for f in excused if abs(f.estimate) > 1.5 * f.reach]:
+        verdict = f"No effect is found {found.where} (p = {p_value:.2g}). {largest}"
+    remarks = [found.remark] if found.remark else []
+    if shown := [f for f in untested if abs(f.estimate) > 1.5 * f.reach]:
         remarks.append(
             f"Outcomes do differ by {shown[0]} for {shown[0].label}. The model takes that for an "
             "intervention that reacts to them. Units that saw it coming would look the same, and "
-            "so would a missed drift."
+            "so would a missed factor."
         )
     status: Status = "warning" if p_value <= SIGNIFICANCE else "note" if remarks else "ok"
-    return Placebo(status, " ".join([verdict, *remarks]), p_value, effects, excused)
+    return Placebo(status, " ".join([verdict, *remarks]), p_value, effects, untested)
 
 
 def _p_value(moments: Moments, tested: slice) -> float:

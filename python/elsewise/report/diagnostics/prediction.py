@@ -4,12 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from elsewise.base.arrays import Floats
+from elsewise.report import canvas
+from elsewise.report.canvas import BLUE, DARK, GREY
 from elsewise.report.diagnostics.check import Check, Figure, Inapplicable, Z
 from elsewise.report.diagnostics.subject import DRAWS, HeldOut
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 MODEL = "this model"
 LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
@@ -26,12 +32,32 @@ class Prediction(Check):
     """The RMSE of each."""
     cells: int
 
+    def _draw(self, ax: Axes) -> None:
+        errors = {MODEL: self.rmse} | self.baselines
+        colours = [BLUE] + [GREY] * len(self.baselines)
+        bars = ax.barh(range(len(errors)), list(errors.values()), height=0.6, color=colours)
+        ax.bar_label(bars, fmt="%.3g", padding=3)
+        ax.margins(x=0.2)
+        canvas.name_rows(ax, list(errors))
+        ax.set_xlabel(f"RMSE on {self.cells:,} held-out outcomes")
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Calibration(Check):
     title = "Calibration"
     coverage: dict[float, Figure]
     """For each level, the share of held-out outcomes inside the central predictive interval."""
+
+    def _draw(self, ax: Axes) -> None:
+        levels, figures = np.array(list(self.coverage)), self.coverage.values()
+        held, lower, upper = np.array([(f.estimate, f.lower, f.upper) for f in figures]).T.clip(
+            0, 1
+        )
+        canvas.line(ax, levels, held, color=BLUE, label="found")
+        canvas.band(ax, levels, lower, upper, "95% interval")
+        ax.plot([0, 1], [0, 1], color=DARK, linestyle="--", linewidth=1, label="ideal")
+        ax.set(xlabel="level of the predictive interval", ylabel="share of outcomes inside it")
+        canvas.legend(ax)
 
 
 def prediction(parts: Sequence[HeldOut], description: str) -> Prediction:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from elsewise.answers.results import critical_value
 from elsewise.base.arrays import Booleans, Floats
+from elsewise.base.intervals import critical_value
 from elsewise.report.diagnostics.check import SIGNIFICANCE, Figure, Inapplicable
 
 _COLLINEAR = 1e-10
@@ -36,18 +36,6 @@ def shifted(values: Floats, by: int) -> Floats:
     moved, kept = np.full(values.shape, np.nan), max(len(values) - abs(by), 0)
     moved[max(by, 0) :][:kept] = values[max(-by, 0) :][:kept]
     return moved
-
-
-def within_units(values: Floats, used: Booleans) -> Floats:
-    """Less the best sum of a unit's and a site's effect, over the cells that are used."""
-    values = np.where(used, values, np.nan)
-    tolerance = 1e-8 * np.abs(centred(values)).max()
-    for _ in range(_MOST_PASSES):
-        values = values - mean_of(values, 0)
-        values -= (site_means := mean_of(values, 1))
-        if np.abs(site_means).max() <= tolerance:
-            break
-    return values
 
 
 def partial_out(
@@ -122,10 +110,10 @@ def slope(
     return Figure.around(label, weights @ y, critical_value(SIGNIFICANCE / 2, freedom) * error)
 
 
-def chances(on: Floats, features: Sequence[Floats]) -> Floats:
+def chances(on: Floats, predictors: Sequence[Floats]) -> Floats:
     """Of a 0/1 array, by a logistic regression whose light ridge keeps it finite."""
     used = np.isfinite(on)
-    columns = [centred(np.broadcast_to(feature, on.shape))[used] for feature in features]
+    columns = [centred(np.broadcast_to(predictor, on.shape))[used] for predictor in predictors]
     share = mean_of(on, 1).clip(1e-4, 1 - 1e-4)
     offset = np.broadcast_to(np.log(share / (1 - share)), on.shape)[used]
     design = np.array([np.ones(used.sum()), offset, *(c / c.std() for c in columns if c.any())])

@@ -8,18 +8,21 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from elsewise.answers.results import Effect
+from elsewise.answers.effect import Effect
+from elsewise.answers.plans import GivenPlan
 from elsewise.base.arrays import Booleans, Floats, Integers
+from elsewise.data.tables import Table
 from elsewise.data.variables import Variable
-from elsewise.report.diagnostics.check import Figure
+from elsewise.report.diagnostics.check import Figure, Inapplicable
 
+Answer = TypeVar("Answer")
 DRAWS = 199
 _FOLDS = 5
 _ENOUGH_HELD_CELLS = 500
@@ -70,15 +73,15 @@ class Cells:
 
 @dataclass(frozen=True)
 class Hidden:
-    """At one draw of each unit's hidden traits from their posterior.
+    """At one draw of each unit's field or random effects from their posterior.
 
     If the model is right, such a draw has the same joint distribution with the data as the truth.
     """
 
     outcome: Floats
-    """What the traits add to the outcome's conditional mean."""
+    """What they add to the outcome's conditional mean."""
     intervention: Floats
-    """Their pull on the intervention, on any scale; zero if it has no conditional."""
+    """What they add to the intervention, on any scale; zero if it has no conditional."""
     noise: Floats
     """The outcome less its conditional mean."""
     history: list[Floats]
@@ -115,13 +118,13 @@ class Moments:
 
 
 @dataclass(frozen=True)
-class Fakes:
-    """Effects that cannot exist. The first `excused` can, under feedback, and are only shown."""
+class PlaceboEstimates:
+    """Effects that cannot exist. The first `untested` can, under feedback, and are only shown."""
 
     moments: Moments
     where: str
     """Ends the sentence "No effect is found"."""
-    excused: int = 0
+    untested: int = 0
     remark: str = ""
 
 
@@ -166,20 +169,56 @@ class Run:
 
 
 class Subject(ABC):
-    """Any member may raise `Inapplicable`."""
+    """Any member may raise `Inapplicable`, but an effect that the caller described must exist."""
 
-    library: str
     prediction: str
     """What is held out, and what it is predicted from."""
 
-    @property
-    @abstractmethod
-    def question(self) -> str:
-        """The effect under test, in words."""
+    def __init__(
+        self,
+        table: Table,
+        first: GivenPlan | None,
+        second: GivenPlan,
+        outcome: Hashable,
+        *,
+        described: bool,
+    ) -> None:
+        table.require_in_memory("diagnose()")
+        if first is None and not (isinstance(second, str) and second == "observed"):
+            raise ValueError("A second plan needs a first. Give both, as you would to `effect`.")
+        self.library, self.outcome_name = table.library, outcome
+        self._given = None if first is None else (first, second)
+        self._described = described or first is not None
+        if self._described:
+            _ = self.effect
+
+    @cached_property
+    def plans(self) -> tuple[GivenPlan, GivenPlan]:
+        return self._given or self._unless_refused(self._usual_plans)
+
+    @cached_property
+    def effect(self) -> Effect:
+        return self._unless_refused(self._measure)
 
     @property
+    def question(self) -> str:
+        """The effect under test, in words."""
+        return f"{named(self.outcome_name)} of {' against '.join(map(_in_words, self.plans))}"
+
+    def _unless_refused(self, answer: Callable[[], Answer]) -> Answer:
+        try:
+            return answer()
+        except ValueError as refusal:
+            if self._described:
+                raise
+            reason = str(refusal).split(". ")[0].removesuffix(".")
+            raise Inapplicable(f"There is no effect to check. {reason}.") from None
+
     @abstractmethod
-    def effect(self) -> Effect: ...
+    def _usual_plans(self) -> tuple[GivenPlan, GivenPlan]: ...
+
+    @abstractmethod
+    def _measure(self) -> Effect: ...
 
     @property
     @abstractmethod
@@ -194,7 +233,7 @@ class Subject(ABC):
         """The ids of some units in the table's order, and the order that puts `units` so."""
 
     @abstractmethod
-    def fakes(self) -> Fakes: ...
+    def placebo_estimates(self) -> PlaceboEstimates: ...
 
     @abstractmethod
     def held_out(self) -> list[HeldOut]:
@@ -227,11 +266,7 @@ def named(name: Hashable) -> str:
     return f"column {name}" if isinstance(name, int) else str(name)
 
 
-def first_sentence(error: Exception) -> str:
-    return str(error).split(". ")[0].removesuffix(".") + "."
-
-
-def in_words(plan: Any) -> str:
+def _in_words(plan: Any) -> str:
     if not isinstance(plan, Mapping):
         return "what was observed"
     shown = [
@@ -256,8 +291,3 @@ def usual_values(variable: Variable) -> tuple[Any, Any]:
         )
     high, low = (int(v) if v.is_integer() else v for v in variable.support.nearest(values).tolist())
     return high, low
-
-
-def require_first(first: Any, second: Any) -> None:
-    if first is None and not (isinstance(second, str) and second == "observed"):
-        raise ValueError("A second plan needs a first. Give both, as you would to `effect`.")

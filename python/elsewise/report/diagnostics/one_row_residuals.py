@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
 
+from elsewise.answers.fitted_rows import FittedRows
 from elsewise.base.arrays import Floats, Integers, Keys
 from elsewise.base.progress import advance
 from elsewise.data.rows import Rows
 from elsewise.spec.conditionals import Conditionals, standard_normals
 from elsewise.spec.families import SupportTable
-
-if TYPE_CHECKING:
-    from elsewise.api.model import Model
 
 
 @dataclass(frozen=True)
@@ -48,7 +45,7 @@ class CellLaws:
         )
 
 
-def given_the_rest(model: Model, rows: Rows, columns: Integers) -> CellLaws:
+def given_the_rest(model: FittedRows, rows: Rows, columns: Integers) -> CellLaws:
     """With the unit's field inferred from its other cells alone."""
     if model.options.joint:
         fields = np.column_stack([_field_without(model, rows, t) for t in columns])
@@ -64,7 +61,11 @@ def given_the_rest(model: Model, rows: Rows, columns: Integers) -> CellLaws:
 
 
 def given_fields(
-    model: Model, rows: Rows, columns: Integers, fields: Floats, curvature: Floats | float = 0.0
+    model: FittedRows,
+    rows: Rows,
+    columns: Integers,
+    fields: Floats,
+    curvature: Floats | float = 0.0,
 ) -> CellLaws:
     parameters = model.estimates[0].parameters
     diagonal = parameters.coupling.diagonal()[columns]
@@ -77,7 +78,7 @@ def given_fields(
     return CellLaws(conditionals, fields + coupled, rows.keys)
 
 
-def drawn_fields(model: Model, rows: Rows, columns: Integers) -> Floats:
+def drawn_fields(model: FittedRows, rows: Rows, columns: Integers) -> Floats:
     """A posterior draw of each unit's field. The joint method has only its one best value."""
     estimate = model.estimates[0]
     loadings = estimate.parameters.loadings[columns]
@@ -85,11 +86,11 @@ def drawn_fields(model: Model, rows: Rows, columns: Integers) -> Floats:
     return estimate.unit_fields(rows, columns) + noise @ loadings.T
 
 
-def _field_without(model: Model, rows: Rows, column: int) -> Floats:
+def _field_without(model: FittedRows, rows: Rows, column: int) -> Floats:
     """The unit's own minimiser, over the conditionals in which the column plays no part."""
     estimate = model.estimates[0]
-    blind = estimate.parameters.coupling[[column]].toarray()[0] == 0
-    blind[column] = False
-    weights = blind * (np.ones(rows.x.shape) if rows.weights is None else rows.weights)
+    uncoupled = estimate.parameters.coupling[[column]].toarray()[0] == 0
+    uncoupled[column] = False
+    weights = uncoupled * (np.ones(rows.x.shape) if rows.weights is None else rows.weights)
     advance()
     return estimate.unit_fields(replace(rows, weights=weights), np.array([column]))[:, 0]

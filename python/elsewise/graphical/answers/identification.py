@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from elsewise.answers.plans import Plan
 from elsewise.base.arrays import Integers
 from elsewise.data.design import MOST_INVERTED, Design
 from elsewise.data.options import Options
+from elsewise.data.plans import Plan
 from elsewise.graphical.estimate import Estimate, Sensitivity
 from elsewise.graphical.marginal.hypotheses import covariate_selection
 from elsewise.graphical.marginal.inference import MarginalEstimate
@@ -47,10 +47,9 @@ def require_evidence(
     design: Design, options: Options, estimate: Estimate, plans: Sequence[Plan]
 ) -> None:
     """The data must determine the couplings through which these plans act."""
-    settings = [columns for plan in plans for columns, _ in plan.settings]
-    if not settings:
+    encoder, moved = design.encoder, np.unique([c for plan in plans for c in plan.changed])
+    if not len(moved):
         return
-    encoder, moved = design.encoder, np.unique(np.concatenate(settings))
     outcomes = encoder.positions(design.roles.outcomes.names)
     linked = estimate.parameters.coupling[moved][:, outcomes].nnz
     if isinstance(options.couplings, Graph | Tied) and not linked:

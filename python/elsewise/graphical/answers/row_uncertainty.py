@@ -1,4 +1,4 @@
-"""How the doubt about units' true rows reaches their outcomes under a plan."""
+"""How uncertainty about units' true rows reaches their outcomes under a plan."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ _COUNTING_DRAWS = 256
 
 
 @dataclass(frozen=True)
-class Drift:
-    """For the doubtful `rows` of a block. A row moves the outcomes' fields by `incoming` where the
+class RowUncertainty:
+    """For the uncertain `rows` of a block. A row moves the outcomes' fields by `incoming` where the
     plan has `kept` it, and everywhere by `inferred`, through what it says of the unit's field.
     """
 
@@ -29,7 +29,9 @@ class Drift:
     inferred: Floats
 
     @classmethod
-    def of(cls, rows: Rows, planned: Floats, incoming: Floats, inferred: Floats) -> Drift | None:
+    def of(
+        cls, rows: Rows, planned: Floats, incoming: Floats, inferred: Floats
+    ) -> RowUncertainty | None:
         if rows.doubt is None or not len(some := np.flatnonzero(rows.doubt.open)):
             return None
         expected = rows.x[some]

@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from elsewise.base.arrays import Booleans, Floats
+from elsewise.answers.fitted_rows import FittedRows
+from elsewise.base.arrays import Booleans, Floats, Integers
+from elsewise.report.diagnostics.one_row_residuals import given_the_rest
+from elsewise.report.diagnostics.one_row_sample import Sample, Sites
 from elsewise.report.diagnostics.regression import partial_out
-from elsewise.report.diagnostics.residuals import given_the_rest
-from elsewise.report.diagnostics.subject import Fakes, Moments
-
-if TYPE_CHECKING:
-    from elsewise.report.diagnostics.one_row import OneRowSubject
+from elsewise.report.diagnostics.subject import Cells, Moments, PlaceboEstimates
 
 _MOST_PROXIES = 10
 _MOST_CONTROLS = 40
 
 
-def fakes(subject: OneRowSubject) -> Fakes:
-    cells, sites, model = subject.cells, subject.sites, subject.model
+def placebo_estimates(
+    model: FittedRows, units: Sample, sites: Sites, cells: Cells
+) -> PlaceboEstimates:
     coupling = model.estimates[0].parameters.coupling[sites.outcomes].toarray()
     exposures: dict[str, Floats] = {}
     remark = ""
@@ -32,14 +31,16 @@ def fakes(subject: OneRowSubject) -> Fakes:
             remark = _backward(coupling[:, sites.intervention[:, 0]])
     if not exposures:
         exposures = {
-            f"proxy {model.columns[t]}": subject.values(np.array([[t]]))
-            for t in subject.proxies[:_MOST_PROXIES]
+            f"proxy {model.encoder.columns[t]}": sites.values(t, units.observed)
+            for t in sites.proxies[:_MOST_PROXIES]
         }
         where = "from the proxies to the outcome"
     if not exposures:
-        exposures = {"the untreated who look treated": _look_alikes(subject)}
+        exposures = {"the untreated who look treated": _look_alikes(sites, cells, units.rows.x)}
         where = "among untreated units"
-    return Fakes(_moments(subject, exposures, coupling), where, remark=remark)
+    return PlaceboEstimates(
+        _moments(model, units, sites.outcomes, exposures, coupling), where, remark=remark
+    )
 
 
 def _distant(intervention: Floats, coupled: Booleans) -> Iterator[tuple[str, Floats]]:
@@ -68,22 +69,26 @@ def _backward(coupling: Floats) -> str:
     )
 
 
-def _look_alikes(subject: OneRowSubject) -> Floats:
+def _look_alikes(sites: Sites, cells: Cells, x: Floats) -> Floats:
     """Of the units that had least of the intervention, marks the fifth expected to have most."""
-    cells, x = subject.cells, subject.units.rows.x
     actual = cells.intervention
-    proxies = [subject.values(np.array([[t]]), x) for t in subject.proxies]
-    filled = subject.values(subject.sites.intervention, x)
-    elsewhere = [filled.sum(axis=0) - filled] * (len(subject.sites.intervention) > 1)
+    proxies = [sites.values(t, x) for t in sites.proxies]
+    filled = sites.values(sites.intervention, x)
+    elsewhere = [filled.sum(axis=0) - filled] * (len(sites.intervention) > 1)
     expected = actual - partial_out(actual, [*cells.covariates, *proxies, *elsewhere])
     untreated = (actual <= np.nanmedian(actual)) & (actual < cells.levels[-1])
     cut = np.quantile(expected[untreated], 0.8) + 1e-9 * np.ptp(cells.levels)
     return np.where(untreated, expected > cut, np.nan)
 
 
-def _moments(subject: OneRowSubject, exposures: dict[str, Floats], coupling: Floats) -> Moments:
+def _moments(
+    model: FittedRows,
+    units: Sample,
+    outcomes: Integers,
+    exposures: dict[str, Floats],
+    coupling: Floats,
+) -> Moments:
     """Score tests: each exposure counts only for what the outcome's own terms do not explain."""
-    model, units, outcomes = subject.model, subject.units, subject.sites.outcomes
     x, loadings = units.rows.x, model.estimates[0].parameters.loadings
     factors, scale = x @ loadings, model.encoder.scale
     scores, scales = np.zeros((len(exposures), len(x))), np.zeros(len(exposures))

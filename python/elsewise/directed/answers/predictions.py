@@ -1,74 +1,22 @@
-"""A panel's outcomes under a plan."""
+"""A block's outcomes under a plan: (..., outcomes, periods, units)."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from elsewise.answers.panel_plans import Plan
-from elsewise.answers.results import (
-    INTERVAL_DRAWS,
-    Counterfactual,
-    critical_value,
-    sample_quantiles,
-)
-from elsewise.base.arrays import Floats, Integers
-from elsewise.base.progress import progress
-from elsewise.base.threads import serial_blas
-from elsewise.data.grid import Grid, lagged
-from elsewise.data.panel import Panel
-from elsewise.directed.fit import Fit
+from elsewise.base.arrays import Floats
+from elsewise.base.intervals import INTERVAL_DRAWS, critical_value, sample_quantiles
+from elsewise.data.grid import lagged
+from elsewise.data.plans import Plan
 from elsewise.directed.scene import DRAWS, Scene, with_tiles
 from elsewise.directed.system import NONE
-
-if TYPE_CHECKING:
-    from elsewise.api.panel_model import PanelModel
 
 _SORTED_CELLS = 2**12
 
 
-class PanelCounterfactual(Counterfactual):
-    """Before `start` it holds the observed outcomes, and a prediction where one is missing."""
-
-    def __init__(self, model: PanelModel, panel: Panel, plan: Plan, start: int) -> None:
-        self.model, self.panel, self.plan, self.start = model, panel, plan, start
-        self.outcomes, self._table = model.roles.outcomes, panel.table
-
-    def _means(self) -> Floats:
-        return self._gather(_means, self.model.seed, draws=False)
-
-    def _quantiles(self, tail: float) -> tuple[Floats, Floats]:
-        quantiles = _gaussian_quantiles if self.model.fit.design.linear else _sampled_quantiles
-        lower, upper = self._gather(quantiles, tail, self.model.seed, draws=True)
-        return lower, upper
-
-    def _sample(self, draws: int, seed: int) -> Floats:
-        return self._gather(_samples, draws, seed, draws=True)
-
-    def _row_labels(self) -> dict[Hashable, Any]:
-        roles, rows = self.model.roles, np.arange(self.panel.table.rows)
-        return {roles.unit: self.panel.units.at(rows), roles.time: self.panel.times.at(rows)}
-
-    @serial_blas
-    def _gather(self, answer: Callable[..., Floats], *args: Any, draws: bool) -> Floats:
-        fit = self.model.fit.extended(self.panel.length)
-        with progress("Counterfactual", unit="batches"):
-            parts = self.panel.grids.map(_answer, answer, fit, self.start, self.plan, *args)
-        return self.model.decode(self.panel.by_row(parts), self.panel.table, draws=draws)
-
-
-def _answer(
-    grid: Grid, answer: Callable[..., Floats], fit: Fit, start: int, *args: Any
-) -> tuple[Integers, Floats]:
-    """NaN stands for an outcome that is held as observed."""
-    scene = Scene(grid, fit, start)
-    held = ~scene.free & grid.seen[: grid.outcomes]
-    return grid.rows, np.where(held, np.nan, answer(scene, *args))
-
-
-def _means(scene: Scene, plan: Plan, seed: int) -> Floats:
+def means(scene: Scene, plan: Plan, seed: int) -> Floats:
     inputs = scene.inputs(plan)
     if scene.fit.design.linear:
         return scene.linear_means(inputs)
@@ -78,7 +26,7 @@ def _means(scene: Scene, plan: Plan, seed: int) -> Floats:
     return total / DRAWS
 
 
-def _samples(scene: Scene, plan: Plan, draws: int, seed: int) -> Floats:
+def samples(scene: Scene, plan: Plan, draws: int, seed: int) -> Floats:
     batches = with_tiles(scene.replicas(draws, seed), scene.inputs(plan))
     paths = [
         np.moveaxis(batch.split(batch.roll(tiled).values), 2, 0) for batch, (tiled,) in batches
@@ -86,16 +34,16 @@ def _samples(scene: Scene, plan: Plan, draws: int, seed: int) -> Floats:
     return np.concatenate(paths)
 
 
-def _sampled_quantiles(scene: Scene, plan: Plan, tail: float, seed: int) -> Floats:
+def sampled_quantiles(scene: Scene, plan: Plan, tail: float, seed: int) -> Floats:
     grid, parts = scene.grid, []
     step = max(_SORTED_CELLS // grid.periods, 1)
     for first in range(0, grid.units, step):
         few = Scene(grid.take(np.arange(grid.units)[first : first + step]), scene.fit, scene.start)
-        parts.append(np.array(sample_quantiles(_samples(few, plan, INTERVAL_DRAWS, seed), tail)))
+        parts.append(sample_quantiles(samples(few, plan, INTERVAL_DRAWS, seed), tail))
     return np.concatenate(parts, axis=-1)
 
 
-def _gaussian_quantiles(scene: Scene, plan: Plan, tail: float, seed: int) -> Floats:
+def gaussian_quantiles(scene: Scene, plan: Plan, tail: float) -> Floats:
     inputs = scene.inputs(plan)
     variances = _trait_variances(scene, inputs.columns) + _noise_variances(scene)
     reach = critical_value(tail) * np.sqrt(variances)

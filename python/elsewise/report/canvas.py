@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 # Okabe and Ito's colours, which stay apart under colour blindness.
 BLUE, ORANGE, GREY, DARK = "#0072b2", "#d55e00", "#999999", "#222222"
 _LONGEST_NAME = 32
+_LABEL_WIDTH = 26
 _MOST_MARKERS = 60
 _INCHES_A_LETTER = 0.11
 _INCHES_AN_ENTRY = 1.2
@@ -114,6 +115,11 @@ def legend(ax: Axes) -> None:
     )
     key.set_in_layout(False)
     ax.set_title(ax.get_title("left"), loc="left", pad=8 + 13 * -(-entries // columns))
+
+
+def name_rows(ax: Axes, labels: Sequence[str]) -> None:
+    ax.set_yticks(range(len(labels)), [wrapped(label, _LABEL_WIDTH) for label in labels])
+    ax.set_ylim(len(labels) - 0.5, -0.5)
 
 
 def title(ax: Axes, text: str) -> None:

@@ -84,11 +84,11 @@ class Diagnosis:
         return "\n".join([*self._heading(), "", *map(repr, self)])
 
     def _repr_html_(self) -> str:
-        return check_html(list(self), self._heading())
+        return check_html([(c.title, c.status, c.verdict) for c in self], self._heading())
 
     def _heading(self) -> Iterator[str]:
         try:
-            effect = Figure.of("", self._subject.effect)
+            effect = Figure.of("", self._subject.effect.overall)
             yield f"Effect on {self._subject.question}: {effect}. Intervals are 95%."
         except Inapplicable:
             yield "There is no effect to check."

@@ -11,9 +11,9 @@ from statistics import NormalDist
 
 import numpy as np
 
-from elsewise.answers.drift import DRAWS, Drift
 from elsewise.base.arrays import Floats, Integers, Keys
 from elsewise.data.rows import Rows
+from elsewise.graphical.answers.row_uncertainty import DRAWS, RowUncertainty
 from elsewise.graphical.estimate import Estimate, FieldErrors
 from elsewise.solve.mixing import choose_sampler, largest_deviations
 from elsewise.solve.samplers import Density, Sampler
@@ -33,10 +33,10 @@ class Clamped:
     planned: Floats
     fields: Floats
     keys: Keys
-    drift: Drift | None = None
+    uncertainty: RowUncertainty | None = None
 
     def take(self, rows: Integers) -> Clamped:
-        """A copy of some, without their drift."""
+        """A copy of some, taken as certain."""
         return Clamped(self.observed[rows], self.planned[rows], self.fields[rows], self.keys[rows])
 
 
@@ -53,10 +53,12 @@ class OutcomeLaw:
 
     def clamp(self, rows: Rows, *plans: Floats) -> list[Clamped]:
         own = self.estimate.unit_fields(rows, self.outcomes)
-        drifts = (Drift.of(rows, planned, self._incoming, self._inferred) for planned in plans)
+        uncertain = (
+            RowUncertainty.of(rows, planned, self._incoming, self._inferred) for planned in plans
+        )
         return [
-            Clamped(rows.x, planned, own + planned @ self._incoming, rows.keys, drift)
-            for planned, drift in zip(plans, drifts, strict=True)
+            Clamped(rows.x, planned, own + planned @ self._incoming, rows.keys, uncertainty)
+            for planned, uncertainty in zip(plans, uncertain, strict=True)
         ]
 
     def means(self, units: Clamped) -> Floats:
@@ -72,18 +74,18 @@ class OutcomeLaw:
             self._solve(units, units.fields + node, samples // len(nodes), stream)
             for stream, node in enumerate(nodes)
         )
-        if (drift := units.drift) is None:
+        if (uncertainty := units.uncertainty) is None:
             yield from plain
             return
-        some = units.take(drift.rows)
-        shifts = drift.nodes(self._node_count(units))
+        some = units.take(uncertainty.rows)
+        shifts = uncertainty.nodes(self._node_count(units))
         for stream, (shift, certain) in enumerate(zip(shifts, itertools.cycle(plain))):
             means, fields = certain.copy(), some.fields + nodes[stream % len(nodes)] + shift
-            means[drift.rows] = self._solve(some, fields, samples // len(shifts), stream)
+            means[uncertainty.rows] = self._solve(some, fields, samples // len(shifts), stream)
             yield means
 
     def _node_count(self, units: Clamped) -> int:
-        return len(self._nodes) if units.drift is None else max(len(self._nodes), DRAWS)
+        return len(self._nodes) if units.uncertainty is None else max(len(self._nodes), DRAWS)
 
     def rough_means(self, units: Clamped, tilt: Floats | float = 0.0) -> Floats:
         """As `means`, but good only for averages over units: each takes as few nodes as will do."""
@@ -115,8 +117,10 @@ class OutcomeLaw:
         keys = (units.keys + np.arange(draws, dtype=np.uint64)[:, None]).ravel()
         normals = standard_normals(keys, rank + width * self.gaussian, seed=2 * seed)
         fields = np.tile(units.fields, (draws, 1)) + normals[:, :rank] @ self._spread.T
-        if units.drift is not None:
-            fields.reshape(draws, -1, width)[:, units.drift.rows] += units.drift.sample(draws, seed)
+        if units.uncertainty is not None:
+            fields.reshape(draws, -1, width)[:, units.uncertainty.rows] += units.uncertainty.sample(
+                draws, seed
+            )
         unsure, shifts = self._shifts(units)
         shared = np.random.default_rng(seed).standard_normal((draws, shifts.shape[1]))
         fields.reshape(draws, -1, width)[:, unsure] += (shared @ shifts).swapaxes(0, 1)
@@ -147,15 +151,15 @@ class OutcomeLaw:
 
     def gaussian_deviations(self, units: Clamped) -> Floats:
         """The scale of each unit's outcomes, which follow Student's t if all are real."""
-        doubt = np.square(self._covariance @ self._spread).sum(axis=1)
+        from_field = np.square(self._covariance @ self._spread).sum(axis=1)
         variances = np.tile(
-            self._covariance.diagonal() * self._inflation + doubt, (len(units.keys), 1)
+            self._covariance.diagonal() * self._inflation + from_field, (len(units.keys), 1)
         )
         unsure, shifts = self._shifts(units)
         variances[unsure] += np.square(shifts @ self._covariance).sum(axis=1)
-        if units.drift is not None:
-            shifts = units.drift.sample(2 * DRAWS) @ self._covariance
-            variances[units.drift.rows] += np.square(shifts).mean(axis=0)
+        if units.uncertainty is not None:
+            shifts = units.uncertainty.sample(2 * DRAWS) @ self._covariance
+            variances[units.uncertainty.rows] += np.square(shifts).mean(axis=0)
         return np.sqrt(variances)
 
     @cached_property

@@ -1,0 +1,121 @@
+"""What a fit of a panel leaves behind, and the questions that it can be asked."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from elsewise.answers.plans import GivenPlan, panel_plan
+from elsewise.answers.units import PanelUnits, decode, outcome_columns
+from elsewise.base.threads import serial_blas
+from elsewise.data.contrasts import Averages, Contrast
+from elsewise.data.encoding import Encoder
+from elsewise.data.engines import PanelEngine
+from elsewise.data.panel import Panel, Roles
+from elsewise.data.plans import Plan
+from elsewise.data.roles import Names
+from elsewise.data.tables import Table
+from elsewise.data.timeline import Timeline
+from elsewise.directed.answers.engine import DynamicEngine
+from elsewise.directed.estimation import Estimate
+from elsewise.graphical.missing.imputation import incomplete_columns
+from elsewise.robust.panel import PanelScreen
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FittedPanel:
+    """Where a method takes a `panel`, it holds other units to answer for."""
+
+    roles: Roles
+    timeline: Timeline
+    encoder: Encoder
+    estimate: Estimate
+    seed: int
+    panel: Panel
+    """The table that was fitted."""
+    screen: PanelScreen | None = None
+
+    @cached_property
+    def engine(self) -> PanelEngine:
+        return DynamicEngine(self.estimate, self.encoder, self.seed, self.roles)
+
+    @cached_property
+    @serial_blas
+    def steps(self) -> dict[tuple[int, int], Averages]:
+        """The same-period effect on each outcome's model column of each intervention's."""
+        self._require_interventions()
+        # A panel that was not saved refuses only once it is used, and a closed form never does.
+        grids = self.panel.grids if isinstance(self.panel, Panel) else self.panel
+        return {
+            (outcome, column): self.engine.same_period(grids, outcome, column)
+            for outcome in self.encoder.positions(self.roles.outcomes).tolist()
+            for column in self.encoder.positions(self.roles.interventions).tolist()
+        }
+
+    def read(self, table: Table, kind: type[Panel]) -> Panel:
+        times = kind.times_of(table, self.roles.time)
+        panel = kind.read(table, times, self.roles, self.timeline, self.encoder)
+        if self.screen:
+            panel = replace(panel, grids=panel.grids.map(self.screen.marked))
+        self.engine.require_answerable(panel.grids)
+        return panel
+
+    def plans(
+        self, *given: GivenPlan, start: Any = None, panel: Panel | None = None
+    ) -> tuple[PanelUnits, list[Plan]]:
+        units, lags = self._units(panel), self.engine.lags
+        period = lags if start is None else units.panel.period_of(start, self.timeline)
+        if period < lags:
+            raise ValueError(
+                f"`start` must be {self.timeline.label(lags)} or later, the first period with "
+                f"the {lags} earlier ones that the model's lags need, but got {start!r}. "
+                "Start later, or fit with fewer `lags`."
+            )
+        context = self.roles.interventions, self.encoder, units.panel, self.timeline, period
+        return units, [panel_plan(plan, *context) for plan in given]
+
+    def contrast(
+        self,
+        *given: GivenPlan,
+        outcome: Hashable | None,
+        start: Any = None,
+        chosen: Any = None,
+        panel: Panel | None = None,
+    ) -> tuple[PanelUnits, Contrast]:
+        self._require_interventions()
+        units, (first, second) = self.plans(*given, start=start, panel=panel)
+        columns = outcome_columns(outcome, self.roles.outcomes, {}, self.encoder)
+        keys = None if chosen is None else units.panel.keys_of(chosen)
+        return units, Contrast(first, second, columns, keys)
+
+    def impute(self, panel: Panel | None) -> Any:
+        units = self._units(panel)
+        names = incomplete_columns(units.table, units.outcomes)
+        return units.table.rewritten(dict.fromkeys(names, float), _imputed, units, names)
+
+    def __repr__(self) -> str:
+        engine = self.engine
+        return (
+            f"PanelModel({engine.units} units, {len(self.timeline)} periods, lags={engine.lags}, "
+            f"factors={engine.factors})"
+        )
+
+    def _units(self, panel: Panel | None) -> PanelUnits:
+        panel = self.panel if panel is None else panel
+        return PanelUnits(self.engine, self.encoder, self.roles, self.timeline, panel)
+
+    def _require_interventions(self) -> None:
+        if not self.roles.interventions:
+            raise ValueError(
+                "This panel has no interventions, so it has no effects: it only forecasts and "
+                "imputes. Name `interventions` in `fit_panel`."
+            )
+
+
+@serial_blas
+def _imputed(units: PanelUnits, names: Names) -> Any:
+    with units.progress("Imputing"):
+        values = decode(units, units.blocks.map(units.engine.impute), draws=False)
+    return units.table.replaced({name: values[:, units.outcomes.index(name)] for name in names})

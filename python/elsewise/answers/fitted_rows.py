@@ -1,0 +1,213 @@
+"""What a fit of one-row units leaves behind, and the questions that it can be asked."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from elsewise.answers.plans import GivenPlan, one_row_plan
+from elsewise.answers.units import RowUnits, outcome_columns
+from elsewise.base.arrays import Booleans, Floats
+from elsewise.base.caching import LocalCaches
+from elsewise.base.progress import progress
+from elsewise.base.threads import serial_blas
+from elsewise.data.blocks import Blocks
+from elsewise.data.contrasts import Contrast
+from elsewise.data.design import LEAST_UNITS, Design, count_missing, encode_rows
+from elsewise.data.encoding import DeclaredSupport, Encoder
+from elsewise.data.options import Options
+from elsewise.data.plans import Plan
+from elsewise.data.roles import Roles
+from elsewise.data.rows import Rows
+from elsewise.data.tables import Table
+from elsewise.graphical.answers.engine import GraphicalEngine
+from elsewise.graphical.answers.identification import require_assumptions, require_evidence
+from elsewise.graphical.estimate import Estimate, Parameters
+from elsewise.graphical.marginal.fitting import fit_marginal
+from elsewise.graphical.marginal.hypotheses import with_covariates_given
+from elsewise.graphical.missing.faint import with_faint_edges
+from elsewise.graphical.missing.fitting import fit_incomplete
+from elsewise.graphical.missing.imputation import impute_table
+from elsewise.graphical.posterior import Posterior, pooled_conditionals
+from elsewise.paper.joint_estimate import fit_joint
+from elsewise.robust.bound import NOT_ROBUST
+from elsewise.robust.fitting import Contamination, field_moves, screened_design
+from elsewise.spec.unit_fields import Shared
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FittedRows(LocalCaches):
+    """Where a method takes a `table`, it holds other units to answer for."""
+
+    design: Design
+    options: Options
+    estimates: tuple[Estimate, ...]
+    """The best fit, followed by others that the data cannot rule out."""
+    table: Table
+    contamination: Contamination | None = None
+    """What a robust fit learned of it. `design` then holds only the rows that passed."""
+    imputing: Parameters | None = None
+    """Parameters with faint edges added, if those predict missing cells better."""
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.design.encoder
+
+    @property
+    def roles(self) -> Roles:
+        return self.design.roles
+
+    @property
+    def size(self) -> int:
+        """The number of units, outliers included."""
+        return self.contamination.units if self.contamination else self.design.units
+
+    @cached_property
+    def engine(self) -> GraphicalEngine:
+        return GraphicalEngine.of(self.design, self.estimates, self.options.seed)
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        """The distribution of a unit's true row given its record."""
+        pooled = pooled_conditionals(self.estimates[0].parameters, self.design.supports)
+        return Posterior.of(pooled, self.encoder.owners, self.options.seed)
+
+    @cached_property
+    def rows(self) -> Blocks[Rows]:
+        """The model's own units, with missing cells at their expected values."""
+        if self.contamination:
+            return self._read(self.table)
+        rows = self.design.rows
+        return rows.map(self.posterior.settle) if self.design.missing else rows
+
+    @cached_property
+    def adjusted(self) -> FittedRows:
+        """The same analysis on the assumption that nothing is hidden."""
+        options = replace(self.options, unit_fields=Shared(), method=None)
+        return fit_design(self.design, options, self.table, self.contamination)
+
+    @cached_property
+    def outliers(self) -> Booleans:
+        if self.contamination is None:
+            raise ValueError(NOT_ROBUST)
+        return self.table.row_array((-1,), self._outliers, self.table, dtype=bool)
+
+    def coupling(self) -> Floats:
+        """Θ in the user's units."""
+        coupling = self.estimates[0].parameters.coupling.toarray()
+        coupling /= np.outer(self.encoder.scale, self.encoder.scale)
+        return coupling
+
+    @serial_blas
+    def unit_fields(self) -> Floats:
+        """θ_i in the user's units."""
+        encoder, estimate = self.encoder, self.estimates[0]
+        every = np.arange(len(encoder.columns))
+        fields = np.vstack(self.rows.map(estimate.unit_fields, every).collect())
+        fields -= 2 * estimate.parameters.coupling @ (encoder.centre / encoder.scale)
+        fields /= encoder.scale
+        fields[:, ~self.design.supports.modelled] = 0
+        return fields
+
+    def plans(self, *given: GivenPlan, table: Table | None = None) -> tuple[RowUnits, list[Plan]]:
+        """Refuses plans whose effects are not identified."""
+        require_assumptions(self.design, self.options)
+        units = RowUnits(self.engine, self.encoder, self.roles, *self._units(table))
+        interventions = self.roles.interventions
+        plans = [one_row_plan(plan, interventions, self.encoder, units.table) for plan in given]
+        require_evidence(self.design, self.options, self.estimates[0], plans)
+        return units, plans
+
+    @serial_blas
+    def contrast(
+        self,
+        *given: GivenPlan,
+        outcome: Hashable | None,
+        chosen: Any = None,
+        table: Table | None = None,
+    ) -> tuple[RowUnits, Contrast]:
+        units, (first, second) = self.plans(*given, table=table)
+        if chosen is not None:
+            chosen = units.table.chosen_rows(chosen)
+        elif self.contamination:
+            chosen = units.table.keep(self._inliers, units.table)
+        role = self.roles.outcomes
+        columns = outcome_columns(outcome, role.names, dict(role.groups), self.encoder)
+        return units, Contrast(first, second, columns, chosen)
+
+    @serial_blas
+    def impute(self, table: Table | None) -> Any:
+        if self.imputing is None:
+            return impute_table(*self._units(table), self.encoder)
+        best = replace(self.estimates[0], parameters=self.imputing)  # type: ignore[type-var]
+        return replace(self, estimates=(best,), imputing=None).impute(table)
+
+    def __repr__(self) -> str:
+        return f"Model({self.size} units, {len(self.encoder.columns)} columns)"
+
+    def _units(self, table: Table | None) -> tuple[Table, Blocks[Rows]]:
+        if table is None:
+            return self.table, self.rows
+        if not table.rows:
+            raise ValueError("`data` has no rows, so there is no unit to answer for.")
+        if table.array is not None:
+            self._check_width(len(table.names))
+        return table, self._read(table)
+
+    def _check_width(self, given: int) -> None:
+        """An array's columns are known only by position, so an extra one may have moved them."""
+        names = self.table.names if isinstance(self.table, Table) else self.roles.used
+        widths = [name + 1 for name in names if isinstance(name, int)]
+        if widths and given > max(widths):
+            raise ValueError(
+                f"`data` has {given} columns, but the model knows {max(widths)}. An array's "
+                "columns are matched by position, so pass only those, in the order of the fit."
+            )
+
+    def _read(self, table: Table) -> Blocks[Rows]:
+        rows = table.blocks().map(encode_rows, self.encoder)
+        missing = rows.sum(count_missing, self.encoder, self.roles)
+        return rows.map(self.posterior.settle) if missing else rows
+
+    @serial_blas
+    def _outliers(self, table: Table) -> Booleans:
+        assert self.contamination is not None
+        loadings = self.estimates[0].parameters.loadings
+        moves = field_moves(self.design, self.options.unit_fields, loadings)
+        marks = table.blocks().map(self.contamination.outliers, self.encoder, moves)
+        return np.concatenate(marks.collect())
+
+    def _inliers(self, table: Table) -> Booleans:
+        return ~(self.outliers if table is self.table else self._outliers(table))
+
+
+@serial_blas
+def fit_table(table: Table, roles: Roles, support: DeclaredSupport, options: Options) -> FittedRows:
+    if table.rows < LEAST_UNITS:
+        raise ValueError(f"Too few units: a fit needs {LEAST_UNITS} rows, but got {table.rows}.")
+    tables = table.blocks()
+    encoder = Encoder.learn(tables, roles.used, roles.spread_over_groups(support))
+    options.check(encoder, roles)
+    if options.robust:
+        design, contamination = screened_design(tables, table.rows, encoder, roles, options)
+        return fit_design(design, options, table, contamination)
+    design = with_covariates_given(Design.of(tables, encoder, roles), options)
+    return fit_design(design, options, table)
+
+
+@serial_blas
+def fit_design(
+    design: Design, options: Options, table: Table, contamination: Contamination | None = None
+) -> FittedRows:
+    imputing = None
+    with progress("Fitting"):
+        if design.missing:
+            estimates = fit_incomplete(design, options)
+            imputing = with_faint_edges(estimates[0].parameters, design, options)
+        else:
+            estimates = (fit_joint if options.joint else fit_marginal)(design, options)
+    return FittedRows(design, options, estimates, table, contamination, imputing)

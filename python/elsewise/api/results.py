@@ -1,0 +1,46 @@
+"""The answers that callers hold: their figures, with plots and notebook views."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+from elsewise import plot
+from elsewise.answers import counterfactual, effect
+from elsewise.report.notebook import counterfactual_html, effect_html
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Counterfactual(counterfactual.Counterfactual):
+    """The distribution of each row's outcomes under a plan, for its own unit, with fresh noise."""
+
+    def plot(
+        self,
+        ax: Axes | None = None,
+        *,
+        unit: Any = None,
+        outcome: Hashable | None = None,
+        level: float = 0.95,
+    ) -> Axes:
+        """One unit's observed and what-if paths: see `elsewise.plot.paths`."""
+        return plot.paths(self, ax, unit=unit, outcome=outcome, level=level)
+
+    def _repr_html_(self) -> str:
+        return counterfactual_html(self)
+
+
+class Effect(effect.Effect):
+    """The mean outcome under one plan less that under another."""
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """The effect by period or site, or by unit if there is one site. See `elsewise.plot`."""
+        return (plot.effect_by_time if len(self.by_time) > 1 else plot.unit_effects)(self, ax)
+
+    def _repr_html_(self) -> str:
+        return effect_html(self._printed())
+
+
+class PanelEffect(Effect, effect.PanelEffect):
+    """An `Effect` in a panel, whose rows have an order in time."""

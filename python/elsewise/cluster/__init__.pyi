@@ -1,0 +1,4 @@
+from .panel import DaskPanel
+from .table import DaskTable
+
+__all__ = ["DaskPanel", "DaskTable"]

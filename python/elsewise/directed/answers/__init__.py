@@ -1,0 +1,1 @@
+"""What-ifs, effects and residuals from a dynamic panel model."""

@@ -1,0 +1,172 @@
+"""The `PanelEngine` for a dynamic model with random effects."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from elsewise.base.arrays import Booleans, Floats
+from elsewise.data.blocks import Blocks
+from elsewise.data.contrasts import Averages
+from elsewise.data.engines import Residuals
+from elsewise.data.grid import Grid
+from elsewise.data.panel import Roles
+from elsewise.data.plans import Plan
+from elsewise.directed.absorbed import require_absorbed
+from elsewise.directed.answers import predictions
+from elsewise.directed.answers.effects import Effects
+from elsewise.directed.answers.residuals import residuals
+from elsewise.directed.answers.steps import is_stable, linear_step, simulated_step
+from elsewise.directed.design import LEAST_SWITCHERS, learn_design
+from elsewise.directed.estimation import estimate
+from elsewise.directed.imputation import impute
+from elsewise.directed.scene import Scene, with_tiles
+from elsewise.directed.system import NONE, is_real
+
+
+@dataclass(frozen=True)
+class DynamicEngine(Effects):
+    roles: Roles
+
+    @property
+    def lags(self) -> int:
+        return self.fit.order.window
+
+    @property
+    def factors(self) -> int:
+        return self.fit.order.factors
+
+    @property
+    def units(self) -> int:
+        return self.fit.design.units
+
+    @property
+    def covariates(self) -> tuple[int, ...]:
+        return self.fit.design.covariates
+
+    @property
+    def modelled(self) -> tuple[int, ...]:
+        return tuple(each.column for each in self.fit.design.assignments if each.modelled)
+
+    def absorbing(self, column: int) -> int:
+        return self.fit.design.assignments[column - self.fit.design.outcomes].absorbing
+
+    def require_answerable(self, grids: Blocks[Grid]) -> None:
+        require_absorbed(grids, self.fit.design, self.encoder.columns)
+
+    def means(self, block: Grid, plan: Plan) -> Floats:
+        return self._predict(predictions.means, block, plan, self.seed)
+
+    def quantiles(self, block: Grid, plan: Plan, tail: float) -> Floats:
+        if self.fit.design.linear:
+            return self._predict(predictions.gaussian_quantiles, block, plan, tail)
+        return self._predict(predictions.sampled_quantiles, block, plan, tail, self.seed)
+
+    def draws(self, block: Grid, plan: Plan, count: int, seed: int) -> Floats:
+        return self._predict(predictions.samples, block, plan, count, seed)
+
+    def impute(self, grid: Grid) -> Floats:
+        return impute(
+            grid, [f.extended(grid.periods) for f in self.estimate.forecasters], self.seed
+        )
+
+    def same_period(
+        self, grids: Blocks[Grid], outcome: int, column: int, base: int | None = None
+    ) -> Averages:
+        if self.fit.design.linear and base is None:
+            return linear_step(self, outcome, column, sustained=False)
+        return simulated_step(self, grids, outcome, column, sustained=False, base=base)
+
+    def long_run(
+        self, grids: Blocks[Grid], outcome: int, column: int
+    ) -> tuple[Averages | None, str]:
+        if not self.fit.design.linear:
+            by_period = simulated_step(self, grids, outcome, column, sustained=True)
+            return by_period, "by the last period"
+        if is_stable(self.fit):
+            return linear_step(self, outcome, column, sustained=True), ""
+        return None, "no limit: the outcomes never forget a shock"
+
+    def used(self, grid: Grid) -> Booleans:
+        system = self.fit.system
+        return np.any([e.at_risk.cells(grid) for e in system.outcomes_only.equations], 0)
+
+    def describe(self) -> Iterator[str]:
+        design, order, names = self.fit.design, self.fit.order, self.encoder.columns
+        lags = f"Lags: {order.outcome_lags} of the outcomes"
+        if order.autocorrelated:
+            yield f"Lags: {order.outcome_lags}, of the noise alone"
+        else:
+            yield lags + (
+                f", {order.intervention_lags} of the interventions" * bool(design.assignments)
+            )
+        drift = "the confounder drifts over time" if order.factors else "the confounder is constant"
+        yield f"Factors: {order.factors} ({drift})"
+        varied = {trait.which for trait in self.fit.system.traits if trait.kind == "slope"}
+        for assignment in design.assignments:
+            name, count = names[assignment.column], assignment.switchers
+            response = (
+                "each has its own response"
+                if assignment.column in varied
+                else "one shared response"
+            )
+            yield f"Intervention {name} varies within {count} unit{'s' * (count > 1)}: {response}"
+            if not assignment.modelled:
+                few = "units" if count < LEAST_SWITCHERS else "dates"
+                yield (
+                    f"  Too few {few} to model how it is given out: "
+                    "assumed not to react to outcomes"
+                )
+        for column, reason in design.absorbed:
+            yield f"Covariate {names[column]} is absorbed: it is {reason}"
+
+    def describe_run(self) -> tuple[str, str]:
+        linear, size = self.fit.design.linear, len(self.fit.parameters)
+        how = "have a closed form" if linear else "are drawn exactly, period by period"
+        return (
+            f"The solver converged on {self.units} units and {size} parameters",
+            f"What-ifs {how}, so there is no chain to mix",
+        )
+
+    def couplings(self) -> dict[tuple[int, int], Floats]:
+        """Half of each term's coefficient in an outcome's field."""
+        system, parameters = self.fit.system.outcomes_only, self.fit.parameters
+        expanded = system.expand(parameters)
+        effects = np.append(system.trait_map(parameters) @ self.estimate.average, 1.0)
+        # A Gaussian equation's terms sum to the mean, which is the field over the precision.
+        precisions = [
+            np.exp(parameters[system.places["shape", e].start]) if is_real(system, e) else 1
+            for e in system.equations
+        ]
+        found: dict[tuple[int, int], Floats] = {}
+        for term in system.terms:
+            if term.source != NONE:
+                values = found.setdefault((term.source, term.lag), np.zeros(len(precisions)))
+                values[term.equation] += expanded[term.parameter] * effects[term.trait] / 2
+        return {source: values * precisions for source, values in found.items()}
+
+    def residuals(self, grid: Grid, draws: int) -> list[Residuals]:
+        return residuals(self.fit, grid, draws, self.seed)
+
+    def refit(self, grid: Grid) -> DynamicEngine:
+        grids, lags = Blocks([grid]), self.fit.order.outcome_lags
+        design = learn_design(grids, self.roles, self.encoder)
+        return replace(self, estimate=estimate(grids, design, lags, self.factors))
+
+    def forecast(self, grid: Grid, period: int, count: int) -> tuple[Floats, Floats]:
+        scene, means, draws = Scene(grid, self.fit, period), np.zeros(1), []
+        for batch, (tiled,) in with_tiles(scene.replicas(count, self.seed), scene.inputs(Plan())):
+            paths = batch.roll(tiled)
+            means = means + batch.split(paths.means[:, period]).sum(axis=1) / count
+            draws.append(batch.split(paths.values[:, period]).swapaxes(0, 1).copy())
+        return means, np.concatenate(draws)
+
+    def _predict(
+        self, predict: Callable[..., Floats], grid: Grid, plan: Plan, *args: Any
+    ) -> Floats:
+        scene = Scene(grid, self.fit.extended(grid.periods), plan.start)
+        held = ~scene.free & grid.seen[: grid.outcomes]
+        return np.where(held, np.nan, predict(scene, plan, *args))

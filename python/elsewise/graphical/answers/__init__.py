@@ -1,0 +1,1 @@
+"""What-ifs and effects from a model of one-row units."""
