@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
-from scipy import linalg
 
 from elsewise.base.arrays import Floats, Integers
 from elsewise.data.blocks import Blocks
+from elsewise.data.demeaning import PeriodEquations, less_unit_means
 from elsewise.data.encoding import Encoder
 from elsewise.data.grid import Grid, count_along_units, from_first, lagged
 from elsewise.data.panel import Roles
@@ -130,14 +130,15 @@ def learn_design(grids: Blocks[Grid], roles: Roles, encoder: Encoder) -> Design:
 
 def with_deviations(design: Design, pilot: Grid) -> Design:
     """A shared trend, or units of unlike size, can leave a column little of its total deviation."""
-    seen = pilot.seen[: len(design.dynamic)]
-    cells = np.where(seen, pilot.values[: len(seen)] - design.period_means[..., None], 0)
-    means = cells.sum(axis=1, keepdims=True) / np.maximum(seen.sum(axis=1, keepdims=True), 1)
-    counts = np.maximum(seen.sum(axis=1) @ pilot.weights, 1e-300)
-    across, within = (
-        np.sqrt(np.square(part).sum(axis=1) @ pilot.weights / counts + _LEAST_VARIANCE)
-        for part in (cells, (cells - means) * seen)
-    )
+    across, within = np.empty((2, len(design.dynamic)))
+    for column in design.dynamic:
+        seen = pilot.seen[column]
+        cells = np.where(seen, pilot.values[column] - design.period_means[column, :, None], 0)
+        weights = pilot.weights / max(seen.sum(axis=0) @ pilot.weights, 1e-300)
+        across[column], within[column] = (
+            np.sqrt(np.square(part).sum(axis=0) @ weights + _LEAST_VARIANCE)
+            for part in (cells, less_unit_means(cells, seen)[0])
+        )
     return replace(design, across=across, within=within)
 
 
@@ -221,34 +222,18 @@ def _assignment(
     )
 
 
-def _within_sums(grid: Grid, columns: list[int]) -> tuple[Floats, Floats, float, Any]:
-    """Cross-products of columns and period indicators, each less its mean within the unit.
-
-    Complete units' indicators are all alike, so for those just their weight is given.
-    """
-    x = grid.values[columns]
-    if grid.complete:
-        x -= x.mean(axis=1, keepdims=True)
-        complete, periods = float(grid.weights.sum()), 0.0
-    else:
-        used = grid.seen[columns].all(axis=0) & grid.seen[: grid.outcomes].any(axis=0)
-        counts = np.maximum(used.sum(axis=0), 1)
-        x = np.where(used, x, 0.0)
-        x = (x - x.sum(axis=1, keepdims=True) / counts) * used
-        complete = 0.0
-        periods = np.diag(used @ grid.weights) - (used * (grid.weights / counts)) @ used.T
-    weighted = (x * grid.weights).reshape(len(x), -1)
-    return weighted @ x.reshape(len(x), -1).T, x @ grid.weights, complete, periods
+def _within_sums(grid: Grid, columns: list[int]) -> tuple[Floats, PeriodEquations]:
+    used = grid.seen[columns].all(axis=0) & grid.seen[: grid.outcomes].any(axis=0)
+    within = less_unit_means(grid.values[columns], used)[0]
+    weighted = (within * grid.weights).reshape(len(within), -1)
+    products = weighted @ within.reshape(len(within), -1).T
+    return products, PeriodEquations.of(within, used, grid.weights)
 
 
 def two_way_products(grids: Blocks[Grid], columns: list[int]) -> tuple[Floats, Floats]:
     """The columns' cross-products once unit effects are taken out, and once period effects are."""
-    within, mixed, complete, periods = grids.sum(_within_sums, columns)
-    if not np.ndim(periods):
-        return within, within - mixed @ mixed.T / complete
-    periods += complete * (np.eye(len(periods)) - 1 / len(periods))
-    periods.flat[:: len(periods) + 1] += 1e-13 * max(periods.max(), 1)
-    return within, within - mixed @ linalg.lu_solve(linalg.lu_factor(periods), mixed.T)
+    within, periods = grids.sum(_within_sums, columns)
+    return within, within - periods.solve() @ periods.totals.T
 
 
 def _spanned(products: Floats, column: int, others: list[int], size: float) -> bool:

@@ -26,6 +26,7 @@ from elsewise.directed.system import System
 from elsewise.directed.uncertainty import Uncertainty
 from elsewise.solve.curvature import Curvature
 from elsewise.solve.low_rank import plus_low_rank
+from elsewise.solve.variance import influence_products
 
 # Squared distances to the optimum, in standard errors.
 _TIGHT = 1e-8
@@ -80,9 +81,9 @@ def estimate(
     finish = _finish_finely if finely else _finish
     parameters, optimum, solved = finish(optimum, pilot_inputs, inputs if sampled else None)
     fit, uncertainty = Fit.of(system, parameters, pilot_inputs, inputs), None
-    sandwich, totals, counts = inputs.sum(_closing_sums, system, optimum.parameters, solved, finely)
+    products, totals, counts = inputs.sum(_closing_sums, system, optimum.parameters, solved, finely)
     if design.assignments:
-        uncertainty = Uncertainty.of(fit, pilot, sandwich, solved)
+        uncertainty = Uncertainty.of(fit, pilot, products, solved)
     everyone, *switchers = totals / counts[:, None]
     return Estimate(fit, uncertainty, everyone, tuple(switchers), forecasters or (fit,))
 
@@ -152,8 +153,8 @@ def _closing_sums(
     """Products of the units' influences, and the totals and counts for `Estimate`'s means."""
     integral = inputs.integrate(system, parameters, "scores", "position")
     scores = integrate_finely(inputs, system, parameters, parameters)[1] if finely else None
-    influence = solved.T @ (integral.scores if scores is None else scores)
+    influences = (solved.T @ (integral.scores if scores is None else scores)).T
     columns = (inputs.columns[column] for column in system.design.interventions)
     weights = np.array([inputs.weights, *(inputs.weights * varies(cells) for cells in columns)])
     totals = weights @ np.concatenate([inputs.features, integral.position]).T
-    return (influence * inputs.weights) @ influence.T, totals, weights.sum(axis=1)
+    return influence_products(influences, inputs.weights), totals, weights.sum(axis=1)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from elsewise.base.arrays import Floats
 from elsewise.data.blocks import Blocks
 from elsewise.data.grid import Grid
+from elsewise.data.sampling import draw_units
 from elsewise.directed.design import Design
 
 _WHOLE_CELLS = 2**17
@@ -23,15 +25,14 @@ def draw_pilot(grids: Blocks[Grid], design: Design) -> Grid:
     wanted = max(_SAMPLE_CELLS / design.periods, _LEAST_UNITS)
     if design.units * design.periods <= _WHOLE_CELLS or design.units <= 2 * wanted:
         wanted = design.units
-    return Grid.join(grids.sum(_pick, design, wanted))
+    return draw_units(grids, wanted / design.units, partial(_chances, design=design, wanted=wanted))
 
 
-def _pick(grid: Grid, design: Design, wanted: float) -> list[Grid]:
-    usual = wanted / design.units
-    chance = np.full(grid.units, usual)
+def _chances(grid: Grid, design: Design, wanted: float) -> Floats:
+    """Enough for each intervention's switchers to fill a quarter of the sample."""
+    chances = np.zeros(grid.units)
     for assignment in design.assignments:
-        if (raised := min(wanted / 4 / assignment.switchers, 1)) > usual:
-            chance = np.maximum(chance, raised * grid.varies(assignment.column))
-    picked = np.flatnonzero((grid.keys / 2.0**64 <= chance) & (grid.weights > 0))
-    sample = grid.take(picked)
-    return [replace(sample, weights=sample.weights * usual / chance[picked])]
+        if 4 * assignment.switchers < design.units:
+            raised = wanted / 4 / assignment.switchers
+            chances = np.maximum(chances, raised * grid.varies(assignment.column))
+    return chances

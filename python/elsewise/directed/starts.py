@@ -9,6 +9,7 @@ import numpy as np
 from scipy import linalg
 
 from elsewise.base.arrays import Floats
+from elsewise.data.demeaning import less_unit_means
 from elsewise.directed.information import information
 from elsewise.directed.kernel import Inputs
 from elsewise.directed.likelihood import prior_precisions
@@ -67,11 +68,8 @@ def _principal_courses(inputs: Inputs, system: System) -> Floats:
         return np.empty(0)
     used, parts = inputs.active[: design.outcomes].any(axis=(0, 2)), []
     for column in range(design.outcomes):
-        active = inputs.active[column, used]
-        cells = np.where(
-            active, (inputs.columns[column].T - design.period_means[column]).T[used], 0
-        )
-        cells -= active * cells.sum(axis=0) / np.maximum(active.sum(axis=0), 1)
+        distances = inputs.columns[column] - design.period_means[column, :, None]
+        cells = less_unit_means(distances[used], inputs.active[column, used])[0]
         parts.append(cells / (np.linalg.norm(cells) + 1e-300))
     courses = np.zeros((count, design.periods))
     courses[:, used] = _leading_vectors(np.concatenate(parts, axis=1), count)[1]

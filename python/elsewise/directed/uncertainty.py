@@ -8,9 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from elsewise.base.arrays import Floats, Integers
+from elsewise.data.demeaning import demean
 from elsewise.data.grid import Grid
 from elsewise.directed.fit import Fit
 from elsewise.directed.hessian import effect_targets
+from elsewise.solve.variance import sandwich
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,8 @@ class Uncertainty:
     """
 
     targets: Integers
-    sandwich: Floats
+    products: Floats
+    """Of the units' influences."""
     modelled: Floats
     """The inverse Hessian."""
     concentration: Floats
@@ -33,16 +36,16 @@ class Uncertainty:
     units: float
 
     @classmethod
-    def of(cls, fit: Fit, pilot: Grid, sandwich: Floats, solved: Floats) -> Uncertainty:
+    def of(cls, fit: Fit, pilot: Grid, products: Floats, solved: Floats) -> Uncertainty:
         """`solved` holds the targets' columns of the inverse Hessian."""
         targets = effect_targets(fit.system)[1]
         modelled = (solved[targets] + solved[targets].T) / 2
-        return cls(targets, sandwich, modelled, *_concentration(fit, pilot), fit.design.units)
+        return cls(targets, products, modelled, *_concentration(fit, pilot), fit.design.units)
 
     def variance(self, gradient: Floats, outcome: int, columns: Iterable[int]) -> Floats:
         """Of quantities with these (quantities, targets) gradients, as effects of the `columns`."""
         share = max((self.concentration * self.noisiness[outcome])[list(columns)])
-        covariance = (self.sandwich + share * self.modelled) * self.units / (self.units - 1)
+        covariance = sandwich(self.products + share * self.modelled, self.units)
         return np.maximum(np.sum(gradient @ covariance * gradient, axis=-1), 0)
 
     def freedom(self, columns: Iterable[int]) -> float:
@@ -57,13 +60,9 @@ def _concentration(fit: Fit, pilot: Grid) -> tuple[Floats, Floats]:
     used = fit.system.equations[0].at_risk.cells(pilot)
     precision = fit.posterior(pilot).precision if fit.spreads else None
     variances = np.ones((design.outcomes, pilot.units)) if precision is None else 1 / precision
-    concentration, noisiness = [], []
-    for column in design.interventions:
-        cells = pilot.zeroed(column) * used
-        cells -= used * cells.sum(axis=0) / np.maximum(used.sum(axis=0), 1)
-        cells -= used * (cells @ weights / np.maximum(used @ weights, 1e-300))[:, None]
-        squares = np.square(cells).sum(axis=0) + 1e-100
-        shares = weights * (squares / (squares @ weights)) ** 2
-        concentration.append(shares.sum() * weights.sum() / design.units)
-        noisiness.append(variances @ shares / shares.sum())
-    return np.minimum(concentration, 1), np.array(noisiness).T
+    rows = used.any(axis=1)  # Without the periods that lags use up, most panels are balanced.
+    cells = demean(pilot.values[design.interventions][:, rows], used[rows], weights)[0]
+    squares = np.square(cells).sum(axis=1) + 1e-100
+    shares = weights * (squares / (squares @ weights)[:, None]) ** 2
+    totals = shares.sum(axis=1)
+    return np.minimum(totals * weights.sum() / design.units, 1), variances @ shares.T / totals

@@ -96,7 +96,7 @@ MIXED_MODEL = Fields(
     fit=_Fits(),
     covariance=(
         "uncertainty",
-        Fields(Uncertainty, "targets sandwich modelled concentration noisiness units"),
+        Fields(Uncertainty, "targets modelled concentration noisiness units", sandwich="products"),
     ),
     forecasters=Each(_Fits()),
 )
