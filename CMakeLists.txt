@@ -76,9 +76,12 @@ foreach(isa IN LISTS instruction_sets)
   target_compile_options(elsewise_${isa} PRIVATE ${${isa}_flags})
   target_link_libraries(elsewise_core INTERFACE $<TARGET_OBJECTS:elsewise_${isa}>)
 endforeach()
+target_sources(elsewise_baseline PRIVATE cpp/families/registry.cpp)
 
 file(GLOB binding_sources CONFIGURE_DEPENDS cpp/bindings/*.cpp)
 pybind11_add_module(_core NO_EXTRAS ${binding_sources})
+# Most of a binding's compile time goes on pybind11 itself, which one translation unit pays once.
+set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(_core PRIVATE elsewise_core)
 install(TARGETS _core DESTINATION elsewise/base)
 

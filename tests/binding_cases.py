@@ -9,8 +9,9 @@ from elsewise.base import _core
 from elsewise.spec.families import SupportTable
 
 SUPPORTS = [ew.Real(), ew.Interval(-1, 2), *(ew.Levels(range(k)) for k in (2, 3, 5, 12, 30))]
-LOSS_RESULTS = ["cell_gradient", "cell_curvature", "row_value", "row_gradient", "strays"]
-PANEL_RESULTS = ["values", "scores", "position", "covariance", "information", "pull", "mode_pull"]
+LOSS_RESULTS = ["cell_gradient", "cell_curvature", "row_value", "row_gradient", "off_support"]
+PANEL_RESULTS = ["values", "scores", "standardised", "covariance", "information"]
+PANEL_RESULTS += ["prior_score", "mode_score", "gradient", "curvature", "residual"]
 
 
 def maybe(rng, value):
@@ -43,15 +44,18 @@ def supported(rng, n, p, choices):
     x = rng.normal(size=(n, p))
     for t, support in enumerate(supports):
         x[:, t] = (support or ew.Real()).nearest(x[:, t])
-    return SimpleNamespace(**vars(SupportTable.of(supports))), x
+    table = SupportTable.of(supports)
+    return SimpleNamespace(names=table.names, layout=table.layout, values=table.values), x
 
 
 def conditionals(rng, n, p, scores=0, choices=(None, *SUPPORTS)):
     table, x = supported(rng, n, p, choices)
     constant, rows = p + scores, []
-    for kind, _, tables in table.layout:
+    for name, _, tables in table.layout:
         fields = np.flatnonzero(rng.random(constant + 1) < rng.choice([0.2, 1]))
-        rows.append(np.r_[fields, constant + 1 : constant + 2 + tables] if kind else fields[:0])
+        rows.append(
+            np.r_[fields, constant + 1 : constant + 2 + tables] if table.names[name] else fields[:0]
+        )
     sources = np.concatenate([np.empty(0, np.int64), *rows])
     return x, SimpleNamespace(
         supports=table,
@@ -93,18 +97,18 @@ def posterior(rng, n, p):
 
 
 def panel(rng, n, p):
-    equations, periods, traits, features = 1 + p % 3, 1 + p, rng.integers(4), rng.integers(3)
+    equations, periods, effects, regressors = 1 + p % 3, 1 + p, rng.integers(4), rng.integers(3)
     table, x = supported(rng, periods * n, equations, SUPPORTS[: rng.choice([1, 5])])
     columns = [*x.T.reshape(equations, periods, n), rng.normal(size=(periods, n))]
     columns[-1][rng.random((periods, n)) < 0.1] = np.nan
-    first = traits * (features + traits)
+    first = effects * (regressors + effects)
     terms = [
         [rng.integers(equations), *rng.integers([-1, 1, first, 0, -1], ends)]
-        for ends in [[equations + 1, 4, first + 5, 2, traits]] * rng.integers(8)
+        for ends in [[equations + 1, 4, first + 5, 2, effects]] * rng.integers(8)
     ]
     system = SimpleNamespace(
         supports=table,
-        traits=[None] * traits,
+        random_effects=[None] * effects,
         averaged=[False] * equations + [rng.random() < 0.5],
         equation_table=np.array([[e, first + e] for e in range(equations)]),
         term_table=np.array(terms, np.int64).reshape(-1, 6),
@@ -112,16 +116,16 @@ def panel(rng, n, p):
     inputs = SimpleNamespace(
         columns=columns,
         active=rng.random((equations, periods, n)) < 0.8,
-        features=rng.normal(size=(features, n)),
+        regressors=rng.normal(size=(regressors, n)),
         weights=maybe(rng, positive(rng, n)),
         precision=maybe(rng, positive(rng, equations, n)),
     )
-    return system, rng.normal(0, 0.2, first + 8 + periods), inputs, rng.normal(size=(traits, n))
+    return system, rng.normal(0, 0.2, first + 8 + periods), inputs, rng.normal(size=(effects, n))
 
 
 def integrate_panel(rng, n, p):
-    *model, traits = panel(rng, n, p)
-    known, wanted = maybe(rng, traits), [*PANEL_RESULTS, "gradient", "curvature", "residual"]
+    *model, effects = panel(rng, n, p)
+    known, wanted = maybe(rng, effects), PANEL_RESULTS
     return *model, known, some(rng, wanted + ["linearisation"] * (known is None))
 
 

@@ -17,24 +17,26 @@ using Work = std::map<std::string, double>;  // Operations a cell.
 
 struct Family {
   std::string name;
-  Support::Kind kind;
+  std::string_view python_name;
   std::vector<double> values;
   double curvature;
   Work likelihood, draw;
+
+  Support support() const { return make_support(python_name, values.size(), 0, values.data()); }
 };
 
-// A sum of logarithms is the logarithm of a product, so no likelihood is charged for one. A
+// A sum of logarithms is the logarithm of a product, so no likelihood counts one. A
 // truncated normaliser needs the density at both ends; a truncated draw, a proposal and its test.
 const Family kFamilies[] = {
-    {"binary", Support::Kind::levels, {-1, 1}, 0, {{"exp", 1}}, {{"exp", 1}, {"uniform", 1}}},
+    {"binary", "Levels", {-1, 1}, 0, {{"exp", 1}}, {{"exp", 1}, {"uniform", 1}}},
     {"five_levels",
-     Support::Kind::levels,
+     "Levels",
      {-1, -0.6, 0, 0.3, 1},
      -1,
      {{"exp", 4}},
      {{"exp", 4}, {"uniform", 1}}},
-    {"interval", Support::Kind::interval, {-1, 1}, -1, {{"exp", 2}}, {{"exp", 1}, {"uniform", 2}}},
-    {"real", Support::Kind::real, {}, -1, {}, {{"normal", 1}}},
+    {"interval", "Interval", {-1, 1}, -1, {{"exp", 2}}, {{"exp", 1}, {"uniform", 2}}},
+    {"real", "Real", {}, -1, {}, {{"normal", 1}}},
 };
 
 // A shuffled ring, each column joined to `degree` others.
@@ -54,7 +56,7 @@ class Ring {
       if (family.curvature != 0) add_slot(kColumns + 1, family.curvature);
       starts_.push_back(sources_.size());
     }
-    support_ = {family.kind, static_cast<Index>(family.values.size()), 0, family.values.data()};
+    support_ = family.support();
   }
 
   Conditionals model() const {
@@ -75,13 +77,13 @@ class Ring {
 
 Matrix<> random_rows(const Family& family, Index rows) {
   Matrix<> x = random_matrix(rows, kColumns, 1);
-  if (family.kind == Support::Kind::levels) {
+  if (family.support().discrete) {
     for (double& cell : x.cells) cell = family.values[(cell + 1) / 2 * family.values.size()];
   }
   return x;
 }
 
-void charge(benchmark::State& state, const Work& work, double cells) {
+void count_work(benchmark::State& state, const Work& work, double cells) {
   for (const auto& [operation, count] : work) state.counters[operation] = count * cells;
   state.counters["cells"] = cells;
 }
@@ -111,7 +113,7 @@ void time_loss(benchmark::State& state, Loss loss, const Family& family, Index d
   work["fma"] = 2 * degree;  // Each coupling is used once for a field and once for its gradient.
   work["read"] = 1;
   if (unit_fields) work["copy"] = 1;
-  charge(state, work, kUnits * kColumns);
+  count_work(state, work, kUnits * kColumns);
 }
 
 void time_gibbs(benchmark::State& state, const Family& family, Index degree) {
@@ -132,7 +134,7 @@ void time_gibbs(benchmark::State& state, const Family& family, Index degree) {
 
   Work work = family.draw;
   work["fma"] = degree;
-  charge(state, work, kChains * kColumns * kSweeps);
+  count_work(state, work, kChains * kColumns * kSweeps);
 }
 
 void add_losses(const std::string& name, Loss loss, const Family& family) {
@@ -148,7 +150,7 @@ void add_losses(const std::string& name, Loss loss, const Family& family) {
 const bool registered = [] {
   for (const Family& family : kFamilies) {
     add_losses("pseudolikelihood", Loss::pseudolikelihood, family);
-    if (family.kind != Support::Kind::real) add_losses("screening", Loss::screening, family);
+    if (!family.support().gaussian) add_losses("screening", Loss::screening, family);
     add("gibbs/" + family.name, [&](benchmark::State& state) { time_gibbs(state, family, 4); });
   }
   return true;

@@ -19,13 +19,16 @@ namespace py = pybind11;
 using namespace py::literals;
 
 // NumPy converts an argument of another type, and copies one that is not aligned.
-constexpr int kConverted = py::array::forcecast | int{py::detail::npy_api::NPY_ARRAY_ALIGNED_};
+constexpr int kAligned = 0x0100;  // NPY_ARRAY_ALIGNED in NumPy's C API, which pybind11 passes on.
+constexpr int kConverted = py::array::forcecast | kAligned;
 
 // Any strides. Results are written only to arrays that the bindings make, or that are `noconvert`.
 template <class T = double>
 using Strided = py::array_t<T, kConverted>;
 template <class T = double>
 using Contiguous = py::array_t<T, py::array::c_style | kConverted>;
+using OptionalStrided = std::optional<Strided<>>;
+using OptionalContiguous = std::optional<Contiguous<>>;
 
 inline void require(bool condition, const char* message) {
   if (!condition) throw std::invalid_argument(message);
@@ -82,6 +85,7 @@ inline Contiguous<> zeros(const std::vector<Index>& shape) {
 }
 
 // Each file of bindings adds itself to the module with `const Bindings name([](auto& module) {})`.
+// The files are compiled as one, so their names must differ.
 struct Bindings {
   using Function = void (*)(py::module_&);
   static std::vector<Function>& all() {

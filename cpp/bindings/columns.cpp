@@ -39,17 +39,17 @@ py::tuple standardise(const std::vector<Contiguous<>>& columns, Index rows,
     scales.push_back({given(c, 0), given(c, 1), given(c, 2), given(c, 3), given(c, 4) != 0});
   }
   auto x = aligned_matrix(rows, given.rows, true);
-  Contiguous<bool> doubtful(given.rows);
+  Contiguous<bool> flagged(given.rows);
   double* out = x.mutable_data();
-  bool* marks = doubtful.mutable_data();
+  bool* marks = flagged.mutable_data();
   {
     const py::gil_scoped_release unlocked;
     dispatch([&](auto isa) { standardise_columns<isa()>(table, scales.data(), out, marks); });
   }
-  return py::make_tuple(x, doubtful);
+  return py::make_tuple(x, flagged);
 }
 
-const Bindings bindings([](py::module_& module) {
+const Bindings columns_bindings([](py::module_& module) {
   module.def("profile_columns", profile);
   module.def("standardise_columns", standardise);
 });

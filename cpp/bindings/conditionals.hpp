@@ -1,6 +1,8 @@
 // Reads the Python classes `SupportTable` and `Conditionals`, checking all that the kernels index.
 #pragma once
 
+#include <string>
+
 #include "bindings/arrays.hpp"
 #include "core/conditionals.hpp"
 
@@ -14,19 +16,15 @@ struct HeldSupports {
   explicit HeldSupports(const py::handle& table) : values(table.attr("values")) {
     const Contiguous<std::int64_t> layout(table.attr("layout"));
     const auto rows = input(layout);
-    require(rows.columns == 3, "a support is a kind, a count of values and a count of tables");
+    const auto names = table.attr("names").cast<std::vector<std::optional<std::string>>>();
+    require(rows.columns == 3, "a support is a name's index, and counts of values and tables");
     Index used = 0;
     for (Index t = 0; t < rows.rows; ++t) {
-      const Support support{static_cast<Support::Kind>(rows(t, 0)), rows(t, 1), rows(t, 2),
-                            values.data() + used};
-      const bool levels = support.kind == Support::Kind::levels;
-      require(rows(t, 0) >= 0 && support.kind <= Support::Kind::real, "unknown kind of support");
-      require(levels ? support.count >= 1
-                     : support.count == (support.kind == Support::Kind::interval ? 2 : 0),
-              "a support has the wrong number of values");
-      require(support.tables >= 0 && support.tables + 2 <= kMostStatistics &&
-                  (support.tables == 0 || (levels && support.count > 2)),
-              "a support has too many tables");
+      require(rows(t, 0) >= 0 && rows(t, 0) < static_cast<Index>(names.size()),
+              "a support has no name");
+      const auto& name = names[rows(t, 0)];
+      const Support support =
+          name ? make_support(*name, rows(t, 1), rows(t, 2), values.data() + used) : Support{};
       used += support.count * (1 + support.tables);
       require(used <= values.size(), "the supports need more values than were given");
       supports.push_back(support);
@@ -54,6 +52,7 @@ struct HeldConditionals {
                 std::is_sorted(model.starts, model.starts + p + 1),
             "the rows do not cover the slots");
     for (Index t = 0; t < p; ++t) {
+      require(model.supports[t].undirected, "a family serves only in directed equations");
       std::int64_t previous = -1;
       for (Index slot = model.starts[t]; slot < model.starts[t + 1]; ++slot) {
         require(model.sources[slot] > previous, "sources must rise along a row");

@@ -5,7 +5,7 @@
 namespace elsewise::bindings {
 namespace {
 
-const Bindings bindings([](py::module_& module) {
+const Bindings elementary_bindings([](py::module_& module) {
   for (const auto& entry : {std::pair{"exp", Elementary::exp},
                             {"expm1", Elementary::expm1},
                             {"log", Elementary::log},

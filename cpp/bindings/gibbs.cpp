@@ -5,12 +5,11 @@
 namespace elsewise::bindings {
 namespace {
 
-using Optional = std::optional<Strided<>>;
-
 // Returns the means of the last `averaged` sweeps, or the final states if that is zero.
-Strided<> gibbs(const py::handle& conditionals, const Strided<>& start, const Optional& offset,
-                const Optional& free, const Contiguous<std::uint64_t>& keys, std::uint64_t seed,
-                Index sweeps, Index averaged) {
+Strided<> gibbs(const py::handle& conditionals, const Strided<>& start,
+                const OptionalStrided& offset, const OptionalStrided& free,
+                const Contiguous<std::uint64_t>& keys, std::uint64_t seed, Index sweeps,
+                Index averaged) {
   const HeldConditionals held(conditionals);
   Chains chains;
   chains.start = input(start);
@@ -34,7 +33,7 @@ Strided<> gibbs(const py::handle& conditionals, const Strided<>& start, const Op
   return result;
 }
 
-const Bindings bindings([](py::module_& module) {
+const Bindings gibbs_bindings([](py::module_& module) {
   module.def("gibbs", gibbs, "conditionals"_a, "start"_a, "offset"_a, "free"_a, "keys"_a, "seed"_a,
              "sweeps"_a, "averaged"_a);
 });

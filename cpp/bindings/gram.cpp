@@ -17,7 +17,7 @@ Contiguous<> cross_products(const Strided<>& a, const std::optional<Strided<>>& 
   return out;
 }
 
-const Bindings bindings([](py::module_& module) {
+const Bindings gram_bindings([](py::module_& module) {
   module.def("gram", cross_products, "a"_a, "b"_a = py::none());
 });
 

@@ -5,7 +5,7 @@
 namespace elsewise::bindings {
 namespace {
 
-const Bindings bindings([](py::module_& module) {
+const Bindings hash_bindings([](py::module_& module) {
   module.def("hash_rows", [](const Strided<>& x) {
     const Input rows = input(x);
     Contiguous<std::uint64_t> keys(rows.rows);

@@ -46,7 +46,7 @@ Contiguous<> gather(const Strided<>& columns, const Strided<std::int64_t>& rows)
   return cells;
 }
 
-const Bindings bindings([](py::module_& module) {
+const Bindings layout_bindings([](py::module_& module) {
   module.def("rank_integers", rank);
   module.def("arrange_rows", arrange);
   module.def("gather_cells", gather);

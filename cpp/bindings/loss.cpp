@@ -5,10 +5,8 @@
 namespace elsewise::bindings {
 namespace {
 
-using Optional = std::optional<Strided<>>;
-
-py::dict loss(const py::handle& conditionals, const Strided<>& x, const Optional& offset,
-              const Optional& weights, bool screening, Index learned,
+py::dict loss(const py::handle& conditionals, const Strided<>& x, const OptionalStrided& offset,
+              const OptionalStrided& weights, bool screening, Index learned,
               const std::vector<std::string>& wanted) {
   const HeldConditionals held(conditionals);
   const Conditionals& model = held.model;
@@ -37,7 +35,7 @@ py::dict loss(const py::handle& conditionals, const Strided<>& x, const Optional
     return output(array);
   };
   double value = 0;
-  Index strays = 0;
+  Index off_support = 0;
   pass.value = &value;
   pass.gradient = sums("gradient", {sizes.gradient});
   for (const std::string& name : wanted) {
@@ -50,8 +48,8 @@ py::dict loss(const py::handle& conditionals, const Strided<>& x, const Optional
       pass.cell_gradient = cells("cell_gradient");
     } else if (name == "cell_curvature") {
       pass.cell_curvature = cells("cell_curvature");
-    } else if (name == "strays") {
-      pass.strays = &strays;
+    } else if (name == "off_support") {
+      pass.off_support = &off_support;
     } else if (name == "row_value") {
       pass.row_value = sums("row_value", {n});
     } else {
@@ -67,11 +65,11 @@ py::dict loss(const py::handle& conditionals, const Strided<>& x, const Optional
     dispatch([&](auto isa) { evaluate_loss<isa()>(model, pass); });
   }
   results["value"] = value;
-  results["strays"] = strays;
+  results["off_support"] = off_support;
   return results;
 }
 
-const Bindings bindings([](py::module_& module) {
+const Bindings loss_bindings([](py::module_& module) {
   module.def("loss", loss, "conditionals"_a, "x"_a, "offset"_a, "weights"_a, "screening"_a,
              "learned"_a, "wanted"_a);
 });

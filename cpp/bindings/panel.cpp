@@ -8,14 +8,12 @@
 namespace elsewise::bindings {
 namespace {
 
-using Optional = std::optional<Contiguous<>>;
-
 // Reads the Python classes `System` and `Inputs`, checking all that the kernels index.
 struct HeldPanel {
   HeldSupports table;
   std::vector<Contiguous<>> columns;
   Contiguous<bool> active;
-  Optional precision;
+  OptionalContiguous precision;
   PanelModel model;
   PanelData data;
 
@@ -23,7 +21,7 @@ struct HeldPanel {
       : table(system.attr("supports")),
         columns(inputs.attr("columns").cast<std::vector<Contiguous<>>>()),
         active(inputs.attr("active")),
-        precision(inputs.attr("precision").cast<Optional>()) {
+        precision(inputs.attr("precision").cast<OptionalContiguous>()) {
     require(active.ndim() == 3 && active.shape(0) == static_cast<Index>(table.supports.size()),
             "expected a mask for each equation");
     data.periods = active.shape(1);
@@ -31,12 +29,12 @@ struct HeldPanel {
     data.active = {active.data(), active.shape(0) * data.periods, data.units, data.units, 1};
     data.precision = input(precision, active.shape(0), data.units);
     for (const auto& column : columns) {
-      data.columns.push_back(input(Optional(column), data.periods, data.units));
+      data.columns.push_back(input(OptionalContiguous(column), data.periods, data.units));
     }
     data.averaged = system.attr("averaged").cast<std::vector<bool>>();
     data.averaged.resize(columns.size());
     model.parameters = to_vector(parameters);
-    model.traits = static_cast<Index>(py::len(system.attr("traits")));
+    model.random_effects = static_cast<Index>(py::len(system.attr("random_effects")));
     read_equations(Contiguous<std::int64_t>(system.attr("equation_table")));
     read_terms(Contiguous<std::int64_t>(system.attr("term_table")));
   }
@@ -50,9 +48,9 @@ struct HeldPanel {
     require(rows.rows == active.shape(0) && rows.columns == 2, "expected a target and a shape");
     for (Index e = 0; e < rows.rows; ++e) {
       const Equation equation{table.supports[e], rows(e, 0), rows(e, 1), {}};
-      require(equation.support.kind != Support::Kind::given && equation.target >= 0 &&
+      require(!equation.support.given() && equation.target >= 0 &&
                   equation.target < static_cast<Index>(columns.size()) &&
-                  has_parameters(equation.shape, equation.shapes()),
+                  has_parameters(equation.shape, equation.support.shapes),
               "an equation is out of range");
       model.equations.push_back(equation);
     }
@@ -60,14 +58,15 @@ struct HeldPanel {
 
   void read_terms(const Contiguous<std::int64_t>& array) {
     const auto rows = input(array);
-    require(rows.columns == 6, "a term is an equation, column, lag, parameter, step and trait");
+    require(rows.columns == 6,
+            "a term is an equation, column, lag, parameter, step and random effect");
     for (Index k = 0; k < rows.rows; ++k) {
       const Term term{rows(k, 1), rows(k, 2), rows(k, 3), rows(k, 4), rows(k, 5)};
       require(rows(k, 0) >= 0 && rows(k, 0) < active.shape(0) && term.column >= -1 &&
                   term.column < static_cast<Index>(columns.size()) && term.lag >= 0 &&
                   (term.step == 0 || term.step == 1) &&
                   has_parameters(term.parameter, term.step ? data.periods : 1) &&
-                  term.trait >= -1 && term.trait < model.traits,
+                  term.random_effect >= -1 && term.random_effect < model.random_effects,
               "a term is out of range");
       model.equations[rows(k, 0)].terms.push_back(term);
     }
@@ -87,16 +86,16 @@ struct HeldPanel {
 };
 
 py::dict integrate(const py::handle& system, const Contiguous<>& parameters,
-                   const py::handle& inputs, const Optional& known,
+                   const py::handle& inputs, const OptionalContiguous& known,
                    const std::vector<std::string>& wanted) {
   const HeldPanel held(system, parameters, inputs);
-  const Contiguous<> features(inputs.attr("features"));
-  const auto weights = inputs.attr("weights").cast<Optional>();
-  const Index d = held.model.traits, n = held.data.units, count = parameters.size();
+  const Contiguous<> regressors(inputs.attr("regressors"));
+  const auto weights = inputs.attr("weights").cast<OptionalContiguous>();
+  const Index d = held.model.random_effects, n = held.data.units, count = parameters.size();
   Integration job;
-  job.features = input(features);
-  require(job.features.columns == n && held.has_parameters(0, d * (job.features.rows + d)),
-          "the features do not match the units or the parameters");
+  job.regressors = input(regressors);
+  require(job.regressors.columns == n && held.has_parameters(0, d * (job.regressors.rows + d)),
+          "the regressors do not match the units or the parameters");
   require(!weights || weights->size() == n, "expected a weight for each unit");
   if (weights) job.weights = {weights->data(), 1, n, n, 1};
   job.known = input(known, d, n);
@@ -110,16 +109,16 @@ py::dict integrate(const py::handle& system, const Contiguous<>& parameters,
   };
   job.values = offer("values", {});
   job.scores = offer("scores", {count});
-  job.position = offer("position", {d});
+  job.standardised = offer("standardised", {d});
   job.covariance = offer("covariance", {d, d});
   job.information = offer("information", {d, d});
-  job.pull = offer("pull", {d});
-  job.mode_pull = offer("mode_pull", {d});
+  job.prior_score = offer("prior_score", {d});
+  job.mode_score = offer("mode_score", {d});
   job.curvature = offer("curvature", held.cell_shape());
   job.residual = offer("residual", held.cell_shape());
-  job.differentiated = asked("gradient") || job.scores || job.pull || job.residual;
+  job.differentiated = asked("gradient") || job.scores || job.prior_score || job.residual;
   if (asked("linearisation")) {
-    require(!known, "a linearisation is at the mode, and not at known positions");
+    require(!known, "a linearisation is at the mode, and not at known random effects");
     const auto places = product_places(held.model, held.data.periods);
     const auto length = static_cast<Index>(places.size());
     Contiguous<> products = zeros({length});
@@ -142,12 +141,14 @@ py::dict integrate(const py::handle& system, const Contiguous<>& parameters,
 }
 
 py::dict roll(const py::handle& system, const Contiguous<>& parameters, const py::handle& inputs,
-              const Contiguous<>& traits, const std::optional<Contiguous<std::uint64_t>>& keys,
-              std::uint64_t seed, bool densities) {
+              const Contiguous<>& random_effects,
+              const std::optional<Contiguous<std::uint64_t>>& keys, std::uint64_t seed,
+              bool densities) {
   const HeldPanel held(system, parameters, inputs);
   require(!keys || keys->size() == held.data.units, "expected a key for each unit");
   Rollout job;
-  job.traits = input(Optional(traits), held.model.traits, held.data.units);
+  job.random_effects =
+      input(OptionalContiguous(random_effects), held.model.random_effects, held.data.units);
   job.keys = keys ? keys->data() : nullptr;
   job.seed = seed;
   py::dict results;
@@ -161,11 +162,11 @@ py::dict roll(const py::handle& system, const Contiguous<>& parameters, const py
   return results;
 }
 
-const Bindings bindings([](py::module_& module) {
+const Bindings panel_bindings([](py::module_& module) {
   module.def("integrate_panel", integrate, "system"_a, "parameters"_a, "inputs"_a, "known"_a,
              "wanted"_a);
-  module.def("roll_panel", roll, "system"_a, "parameters"_a, "inputs"_a, "traits"_a, "keys"_a,
-             "seed"_a, "densities"_a);
+  module.def("roll_panel", roll, "system"_a, "parameters"_a, "inputs"_a, "random_effects"_a,
+             "keys"_a, "seed"_a, "densities"_a);
 });
 
 }  // namespace

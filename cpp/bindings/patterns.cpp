@@ -64,7 +64,7 @@ Contiguous<> total(const PlaceArray& array, const Contiguous<>& tables) {
   return totals;
 }
 
-const Bindings bindings([](py::module_& module) {
+const Bindings patterns_bindings([](py::module_& module) {
   module.def("place_cells", place);
   module.def("tally_places", tally);
   module.def("total_places", total);

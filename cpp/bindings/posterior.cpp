@@ -60,7 +60,7 @@ py::dict posterior(const py::handle& conditionals, const Strided<>& recorded,
   return py::dict("state"_a = state, "mean"_a = mean, "chance"_a = chance, "counts"_a = counts);
 }
 
-const Bindings bindings([](py::module_& module) {
+const Bindings posterior_bindings([](py::module_& module) {
   module.def("posterior", posterior);
   module.attr("ERROR_BINS") = kErrorBins;
   module.attr("STRETCHES") = std::vector(kStretches, kStretches + kStretchCount);

@@ -38,7 +38,7 @@ const Contiguous<>& square(const Contiguous<>& coupling) {
   return coupling;
 }
 
-const Bindings bindings([](py::module_& module) {
+const Bindings projection_bindings([](py::module_& module) {
   module.def("project_on_box", [](const Contiguous<>& fields, double bound) {
     return projected(fields, fields,
                      [&](Input in, Input, Output out) { project_on_box(in, bound, out); });

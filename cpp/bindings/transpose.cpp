@@ -5,7 +5,7 @@
 namespace elsewise::bindings {
 namespace {
 
-const Bindings bindings([](py::module_& module) {
+const Bindings transpose_bindings([](py::module_& module) {
   module.def("column_major", [](const Strided<>& x) {
     const Input from = input(x);
     auto copy = aligned_matrix(from.rows, from.columns, true);

@@ -34,6 +34,6 @@ struct ColumnScale {
 // Writes (value − centre) / scale, column after column, and marks each that needs a closer look.
 template <Isa>
 void standardise_columns(const TableColumns& table, const ColumnScale* scales, double* out,
-                         bool* doubtful);
+                         bool* flagged);
 
 }  // namespace elsewise

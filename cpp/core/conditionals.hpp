@@ -48,10 +48,10 @@ struct Conditionals {
     return result;
   }
 
-  // Whether every real column curves downwards.
+  // Whether every Gaussian column curves downwards.
   bool normalisable() const {
     for (Index t = 0; t < columns(); ++t) {
-      if (supports[t].kind == Support::Kind::real && !(shape(t).values[0] < 0)) return false;
+      if (supports[t].gaussian && !(shape(t).values[0] < 0)) return false;
     }
     return true;
   }

@@ -28,7 +28,7 @@ struct LossPass {
   double* outer = nullptr;   // (pairs l ≤ j, p, p): learned columns j and l; the lower triangles.
 
   // Of the screening loss: above zero if a cell lies off its support or has no finite field.
-  Index* strays = nullptr;
+  Index* off_support = nullptr;
 
   // Results by row, all optional.
   Output cell_gradient;   // Like x: the derivative with respect to the field.

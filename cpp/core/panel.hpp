@@ -1,4 +1,4 @@
-// Panels: each unit is a run of periods, and has a Gaussian vector of hidden traits.
+// Panels: each unit is a run of periods, and has a Gaussian vector of random effects.
 #pragma once
 
 #include <array>
@@ -10,41 +10,36 @@
 
 namespace elsewise {
 
-// One summand of a field at period t:
+// One summand of a linear predictor at period t:
 //
-//   parameters[parameter + step · t] × column[t − lag] × traits[trait]
+//   parameters[parameter + step · t] × column[t − lag] × random_effects[random_effect]
 //
-// A negative column or trait stands for 1. A missing cell, or one before period 0, reads as 0.
+// A negative column or random effect stands for 1.
+// A missing cell, or one before period 0, reads as 0.
 struct Term {
-  Index column, lag, parameter, step, trait;
+  Index column, lag, parameter, step, random_effect;
 };
 
-// The conditional of one column. For a real column the terms sum to the mean, and the shape is the
-// log precision; for the others they sum to the field, and the shape is that of `Support`.
+// The conditional of one column, whose terms sum to its family's linear predictor. That of a
+// Gaussian is the mean, with the log precision for a shape.
 struct Equation {
   Support support;
   Index target = 0;
-  Index shape = 0;  // Where the shape starts among the parameters. Two levels have none.
+  Index shape = 0;  // Where its `support.shapes` shape parameters start.
   std::vector<Term> terms;
-
-  bool real() const { return support.kind == Support::Kind::real; }
-  Index shapes() const {
-    if (support.kind != Support::Kind::levels) return 1;
-    return support.count > 2 ? 1 + support.tables : 0;
-  }
 };
 
-// A unit's traits are M · (its features, its position), and its position is standard normal.
-// M is the first traits × (features + traits) parameters, row by row.
+// A unit's random effects are M · (r, z), where r holds its initial-condition regressors, and its
+// standardised random effects z are standard normal. M is the first parameters, row by row.
 struct PanelModel {
   std::vector<Equation> equations;
   std::vector<double> parameters;
-  Index traits = 0;
+  Index random_effects = 0;  // How many: d.
 
-  // Two levels have no shape among the parameters, and read as flat.
+  // A family with no shape among the parameters reads a zero.
   const double* shape(const Equation& equation) const {
     static constexpr double kFlat = 0;
-    return equation.shapes() ? &parameters[equation.shape] : &kFlat;
+    return equation.support.shapes ? &parameters[equation.shape] : &kFlat;
   }
 
   // The last parameter is a constant, whose score is left at zero.
@@ -58,36 +53,38 @@ struct PanelData {
   std::vector<Input> columns;  // Each (periods, units), NaN where missing.
   std::vector<bool> averaged;  // Whether a column reads as the mean of its values so far.
   View<const bool> active;     // (equations × periods, units): the cells that are modelled.
-  Input precision;             // Optional, (equations, units): scales a real equation's precision.
+  Input precision;  // Optional, (equations, units): scales a Gaussian equation's precision.
 };
 
-// The log-likelihood with each unit's position integrated out: exactly if every equation is real,
-// and by Laplace's method otherwise. The gradient is exactly that of the value.
+// The log-likelihood with each unit's random effects integrated out: exactly if every equation is
+// Gaussian, and by Laplace's method otherwise. The gradient is exactly that of the value.
 struct Integration {
-  Input features;  // (features, units)
-  Input weights;   // Optional, (1, units): multiplies a unit's share of the sums.
-  Input known;     // Optional, (traits, units): positions to condition on and not integrate over.
+  Input regressors;  // (regressors, units)
+  Input weights;     // Optional, (1, units): multiplies a unit's share of the sums.
+  Input known;       // Optional, (d, units): z, to condition on and not integrate over.
 
-  bool differentiated = true;  // If not, the gradient, `scores`, `pull` and `residual` are void.
-  double* sums = nullptr;      // The value, then the gradient.
+  // If not, the gradient, `scores`, `prior_score` and `residual` are void.
+  bool differentiated = true;
+  double* sums = nullptr;  // The value, then the gradient.
   // All optional, and unweighted.
-  Output values;       // (1, units)
-  Output scores;       // (parameters, units)
-  Output position;     // (traits, units): the posterior mean.
-  Output covariance;   // (traits², units): the posterior covariance of the position.
-  Output information;  // (traits², units): what the unit's rows say about its traits.
-  Output pull;         // (traits, units): the derivative in the traits' prior mean.
-  Output mode_pull;    // The same, of the cells' log-density at the mode alone.
-  Output curvature;    // Like `active`: minus the second derivative in the sum of the terms.
-  Output residual;     // Like `active`: the value less its conditional mean.
+  Output values;        // (1, units)
+  Output scores;        // (parameters, units)
+  Output standardised;  // (d, units): the posterior mean of z.
+  Output covariance;    // (d², units): the posterior covariance of z.
+  Output information;   // (d², units): what the unit's rows say about its random effects.
+  Output prior_score;   // (d, units): the derivative in the random effects' prior mean.
+  Output mode_score;    // The same, of the cells' log-density at the mode alone.
+  Output curvature;     // Like `active`: minus the second derivative in the linear predictor.
+  Output residual;      // Like `active`: the value less its conditional mean.
 
-  // Optional, all or none: the parts of Gauss-Newton's matrix. J and Z are the fields' derivatives
-  // in the parameters and the traits, at the mode; W is `curvature`; HHᵀ is the traits' posterior
-  // covariance; and V = W − WZHHᵀZᵀW discounts what a unit's own traits could absorb.
+  // Optional, all or none: the parts of Gauss-Newton's matrix. J and Z are the predictors'
+  // derivatives in the parameters and the random effects, at the mode; W is `curvature`; HHᵀ is the
+  // random effects' posterior covariance; and V = W − WZHHᵀZᵀW discounts what a unit's own random
+  // effects could absorb.
   double* products = nullptr;  // Sums, at `product_places`, that with their transpose make JᵀWJ.
-  Output absorbed;             // (parameters × traits, units): JᵀWZH.
+  Output absorbed;             // (parameters × d, units): JᵀWZH.
   Output net_cross;            // The same shape: JᵀVZ.
-  Output net_information;      // (traits², units): ZᵀVZ.
+  Output net_information;      // (d², units): ZᵀVZ.
 };
 
 // A row and a column for each pair of an equation's terms, or one a period. They may repeat.
@@ -98,7 +95,7 @@ void integrate_panel(const PanelModel& model, const PanelData& data, const Integ
 
 // Steps through the periods, replacing each active cell by a draw, or else by its conditional mean.
 struct Rollout {
-  Input traits;                         // (traits, units)
+  Input random_effects;                 // (d, units)
   const std::uint64_t* keys = nullptr;  // With the seed, they fix the draws. None: use means.
   std::uint64_t seed = 0;
 

@@ -32,7 +32,7 @@ struct Predictions {
   Index bins = 0;  // Centred on a prediction of zero.
 };
 
-// Takes each row's own pull out of its predictions, and writes the places.
+// Takes each row's own influence out of its predictions, and writes the places.
 void place_cells(const Predictions& predictions, std::uint16_t* places);
 
 // Adds each row's `weights` (rows, components) to `counts` (components, columns, size).

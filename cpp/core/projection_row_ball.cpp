@@ -1,9 +1,9 @@
 // The projection on symmetric matrices whose rows each lie in an L1 ball, through its dual.
 //
-// Each row t pays a price λ_t ≥ 0, and an entry of size a shrinks to
-// clamp(a − (λ_t + λ_u) / weight, 0, bound). The prices minimise a convex, piecewise quadratic
-// function whose gradient is each row's slack. Pricing one row at a time converges, but crawls when
-// rows compete for the same entries, so Newton steps on the priced rows follow every sweep.
+// Each row t has a Lagrange multiplier λ_t ≥ 0, and an entry of size a shrinks to
+// clamp(a − (λ_t + λ_u) / weight, 0, bound). The multipliers minimise a convex, piecewise quadratic
+// function whose gradient is each row's slack. Solving for one row at a time converges, but crawls
+// when rows compete for the same entries, so Newton steps on the binding rows follow every sweep.
 #include <limits>
 #include <stdexcept>
 
@@ -40,13 +40,13 @@ double line_minimum(SlopeAt slope_at, double guess, double high, double toleranc
   return high;
 }
 
-class RowPrices {
+class RowDual {
  public:
-  RowPrices(Input coupling, Input weights, double radius, double bound)
+  RowDual(Input coupling, Input weights, double radius, double bound)
       : rows_(coupling.rows),
         radius_(radius),
         bound_(bound),
-        prices_(rows_),
+        multipliers_(rows_),
         ceilings_(rows_),
         entries_(rows_) {
     for (Index t = 0; t < rows_; ++t) {
@@ -61,8 +61,8 @@ class RowPrices {
     tolerance_ = 1e-13 * (radius + largest_ * std::sqrt(rows_));
   }
 
-  // Rows outbid each other in steps the size of the radius, so a set that is small beside the
-  // matrix starts out magnified, and each halving begins from the last one's prices.
+  // Competing rows move each other in steps the size of the radius, so a set that is small beside
+  // the matrix starts out magnified, and each halving begins from the last one's multipliers.
   void solve(const Worker& worker) {
     const double radius = radius_, bound = bound_;
     int halvings = 0;
@@ -71,7 +71,7 @@ class RowPrices {
     for (; halvings >= 0; --halvings) {
       radius_ = std::ldexp(radius, halvings);
       bound_ = std::ldexp(bound, halvings);
-      settle(halvings > 0 ? std::max(tolerance_, radius_ / 100) : tolerance_, worker);
+      converge(halvings > 0 ? std::max(tolerance_, radius_ / 100) : tolerance_, worker);
     }
   }
 
@@ -80,13 +80,13 @@ class RowPrices {
     Vector shrinkage(rows_, 1.0);
     const double safe = radius_ * (1 - 2 * rows_ * std::numeric_limits<double>::epsilon());
     for (Index t = 0; t < rows_; ++t) {
-      const double sum = radius_ - slack(t, prices_[t]).value;
+      const double sum = radius_ - slack(t, multipliers_[t]).value;
       if (sum > safe) shrinkage[t] = safe / sum;
     }
     for (Index t = 0; t < rows_; ++t) {
       for (const Entry& entry : entries_[t]) {
         const Index u = entry.other;
-        const double size = std::clamp(unclamped(entry, prices_[t]), 0.0, bound_);
+        const double size = std::clamp(unclamped(entry, multipliers_[t]), 0.0, bound_);
         out(t, u) =
             std::copysign(size * std::min(shrinkage[t], shrinkage[u]), coupling(t, u)) + 0.0;
       }
@@ -97,36 +97,36 @@ class RowPrices {
   struct Entry {
     Index other;
     double size;
-    double give;  // How far it shrinks for a unit of price.
+    double shrinkage;  // How far it shrinks for a unit of multiplier.
   };
   struct Link {
     Index from, to;
-    double give;
+    double shrinkage;
   };
 
-  double unclamped(const Entry& entry, double price) const {
-    return entry.size - (price + prices_[entry.other]) * entry.give;
+  double unclamped(const Entry& entry, double multiplier) const {
+    return entry.size - (multiplier + multipliers_[entry.other]) * entry.shrinkage;
   }
   bool responds(double size) const { return 0 < size && size < bound_; }
 
-  Slope slack(Index t, double price) const {
+  Slope slack(Index t, double multiplier) const {
     Slope slope{radius_, 0};
     for (const Entry& entry : entries_[t]) {
-      const double size = unclamped(entry, price);
+      const double size = unclamped(entry, multiplier);
       slope.value -= std::clamp(size, 0.0, bound_);
-      slope.curvature += responds(size) ? entry.give : 0;
+      slope.curvature += responds(size) ? entry.shrinkage : 0;
     }
     return slope;
   }
 
-  void price_row(Index t) {
-    prices_[t] = line_minimum([&](double price) { return slack(t, price); }, prices_[t],
-                              ceilings_[t], tolerance_ / 16);
+  void solve_row(Index t) {
+    multipliers_[t] = line_minimum([&](double multiplier) { return slack(t, multiplier); },
+                                   multipliers_[t], ceilings_[t], tolerance_ / 16);
   }
 
-  void settle(double tolerance, const Worker& worker) {
+  void converge(double tolerance, const Worker& worker) {
     for (int round = 0; round < kMostRounds; ++round) {
-      for (Index t = 0; t < rows_; ++t) price_row(t);
+      for (Index t = 0; t < rows_; ++t) solve_row(t);
       // Rounding can hold a degenerate problem just short of the tolerance, so it slowly widens.
       if (residual() <= tolerance + round * tolerance_ / 10 || worker.stopped()) return;
       while (newton_step_frees_a_row() && !worker.stopped()) {
@@ -139,13 +139,14 @@ class RowPrices {
   double residual() const {
     double worst = 0;
     for (Index t = 0; t < rows_; ++t) {
-      const double room = slack(t, prices_[t]).value;
-      worst = std::max(worst, prices_[t] > 0 ? std::abs(room) : -room);
+      const double room = slack(t, multipliers_[t]).value;
+      worst = std::max(worst, multipliers_[t] > 0 ? std::abs(room) : -room);
     }
     return worst;
   }
 
-  // Moves the positive prices as far as pays. Returns true if one of them reached zero first.
+  // Moves the positive multipliers to the minimum along a Newton step. Returns true if one of them
+  // reached zero first.
   bool newton_step_frees_a_row() {
     const Vector direction = newton_direction();
     double longest = std::numeric_limits<double>::infinity(), speed = 0;
@@ -153,7 +154,7 @@ class RowPrices {
     for (Index t = 0; t < rows_; ++t) {
       if (direction[t] == 0) continue;
       speed += std::abs(direction[t]);
-      const double reach = (direction[t] < 0 ? -prices_[t] : ceilings_[t]) / direction[t];
+      const double reach = (direction[t] < 0 ? -multipliers_[t] : ceilings_[t]) / direction[t];
       if (reach < longest) longest = reach, limiting = t;
     }
     if (limiting < 0) return false;
@@ -164,8 +165,8 @@ class RowPrices {
         if (direction[t] == 0) continue;
         double room = radius_;
         for (const Entry& entry : entries_[t]) {
-          const double rate = (direction[t] + direction[entry.other]) * entry.give;
-          const double size = unclamped(entry, prices_[t]) - step * rate;
+          const double rate = (direction[t] + direction[entry.other]) * entry.shrinkage;
+          const double size = unclamped(entry, multipliers_[t]) - step * rate;
           room -= std::clamp(size, 0.0, bound_);
           slope.curvature += responds(size) ? direction[t] * rate : 0;
         }
@@ -174,9 +175,10 @@ class RowPrices {
       return slope;
     };
     const double step = line_minimum(slope_at, 1.0, longest, speed * tolerance_ / 1024);
-    for (Index t = 0; t < rows_; ++t) prices_[t] = std::max(0.0, prices_[t] + step * direction[t]);
+    for (Index t = 0; t < rows_; ++t)
+      multipliers_[t] = std::max(0.0, multipliers_[t] + step * direction[t]);
     if (step < longest || direction[limiting] > 0) return false;
-    prices_[limiting] = 0;
+    multipliers_[limiting] = 0;
     return true;
   }
 
@@ -187,13 +189,13 @@ class RowPrices {
     Vector rest(rows_), diagonal(rows_, 1.0), direction(rows_);
     std::vector<Link> links;
     for (Index t = 0; t < rows_; ++t) {
-      if (prices_[t] == 0) continue;
-      const Slope slope = slack(t, prices_[t]);
+      if (multipliers_[t] == 0) continue;
+      const Slope slope = slack(t, multipliers_[t]);
       rest[t] = -slope.value;
       diagonal[t] = slope.curvature + damping * largest_ / ceilings_[t];
       for (const Entry& entry : entries_[t]) {
-        if (prices_[entry.other] > 0 && responds(unclamped(entry, prices_[t]))) {
-          links.push_back({t, entry.other, entry.give});
+        if (multipliers_[entry.other] > 0 && responds(unclamped(entry, multipliers_[t]))) {
+          links.push_back({t, entry.other, entry.shrinkage});
         }
       }
     }
@@ -209,7 +211,7 @@ class RowPrices {
         search[t] = scaled[t] + remaining / previous * search[t];
         image[t] = diagonal[t] * search[t];
       }
-      for (const Link& link : links) image[link.from] += link.give * search[link.to];
+      for (const Link& link : links) image[link.from] += link.shrinkage * search[link.to];
       const double curvature = dot(search, image);
       if (!(curvature > 0)) break;
       add_multiple(direction, remaining / curvature, search);
@@ -221,8 +223,8 @@ class RowPrices {
 
   Index rows_;
   double radius_, bound_, largest_ = 0, tolerance_;
-  Vector prices_;
-  Vector ceilings_;  // Prices that are sure to empty each row.
+  Vector multipliers_;
+  Vector ceilings_;  // Multipliers that are sure to empty each row.
   std::vector<std::vector<Entry>> entries_;
 };
 
@@ -234,10 +236,10 @@ void project_on_row_ball(Input coupling, Input weights, double radius, double bo
     for (Index u = 0; u < t; ++u) out(t, u) = out(u, t) = 0;
   }
   if (radius == 0) return;
-  projection::RowPrices prices(coupling, weights, radius, bound);
+  projection::RowDual dual(coupling, weights, radius, bound);
   // One task, for the sake of the interrupt check.
-  parallel_for(1, [&](Index, const Worker& worker) { prices.solve(worker); });
-  prices.write(coupling, out);
+  parallel_for(1, [&](Index, const Worker& worker) { dual.solve(worker); });
+  dual.write(coupling, out);
 }
 
 }  // namespace elsewise

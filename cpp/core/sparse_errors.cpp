@@ -30,18 +30,18 @@ bool next_subset(std::vector<Index>& subset, Index count) {
 // The loss over one subset of entries, each scaled to [-1, 1], on the columns that they reach.
 class SubsetLoss {
  public:
-  SubsetLoss(const Input& pull, const double* bounds, const std::vector<Index>& subset)
+  SubsetLoss(const Input& coupling, const double* bounds, const std::vector<Index>& subset)
       : size_(subset.size()),
         point_(size_),
         trial_(size_),
         gradient_(size_),
         step_(size_),
         hessian_(size_ * size_) {
-    for (Index t = 0; t < pull.rows; ++t) {
-      if (std::none_of(subset.begin(), subset.end(), [&](Index j) { return pull(t, j) != 0; }))
+    for (Index t = 0; t < coupling.rows; ++t) {
+      if (std::none_of(subset.begin(), subset.end(), [&](Index j) { return coupling(t, j) != 0; }))
         continue;
       reached_.push_back(t);
-      for (const Index j : subset) pull_.push_back(pull(t, j) * bounds[j]);
+      for (const Index j : subset) coupling_.push_back(coupling(t, j) * bounds[j]);
     }
     values_.resize(reached_.size());
   }
@@ -72,7 +72,7 @@ class SubsetLoss {
  private:
   double evaluate(const Vector& at, const double* terms, const double* slopes) {
     for (std::size_t k = 0; k < reached_.size(); ++k) {
-      const double shift = std::inner_product(at.begin(), at.end(), &pull_[k * size_], 0.);
+      const double shift = std::inner_product(at.begin(), at.end(), &coupling_[k * size_], 0.);
       values_[k] = terms[reached_[k]] * std::exp(slopes[reached_[k]] * shift);
     }
     return std::accumulate(values_.begin(), values_.end(), 0.);
@@ -85,11 +85,11 @@ class SubsetLoss {
     std::fill(gradient_.begin(), gradient_.end(), 0.);
     std::fill(hessian_.begin(), hessian_.end(), 0.);
     for (std::size_t k = 0; k < reached_.size(); ++k) {
-      const double slope = slopes[reached_[k]], *pull = &pull_[k * size_];
+      const double slope = slopes[reached_[k]], *coupling = &coupling_[k * size_];
       for (Index i = 0; i < size_; ++i) {
-        const double part = values_[k] * slope * pull[i];
+        const double part = values_[k] * slope * coupling[i];
         gradient_[i] += part;
-        for (Index j = 0; j < size_; ++j) hessian(i, j) += part * slope * pull[j];
+        for (Index j = 0; j < size_; ++j) hessian(i, j) += part * slope * coupling[j];
       }
     }
     for (Index i = 0; i < size_; ++i) {
@@ -120,13 +120,13 @@ class SubsetLoss {
   double& hessian(Index i, Index j) { return hessian_[i * size_ + j]; }
 
   const Index size_;
-  Vector point_, trial_, gradient_, step_, hessian_, pull_, values_;
+  Vector point_, trial_, gradient_, step_, hessian_, coupling_, values_;
   std::vector<Index> reached_;
 };
 
 }  // namespace
 
-void find_sparse_errors(const Input& terms, const Input& slopes, const Input& pull,
+void find_sparse_errors(const Input& terms, const Input& slopes, const Input& coupling,
                         const double* bounds, Index most, const Output& errors) {
   parallel_for(ceil_divide(terms.rows, kTaskRows), [&](Index task, const Worker& worker) {
     const Index first = task * kTaskRows, rows = std::min(kTaskRows, terms.rows - first);
@@ -134,7 +134,7 @@ void find_sparse_errors(const Input& terms, const Input& slopes, const Input& pu
     std::vector<Index> subset(most);
     std::iota(subset.begin(), subset.end(), 0);
     do {
-      SubsetLoss loss(pull, bounds, subset);
+      SubsetLoss loss(coupling, bounds, subset);
       for (Index row = first; row < first + rows; ++row) {
         const double fall = loss.minimise(terms.data + row * terms.row_stride,
                                           slopes.data + row * slopes.row_stride);
@@ -144,7 +144,7 @@ void find_sparse_errors(const Input& terms, const Input& slopes, const Input& pu
         for (Index i = 0; i < most; ++i)
           errors(row, subset[i]) = loss.point()[i] * bounds[subset[i]];
       }
-    } while (next_subset(subset, pull.columns) && !worker.stopped());
+    } while (next_subset(subset, coupling.columns) && !worker.stopped());
   });
 }
 

@@ -1,5 +1,7 @@
-// The values a column can take.
+// The values a column can take, and what code outside families/ may know of its distribution.
 #pragma once
+
+#include <string_view>
 
 #include "core/matrix.hpp"
 
@@ -9,29 +11,29 @@ namespace elsewise {
 // parameters are the field and the "shape": the curvature, then the weight of each table.
 constexpr Index kMostStatistics = 12;
 
+// The default is that of a column that is taken as given, and has no conditional.
 struct Support {
-  enum class Kind { given, levels, interval, real };  // A given column has no conditional.
-
   static constexpr double kRounding = 1e-7;  // Of the range: how far off a value may lie.
 
-  Kind kind = Kind::given;
-  Index count = 0;                 // Of levels, or 2 for the ends of an interval.
+  Index count = 0;                 // Of levels, 2 for the ends of an interval, or 0 if unbounded.
   Index tables = 0;                // Of tabulated statistics, each with mean zero over the levels.
   const double* values = nullptr;  // Levels or ends in rising order, then one row for each table.
 
-  bool two_levels() const { return kind == Kind::levels && count == 2; }
+  // From the family's class. See families/family.hpp.
+  Index family = -1;  // Its place in the registry.
+  Index shapes = 0;
+  bool gaussian = false, discrete = false, undirected = true;
+
+  bool given() const { return family < 0; }
+  bool two_levels() const { return discrete && count == 2; }
+  bool interval() const { return !discrete && count == 2; }
   double low() const { return values[0]; }
   double high() const { return values[count - 1]; }
   double tabulated(Index table, Index level) const { return values[(table + 1) * count + level]; }
 };
 
-// Gauss-Legendre quadrature on [0, 1].
-struct Quadrature {
-  static constexpr int kNodes = 20;
-  double nodes[kNodes];
-  double weights[kNodes];
-};
-
-const Quadrature& gauss_legendre();
+// `family` is the name of a Python class. Throws std::invalid_argument unless a registered family
+// of that name takes so many values and tables.
+Support make_support(std::string_view family, Index count, Index tables, const double* values);
 
 }  // namespace elsewise

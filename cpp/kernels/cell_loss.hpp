@@ -2,8 +2,8 @@
 #pragma once
 
 #include "core/loss.hpp"
-#include "kernels/conditional.hpp"
-#include "kernels/stray_watch.hpp"
+#include "families/registry.hpp"
+#include "kernels/support_check.hpp"
 
 namespace elsewise::ELSEWISE_ISA {
 
@@ -19,7 +19,7 @@ struct Pseudolikelihood {
   const Conditional& conditional;
   const double* shape;
 
-  static constexpr bool saw_strays() { return false; }
+  static constexpr bool off_support() { return false; }
 
   template <bool Second>
   CellLoss<Conditional::kCapacity> at(Vec x, Vec field) const {
@@ -41,11 +41,8 @@ struct Pseudolikelihood {
   }
 };
 
-// The logarithm is half the cost of a logistic loss. A row's cells can share one, by multiplying
-// their arguments together, if they are weighted alike.
+// A row's logistic losses can share one logarithm, if they are weighted alike.
 struct SharedLogarithm : Pseudolikelihood<FlatBinary> {
-  static constexpr Index kMostFactors = 1000;  // Each is at most 2, so the product stays finite.
-
   template <bool Second>
   CellLoss<Binary::kCapacity> at(Vec x, Vec field, Vec odds, double* product) const {
     const auto moments = conditional.moments_but_logarithm<Second>(field, odds);
@@ -59,25 +56,25 @@ struct Screening {
   const Conditional& conditional;
   const double* shape;
   double centres[Conditional::kCapacity] = {};
-  StrayWatch<std::is_same_v<Conditional, Levels>> watch;
+  SupportCheck<std::is_same_v<Conditional, Levels>> check;
 
   Screening(const Conditional& family, const double* parameters, const Support& support)
-      : conditional(family), shape(parameters), watch(support) {
+      : conditional(family), shape(parameters), check(support) {
     const double share = support.count == 2 ? 0.5 : 1 / static_cast<double>(support.count);
     for (Index i = 0; i < support.count; ++i) {
       centres[0] += share * support.values[i];
       centres[1] += share * support.values[i] * support.values[i];
     }
-    if (support.kind == Support::Kind::interval) {
+    if (support.interval()) {
       centres[1] = (2 * centres[1] + support.low() * support.high()) / 3;
     }
   }
 
-  bool saw_strays() const { return watch.saw_any(); }
+  bool off_support() const { return check.failed(); }
 
   template <bool Second>
   CellLoss<Conditional::kCapacity> at(Vec x, Vec field) {
-    watch.see(x, field);
+    check.see(x, field);
     Vec shortfall[Conditional::kCapacity], exponent(0.);
     for (Index a = 0; a < conditional.statistics(); ++a) {
       shortfall[a] = centres[a] - conditional.statistic(a, x);

@@ -85,9 +85,9 @@ void profile_columns<kIsa>(const TableColumns& table, ColumnProfile* profiles) {
 
 template <>
 void standardise_columns<kIsa>(const TableColumns& table, const ColumnScale* scales, double* out,
-                               bool* doubtful) {
+                               bool* flagged) {
   for_each_column(table, [&](Index c) {
-    doubtful[c] = standardise(table.columns[c], table.rows, scales[c], out + c * table.rows);
+    flagged[c] = standardise(table.columns[c], table.rows, scales[c], out + c * table.rows);
   });
 }
 

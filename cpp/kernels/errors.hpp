@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/posterior.hpp"
-#include "kernels/cell_loss.hpp"
+#include "families/registry.hpp"
 
 namespace elsewise::ELSEWISE_ISA {
 
@@ -38,20 +38,19 @@ class Bins {
 };
 
 // The density of a record that is right.
-template <class CellFunction>
-Vec record_density(const CellFunction& loss, const double*, Vec value, Vec field) {
-  return exp(-loss.template at<false>(value, field).value);
+template <class Conditional>
+Vec record_density(const Conditional& conditional, const double*, Vec value, Vec field) {
+  return exp(conditional.template evaluate<false>(value, field).log_density +
+             conditional.log_base(value));
 }
 
-inline Vec record_density(const Pseudolikelihood<Gaussian>& loss, const double* tails, Vec value,
-                          Vec field) {
-  const double curvature = loss.shape[0], height = std::sqrt(-curvature / 0x1.921fb54442d18p1);
-  const Vec residual = fma(field, Vec(0.5 / curvature), value);
+inline Vec record_density(const Gaussian& conditional, const double* tails, Vec value, Vec field) {
+  const GaussianNoise& noise = conditional.noise();
+  const Vec kernel = noise.log_kernel(value - conditional.mean(field));
   Vec density(0.);
   for (Index k = 0; k < kStretchCount; ++k) {
-    const double weight = tails[k], stretch = kStretches[k];
-    density +=
-        weight * height / stretch * exp(curvature / (stretch * stretch) * residual * residual);
+    const double shrink = 1 / kStretches[k];
+    density += tails[k] * shrink * exp(fma(kernel, Vec(shrink * shrink), noise.log_peak()));
   }
   return density;
 }

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "core/parallel.hpp"
-#include "kernels/conditional.hpp"
+#include "families/registry.hpp"
 #include "kernels/products.hpp"
 
 namespace elsewise {
@@ -24,7 +24,7 @@ class Sampler {
         spare_(1) {
     x_.fill(model.constant(), 1);
     for (Index t = 0; t < p_; ++t) {
-      if (model.supports[t].kind != Support::Kind::given) drawn_.push_back({t, model.shape(t)});
+      if (!model.supports[t].given()) drawn_.push_back({t, model.shape(t)});
     }
   }
 
@@ -66,9 +66,10 @@ class Sampler {
     double* values = chains_.free ? spare_[0] : x_[t];
     combine_sparse(x_, model_.sources + begin, model_.coefficients + begin,
                    model_.shape_start(t) - begin, chains_.offset ? offset_[t] : nullptr, values);
-    with_conditional(model_.supports[t], column.shape.values, [&](const auto& conditional) {
+    with_undirected(model_.supports[t], column.shape.values, [&](const auto& conditional) {
       if (averaging) add_means(conditional, t, values);
-      draw_many<kTileRows / kLanes>(conditional, streams_, ceil_divide(rows_, kLanes), values);
+      conditional.template draw_many<kTileRows / kLanes>(streams_, ceil_divide(rows_, kLanes),
+                                                         values);
     });
     // Spare lanes must not hold fields, which would grow from sweep to sweep.
     std::fill(values + rows_, values + kTileRows, 0.);

@@ -41,10 +41,10 @@ class Accumulator {
         first_(kMostStatistics),
         second_(second_order_ ? triangle(kMostStatistics, 0) : 0),
         weighted_(pass.blocks ? widest_row(model) : 0),
-        pulled_(pass.learned),
-        pulled_twice_(pass.outer ? triangle(pass.learned, 0) : 0),
+        adjoints_(pass.learned),
+        second_adjoints_(pass.outer ? triangle(pass.learned, 0) : 0),
         values_(2),
-        features_(widest_row(model)) {
+        regressors_(widest_row(model)) {
     const LossSizes sizes(model, pass.learned);
     gradient_.resize(sizes.gradient);
     if (!dense) slot_lanes_.resize(model.slots() * kLanes);
@@ -59,13 +59,13 @@ class Accumulator {
     read(first);
     for (Index t = 0, block = 0; t < p_; ++t) {
       const Index size = model_.starts[t + 1] - model_.starts[t];
-      if (model_.supports[t].kind == Support::Kind::given) {
+      if (model_.supports[t].given()) {
         cells_.fill(keeps_cells_ ? t : 0, 0);
       } else {
         add_column(t, block);
       }
       block += size * size;
-      if ((p_ - 1 - t) % SharedLogarithm::kMostFactors == 0) take_logarithms();
+      if ((p_ - 1 - t) % Binary::kMostFactors == 0) take_logarithms();
     }
     if (dense_) dense_->add_gradient(x_, cells_);
     add_basis_terms();
@@ -81,7 +81,7 @@ class Accumulator {
     drain_lanes(slot_lanes_, pass_.gradient);
     drain_lanes(basis_lanes_, pass_.gradient + model_.slots());
     *pass_.value += std::exchange(value_, 0.);
-    if (pass_.strays) *pass_.strays += std::exchange(strays_, 0);
+    if (pass_.off_support) *pass_.off_support += std::exchange(off_support_, 0);
     drain(gradient_, pass_.gradient);
     drain(blocks_, pass_.blocks);
     drain(mixed_, pass_.mixed);
@@ -126,9 +126,9 @@ class Accumulator {
     }
     values_.fill(0, 0);
     values_.fill(1, 1);
-    for (Index j = 0; j < pass_.learned; ++j) pulled_.fill(j, 0);
+    for (Index j = 0; j < pass_.learned; ++j) adjoints_.fill(j, 0);
     for (Index pair = 0; pass_.outer && pair < triangle(pass_.learned, 0); ++pair) {
-      pulled_twice_.fill(pair, 0);
+      second_adjoints_.fill(pair, 0);
     }
   }
 
@@ -140,7 +140,7 @@ class Accumulator {
                      pass_.offset ? cells : nullptr, cells);
     }
     const auto shape = model_.shape(t);
-    with_conditional(model_.supports[t], shape.values, [&](const auto& conditional) {
+    with_undirected(model_.supports[t], shape.values, [&](const auto& conditional) {
       if constexpr (std::is_same_v<decltype(conditional), const Binary&>) {
         const bool flat = begin + count == model_.starts[t + 1];
         if (flat) return apply_loss(FlatBinary{conditional}, shape.values, t, cells);
@@ -148,12 +148,12 @@ class Accumulator {
       apply_loss(conditional, shape.values, t, cells);
     });
     if (!dense_ || pass_.blocks || pass_.row_gradient) {
-      for (Index i = 0; i < count; ++i) features_[i] = x_[model_.sources[begin + i]];
+      for (Index i = 0; i < count; ++i) regressors_[i] = x_[model_.sources[begin + i]];
     }
     add_gradient(t, cells);
     if (pass_.blocks) add_curvature(t, blocks_.data() + block);
     if (pass_.cell_curvature) std::copy_n(second_[0], kTileRows, curvatures_[t]);
-    pull_back(t, cells);
+    backpropagate(t, cells);
   }
 
   // A column's share of the next tile, and what the next column's field is made of.
@@ -218,7 +218,7 @@ class Accumulator {
         }
       }
     }
-    strays_ += loss.saw_strays();
+    off_support_ += loss.off_support();
   }
 
   void take_logarithms() {
@@ -232,7 +232,7 @@ class Accumulator {
   void add_gradient(Index t, const double* cells) {
     const Index begin = model_.starts[t], split = model_.shape_start(t);
     if (!dense_) {
-      add_lane_products(cells, {features_.data(), split - begin},
+      add_lane_products(cells, {regressors_.data(), split - begin},
                         slot_lanes_.data() + begin * kLanes);
     }
     for (Index slot = split; slot < model_.starts[t + 1]; ++slot) {
@@ -240,14 +240,14 @@ class Accumulator {
     }
     for (Index slot = begin; pass_.row_gradient && slot < model_.starts[t + 1]; ++slot) {
       write_row_gradient(slot, slot < split ? cells : first_[model_.statistic(slot)],
-                         slot < split ? features_[slot - begin] : x_[model_.constant()]);
+                         slot < split ? regressors_[slot - begin] : x_[model_.constant()]);
     }
   }
 
   void add_curvature(Index t, double* block) {
     const Index begin = model_.starts[t], size = model_.starts[t + 1] - begin;
     const Index count = model_.shape_start(t) - begin;
-    for (Index i = 0; i < count; ++i) multiply(second_[0], features_[i], weighted_[i]);
+    for (Index i = 0; i < count; ++i) multiply(second_[0], regressors_[i], weighted_[i]);
     for (Index i = count; i < size; ++i) {
       const Index a = model_.statistic(begin + i);
       std::copy_n(second_[triangle(a, 0)], kTileRows, weighted_[i]);
@@ -256,24 +256,24 @@ class Accumulator {
       }
     }
     const Columns weighted{weighted_.columns(), size};
-    add_dot_products<3, 4>(weighted, {features_.data(), count}, kTileRows, block, size, true);
+    add_dot_products<3, 4>(weighted, {regressors_.data(), count}, kTileRows, block, size, true);
     if (pass_.mixed) {
       add_dot_products(weighted, {x_.columns(), p_}, kTileRows, mixed_.data() + begin * p_, p_);
     }
   }
 
   // Carries column t's derivatives back to the learned scores that feed its field.
-  void pull_back(Index t, const double* cells) {
+  void backpropagate(Index t, const double* cells) {
     const Index first = model_.constant() - pass_.learned;
     for (Index slot = model_.shape_start(t) - 1; slot >= model_.starts[t]; --slot) {
       const Index j = model_.sources[slot] - first;
       if (j < 0) return;
       if (j == pass_.learned) continue;
-      add_scaled(model_.coefficients[slot], cells, pulled_[j]);
+      add_scaled(model_.coefficients[slot], cells, adjoints_[j]);
       for (Index other = slot;
            pass_.outer && other >= model_.starts[t] && model_.sources[other] >= first; --other) {
         add_scaled(model_.coefficients[slot] * model_.coefficients[other], second_[0],
-                   pulled_twice_[triangle(j, model_.sources[other] - first)]);
+                   second_adjoints_[triangle(j, model_.sources[other] - first)]);
       }
     }
   }
@@ -281,13 +281,13 @@ class Accumulator {
   void add_basis_terms() {
     const Columns x{x_.columns(), p_};
     for (Index j = 0; j < pass_.learned; ++j) {
-      add_lane_products(pulled_[j], x, basis_lanes_.data() + j * p_ * kLanes);
+      add_lane_products(adjoints_[j], x, basis_lanes_.data() + j * p_ * kLanes);
     }
     for (Index i = 0; pass_.row_gradient && i < pass_.learned * p_; ++i) {
-      write_row_gradient(model_.slots() + i, pulled_[i / p_], x[i % p_]);
+      write_row_gradient(model_.slots() + i, adjoints_[i / p_], x[i % p_]);
     }
     for (Index pair = 0; pass_.outer && pair < triangle(pass_.learned, 0); ++pair) {
-      for (Index u = 0; u < p_; ++u) multiply(pulled_twice_[pair], x[u], weighted_[u]);
+      for (Index u = 0; u < p_; ++u) multiply(second_adjoints_[pair], x[u], weighted_[u]);
       add_dot_products({weighted_.columns(), p_}, x, kTileRows, outer_.data() + pair * p_ * p_, p_,
                        true);
     }
@@ -314,14 +314,14 @@ class Accumulator {
   Tile x_;      // The data, the scores and the constant.
   Tile cells_;  // Fields, and then the derivatives with respect to them.
   Tile weights_, curvatures_;
-  Tile first_, second_;         // One column's derivatives, by statistic.
-  Tile weighted_;               // Its features times its second derivative.
-  Tile pulled_, pulled_twice_;  // Derivatives with respect to the learned scores.
-  Tile values_;                 // Each row's loss, and the product whose logarithm it still lacks.
-  std::vector<const double*> features_;
+  Tile first_, second_;              // One column's derivatives, by statistic.
+  Tile weighted_;                    // Its regressors times its second derivative.
+  Tile adjoints_, second_adjoints_;  // Derivatives with respect to the learned scores.
+  Tile values_;  // Each row's loss, and the product whose logarithm it still lacks.
+  std::vector<const double*> regressors_;
 
   double value_ = 0;
-  Index strays_ = 0;
+  Index off_support_ = 0;
   Buffer gradient_, blocks_, mixed_, outer_;
   Buffer slot_lanes_, basis_lanes_;  // More of the gradient, a vector for each entry.
 };

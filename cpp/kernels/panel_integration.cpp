@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "core/parallel.hpp"
-#include "kernels/panel_level.hpp"
+#include "kernels/panel_intercept.hpp"
 #include "kernels/panel_linearisation.hpp"
 
 namespace elsewise {
@@ -22,36 +22,38 @@ struct Storage<Index> {
   using Matrix = Vectors;
 };
 
-// One thread's work. The traits are centre + root · position, so a singular prior does no harm.
-// `Size` holds the number of traits, and is a constant for the few that are common.
+// One thread's work. The random effects are centre + root · z, so a singular prior does no harm.
+// `Size` holds the number of random effects, and is a constant for the few that are common.
 template <class Size>
 class Integrator {
  public:
-  Integrator(const PanelModel& model, const PanelData& data, const Integration& job, Size traits)
+  Integrator(const PanelModel& model, const PanelData& data, const Integration& job,
+             Size random_effects)
       : model_(model),
         job_(job),
         group_(model, data),
-        d_(traits),
-        f_(job.features.rows),
-        features_(f_),
+        d_(random_effects),
+        f_(job.regressors.rows),
+        regressors_(f_),
         scores_(model.parameters.size()),
         sums_(1 + scores_.size()) {
     for (Index e = 0; e < static_cast<Index>(model.equations.size()); ++e) {
       cells_.emplace_back(model, e, group_);
     }
     for (const Cells& cells : cells_) {
-      if (!cells.real()) others_.push_back(&cells);
+      if (!cells.gaussian()) others_.push_back(&cells);
     }
-    if (others_.size() == 1 && LevelSearch::suits(model, others_[0]->equation())) {
-      level_search_.emplace(data.periods);
+    if (others_.size() == 1 && InterceptSearch::suits(model, others_[0]->equation())) {
+      intercept_search_.emplace(model, others_[0]->equation(), data.periods);
     }
     if (job.products) linearisation_.emplace(model, data.periods);
     if constexpr (std::is_same_v<Size, Index>) {
-      for (Vectors* vector : {&centre_, &position_, &traits_, &pull_, &real_pull_, &step_, &ascent_,
-                              &offset_, &shift_, &total_pull_}) {
+      for (Vectors* vector :
+           {&centre_, &standardised_, &random_effects_, &mode_score_, &gaussian_score_, &step_,
+            &ascent_, &offset_, &shift_, &prior_score_}) {
         vector->resize(d_);
       }
-      for (Vectors* matrix : {&information_, &real_information_, &rooted_, &factor_, &inverse_,
+      for (Vectors* matrix : {&information_, &gaussian_information_, &rooted_, &factor_, &inverse_,
                               &half_, &covariance_}) {
         matrix->resize(d_ * d_);
       }
@@ -98,37 +100,38 @@ class Integrator {
 
   void read(Index first) {
     group_.read(first);
-    group_.get_all(job_.features, features_.data());
+    group_.get_all(job_.regressors, regressors_.data());
     for (Cells& cells : cells_) cells.update();
     for (Index j = 0; j < d_; ++j) {
-      centre_[j] = dot(f_, &model_.parameters[j * stride()], features_.data());
+      centre_[j] = dot(f_, &model_.parameters[j * stride()], regressors_.data());
     }
   }
 
-  void place_traits() {
-    for (Index j = 0; j < d_; ++j) traits_[j] = centre_[j] + root_times(j, position_.data());
+  void unstandardise() {
+    for (Index j = 0; j < d_; ++j)
+      random_effects_[j] = centre_[j] + root_times(j, standardised_.data());
   }
 
-  // Evaluates the real equations, or the others, and adds their derivatives in the traits.
-  Vec evaluate(bool real) {
+  // Evaluates the Gaussian equations, or the others, and adds their score and information.
+  Vec evaluate(bool gaussian) {
     Vec value(0.);
     for (Cells& cells : cells_) {
-      if (cells.real() != real) continue;
-      value += cells.evaluate(traits_.data());
-      cells.add_pull(pull_.data());
+      if (cells.gaussian() != gaussian) continue;
+      value += cells.evaluate(random_effects_.data());
+      cells.add_mode_score(mode_score_.data());
       cells.add_information(information_.data());
     }
     return value;
   }
 
   Vec condition() {
-    group_.get_all(job_.known, position_.data());
-    place_traits();
-    clear(pull_, information_, inverse_, ascent_);
+    group_.get_all(job_.known, standardised_.data());
+    unstandardise();
+    clear(mode_score_, information_, inverse_, ascent_);
     return evaluate(true) + evaluate(false);
   }
 
-  // Leaves the gradient in the position in `ascent_`, and Newton's step in `step_`.
+  // Leaves the gradient in z in `ascent_`, and Newton's step in `step_`.
   Vec newton_step() {
     for (Index j = 0; j < d_; ++j) {
       for (Index k = 0; k < d_; ++k)
@@ -137,33 +140,33 @@ class Integrator {
     for (Index j = 0; j < d_; ++j) {
       for (Index k = 0; k <= j; ++k) factor_[j * d_ + k] = transposed_times(j, &rooted_[k * d_]);
       factor_[j * d_ + j] += 1.;
-      step_[j] = ascent_[j] = transposed_times(j, pull_.data()) - position_[j];
+      step_[j] = ascent_[j] = transposed_times(j, mode_score_.data()) - standardised_[j];
     }
     factorise(d_, factor_.data());
     solve(d_, factor_.data(), step_.data());
     return dot(d_, step_.data(), ascent_.data());
   }
 
-  // The log posterior at the current position, up to a constant. The real equations are quadratic
-  // in the traits, so their expansion about the centre stands in for their cells.
+  // The log posterior at the current z, up to a constant. The Gaussian equations are quadratic
+  // in the random effects, so their expansion about the centre stands in for their cells.
   Vec expand(Vec* others) {
-    place_traits();
-    Vec value = -0.5 * dot(d_, position_.data(), position_.data());
-    for (Index j = 0; j < d_; ++j) offset_[j] = traits_[j] - centre_[j];
+    unstandardise();
+    Vec value = -0.5 * dot(d_, standardised_.data(), standardised_.data());
+    for (Index j = 0; j < d_; ++j) offset_[j] = random_effects_[j] - centre_[j];
     for (Index j = 0; j < d_; ++j) {
-      pull_[j] = real_pull_[j] - dot(d_, &real_information_[j * d_], offset_.data());
-      value += 0.5 * (pull_[j] + real_pull_[j]) * offset_[j];
+      mode_score_[j] = gaussian_score_[j] - dot(d_, &gaussian_information_[j * d_], offset_.data());
+      value += 0.5 * (mode_score_[j] + gaussian_score_[j]) * offset_[j];
     }
-    information_ = real_information_;
+    information_ = gaussian_information_;
     *others = evaluate(false);
     return value + *others;
   }
 
   // Damped Newton. A lane that has converged stays put, so a unit never feels its neighbours.
-  // Returns the log-density of the equations that are not real.
-  Vec climb() {
-    Vector &last = shift_, &direction = total_pull_;
-    last = position_;  // A lane whose first value is NaN must not go back to another unit's.
+  // Returns the log-density of the equations that are not Gaussian.
+  Vec find_mode() {
+    Vector &last = shift_, &direction = prior_score_;  // Both are free until the mode is found.
+    last = standardised_;  // A lane whose first value is NaN must not go back to another unit's.
     clear(direction);
     Vec best(-INFINITY), length(1.), others;
     for (int count = 0; count < kMostSteps; ++count) {
@@ -174,50 +177,50 @@ class Integrator {
       best = select(better, value, best);
       length = select(better, Vec(1.), 0.5 * length);
       for (Index j = 0; j < d_; ++j) {
-        last[j] = select(better, position_[j], last[j]);
+        last[j] = select(better, standardised_[j], last[j]);
         direction[j] = select(better, step_[j], direction[j]);
-        position_[j] = select(moving, fma(length, direction[j], last[j]), position_[j]);
+        standardised_[j] = select(moving, fma(length, direction[j], last[j]), standardised_[j]);
       }
     }
     return select(newton_step() > Vec(1e-6), Vec(-INFINITY), others);
   }
 
-  // From the Gaussian posterior under the real equations, to the mode under the other one too.
-  void start_at_level() {
-    const Index level = others_[0]->fields().trait(0);
-    for (Index k = 0; k < d_; ++k) step_[k] = *root(level, k);
+  // From the Gaussian posterior under the Gaussian equations, to the mode under the other one too.
+  void start_at_intercept() {
+    const Index intercept = others_[0]->predictor().random_effect(0);
+    for (Index k = 0; k < d_; ++k) step_[k] = *root(intercept, k);
     solve(d_, factor_.data(), step_.data());
-    const Vec pull = level_search_->pull_at_mode(
-        *others_[0], centre_[level] + root_times(level, position_.data()),
-        root_times(level, step_.data()));
-    for (Index k = 0; k < d_; ++k) position_[k] = fma(pull, step_[k], position_[k]);
+    const Vec score = intercept_search_->score_at_mode(
+        *others_[0], centre_[intercept] + root_times(intercept, standardised_.data()),
+        root_times(intercept, step_.data()));
+    for (Index k = 0; k < d_; ++k) standardised_[k] = fma(score, step_[k], standardised_[k]);
   }
 
   Vec integrate() {
-    clear(position_, pull_, information_);
-    traits_ = centre_;
+    clear(standardised_, mode_score_, information_);
+    random_effects_ = centre_;
     evaluate(true);
-    real_pull_ = pull_;
-    real_information_ = information_;
+    gaussian_score_ = mode_score_;
+    gaussian_information_ = information_;
     newton_step();
-    position_ = step_;
-    if (level_search_) start_at_level();
+    standardised_ = step_;
+    if (intercept_search_) start_at_intercept();
     Vec value(0.);
     if (others_.empty()) {
       expand(&value);
       clear(ascent_);
     } else {
-      value = climb();
+      value = find_mode();
     }
     for (Cells& cells : cells_) {
-      if (cells.real()) value += cells.evaluate(traits_.data());
+      if (cells.gaussian()) value += cells.evaluate(random_effects_.data());
     }
     Vec determinant(1.);  // Of the factor's inverse, a few pivots at a time.
     for (Index j = 0; j < d_; ++j) {
       determinant *= factor_[j * d_ + j];
       if (j % 4 == 3 || j + 1 == d_) value += log(std::exchange(determinant, 1.));
     }
-    value -= 0.5 * dot(d_, position_.data(), position_.data());
+    value -= 0.5 * dot(d_, standardised_.data(), standardised_.data());
     invert(d_, factor_.data(), inverse_.data());
     return value;
   }
@@ -229,23 +232,24 @@ class Integrator {
       for (Index k = 0; k < d_; ++k) half_[j * d_ + k] = root_times(j, &inverse_[k * d_]);
       for (Index k = 0; k < d_; ++k) covariance_[j * d_ + k] = root_times(k, &half_[j * d_]);
     }
-    clear(total_pull_);
-    for (Cells& cells : cells_) cells.add_skew_pull(covariance_.data(), total_pull_.data());
-    for (Index j = 0; j < d_; ++j) step_[j] = dot(d_, &half_[j], total_pull_.data(), d_);
+    clear(prior_score_);
+    for (Cells& cells : cells_)
+      cells.add_determinant_score(covariance_.data(), prior_score_.data());
+    for (Index j = 0; j < d_; ++j) step_[j] = dot(d_, &half_[j], prior_score_.data(), d_);
   }
 
   void differentiate() {
     for (Index j = 0; j < d_; ++j) shift_[j] = root_times(j, step_.data());
-    clear(total_pull_, scores_);
+    clear(prior_score_, scores_);
     for (Cells& cells : cells_) {
-      cells.add_scores(traits_.data(), shift_.data(), covariance_.data(), scores_.data(),
-                       total_pull_.data());
+      cells.add_parameter_scores(random_effects_.data(), shift_.data(), covariance_.data(),
+                                 scores_.data(), prior_score_.data());
     }
     for (Index j = 0; j < d_; ++j) {
       Vec* row = &scores_[j * stride()];
-      for (Index k = 0; k < f_; ++k) row[k] = total_pull_[j] * features_[k];
+      for (Index k = 0; k < f_; ++k) row[k] = prior_score_[j] * regressors_[k];
       for (Index k = 0; k < d_; ++k) {
-        row[f_ + k] = total_pull_[j] * position_[k] + pull_[j] * step_[k] -
+        row[f_ + k] = prior_score_[j] * standardised_[k] + mode_score_[j] * step_[k] -
                       dot(d_, &information_[j * d_], &half_[k], 1, d_);
       }
     }
@@ -259,17 +263,17 @@ class Integrator {
     std::transform(scores_.begin(), job_.differentiated ? scores_.end() : scores_.begin(),
                    sums_.begin() + 1, sums_.begin() + 1,
                    [weight](Vec score, Vec sum) { return fma(weight, score, sum); });
-    for (Index j = 0; j < d_; ++j) position_[j] += step_[j];
+    for (Index j = 0; j < d_; ++j) standardised_[j] += step_[j];
     group_.put_all(job_.values, &value);
     group_.put_all(job_.scores, scores_.data());
-    group_.put_all(job_.position, position_.data());
+    group_.put_all(job_.standardised, standardised_.data());
     group_.put_all(job_.covariance, inverse_.data());
     group_.put_all(job_.information, information_.data());
-    group_.put_all(job_.pull, total_pull_.data());
-    group_.put_all(job_.mode_pull, pull_.data());
+    group_.put_all(job_.prior_score, prior_score_.data());
+    group_.put_all(job_.mode_score, mode_score_.data());
     for (const Cells& cells : cells_) cells.write(job_);
     if (!linearisation_) return;
-    linearisation_->add(group_, cells_, traits_.data(), weight);
+    linearisation_->add(group_, cells_, random_effects_.data(), weight);
     linearisation_->write(group_, {root(0, 0), d_, d_, stride(), 1}, factor_.data(),
                           information_.data(), job_);
   }
@@ -280,27 +284,28 @@ class Integrator {
   const Size d_;
   const Index f_;
   std::vector<Cells> cells_;
-  std::vector<const Cells*> others_;  // Those that are not real.
-  std::optional<LevelSearch> level_search_;
+  std::vector<const Cells*> others_;  // Those that are not Gaussian.
+  std::optional<InterceptSearch> intercept_search_;
   std::optional<Linearisation> linearisation_;
-  Vectors features_, scores_, sums_;
-  Vector centre_, position_, traits_, offset_, shift_, step_, ascent_;
-  Vector pull_, real_pull_, total_pull_;   // Gradients in the traits.
-  Matrix information_, real_information_;  // Minus Hessians in the traits.
-  Matrix rooted_, factor_, inverse_;       // Towards the position's posterior covariance.
-  Matrix half_, covariance_;               // Cov(traits, position) and Cov(traits).
+  Vectors regressors_, scores_, sums_;
+  Vector centre_, standardised_, random_effects_, offset_, shift_, step_, ascent_;
+  Vector mode_score_, gaussian_score_, prior_score_;  // Gradients in the random effects.
+  Matrix information_, gaussian_information_;         // Minus Hessians in the random effects.
+  Matrix rooted_, factor_, inverse_;                  // Towards z's posterior covariance.
+  Matrix half_, covariance_;  // The random effects' covariance with z, and their own.
 };
 
 template <class Size>
 void integrate_units(const PanelModel& model, const PanelData& data, const Integration& job,
-                     Size traits) {
+                     Size random_effects) {
   std::vector<std::unique_ptr<Integrator<Size>>> integrators(thread_count());
   const Index step = units_per_task(data);
   parallel_for(
       ceil_divide(data.units, step),
       [&](Index task, const Worker& worker) {
         auto& integrator = integrators[worker.index()];
-        if (!integrator) integrator = std::make_unique<Integrator<Size>>(model, data, job, traits);
+        if (!integrator)
+          integrator = std::make_unique<Integrator<Size>>(model, data, job, random_effects);
         integrator->run(task * step, std::min((task + 1) * step, data.units));
       },
       [&](Index, const Worker& worker) { integrators[worker.index()]->add_sums(); });
@@ -313,8 +318,10 @@ using namespace ELSEWISE_ISA;
 
 template <>
 void integrate_panel<kIsa>(const PanelModel& model, const PanelData& data, const Integration& job) {
-  const auto with_size = [&](auto traits) { integrate_units(model, data, job, traits); };
-  switch (model.traits) {
+  const auto with_size = [&](auto random_effects) {
+    integrate_units(model, data, job, random_effects);
+  };
+  switch (model.random_effects) {
     case 1:
       return with_size(std::integral_constant<Index, 1>{});
     case 2:
@@ -322,7 +329,7 @@ void integrate_panel<kIsa>(const PanelModel& model, const PanelData& data, const
     case 3:
       return with_size(std::integral_constant<Index, 3>{});
     default:
-      return with_size(model.traits);
+      return with_size(model.random_effects);
   }
 }
 

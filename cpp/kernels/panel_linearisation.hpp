@@ -9,31 +9,33 @@ class Linearisation {
  public:
   Linearisation(const PanelModel& model, Index periods)
       : model_(model),
-        d_(model.traits),
+        d_(model.random_effects),
         periods_(periods),
         products_(product_places(model, periods).size(), Vec(0.)),
         cross_(model.parameters.size() * d_),
         weighted_(periods),
         half_(d_ * d_),
-        reach_(d_ * d_),
+        informed_(d_ * d_),
         absorbed_(d_) {}
 
-  void add(UnitGroup& group, const std::vector<Cells>& equations, const Vec* traits, Vec weight) {
+  void add(UnitGroup& group, const std::vector<Cells>& equations, const Vec* random_effects,
+           Vec weight) {
     std::fill(cross_.begin(), cross_.end(), Vec(0.));
     Vec* product = products_.data();
     for (const Cells& cells : equations) {
       const std::vector<Term>& terms = cells.equation().terms;
       for (std::size_t k = 0; k < terms.size(); ++k) {
         const auto factor = [&](const Term& term) {
-          return term.trait < 0 ? 1. : traits[term.trait];
+          return term.random_effect < 0 ? 1. : random_effects[term.random_effect];
         };
         const Vec *source = group.source(terms[k]), own = factor(terms[k]);
         for_periods(periods_, [=, out = weighted_.data(), curvature = cells.curvature()](Index t) {
           out[t] = own * source[t] * curvature[t];
         });
-        for (Index slot = 0; slot < cells.fields().width(); ++slot) {
-          add_products(1., cells.fields().design(slot), terms[k].step,
-                       &cross_[terms[k].parameter * d_ + cells.fields().trait(slot)], d_);
+        for (Index slot = 0; slot < cells.predictor().width(); ++slot) {
+          add_products(1., cells.predictor().design(slot), terms[k].step,
+                       &cross_[terms[k].parameter * d_ + cells.predictor().random_effect(slot)],
+                       d_);
         }
         for (std::size_t l = 0; l <= k; ++l) {
           const bool by_period = terms[k].step || terms[l].step;
@@ -45,7 +47,7 @@ class Linearisation {
     }
   }
 
-  // `factor` is that of the position's posterior precision, and `root` maps it to the traits.
+  // `factor` is that of z's posterior precision, and `root` maps z to the random effects.
   void write(const UnitGroup& group, const Input& root, const Vec* factor, const Vec* information,
              const Integration& job) {
     for (Index j = 0; j < d_; ++j) {
@@ -54,7 +56,7 @@ class Linearisation {
     }
     for (Index j = 0; j < d_; ++j) {
       for (Index k = 0; k < d_; ++k) {
-        reach_[j * d_ + k] = dot(d_, information + j * d_, &half_[k], 1, d_);
+        informed_[j * d_ + k] = dot(d_, information + j * d_, &half_[k], 1, d_);
       }
     }
     for (Index j = 0; j < d_; ++j) put_net(group, information + j * d_, job.net_information, j);
@@ -80,14 +82,14 @@ class Linearisation {
   void put_net(const UnitGroup& group, const Vec* cross, const Output& out, Index row) {
     for (Index k = 0; k < d_; ++k) absorbed_[k] = dot(d_, &half_[k], cross, d_);
     for (Index j = 0; j < d_; ++j) {
-      group.put(out, row * d_ + j, cross[j] - dot(d_, &reach_[j * d_], absorbed_.data()));
+      group.put(out, row * d_ + j, cross[j] - dot(d_, &informed_[j * d_], absorbed_.data()));
     }
   }
 
   const PanelModel& model_;
   const Index d_, periods_;
   Vectors products_, cross_, weighted_;
-  Vectors half_, reach_, absorbed_;  // H, ZᵀWZ H, and one parameter's HᵀZᵀWJ.
+  Vectors half_, informed_, absorbed_;  // H, ZᵀWZ H, and one parameter's HᵀZᵀWJ.
 };
 
 }  // namespace elsewise::ELSEWISE_ISA

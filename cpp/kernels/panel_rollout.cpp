@@ -1,7 +1,7 @@
 #include <memory>
 
 #include "core/parallel.hpp"
-#include "kernels/conditional.hpp"
+#include "families/registry.hpp"
 #include "kernels/unit_group.hpp"
 
 namespace elsewise {
@@ -16,15 +16,19 @@ class Roller {
         job_(job),
         periods_(data.periods),
         group_(model, data),
-        traits_(model.traits + 1, Vec(1.)) {}
+        random_effects_(model.random_effects + 1, Vec(1.)),
+        noise_(model.equations.size()) {}
 
   void run(Index first) {
     group_.read(first);
-    group_.get_all(job_.traits, traits_.data() + 1);
+    group_.get_all(job_.random_effects, random_effects_.data() + 1);
     if (job_.keys) {
       random_ = Random(job_.seed, [&](Index lane) {
         return job_.keys[first + std::min(lane, group_.count() - 1)];
       });
+      for (Index e = 0; e < static_cast<Index>(noise_.size()); ++e) {
+        if (model_.equations[e].support.gaussian) noise_[e] = group_.noise(e);
+      }
     }
     for (Index t = 0; t < periods_; ++t) {
       for (Index e = 0; e < static_cast<Index>(model_.equations.size()); ++e) advance(e, t);
@@ -39,36 +43,35 @@ class Roller {
   // Held cells use up random numbers too, so that two plans with one seed share their noise.
   void advance(Index e, Index t) {
     const Equation& equation = model_.equations[e];
-    Vec sum(0.);
+    Vec predictor(0.);
     for (const Term& term : equation.terms) {
-      const Vec weight =
-          traits_[term.trait + 1] * model_.parameters[term.parameter + term.step * t];
-      sum = fma(weight, group_.source(term)[t], sum);
+      const Vec weight = random_effects_[term.random_effect + 1] *
+                         model_.parameters[term.parameter + term.step * t];
+      predictor = fma(weight, group_.source(term)[t], predictor);
     }
     Vec& x = group_.column(equation.target)[t];
-    const Cell cell = equation.real() ? real_cell(e, sum, x) : other_cell(equation, sum, x);
+    const Cell cell = equation.support.gaussian ? gaussian_cell(e, predictor, x)
+                                                : other_cell(equation, predictor, x);
     const Mask active = group_.active(e)[t] != Vec(0.);
     const Index row = e * periods_ + t;
     group_.put(job_.means, row, select(active, cell.mean, x));
     x = select(active, cell.value, x);
     group_.put(job_.values, row, x);
-    if (job_.log_density)
+    if (job_.log_density) {
       group_.put(job_.log_density, row, select(active, Vec(0.), cell.log_density));
+    }
   }
 
-  Cell real_cell(Index e, Vec mean, Vec x) {
+  Cell gaussian_cell(Index e, Vec mean, Vec x) {
     if (!job_.keys) return {mean, mean, 0.};
-    const Vec precision = precision_of(model_, model_.equations[e]) * group_.precision_scale(e);
-    return {mean, mean + random_.normal() / sqrt(precision),
-            -0.5 * precision * (x - mean) * (x - mean)};
+    return {mean, noise_[e].draw(mean, random_), noise_[e].log_kernel(x - mean)};
   }
 
-  Cell other_cell(const Equation& equation, Vec field, Vec x) {
+  Cell other_cell(const Equation& equation, Vec predictor, Vec x) {
     Cell cell{0., 0., 0.};
-    with_conditional(equation.support, model_.shape(equation), [&](const auto& conditional) {
-      const auto m = conditional.template moments<false>(field);
-      cell = {m.mean[0], job_.keys ? conditional.draw(field, random_) : m.mean[0],
-              field * x - m.log_normaliser};
+    with_directed(equation.support, model_.shape(equation), [&](const auto& conditional) {
+      const Evaluation at = conditional.template evaluate<false>(x, predictor);
+      cell = {at.mean, job_.keys ? conditional.draw(predictor, random_) : at.mean, at.log_density};
     });
     return cell;
   }
@@ -77,7 +80,8 @@ class Roller {
   const Rollout& job_;
   const Index periods_;
   UnitGroup group_;
-  Vectors traits_;  // A leading 1 serves the terms that have no trait.
+  Vectors random_effects_;            // A leading 1 serves the terms that have no random effect.
+  std::vector<GaussianNoise> noise_;  // By equation, and set only for the Gaussian ones.
   Random random_;
 };
 

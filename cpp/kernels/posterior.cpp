@@ -74,10 +74,10 @@ class Sampler {
         return records_.keys[first + std::min(row + lane, rows_ - 1)];
       });
     }
-    doubted_.assign(records_.variables, false);
+    latent_.assign(records_.variables, false);
     for (Index v = 0; v < records_.variables; ++v) {
       for (Index row = 0; row < rows_; row += kLanes) {
-        if (xsimd::any(cell(v, row).doubted())) doubted_[v] = true;
+        if (xsimd::any(cell(v, row).latent())) latent_[v] = true;
       }
     }
   }
@@ -86,7 +86,7 @@ class Sampler {
   struct Cell {
     Vec value;  // Zero where missing.
     Mask missing, suspect;
-    Mask doubted() const { return missing | suspect; }
+    Mask latent() const { return missing | suspect; }  // Whether the true value is unknown.
   };
 
   Cell cell(Index v, Index row) const {
@@ -102,15 +102,13 @@ class Sampler {
     for (Index row = 0; row < rows_; row += kLanes) {
       forks_[row / kLanes] = streams_[row / kLanes].fork();
     }
-    if (!doubted_[v]) return;
+    if (!latent_[v]) return;
     const Index t = records_.edges[v];
     if (records_.edges[v + 1] > t + 1) return update_category(v);
     compute_field(t, fields_[0]);
     const auto shape = model_.shape(t);
-    with_conditional(model_.supports[t], shape.values, [&](const auto& conditional) {
-      using Conditional = std::decay_t<decltype(conditional)>;
-      update_column(Pseudolikelihood<Conditional>{conditional, shape.values}, v);
-    });
+    with_undirected(model_.supports[t], shape.values,
+                    [&](const auto& conditional) { update_column(conditional, v); });
   }
 
   void compute_field(Index t, double* field) const {
@@ -119,43 +117,46 @@ class Sampler {
                    model_.shape_start(t) - begin, nullptr, field);
   }
 
-  template <class CellFunction>
-  [[gnu::flatten]] void update_column(const CellFunction& loss, Index v) {
+  template <class Conditional>
+  [[gnu::flatten]] void update_column(const Conditional& conditional, Index v) {
     const Index t = records_.edges[v];
-    const Support& support = model_.supports[t];
     for (Index row = 0; row < rows_; row += kLanes) {
       const Cell here = cell(v, row);
-      if (!xsimd::any(here.doubted())) continue;
+      if (!xsimd::any(here.latent())) continue;
       const Vec field = load(fields_[0] + row);
-      const Vec fresh = loss.conditional.draw(field, forks_[row / kLanes]);
+      const Vec fresh = conditional.draw(field, forks_[row / kLanes]);
       Step step{fresh, fresh, 0.};
-      const bool levels = support.kind == Support::Kind::levels;
-      if (share_ > 0 && (levels || xsimd::any(here.missing)))
-        step.mean = loss.conditional.template moments<false>(field).mean[0];
+      if (share_ > 0 && (Conditional::kDiscrete || xsimd::any(here.missing))) {
+        step.mean = conditional.template moments<false>(field).mean[0];
+      }
       if (xsimd::any(here.suspect)) {
         const Vec density =
-            record_density(loss, records_.tails + v * kStretchCount, here.value, field);
-        const Step weighed = levels ? weigh_level(v, row, here, density, step)
-                                    : weigh_number(loss.conditional, v, row, here, density, fresh);
+            record_density(conditional, records_.tails + v * kStretchCount, here.value, field);
+        Step weighed;
+        if constexpr (Conditional::kDiscrete) {
+          weighed = weigh_level(v, row, here, density, step);
+        } else {
+          weighed = weigh_number(conditional, v, row, here, density, fresh);
+        }
         step = {select(here.suspect, weighed.value, step.value),
                 select(here.suspect, weighed.mean, step.mean), weighed.chance};
       }
-      move(t, row, select(here.doubted(), step.value, load(x_[t] + row)));
-      record_mean(t, row, here.doubted(), step.mean);
+      move(t, row, select(here.latent(), step.value, load(x_[t] + row)));
+      record_mean(t, row, here.latent(), step.mean);
       record_chance(v, row, here.suspect, step.chance);
     }
   }
 
   // The posterior of a level is a mixture of the record and the plain conditional. This is the
   // record's part, where `mass` is the conditional's at the record.
-  Vec trust(Index v, Index levels, Vec mass) const {
+  Vec record_weight(Index v, Index levels, Vec mass) const {
     const double rate = records_.rates[v];
     const Vec odds = mass * std::max((1 - rate) / rate * static_cast<double>(levels - 1) - 1, 0.);
     return odds / (odds + 1.);
   }
 
   Step weigh_level(Index v, Index row, const Cell& here, Vec mass, const Step& plain) {
-    const Vec kept = trust(v, model_.supports[records_.edges[v]].count, mass);
+    const Vec kept = record_weight(v, model_.supports[records_.edges[v]].count, mass);
     return {select(forks_[row / kLanes].uniform() < kept, here.value, plain.value),
             fma(kept, here.value - plain.mean, plain.mean), (1. - kept) * (1. - mass)};
   }
@@ -167,7 +168,7 @@ class Sampler {
     const Support& support = model_.supports[t];
     const Vec present = load(x_[t] + row);
     Vec right = density * ((1 - records_.rates[v]) / records_.rates[v]);
-    if (support.kind == Support::Kind::interval) {
+    if (support.interval()) {
       right =
           select(here.value == clamp(here.value, support.low(), support.high()), right, Vec(0.));
     }
@@ -186,9 +187,9 @@ class Sampler {
     const Index begin = records_.edges[v], labels = records_.edges[v + 1] - begin;
     const Support* supports = model_.supports.data() + begin;
     for (Index row = 0; row < rows_; row += kLanes) {
-      const Mask doubted = cell(v, row).doubted();
+      const Mask latent = cell(v, row).latent();
       for (Index j = 0; j < labels; ++j) {
-        move(begin + j, row, select(doubted, Vec(supports[j].low()), load(x_[begin + j] + row)));
+        move(begin + j, row, select(latent, Vec(supports[j].low()), load(x_[begin + j] + row)));
       }
     }
     for (Index j = 0; j < labels; ++j) compute_field(begin + j, fields_[j]);
@@ -197,16 +198,17 @@ class Sampler {
       const auto was_on = [&](Index j) { return load(recorded_[begin + j] + row) > Vec(0.); };
       Vec mass = normalise_labels(supports, labels, row);
       for (Index j = 0; j < labels; ++j) mass = select(was_on(j), load(fields_[j] + row), mass);
-      const Vec kept =
-          records_.rates[v] > 0 ? select(here.suspect, trust(v, labels + 1, mass), Vec(0.)) : 0.;
+      const Vec kept = records_.rates[v] > 0
+                           ? select(here.suspect, record_weight(v, labels + 1, mass), Vec(0.))
+                           : 0.;
       Vec remaining = forks_[row / kLanes].uniform();
       for (Index j = 0; j < labels; ++j) {
         const Vec low(supports[j].low()), high(supports[j].high());
         const Vec chance = fma(1. - kept, load(fields_[j] + row), select(was_on(j), kept, Vec(0.)));
-        const Mask on = here.doubted() & (remaining > Vec(0.)) & (remaining <= chance);
+        const Mask on = here.latent() & (remaining > Vec(0.)) & (remaining <= chance);
         remaining -= chance;
         move(begin + j, row, select(on, high, load(x_[begin + j] + row)));
-        record_mean(begin + j, row, here.doubted(), fma(chance, high - low, low));
+        record_mean(begin + j, row, here.latent(), fma(chance, high - low, low));
       }
       record_chance(v, row, here.suspect, (1. - kept) * (1. - mass));
     }
@@ -237,9 +239,9 @@ class Sampler {
     }
   }
 
-  void record_mean(Index t, Index row, Mask doubted, Vec mean) {
+  void record_mean(Index t, Index row, Mask latent, Vec mean) {
     if (share_ == 0) return;
-    store(mean_[t] + row, load(mean_[t] + row) + select(doubted, share_ * mean, Vec(0.)));
+    store(mean_[t] + row, load(mean_[t] + row) + select(latent, share_ * mean, Vec(0.)));
   }
 
   void record_chance(Index v, Index row, Mask suspect, Vec chance) {
@@ -251,10 +253,10 @@ class Sampler {
   void keep_undrawn(Index t) {
     const Index v = std::upper_bound(records_.edges, records_.edges + records_.variables, t) -
                     records_.edges - 1;
-    const Mask drawn(model_.supports[t].kind != Support::Kind::given);
+    const Mask drawn(!model_.supports[t].given());
     for (Index row = 0; row < rows_; row += kLanes) {
       store(mean_[t] + row,
-            select(drawn & cell(v, row).doubted(), load(mean_[t] + row), load(x_[t] + row)));
+            select(drawn & cell(v, row).latent(), load(mean_[t] + row), load(x_[t] + row)));
     }
   }
 
@@ -266,7 +268,7 @@ class Sampler {
   Tile x_;            // The data, the scores and the constant.
   Tile recorded_, mean_, chance_, suspect_, fields_;
   Buffer counts_;
-  std::vector<char> doubted_;  // By variable: whether any row of the tile is.
+  std::vector<char> latent_;  // By variable: whether it is in any row of the tile.
   Random streams_[kTileRows / kLanes], forks_[kTileRows / kLanes];
 };
 

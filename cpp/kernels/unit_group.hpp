@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "core/panel.hpp"
-#include "kernels/simd.hpp"
+#include "families/gaussian.hpp"
 
 namespace elsewise::ELSEWISE_ISA {
 
@@ -16,16 +16,12 @@ inline Index units_per_task(const PanelData& data) {
   return 8 * std::clamp<Index>(512 / std::max<Index>(data.periods, 1), 1, 32);
 }
 
-// What multiplies a real equation's mean to make its field, before any unit's own scaling.
-inline double precision_of(const PanelModel& model, const Equation& equation) {
-  return std::exp(model.parameters[equation.shape]);
-}
-
 class UnitGroup {
  public:
   UnitGroup(const PanelModel& model, const PanelData& data) : data_(data) {
     for (const Equation& equation : model.equations) {
       for (const Term& term : equation.terms) margin_ = std::max(margin_, term.lag);
+      precisions_.push_back(equation.support.gaussian ? std::exp(*model.shape(equation)) : 1);
     }
     cells_.assign((data.columns.size() + 1) * (margin_ + data.periods), Vec(0.));
     std::fill_n(cells_.begin(), margin_ + data.periods, Vec(1.));
@@ -60,10 +56,12 @@ class UnitGroup {
   const Vec* active(Index equation) const { return active_.data() + equation * data_.periods; }
   Index count() const { return count_; }
 
-  Vec precision_scale(Index equation) const {
-    if (!data_.precision) return 1.;
+  // Of a Gaussian equation.
+  GaussianNoise noise(Index equation) const {
+    const double shared = precisions_[equation];
+    if (!data_.precision) return GaussianNoise(shared);
     const Vec scale = get(data_.precision, equation);
-    return select(scale > Vec(0.), scale, Vec(1.));
+    return GaussianNoise(shared * select(scale > Vec(0.), scale, Vec(1.)));
   }
 
   // Rows must be contiguous.
@@ -117,6 +115,7 @@ class UnitGroup {
   const PanelData& data_;
   Index margin_ = 0, first_ = 0, count_ = 0;
   Vectors cells_, active_;
+  std::vector<double> precisions_;  // By equation, before any unit's own scaling.
 };
 
 }  // namespace elsewise::ELSEWISE_ISA

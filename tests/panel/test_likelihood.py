@@ -89,13 +89,13 @@ def test_real_outcomes_have_the_gaussian_likelihood(isa):
     means = (
         point[system.places["period", outcome]][1:, None]
         + system.persistence(point, 0) * y[:-1]
-        + design @ system.trait_map(point)[:, :1] @ inputs.features
+        + design @ system.trait_map(point)[:, :1] @ inputs.regressors
     )
     law = stats.multivariate_normal(cov=loadings @ loadings.T + noise * np.eye(6))
-    integral = inputs.integrate(system, point, "values", "position")
+    integral = inputs.integrate(system, point, "values", "standardised")
     np.testing.assert_allclose(integral.values, law.logpdf((y[1:] - means).T), atol=1e-6)
     expected = loadings.T @ np.linalg.solve(law.cov, y[1:] - means)
-    np.testing.assert_allclose(integral.position, expected, atol=1e-10)
+    np.testing.assert_allclose(integral.standardised, expected, atol=1e-10)
 
 
 def test_the_information_is_the_hessian_in_a_real_outcomes_mean(isa):
@@ -182,11 +182,11 @@ def test_a_unit_with_no_likelihood_leaves_its_neighbours_alone(isa):
     frame, order, options = CASES["adoption"]
     grid, system, point = at_random(frame(), order, **options)
     inputs = prepare(grid, system)
-    features = inputs.features.copy()
+    features = inputs.regressors.copy()
     features[:, 20] = np.nan
     sound, spoilt = (
-        each.integrate(system, point, "position").position
-        for each in (inputs, replace(inputs, features=features))
+        each.integrate(system, point, "standardised").standardised
+        for each in (inputs, replace(inputs, regressors=features))
     )
     assert np.isnan(spoilt[:, 20]).all()
     assert np.array_equal(np.delete(spoilt, 20, axis=1), np.delete(sound, 20, axis=1))

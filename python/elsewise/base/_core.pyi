@@ -1,13 +1,59 @@
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Sequence, Sized
+from typing import Any, Protocol, type_check_only
 
 import numpy as np
 from numpy.typing import NDArray
 
 from elsewise.base.arrays import Booleans, Floats, Integers, Keys
-from elsewise.directed.kernel import Inputs
-from elsewise.directed.system import System
-from elsewise.spec.conditionals import Conditionals
+
+# What the core reads of the objects that it is given. Their classes document the layouts.
+@type_check_only
+class _Supports(Protocol):
+    @property
+    def names(self) -> Sequence[str | None]: ...
+    @property
+    def layout(self) -> Integers: ...
+    @property
+    def values(self) -> Floats: ...
+
+@type_check_only
+class _Conditionals(Protocol):
+    @property
+    def supports(self) -> _Supports: ...
+    @property
+    def starts(self) -> Integers: ...
+    @property
+    def sources(self) -> Integers: ...
+    @property
+    def coefficients(self) -> Floats: ...
+    @property
+    def basis(self) -> Floats: ...
+
+@type_check_only
+class _System(Protocol):
+    @property
+    def supports(self) -> _Supports: ...
+    @property
+    def random_effects(self) -> Sized: ...
+    @property
+    def averaged(self) -> Sequence[bool]: ...
+    @property
+    def equation_table(self) -> Integers: ...
+    @property
+    def term_table(self) -> Integers: ...
+
+@type_check_only
+class _Inputs(Protocol):
+    @property
+    def columns(self) -> Sequence[Floats]: ...
+    @property
+    def active(self) -> Booleans: ...
+    @property
+    def regressors(self) -> Floats: ...
+    @property
+    def weights(self) -> Floats | None: ...
+    @property
+    def precision(self) -> Floats | None: ...
 
 def project_on_box(fields: Floats, bound: float, /) -> Floats: ...
 def project_on_span(
@@ -61,7 +107,7 @@ def place_cells(
 def tally_places(places: NDArray[np.unsignedinteger], weights: Floats, size: int, /) -> Floats: ...
 def total_places(places: NDArray[np.uint16], tables: Floats, /) -> Floats: ...
 def loss(
-    conditionals: Conditionals,
+    conditionals: _Conditionals,
     x: Floats,
     offset: Floats | None,
     weights: Floats | None,
@@ -70,7 +116,7 @@ def loss(
     wanted: Sequence[str],
 ) -> dict[str, Any]: ...
 def gibbs(
-    conditionals: Conditionals,
+    conditionals: _Conditionals,
     start: Floats,
     offset: Floats | None,
     free: Floats | None,
@@ -85,7 +131,7 @@ BINS_PER_FOLD: float
 STRETCHES: list[float]
 
 def posterior(
-    conditionals: Conditionals,
+    conditionals: _Conditionals,
     recorded: Floats,
     start: Floats,
     suspect: Floats,
@@ -100,17 +146,21 @@ def posterior(
     /,
 ) -> dict[str, Floats]: ...
 def integrate_panel(
-    system: System, parameters: Floats, inputs: Inputs, known: Floats | None, wanted: Sequence[str]
+    system: _System,
+    parameters: Floats,
+    inputs: _Inputs,
+    known: Floats | None,
+    wanted: Sequence[str],
 ) -> dict[str, Any]: ...
 def roll_panel(
-    system: System,
+    system: _System,
     parameters: Floats,
-    inputs: Inputs,
-    traits: Floats,
+    inputs: _Inputs,
+    random_effects: Floats,
     keys: Keys | None,
     seed: int,
     densities: bool,
 ) -> dict[str, Any]: ...
 def sparse_errors(
-    terms: Floats, slopes: Floats, pull: Floats, bounds: Floats, most: int, /
+    terms: Floats, slopes: Floats, coupling: Floats, bounds: Floats, most: int, /
 ) -> Floats: ...

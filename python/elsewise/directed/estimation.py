@@ -151,10 +151,10 @@ def _closing_sums(
     inputs: Inputs, system: System, parameters: Floats, solved: Floats, finely: bool
 ) -> tuple[Floats, Floats, Floats]:
     """Products of the units' influences, and the totals and counts for `Estimate`'s means."""
-    integral = inputs.integrate(system, parameters, "scores", "position")
+    integral = inputs.integrate(system, parameters, "scores", "standardised")
     scores = integrate_finely(inputs, system, parameters, parameters)[1] if finely else None
     influences = (solved.T @ (integral.scores if scores is None else scores)).T
     columns = (inputs.columns[column] for column in system.design.interventions)
     weights = np.array([inputs.weights, *(inputs.weights * varies(cells) for cells in columns)])
-    totals = weights @ np.concatenate([inputs.features, integral.position]).T
+    totals = weights @ np.concatenate([inputs.regressors, integral.standardised]).T
     return influence_products(influences, inputs.weights), totals, weights.sum(axis=1)

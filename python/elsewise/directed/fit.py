@@ -84,9 +84,9 @@ class Fit:
                 e, freedom = spread.outcome, spread.freedom
                 scales[e] = (freedom + counts[e]) / (freedom + spread.inflation * squares[e])
             inputs, precision = replace(inputs, precision=scales), scales[: self.design.outcomes]
-        integral = inputs.integrate(self.system, self.parameters, "position", "covariance")
-        position = integral.position + (0 if self.offset is None else self.offset[:, None])
-        return Posterior(inputs.features, position, integral.covariance, precision)
+        integral = inputs.integrate(self.system, self.parameters, "standardised", "covariance")
+        position = integral.standardised + (0 if self.offset is None else self.offset[:, None])
+        return Posterior(inputs.regressors, position, integral.covariance, precision)
 
     def extended(self, periods: int) -> Fit:
         """For a table that runs past the fitted periods, whose effects are then forecast."""
@@ -129,7 +129,10 @@ def _noise_spreads(inputs: Inputs, system: System, parameters: Floats) -> tuple[
     squares, counts = _squares(inputs, system, parameters)
     spreads = []
     for e in real:
-        long = counts[e] > sum(trait.equation == system.equations[e] for trait in system.traits) + 1
+        long = (
+            counts[e]
+            > sum(trait.equation == system.equations[e] for trait in system.random_effects) + 1
+        )
         if long.sum() < 5 or squares[e].sum() < 0.1 * counts[e].sum():
             continue
         inflation = counts[e].sum() / squares[e].sum()
@@ -142,7 +145,7 @@ def _noise_spreads(inputs: Inputs, system: System, parameters: Floats) -> tuple[
 
 
 def _sharpening(inputs: Inputs, fit: Fit) -> Floats:
-    plain = inputs.integrate(fit.system, fit.parameters, "position").position
+    plain = inputs.integrate(fit.system, fit.parameters, "standardised").standardised
     return (fit.posterior_of(inputs).position - plain) @ inputs.weights
 
 

@@ -137,7 +137,7 @@ def effect_targets(system: System) -> tuple[int, Integers]:
     every = np.arange(system.size)
     rows = [
         k
-        for k, trait in enumerate(system.traits)
+        for k, trait in enumerate(system.random_effects)
         if trait.equation.kind == "outcome" and (trait.kind == "slope" or not design.linear)
     ]
     others = set(system.trait_map(every)[rows].ravel().tolist())  # type: ignore[arg-type]

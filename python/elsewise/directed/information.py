@@ -22,15 +22,19 @@ _DENSE_SIZE = 300
 def information(inputs: Inputs, system: System, parameters: Floats) -> tuple[Integral, Symmetric]:
     """The log-likelihood, and the matrix."""
     integral = inputs.integrate(
-        system, parameters, "position", "pull", "mode_pull", "linearisation"
+        system, parameters, "standardised", "prior_score", "mode_score", "linearisation"
     )
     if not np.isfinite(integral.value + integral.gradient.sum()):
         raise ConvergenceError("The likelihood is not finite at the starting parameters.")
     root, weights = system.root(parameters), inputs.weights
-    inner = np.concatenate([inputs.features, integral.position])
+    inner = np.concatenate([inputs.regressors, integral.standardised])
 
     # The rows of the map from features and positions to traits, which are the first parameters.
-    size, first, features = system.size, system.places["random effects",].stop, len(inputs.features)
+    size, first, features = (
+        system.size,
+        system.places["random effects",].stop,
+        len(inputs.regressors),
+    )
     weighted = inner * weights
     border = (integral.net_cross.reshape(-1, len(weights)) @ weighted.T).reshape(size, first).T
     block = _kronecker_sum(integral.net_information, weighted[:, None] * inner)
@@ -86,8 +90,12 @@ def _variance_terms(weights: Floats, root: Floats, integral: Integral) -> Floats
     swapped = _kronecker_sum(rooted * weights, rooted.swapaxes(0, 1)).swapaxes(2, 3)
     half = (_kronecker_sum(weighted, root.T @ rooted.swapaxes(0, 1)) + swapped) / 2
 
-    total, skew = weighted.sum(axis=2), integral.pull - integral.mode_pull
-    slope = total - (integral.pull * weights) @ integral.pull.T + (skew * weights) @ skew.T
+    total, skew = weighted.sum(axis=2), integral.prior_score - integral.mode_score
+    slope = (
+        total
+        - (integral.prior_score * weights) @ integral.prior_score.T
+        + (skew * weights) @ skew.T
+    )
     scale = np.sqrt(np.maximum(total.diagonal(), 1e-12))
     values, vectors = np.linalg.eigh(slope / np.outer(scale, scale))
     vectors *= scale[:, None]

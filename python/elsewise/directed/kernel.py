@@ -19,11 +19,11 @@ Wanted: TypeAlias = Literal[
     "gradient",
     "values",
     "scores",
-    "position",
+    "standardised",
     "covariance",
     "information",
-    "pull",
-    "mode_pull",
+    "prior_score",
+    "mode_score",
     "curvature",
     "residual",
     "linearisation",
@@ -38,11 +38,11 @@ class Integral:
     gradient: Floats = field(default_factory=no_values)
     values: Floats = field(default_factory=no_values)
     scores: Floats = field(default_factory=no_values)
-    position: Floats = field(default_factory=no_values)
+    standardised: Floats = field(default_factory=no_values)
     covariance: Floats = field(default_factory=no_values)
     information: Floats = field(default_factory=no_values)
-    pull: Floats = field(default_factory=no_values)
-    mode_pull: Floats = field(default_factory=no_values)
+    prior_score: Floats = field(default_factory=no_values)
+    mode_score: Floats = field(default_factory=no_values)
     curvature: Floats = field(default_factory=no_values)
     residual: Floats = field(default_factory=no_values)
     products: Floats = field(default_factory=no_values)
@@ -68,7 +68,7 @@ class Inputs:
     columns: Sequence[Floats]
     active: Booleans
     """(equations, periods, units): the cells to model, or to draw."""
-    features: Floats
+    regressors: Floats
     weights: Floats
     precision: Floats | None = None
     """(equations, units): multiplies the precision of a real equation's noise."""

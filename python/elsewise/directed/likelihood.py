@@ -190,7 +190,7 @@ def prior_precisions(system: System) -> Floats:
         if len(name) > 1 and isinstance(name[1], Equation):
             ridge[place] = _precision(system, name[1])
     features = len(system.regressors)
-    for row, trait in zip(system.trait_map(ridge), system.traits, strict=True):
+    for row, trait in zip(system.trait_map(ridge), system.random_effects, strict=True):
         row[:] = _precision(system, trait.equation)
         row[:features] = np.maximum(row[:features], _FEATURE)
         # Nothing shows how units that never had an intervention would respond to it.

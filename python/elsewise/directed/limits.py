@@ -55,7 +55,7 @@ def most_lags(pilot: Grid, design: Design) -> int:
 
 
 def most_factors(pilot: Grid, design: Design, order: Order) -> int:
-    traits = build_system(design, order).traits
+    traits = build_system(design, order).random_effects
     intercepts = sum(trait.kind == "intercept" for trait in traits)
     limits = [
         MOST_SEARCHED_FACTORS,

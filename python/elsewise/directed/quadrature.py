@@ -30,12 +30,12 @@ def integrate_finely(
     inputs: Inputs, system: System, parameters: Floats, anchor: Floats
 ) -> tuple[Floats, Floats]:
     """Each unit's log-likelihood and scores, by points about its posterior under `anchor`."""
-    laplace = inputs.integrate(system, anchor, "position", "covariance", "values")
+    laplace = inputs.integrate(system, anchor, "standardised", "covariance", "values")
     root = covariance_root(laplace.covariance)
     base = np.log(root.diagonal()).sum(axis=1) - laplace.values
     scores, total = np.zeros((system.size, len(base))), np.zeros(len(base))
-    for node, share in zip(*_rule(len(system.traits)), strict=True):
-        position = laplace.position + node @ root
+    for node, share in zip(*_rule(len(system.random_effects)), strict=True):
+        position = laplace.standardised + node @ root
         given = inputs.integrate(system, parameters, "values", "scores", known=position)
         ratio = base + given.values + (node @ node - np.sum(position**2, axis=0)) / 2
         weight = share * np.exp(np.clip(ratio, -300, 300))

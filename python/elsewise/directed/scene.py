@@ -144,14 +144,14 @@ class Replicas:
         return Inputs(
             [np.tile(column, count) for column in inputs.columns],
             np.tile(inputs.active, count),
-            np.tile(inputs.features, count),
+            np.tile(inputs.regressors, count),
             np.tile(inputs.weights, count),
             None if precision is None else np.tile(precision, count),
         )
 
     def roll(self, tiled: Inputs, *, densities: bool = False) -> Paths:
         system, parameters = self.scene.system, self.scene.fit.parameters
-        traits = system.trait_map(parameters) @ np.concatenate([tiled.features, self.position])
+        traits = system.trait_map(parameters) @ np.concatenate([tiled.regressors, self.position])
         return tiled.roll(system, parameters, traits, self.keys, densities=densities)
 
     def split(self, cells: Floats) -> Floats:

@@ -63,7 +63,11 @@ class Search:
     def best(self) -> Optimum:
         """Random slopes stay unless noisy units could be passing for responsive ones."""
         best = self._best_dynamics()
-        if self._dispersion < _UNEVEN or self.sampled or best.system.traits[-1].kind != "slope":
+        if (
+            self._dispersion < _UNEVEN
+            or self.sampled
+            or best.system.random_effects[-1].kind != "slope"
+        ):
             return best
         plain = self.fit(replace(best.system.order, slopes=False), best)
         gain = (plain.deviance - best.deviance) / self._dispersion
@@ -252,7 +256,7 @@ def _charge(fitted: Optimum, order: Order) -> float:
 
 def _moments(system: System) -> float:
     """The number of parameters in the traits' mean and covariance."""
-    traits = len(system.traits)
+    traits = len(system.random_effects)
     return traits * (len(system.regressors) + (traits + 1) / 2)
 
 

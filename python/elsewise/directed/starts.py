@@ -53,7 +53,7 @@ def narrow_start(inputs: Inputs, system: System) -> Floats:
 
 def _vague(system: System) -> Floats:
     parameters = np.zeros(system.size)
-    deviations = [0.1 if trait.kind == "slope" else 0.5 for trait in system.traits]
+    deviations = [0.1 if trait.kind == "slope" else 0.5 for trait in system.random_effects]
     np.fill_diagonal(system.root(parameters), deviations)
     for equation in system.equations:
         if is_real(system, equation):
@@ -89,7 +89,7 @@ def _leading_vectors(matrix: Floats, count: int) -> tuple[Floats, Floats]:
 
 def _match_variances(inputs: Inputs, system: System, parameters: Floats) -> None:
     """Sets the variances of the noise and of real equations' levels to those of the residuals."""
-    integral = inputs.integrate(system, parameters, "position", "residual")
+    integral = inputs.integrate(system, parameters, "standardised", "residual")
     root = system.root(parameters)
     for e, equation in enumerate(system.equations):
         if not is_real(system, equation):
@@ -98,9 +98,9 @@ def _match_variances(inputs: Inputs, system: System, parameters: Floats) -> None
         squares = np.square(integral.residual[e]).sum(axis=0) @ inputs.weights
         noise = squares / max(np.maximum(counts - 1, 0) @ inputs.weights, 1) + 1e-8
         parameters[system.places["shape", equation]] = -np.log(noise)
-        for k, trait in enumerate(system.traits):
+        for k, trait in enumerate(system.random_effects):
             if trait.equation == equation:
-                spread = np.mean(np.square(root[k] @ integral.position))
+                spread = np.mean(np.square(root[k] @ integral.standardised))
                 root[k, k] = np.sqrt(spread + noise / 50)
 
 
@@ -109,7 +109,7 @@ def warm_start(system: System, old: System, known: Floats) -> Floats:
     parameters = _vague(system)
     for name in system.places.keys() & old.places.keys() - {("random effects",)}:
         parameters[system.places[name]] = known[old.places[name]]
-    rows, old_rows = _shared(system.traits, old.traits)
+    rows, old_rows = _shared(system.random_effects, old.random_effects)
     columns, old_columns = _shared(system.regressors, old.regressors)
     slopes = old.trait_map(known)[np.ix_(old_rows, old_columns)]
     system.trait_map(parameters)[np.ix_(rows, columns)] = slopes
@@ -142,7 +142,7 @@ class Pattern:
         integral = inputs.integrate(system, parameters, "residual", "curvature")
         scores, strongest = {}, cls(np.zeros(0), {}, -np.inf)
         for e, equation in enumerate(system.equations):
-            if RandomEffect("intercept", equation) not in system.traits:
+            if RandomEffect("intercept", equation) not in system.random_effects:
                 continue
             curvature = integral.curvature[e]
             score = integral.residual[e] * (curvature if is_real(system, equation) else 1)
@@ -166,7 +166,7 @@ class Pattern:
         last = system.order.factors - 1
         parameters[system.places["factor", last]] = self.course
         for equation, spread in self.spreads.items():
-            row = system.traits.index(RandomEffect("loading", equation, last))
+            row = system.random_effects.index(RandomEffect("loading", equation, last))
             system.root(parameters)[row, row] = spread
 
 

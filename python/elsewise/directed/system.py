@@ -92,7 +92,7 @@ class System:
     equations: tuple[Equation, ...]
     sources: tuple[Source, ...]
     """What each column that the core reads holds. The first are the model's own, in order."""
-    traits: tuple[RandomEffect, ...]
+    random_effects: tuple[RandomEffect, ...]
     regressors: tuple[Regressor, ...]
     """What the random effects' prior mean is linear in."""
     formula: tuple[Summand, ...]
@@ -178,7 +178,7 @@ class System:
 
     def trait_map(self, parameters: Floats) -> Floats:
         """A view of M in: traits = M · (features, position), the position being standard normal."""
-        return parameters[self.places["random effects",]].reshape(len(self.traits), -1)
+        return parameters[self.places["random effects",]].reshape(len(self.random_effects), -1)
 
     def root(self, parameters: Floats) -> Floats:
         return self.trait_map(parameters)[:, len(self.regressors) :]

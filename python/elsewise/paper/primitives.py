@@ -97,9 +97,9 @@ def screening_loss(
         loss="screening",
         offset=np.broadcast_to(field, (n, p)),
         weights=np.broadcast_to(1 / n, (n, p)),
-        wanted=["cell_gradient", "strays"],
+        wanted=["cell_gradient", "off_support"],
     )
-    if result.strays or not result.value < _SATURATED / n:
+    if result.off_support or not result.value < _SATURATED / n:
         _finite_matrix("unit_field", np.atleast_2d(field))
         for t, each in enumerate(supports):
             _require_inside(f"Column {t} of x", data[:, t], each)

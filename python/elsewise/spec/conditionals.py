@@ -21,7 +21,7 @@ Wanted: TypeAlias = Literal[
     "cell_curvature",
     "row_value",
     "row_gradient",
-    "strays",
+    "off_support",
 ]
 
 
@@ -31,7 +31,7 @@ class Pass:
 
     value: float
     gradient: Floats
-    strays: int
+    off_support: int
     blocks: Floats = field(default_factory=no_values)
     mixed: Floats = field(default_factory=no_values)
     outer: Floats = field(default_factory=no_values)

@@ -45,7 +45,7 @@ class _Fits:
             "order": _ORDER.describe(system.order),
             "equations": _EQUATIONS.describe(system.equations),
             "sources": system.sources,
-            "random_effects": _spelled(system.traits),
+            "random_effects": _spelled(system.random_effects),
             "regressors": _REGRESSORS.describe(system.regressors),
             "terms": _TERMS.describe(
                 term._replace(coefficients=_spelled(term.coefficients)) for term in system.formula

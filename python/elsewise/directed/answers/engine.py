@@ -105,7 +105,7 @@ class DynamicEngine(Effects):
             )
         drift = "the confounder drifts over time" if order.factors else "the confounder is constant"
         yield f"Factors: {order.factors} ({drift})"
-        varied = {trait.which for trait in self.fit.system.traits if trait.kind == "slope"}
+        varied = {trait.which for trait in self.fit.system.random_effects if trait.kind == "slope"}
         for assignment in design.assignments:
             name, count = names[assignment.column], assignment.switchers
             response = (

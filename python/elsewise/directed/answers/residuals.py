@@ -28,7 +28,7 @@ def _given(fit: Fit, inputs: Inputs, standardised: Floats) -> Residuals:
     system, known = fit.system, np.ascontiguousarray(standardised)
     found = inputs.integrate(system, fit.parameters, "residual", "curvature", known=known)
     values, curvature = np.where(inputs.active, [found.residual, found.curvature], np.nan)
-    effects = system.trait_map(fit.parameters) @ np.concatenate([inputs.features, known])
+    effects = system.trait_map(fit.parameters) @ np.concatenate([inputs.regressors, known])
     expanded, periods = system.expand(fit.parameters), np.arange(fit.design.periods)
     confounding = np.zeros(values.shape)
     for term in system.terms:

@@ -98,13 +98,12 @@ def density_gradient(conditionals: Conditionals, x: Floats, learned: int) -> Flo
     features = np.column_stack([halved, halved @ conditionals.basis, np.ones(len(x))])
     gradient = x[:, targets] * features[:, sources.clip(max=constant)]
     gradient[:, sources == constant + 1] **= 2
-    sizes = supports.layout[:, 1] * (1 + supports.tables)
     for slot in np.flatnonzero(sources > constant + 1):
         t = targets[slot]
-        levels, *tables = supports.values[sizes[:t].sum() :][: sizes[t]].reshape(
-            -1, supports.layout[t, 1]
-        )
-        gradient[:, slot] = np.interp(x[:, t], levels, tables[sources[slot] - constant - 2])
+        family = supports.families[t]
+        assert family is not None
+        table = family.tables()[sources[slot] - constant - 2]
+        gradient[:, slot] = np.interp(x[:, t], family.levels, table)
     for score in range(constant - learned, constant):
         slots = sources == score
         pull = x[:, targets[slots]] @ conditionals.coefficients[slots]

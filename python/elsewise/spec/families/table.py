@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,61 +11,78 @@ import numpy as np
 from elsewise.base.arrays import Booleans, Floats, Integers
 from elsewise.spec.families.family import Family
 
-_KINDS = {"Levels": 1, "Interval": 2, "Real": 3}
-
-
-def _packed(family: Family | None) -> tuple[tuple[int, int, int], list[float]]:
-    if family is None:
-        return (0, 0, 0), []
-    knots, tables = family.knots, family.tables()
-    return (_KINDS[type(family).__name__], len(knots), len(tables)), [*knots, *tables.flat]
-
 
 @dataclass(frozen=True)
 class SupportTable:
-    """Supports as the core reads them: a kind, a count of values and a count of tables for each."""
+    """`None` marks a column that is taken as given, with no conditional of its own."""
 
-    layout: Integers
-    values: Floats
+    families: tuple[Family | None, ...]
 
     @classmethod
-    def of(cls, supports: Sequence[Family | None]) -> SupportTable:
-        """`None` marks a column that is taken as given, with no conditional of its own."""
-        packed = {support: _packed(support) for support in set(supports)}
-        columns = [packed[support] for support in supports]
-        layout = np.array([row for row, _ in columns], dtype=np.int64).reshape(-1, 3)
-        return cls(layout, np.array([value for _, values in columns for value in values], float))
+    def of(cls, families: Iterable[Family | None]) -> SupportTable:
+        return cls(tuple(families))
 
     def __len__(self) -> int:
-        return len(self.layout)
-
-    @property
-    def modelled(self) -> Booleans:
-        return self.layout[:, 0] != 0
-
-    @property
-    def gaussian(self) -> Booleans:
-        return self.layout[:, 0] == 3
-
-    @property
-    def binary(self) -> Booleans:
-        return (self.layout[:, 0] == 1) & (self.layout[:, 1] == 2)
-
-    @property
-    def tables(self) -> Integers:
-        return self.layout[:, 2]
+        return len(self.families)
 
     @cached_property
-    def midpoints(self) -> Floats:
-        """Halfway between the ends of each bounded support, and zero for the rest."""
-        return self.ends.mean(axis=1)
+    def modelled(self) -> Booleans:
+        return np.array([each is not None for each in self.families], bool)
+
+    @cached_property
+    def gaussian(self) -> Booleans:
+        return np.array([each and each.gaussian for each in self.families], bool)
+
+    @cached_property
+    def binary(self) -> Booleans:
+        return np.array([each and each.binary for each in self.families], bool)
 
     @cached_property
     def ends(self) -> Floats:
         """(p, 2): the lowest and highest value of each bounded support, and zeros for the rest."""
-        counts = self.layout[:, 1]
-        sizes = counts * (1 + self.tables)
-        first = (np.cumsum(sizes) - sizes)[counts > 0]
-        ends = np.zeros((len(self), 2))
-        ends[counts > 0] = self.values[np.column_stack([first, first + counts[counts > 0] - 1])]
-        return ends
+        ends = [
+            (each.low, each.high) if each and each.bounded else (0, 0) for each in self.families
+        ]
+        return np.array(ends, float).reshape(-1, 2)
+
+    @cached_property
+    def midpoints(self) -> Floats:
+        return self.ends.mean(axis=1)
+
+    @property
+    def tables(self) -> Integers:
+        """How many tabulated statistics each column has."""
+        return self.layout[:, 2]
+
+    # The core reads the next three. See `cpp/bindings/conditionals.hpp`.
+
+    @cached_property
+    def names(self) -> tuple[str | None, ...]:
+        """Those of the families' classes, once each."""
+        return tuple(dict.fromkeys(map(_name, self.families)))
+
+    @cached_property
+    def layout(self) -> Integers:
+        """(p, 3): the place of a column's name in `names`, and its counts of knots and tables."""
+        rows = [
+            (self.names.index(_name(each)), block.shape[1], len(block) - 1)
+            for each, block in zip(self.families, self._blocks, strict=True)
+        ]
+        return np.array(rows, np.int64).reshape(-1, 3)
+
+    @cached_property
+    def values(self) -> Floats:
+        """Each column's knots and then its tables, one column after another."""
+        return np.concatenate([np.empty(0), *self._blocks], axis=None)
+
+    @cached_property
+    def _blocks(self) -> list[Floats]:
+        distinct = {
+            each: np.array([each.knots, *each.tables()] if each else [()], float)
+            for each in set(self.families)
+        }
+        return [distinct[each] for each in self.families]
+
+
+def _name(family: Family | None) -> str | None:
+    return None if family is None else type(family).__name__

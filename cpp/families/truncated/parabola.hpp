@@ -35,9 +35,9 @@ struct Parabola {
 
   // The two sides of the parabola's vertex, of which one may be empty.
   std::array<Slope, 2> split(Vec field) const {
-    const double bend =
+    const double nonzero =
         std::abs(curvature) < kTiny ? std::copysign(kTiny, curvature + 0.) : curvature;
-    const Vec vertex = clamp(field * (-0.5 / bend), low, high);
+    const Vec vertex = clamp(field * (-0.5 / nonzero), low, high);
     const auto slope = [&](Vec top, Vec length, double direction) {
       const Vec derivative = fma(Vec(2 * curvature), top, field);
       return Slope{top, length, max(-direction * derivative, Vec(0.)), direction};

@@ -1,76 +1,25 @@
-// Conditionals on a finite set.
+// The family on three or more levels.
 #pragma once
 
-#include "core/support.hpp"
-#include "kernels/moments.hpp"
-#include "kernels/random.hpp"
+#include "families/exponential_family.hpp"
 
 namespace elsewise::ELSEWISE_ISA {
 
-// Two levels: a logistic distribution.
-class Binary {
+class Levels : public ExponentialFamily<Levels, kMostStatistics> {
  public:
-  static constexpr int kCapacity = 2;
+  static constexpr std::string_view kName = "Levels";
+  static constexpr bool kDiscrete = true;
 
-  Binary(const Support& support, const double* shape)
-      : low_(support.low()), high_(support.high()), curvature_(shape[0]) {}
-
-  static constexpr Index statistics() { return 2; }
-  static Vec statistic(Index which, Vec x) { return which == 0 ? x : x * x; }
-
-  template <bool Second>
-  Moments<kCapacity> moments(Vec field) const {
-    const Vec odds = rarer_odds(field);
-    Moments<kCapacity> m = moments_but_logarithm<Second>(field, odds);
-    m.log_normaliser += log1p(odds);
-    return m;
+  static bool accepts(const Support& support) {
+    return support.count > 2 && support.tables >= 0 && support.tables <= kCapacity - 2;
   }
-
-  // At most one. A loop that makes just these, and a second that uses them, outrun a single one.
-  Vec rarer_odds(Vec field) const { return exp(-abs(log_odds(field))); }
-
-  // The log-normaliser lacks log(1 + odds), which are the rarer level's.
-  template <bool Second>
-  Moments<kCapacity> moments_but_logarithm(Vec field, Vec odds) const {
-    const double gap = high_ - low_, sum = high_ + low_;
-    const Vec logit = log_odds(field);
-    const Vec likelier = 1. / (1. + odds);
-    const Vec chance = select(logit > Vec(0.), likelier, odds * likelier);
-    Moments<kCapacity> m;
-    m.log_normaliser = (field + curvature_ * low_) * low_ + max(logit, Vec(0.));
-    m.mean[0] = fma(chance, Vec(gap), Vec(low_));
-    m.mean[1] = fma(chance, Vec(gap * sum), Vec(low_ * low_));
-    if constexpr (Second) {
-      m.covariance[0][0] = odds * likelier * likelier * (gap * gap);
-      m.covariance[1][0] = m.covariance[0][0] * sum;
-      m.covariance[1][1] = m.covariance[1][0] * sum;
-    }
-    return m;
-  }
-
-  Vec draw(Vec field, Random& random) const {
-    const Vec uniform = random.uniform();
-    return select(fma(uniform, exp(-log_odds(field)), uniform) < Vec(1.), Vec(high_), Vec(low_));
-  }
-
- private:
-  Vec log_odds(Vec field) const { return (field + curvature_ * (high_ + low_)) * (high_ - low_); }
-
-  double low_, high_, curvature_;
-};
-
-// The same with no curvature to learn, which spares a loss its derivatives in one.
-struct FlatBinary : Binary {
-  static constexpr Index statistics() { return 1; }
-};
-
-// Any number of levels.
-class Levels {
- public:
-  static constexpr int kCapacity = kMostStatistics;
+  static Index shapes(const Support& support) { return 1 + support.tables; }
 
   Levels(const Support& support, const double* shape)
-      : support_(support), base_(support.count), masses_(support.count * kLanes) {
+      : ExponentialFamily(shape),
+        support_(support),
+        base_(support.count),
+        masses_(support.count * kLanes) {
     for (Index level = 0; level < support.count; ++level) {
       for (Index which = 1; which < statistics(); ++which) {
         base_[level] += shape[which - 1] * at_level(which, level);
@@ -81,7 +30,7 @@ class Levels {
   Index statistics() const { return 2 + support_.tables; }
 
   Vec statistic(Index which, Vec x) const {
-    if (which < 2) return Binary::statistic(which, x);
+    if (which < 2) return ExponentialFamily::statistic(which, x);
     Vec value(at_level(which, 0));
     for (Index level = 1; level < support_.count; ++level) {
       const double boundary = (support_.values[level - 1] + support_.values[level]) / 2;
@@ -123,12 +72,12 @@ class Levels {
     return x;
   }
 
+ private:
   // The unnormalised log-probability of one level.
   Vec log_mass(Vec field, Index level) const {
     return fma(field, Vec(support_.values[level]), Vec(base_[level]));
   }
 
- private:
   double at_level(Index which, Index level) const {
     const double x = support_.values[level];
     return which == 0 ? x : which == 1 ? x * x : support_.tabulated(which - 2, level);

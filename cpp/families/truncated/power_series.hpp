@@ -1,7 +1,7 @@
-// The integrals of uᵏ exp(slope u + bend u²) over [-1, 1], as power series in the slope.
+// The integrals of uᵏ exp(slope u + curvature u²) over [-1, 1], as power series in the slope.
 //
-// Their coefficients depend on the bend alone, which a column's cells share. No term is negative,
-// so nothing cancels, and the results are within 1e-11 of their own size.
+// Their coefficients depend on the curvature alone, which a column's cells share. No term is
+// negative, so nothing cancels, and the results are within 1e-11 of their own size.
 #pragma once
 
 #include <cmath>
@@ -26,16 +26,17 @@ class PowerSeries {
   static constexpr int kPowers = 5;
   static constexpr double kSteepest = 16;
 
-  static bool suits(double bend) { return bend >= -16 && bend <= 4; }
+  static bool suits(double curvature) { return curvature >= -16 && curvature <= 4; }
 
-  void expand(double bend) {
+  void expand(double curvature) {
     // By parts, each even moment at a slope of zero follows from the next. Going down, an error in
     // the starting one dies away.
     static constexpr Reciprocals<kMostMoments, kTerms> kReciprocals;
-    const double ends = 2 * std::exp(bend);
+    const double ends = 2 * std::exp(curvature);
     double moments[kMostMoments], moment = 0;
-    for (int m = kTerms + 6 + static_cast<int>(2 * std::abs(bend)); m >= 0; --m) {
-      moments[m] = moment = ends * kReciprocals.odd[m] - 2 * bend * kReciprocals.odd[m] * moment;
+    for (int m = kTerms + 6 + static_cast<int>(2 * std::abs(curvature)); m >= 0; --m) {
+      moments[m] = moment =
+          ends * kReciprocals.odd[m] - 2 * curvature * kReciprocals.odd[m] * moment;
     }
     for (int k = 0; k < kPowers; ++k) {
       for (int m = 0; m < kTerms; ++m) {

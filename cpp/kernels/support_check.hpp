@@ -1,6 +1,5 @@
-// Looks out for cells that lie off a bounded support or have no finite field. It rides along in the
-// loss's own loop, where it costs next to nothing. It draws the same line as `contains` in
-// supports.py.
+// Finds cells that lie off a bounded support or have no finite field. It runs inside the loss's own
+// loop, where it costs next to nothing, and draws the same line as `Family.contains` in Python.
 #pragma once
 
 #include <algorithm>
@@ -13,17 +12,17 @@ namespace elsewise::ELSEWISE_ISA {
 
 // `Inner` is whether there may be levels between the ends.
 template <bool Inner>
-class StrayWatch {
+class SupportCheck {
  public:
-  explicit StrayWatch(const Support& support)
+  explicit SupportCheck(const Support& support)
       : low_(support.count ? support.low() : -INFINITY),
         high_(support.count ? support.high() : INFINITY),
-        deepest_(support.kind == Support::Kind::levels ? INFINITY : 0),
+        deepest_(support.discrete ? INFINITY : 0),
         values_(support.values),
         count_(support.count) {
     if (!support.count) return;
     const double width = support.high() - support.low();
-    if (support.kind == Support::Kind::levels) {
+    if (support.discrete) {
       tolerance_ = Support::kRounding * width;
     } else {
       // A far end must not loosen a near one.
@@ -42,7 +41,7 @@ class StrayWatch {
     zero_ = fma(x + field, Vec(0.), zero_);  // An infinity or a NaN turns it into NaN.
   }
 
-  bool saw_any() const { return !xsimd::all(furthest_ + zero_ <= Vec(tolerance_)); }
+  bool failed() const { return !xsimd::all(furthest_ + zero_ <= Vec(tolerance_)); }
 
  private:
   Vec low_, high_;

@@ -1,4 +1,4 @@
-#include "core/support.hpp"
+#include "core/quadrature.hpp"
 
 #include <cmath>
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "kernels/parabola.hpp"
+#include "families/truncated/parabola.hpp"
 #include "kernels/random.hpp"
 
 namespace elsewise::ELSEWISE_ISA {
@@ -107,7 +107,7 @@ class Rejection {
   }
 
   void run() {
-    if (shape_.curvature * shape_.half() * shape_.half() < kLeastBell) propose_under_bell();
+    if (shape_.curvature * shape_.half() * shape_.half() < kGaussianBelow) propose_gaussian();
     if (!waiting_) return;
     WholeEnvelope::suits(shape_) ? propose_under<WholeEnvelope>() : propose_under<SplitEnvelope>();
   }
@@ -116,18 +116,18 @@ class Rejection {
   // A bit for each vector. A list would make each turn wait to see where the last one wrote.
   using Set = std::uint64_t;
   static_assert(Most <= 64);
-  static constexpr double kLeastBell = -0.4;
-  static constexpr int kBellRounds = 4;
+  static constexpr double kGaussianBelow = -0.4;
+  static constexpr int kGaussianRounds = 4;
 
   // The untruncated Gaussian, by Box and Muller's pairs: two tries a round. It is the cheapest if
   // its mean lies in the interval and hopeless far outside, so it leaves the rest to the others.
   // Each stage is a loop, short enough for the processor to have many turns in flight.
-  [[gnu::flatten]] void propose_under_bell() {
+  [[gnu::flatten]] void propose_gaussian() {
     const Vec low(shape_.low), high(shape_.high), variance(-0.5 / shape_.curvature);
     const auto inside = [=](Vec x) { return (x >= low) & (x <= high); };
     Logarithm logarithms[Most];
     Vec squares[Most], firsts[Most], seconds[Most];
-    for (int round = 0; waiting_ && round < kBellRounds; ++round) {
+    for (int round = 0; waiting_ && round < kGaussianRounds; ++round) {
       for_each(waiting_, [&](Index i) {
         if (round) forks_[i] = forks_[i].fork();
         logarithms[i] = Logarithm(forks_[i].first_uniform());
@@ -139,7 +139,7 @@ class Rejection {
         firsts[i] = fma(direction[0], radius, mean);
         seconds[i] = fma(direction[1], radius, mean);
       });
-      settle([&](Index i) {
+      decide([&](Index i) {
         const Mask first = inside(firsts[i]);
         return Proposal{select(first, firsts[i], seconds[i]), first | inside(seconds[i])};
       });
@@ -153,7 +153,7 @@ class Rejection {
     for_each(waiting_,
              [&](Index i) { envelopes[i] = Envelope(shape, load(values_ + i * kLanes)); });
     while (waiting_) {
-      settle([&](Index i) {
+      decide([&](Index i) {
         const Proposal proposal = envelopes[i].propose(shape, forks_[i]);
         return Proposal{clamp(proposal.x, shape.low, shape.high), proposal.accepted};
       });
@@ -162,7 +162,7 @@ class Rejection {
 
   // One round's verdicts. A lane keeps its field until a proposal is accepted.
   template <class Propose>
-  void settle(Propose propose) {
+  void decide(Propose propose) {
     double* const values = values_;
     Set left = 0;
     for_each(waiting_, [&](Index i) {

@@ -1,45 +1,49 @@
-// The conditional on an interval: exp(field x + curvature x²), for a curvature of either sign.
+// The family on an interval: exp(field x + curvature x²), for a curvature of either sign.
 #pragma once
 
 #include <cmath>
 #include <utility>
 
-#include "core/support.hpp"
-#include "kernels/moments.hpp"
-#include "kernels/power_series.hpp"
-#include "kernels/rejection.hpp"
+#include "core/quadrature.hpp"
+#include "families/exponential_family.hpp"
+#include "families/truncated/power_series.hpp"
+#include "families/truncated/rejection.hpp"
 
 namespace elsewise::ELSEWISE_ISA {
 
-class Truncated {
+class Truncated : public ExponentialFamily<Truncated> {
  public:
-  static constexpr int kCapacity = 2;
+  static constexpr std::string_view kName = "Interval";
+  static constexpr bool kDiscrete = false;
+
+  static bool accepts(const Support& support) { return support.count == 2 && support.tables == 0; }
+  static Index shapes(const Support&) { return 1; }
 
   Truncated(const Support& support, const double* shape)
-      : shape_{support.low(), support.high(), shape[0]}, rule_(gauss_legendre()) {}
-
-  static constexpr Index statistics() { return 2; }
-  static Vec statistic(Index which, Vec x) { return which == 0 ? x : x * x; }
+      : ExponentialFamily(shape),
+        parabola_{support.low(), support.high(), shape[0]},
+        rule_(gauss_legendre()) {}
 
   // By a series if the density is gentle, and else by quadrature over the stretch that holds the
   // mass. Closed forms need erfc and Dawson's integral, and lose their digits in the tails; this is
   // within 1e-9 everywhere.
   template <bool Second>
   Moments<kCapacity> moments(Vec field) const {
-    const double half = shape_.half(), bend = shape_.curvature * half * half;
-    const Vec slope = (field + 2 * shape_.curvature * shape_.middle()) * half;
-    Vec origin(shape_.middle()), powers[kPowers] = {0., 0., 0., 0., 0.};
-    if (PowerSeries::suits(bend) && xsimd::all(abs(slope) <= Vec(PowerSeries::kSteepest))) {
-      if (!std::exchange(expanded_, true)) series_.expand(bend);
+    // The slope and the curvature, with the interval mapped to [-1, 1].
+    const double half = parabola_.half(), curvature = parabola_.curvature * half * half;
+    const Vec slope = (field + 2 * parabola_.curvature * parabola_.middle()) * half;
+    Vec origin(parabola_.middle()), powers[kPowers] = {0., 0., 0., 0., 0.};
+    if (PowerSeries::suits(curvature) && xsimd::all(abs(slope) <= Vec(PowerSeries::kSteepest))) {
+      if (!std::exchange(expanded_, true)) series_.expand(curvature);
       series_.integrate<powers_for(Second)>(slope, powers);
       double scale = half;
       for (int k = 0; k < powers_for(Second); ++k, scale *= half) powers[k] *= scale;
     } else {
-      const auto sides = shape_.split(field);
-      origin = select(shape_.rise(field, sides[0].top, sides[1].top) > Vec(0.), sides[1].top,
+      const auto sides = parabola_.split(field);
+      origin = select(parabola_.rise(field, sides[0].top, sides[1].top) > Vec(0.), sides[1].top,
                       sides[0].top);
       for (const Slope& side : sides) {
-        const Vec length = min(side.length, side.reach(shape_.curvature, kNegligible));
+        const Vec length = min(side.length, side.reach(parabola_.curvature, kNegligible));
         integrate<Second>(field, origin, side.top - origin, side.direction * length, powers);
       }
     }
@@ -55,7 +59,7 @@ class Truncated {
 
   template <Index Most>
   void draw_many(Random* streams, Index count, double* values) const {
-    Rejection<Most>(shape_, streams, count, values).run();
+    Rejection<Most>(parabola_, streams, count, values).run();
   }
 
  private:
@@ -67,10 +71,11 @@ class Truncated {
   // Adds the integrals of dᵏ density(origin + d) / density(origin) over d from `start` on.
   template <bool Second>
   void integrate(Vec field, Vec origin, Vec start, Vec extent, Vec (&powers)[kPowers]) const {
-    const Vec derivative = fma(Vec(2 * shape_.curvature), origin, field), width = abs(extent);
+    const Vec derivative = fma(Vec(2 * parabola_.curvature), origin, field), width = abs(extent);
     for (int node = 0; node < Quadrature::kNodes; ++node) {
       const Vec d = fma(extent, Vec(rule_.nodes[node]), start);
-      Vec term = exp(d * fma(Vec(shape_.curvature), d, derivative)) * (width * rule_.weights[node]);
+      Vec term =
+          exp(d * fma(Vec(parabola_.curvature), d, derivative)) * (width * rule_.weights[node]);
       for (int k = 0; k < powers_for(Second); ++k, term *= d) powers[k] += term;
     }
   }
@@ -79,7 +84,7 @@ class Truncated {
   Moments<kCapacity> about(Vec field, Vec origin, const Vec (&powers)[kPowers]) const {
     const Vec inverse = 1. / powers[0], first = powers[1] * inverse, second = powers[2] * inverse;
     Moments<kCapacity> m;
-    m.log_normaliser = shape_.rise(field, 0., origin) + log(powers[0]);
+    m.log_normaliser = parabola_.rise(field, 0., origin) + log(powers[0]);
     m.mean[0] = origin + first;
     m.mean[1] = fma(origin, fma(Vec(2.), first, origin), second);
     if constexpr (Second) {
@@ -93,7 +98,7 @@ class Truncated {
     return m;
   }
 
-  Parabola shape_;
+  Parabola parabola_;
   const Quadrature& rule_;
   // Left unset until its first use, since draws have none for it.
   mutable PowerSeries series_;

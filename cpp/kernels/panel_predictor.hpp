@@ -1,4 +1,4 @@
-// The sums of one equation's terms, for a group of units: h = offset + design · traits.
+// One equation's linear predictor, for a group of units: h = offset + design · random effects.
 #pragma once
 
 #include "kernels/small_matrices.hpp"
@@ -14,15 +14,17 @@ template <class Action>
   for (Index t = 0; t < periods; ++t) action(t);
 }
 
-class Fields {
+class LinearPredictor {
  public:
-  Fields(const PanelModel& model, const Equation& equation, UnitGroup& group)
+  LinearPredictor(const PanelModel& model, const Equation& equation, UnitGroup& group)
       : periods_(group.periods()), sums_(1) {
     for (const Term& term : equation.terms) {
-      const auto slot = std::find(traits_.begin(), traits_.end(), term.trait) - traits_.begin();
-      if (term.trait >= 0 && slot == width()) traits_.push_back(term.trait);
+      const auto slot =
+          std::find(random_effects_.begin(), random_effects_.end(), term.random_effect) -
+          random_effects_.begin();
+      if (term.random_effect >= 0 && slot == width()) random_effects_.push_back(term.random_effect);
       sums_.resize(1 + width());
-      sums_[term.trait < 0 ? 0 : 1 + slot].summands.push_back(
+      sums_[term.random_effect < 0 ? 0 : 1 + slot].summands.push_back(
           {group.source(term), &model.parameters[term.parameter], term.step});
     }
     for (Sum& sum : sums_) {
@@ -33,11 +35,12 @@ class Fields {
     }
   }
 
-  Fields(Fields&&) = default;  // A copy's sums would point into the original's cells.
+  // A copy's sums would point into the original's cells.
+  LinearPredictor(LinearPredictor&&) = default;
 
-  // The number of traits in use, each of which has a slot.
-  Index width() const { return static_cast<Index>(traits_.size()); }
-  Index trait(Index slot) const { return traits_[slot]; }
+  // The number of random effects in use, each of which has a slot.
+  Index width() const { return static_cast<Index>(random_effects_.size()); }
+  Index random_effect(Index slot) const { return random_effects_[slot]; }
   const Vec* offset() const { return sums_[0].values; }
   const Vec* design(Index slot) const { return sums_[1 + slot].values; }
 
@@ -51,22 +54,23 @@ class Fields {
     }
   }
 
-  // out = start + design · traits, where no start stands for zero.
-  void combine(const Vec* start, const Vec* traits, Vec* out) const {
+  // out = start + design · random effects, where no start stands for zero.
+  void combine(const Vec* start, const Vec* random_effects, Vec* out) const {
     if (width() == 0) for_periods(periods_, [=](Index t) { out[t] = start ? start[t] : Vec(0.); });
     for (Index j = 0; j < width(); ++j, start = out) {
-      const Vec trait = traits[traits_[j]], *column = design(j);
+      const Vec random_effect = random_effects[random_effects_[j]], *column = design(j);
       if (start) {
-        for_periods(periods_, [=](Index t) { out[t] = fma(column[t], trait, start[t]); });
+        for_periods(periods_, [=](Index t) { out[t] = fma(column[t], random_effect, start[t]); });
       } else {
-        for_periods(periods_, [=](Index t) { out[t] = column[t] * trait; });
+        for_periods(periods_, [=](Index t) { out[t] = column[t] * random_effect; });
       }
     }
   }
 
   // total += designᵀ · cells
   void add_transposed(const Vec* cells, Vec* total) const {
-    for (Index j = 0; j < width(); ++j) total[traits_[j]] += dot(periods_, cells, design(j));
+    for (Index j = 0; j < width(); ++j)
+      total[random_effects_[j]] += dot(periods_, cells, design(j));
   }
 
  private:
@@ -98,7 +102,7 @@ class Fields {
   }
 
   Index periods_;
-  std::vector<Index> traits_;
+  std::vector<Index> random_effects_;
   std::vector<Sum> sums_;  // The offset, and then each slot's column of the design.
 };
 

@@ -1,0 +1,85 @@
+// A family is a column's distribution given a linear predictor h and some shape parameters. Below,
+// ℓ is its log-density. Each is a class that derives from `Family`, is listed in registry.hpp, and
+// has these members, which are all that a directed equation needs:
+//
+//   kName                        that of its Python class
+//   kDiscrete                    whether values have probabilities, and not a density
+//   accepts(support)             whether it takes that many values and tables
+//   shapes(support)              how many shape parameters a directed equation has
+//   Class(support, shape)        from those parameters, which must outlive it
+//   evaluate<Derivatives>(x, h)  an `Evaluation`
+//   log_base(x)                  the part of ℓ that `evaluate` leaves out, which is free of h
+//   for_each_shape(x, h, use)    calls `use(a, ShapeDerivatives)` for each shape parameter a
+//   draw(h, random)              moves the stream on by an amount that does not depend on h
+//
+// One that derives from `ExponentialFamily` gets three of these from its moments, and serves in
+// undirected models too.
+#pragma once
+
+#include <string_view>
+
+#include "core/support.hpp"
+#include "kernels/random.hpp"
+
+namespace elsewise::ELSEWISE_ISA {
+
+struct Evaluation {
+  Vec mean, log_density;
+  Vec score, curvature, third;  // ℓ', −ℓ'' and −ℓ''' in h, if derivatives were asked for.
+};
+
+// Of ℓ, ℓ' and −ℓ'', in one shape parameter.
+struct ShapeDerivatives {
+  Vec log_density, score, curvature;
+};
+
+// A run of cells, and where their derivatives go. Each array has `count` entries.
+struct CellRun {
+  Index count;
+  const Vec *x, *predictor;
+  const Vec* active;  // 1, or 0 for a cell that must add nothing.
+  Vec *score, *curvature, *third, *scratch;
+
+  void keep(Index t, const Evaluation& cell) const {
+    const Vec weight = active[t];
+    score[t] = weight * cell.score;
+    curvature[t] = weight * cell.curvature;
+    third[t] = weight * cell.third;
+  }
+};
+
+// Defaults, which a family may hide with its own.
+template <class Derived>
+class Family {
+ public:
+  static constexpr bool kGaussian = false, kUndirected = false;
+
+  // Returns Σ ℓ over the active cells, and keeps their derivatives.
+  [[gnu::flatten]] Vec log_likelihood(const CellRun run) const {
+    Vec total(0.);
+    for (Index t = 0; t < run.count; ++t) {
+      const Vec active = run.active[t], x = run.x[t];
+      if (xsimd::all(active == Vec(0.))) {
+        run.score[t] = run.curvature[t] = run.third[t] = 0.;
+        continue;
+      }
+      const Evaluation cell = self().template evaluate<true>(x, run.predictor[t]);
+      total = fma(active, cell.log_density + self().log_base(x), total);
+      run.keep(t, cell);
+    }
+    return total;
+  }
+
+  // Replaces `count` vectors of predictors, at most Most, with draws, each from its own stream.
+  template <Index Most>
+  [[gnu::flatten]] void draw_many(Random* streams, Index count, double* values) const {
+    for (Index i = 0; i < count; ++i, values += kLanes) {
+      store(values, self().draw(load(values), streams[i]));
+    }
+  }
+
+ protected:
+  const Derived& self() const { return static_cast<const Derived&>(*this); }
+};
+
+}  // namespace elsewise::ELSEWISE_ISA
