@@ -39,7 +39,11 @@ DERIVED: dict[str, Callable[..., Floats]] = {
     "running mean": lambda columns, _, column: columns.values[column],
     "period mean": _period_mean,
 }
-"""Saved files name these kinds, so one may be added but none may change its meaning."""
+"""Saved files name these kinds, so one may be added but none may change its meaning.
+
+A what-if derives an outcome equation's columns again before it draws the outcomes, so those may
+depend on interventions and covariates alone.
+"""
 
 
 def derive(source: Source, columns: Columns, design: Design) -> Floats:

@@ -132,7 +132,9 @@ def effect_targets(system: System) -> tuple[int, Integers]:
     couplings = {
         term.parameter
         for term in outcomes.terms
-        if term.source in design.dynamic and term.trait == NONE and term.parameter < system.size
+        if term.source not in (NONE, *design.covariates)
+        and term.trait == NONE
+        and term.parameter < system.size
     }
     every = np.arange(system.size)
     rows = [

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from elsewise.base.keys import mix
 from elsewise.base.progress import advance
 from elsewise.data.grid import Grid
 from elsewise.data.plans import Plan
+from elsewise.directed.columns import derive
 from elsewise.directed.fit import Fit, Posterior
 from elsewise.directed.kernel import Inputs, Paths
 from elsewise.directed.quadrature import covariance_root
@@ -20,6 +22,14 @@ from elsewise.directed.system import System
 
 DRAWS = 256
 _BATCH_CELLS = 2**15
+
+
+class _Planned(NamedTuple):
+    """The `Columns` under a plan, which have no gaps left to carry a value across."""
+
+    values: list[Floats]
+    carried: list[Floats]
+    seen: Booleans
 
 
 @dataclass(frozen=True)
@@ -53,15 +63,12 @@ class Scene:
     @cached_property
     def modelled(self) -> Booleans:
         """(periods, units): past the first periods, which a unit's lags need."""
-        window = self.fit.order.window
-        if window and self.grid.origin.any():
-            return self.grid.age >= window
-        return _from(window, np.ones(self.grid.rows.shape, bool))
+        return Plan().begun(self.grid, self.fit.order.window)
 
     @cached_property
     def begun(self) -> Booleans:
-        """Where a plan is in force. A unit that enters late begins once it has a history."""
-        return _from(self.start, self.modelled.copy())
+        """Where a plan is in force."""
+        return Plan(start=self.start).begun(self.grid, self.fit.order.window)
 
     @cached_property
     def free(self) -> Booleans:
@@ -93,13 +100,27 @@ class Scene:
             columns.append(np.where(seen, values, design.supports[e].clip(guess)))
         return columns
 
+    def columns(self, plan: Plan) -> list[Floats]:
+        """The outcome equations' sources, each derived again under the plan."""
+        grid, system = self.grid, self.fit.system.outcomes_only
+        values = [*self.history, *plan.columns(grid, self.begun)[grid.outcomes :]]
+        planned = _Planned(values, values, grid.seen)
+        return [derive(source, planned, system.design) for source in system.sources]
+
+    def derived_changes(self, first: Plan, second: Plan) -> dict[int, Floats]:
+        """The first plan less the second, in each source beyond the model's own columns."""
+        derived = range(len(self.grid.values), len(self.fit.system.outcomes_only.sources))
+        if not derived:
+            return {}
+        own, other = self.columns(first), self.columns(second)
+        return {source: own[source] - other[source] for source in derived}
+
     def inputs(self, plan: Plan) -> Inputs:
-        grid, outcomes = self.grid, self.grid.outcomes
-        columns = [*self.history, *plan.columns(grid, self.begun)[outcomes:]]
-        if self.immediate:
-            columns += [*self.history, *grid.filled[outcomes:]]
+        columns = self.columns(plan) + (self.columns(Plan()) if self.immediate else [])
         posterior = self.posterior
-        return Inputs(columns, self.free, posterior.features, grid.weights, posterior.precision)
+        return Inputs(
+            columns, self.free, posterior.features, self.grid.weights, posterior.precision
+        )
 
     def linear_means(self, inputs: Inputs) -> Floats:
         """Exact if every outcome is real: (outcomes, periods, units)."""
@@ -168,11 +189,6 @@ def with_tiles(
         if batch.count != count:
             count, tiled = batch.count, [batch.tile(each) for each in inputs]
         yield batch, tiled
-
-
-def _from(period: int, cells: Booleans) -> Booleans:
-    cells[:period] = False
-    return cells
 
 
 def _normals(keys: Keys, count: int) -> Floats:

@@ -137,7 +137,11 @@ class Comparison:
         scene, outcome = self.scene, self.outcome
         system, parameters = scene.system, scene.fit.parameters
         expanded, free = system.expand(parameters), narrowed(scene.free)
-        shape = np.broadcast_shapes(free.shape, self.cells.counted.shape, self.cells.labels.shape)
+        changes = self.cells.changes | scene.derived_changes(
+            self.contrast.first, self.contrast.second
+        )
+        parts = free, self.cells.counted, self.cells.labels, *changes.values()
+        shape = np.broadcast_shapes(*(part.shape for part in parts))
         # Derivatives are linear in the traits, so units that are alike can share their mean.
         copies = self.grid.units // shape[-1]
         traits = scene.traits.mean(axis=1, keepdims=True) if copies > 1 else scene.traits
@@ -148,12 +152,10 @@ class Comparison:
             return system.respond(parameters, pushes, free)
 
         # The response to each intervention term, at a coefficient of 1.
-        terms = [term for term in system.terms if term.source in self.cells.changes]
+        terms = [term for term in system.terms if term.source in changes]
         responses = {(term.equation, term.source, term.lag): np.empty(0) for term in terms}
         for equation, source, lag in responses:
-            responses[equation, source, lag] = response(
-                equation, lagged(self.cells.changes[source], lag)
-            )
+            responses[equation, source, lag] = response(equation, lagged(changes[source], lag))
         difference, gradient = np.zeros(shape), np.zeros((len(expanded), self.cells.groups))
         by_trait: dict[int, Floats] = {NONE: np.zeros((self.cells.groups, 1))}
         for term in terms:
