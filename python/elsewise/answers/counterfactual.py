@@ -26,7 +26,7 @@ class Counterfactual(LocalCaches):
     @property
     def outcomes(self) -> tuple[Hashable, ...]:
         """The outcome columns, in the order of the last axis of every array here."""
-        return self.units.outcomes
+        return self.units.roles.outcomes.names
 
     @cached_property
     def mean(self) -> Floats:

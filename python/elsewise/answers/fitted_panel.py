@@ -13,9 +13,9 @@ from elsewise.base.threads import serial_blas
 from elsewise.data.contrasts import Averages, Contrast
 from elsewise.data.encoding import Encoder
 from elsewise.data.engines import PanelEngine
-from elsewise.data.panel import Panel, Roles
+from elsewise.data.panel import Panel
 from elsewise.data.plans import Plan
-from elsewise.data.roles import Names
+from elsewise.data.roles import Names, Roles
 from elsewise.data.tables import Table
 from elsewise.data.timeline import Timeline
 from elsewise.directed.answers.engine import DynamicEngine
@@ -50,8 +50,8 @@ class FittedPanel:
         grids = self.panel.grids if isinstance(self.panel, Panel) else self.panel
         return {
             (outcome, column): self.engine.same_period(grids, outcome, column)
-            for outcome in self.encoder.positions(self.roles.outcomes).tolist()
-            for column in self.encoder.positions(self.roles.interventions).tolist()
+            for outcome in self.encoder.positions(self.roles.outcomes.names).tolist()
+            for column in self.encoder.positions(self.roles.interventions.names).tolist()
         }
 
     def read(self, table: Table, kind: type[Panel]) -> Panel:
@@ -73,7 +73,7 @@ class FittedPanel:
                 f"the {lags} earlier ones that the model's lags need, but got {start!r}. "
                 "Start later, or fit with fewer `lags`."
             )
-        context = self.roles.interventions, self.encoder, units.panel, self.timeline, period
+        context = self.roles.interventions.names, self.encoder, units.panel, self.timeline, period
         return units, [panel_plan(plan, *context) for plan in given]
 
     def contrast(
@@ -86,13 +86,13 @@ class FittedPanel:
     ) -> tuple[PanelUnits, Contrast]:
         self._require_interventions()
         units, (first, second) = self.plans(*given, start=start, panel=panel)
-        columns = outcome_columns(outcome, self.roles.outcomes, {}, self.encoder)
+        columns = outcome_columns(outcome, self.roles.outcomes, self.encoder)
         keys = None if chosen is None else units.panel.keys_of(chosen)
         return units, Contrast(first, second, columns, keys)
 
     def impute(self, panel: Panel | None) -> Any:
         units = self._units(panel)
-        names = incomplete_columns(units.table, units.outcomes)
+        names = incomplete_columns(units.table, units.roles.outcomes.names)
         return units.table.rewritten(dict.fromkeys(names, float), _imputed, units, names)
 
     def __repr__(self) -> str:
@@ -107,7 +107,7 @@ class FittedPanel:
         return PanelUnits(self.engine, self.encoder, self.roles, self.timeline, panel)
 
     def _require_interventions(self) -> None:
-        if not self.roles.interventions:
+        if not self.roles.causal:
             raise ValueError(
                 "This panel has no interventions, so it has no effects: it only forecasts and "
                 "imputes. Name `interventions` in `fit_panel`."
@@ -118,4 +118,6 @@ class FittedPanel:
 def _imputed(units: PanelUnits, names: Names) -> Any:
     with units.progress("Imputing"):
         values = decode(units, units.blocks.map(units.engine.impute), draws=False)
-    return units.table.replaced({name: values[:, units.outcomes.index(name)] for name in names})
+    return units.table.replaced(
+        {name: values[:, units.roles.outcomes.names.index(name)] for name in names}
+    )

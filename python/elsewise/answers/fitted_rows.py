@@ -135,8 +135,7 @@ class FittedRows(LocalCaches):
             chosen = units.table.chosen_rows(chosen)
         elif self.contamination:
             chosen = units.table.keep(self._inliers, units.table)
-        role = self.roles.outcomes
-        columns = outcome_columns(outcome, role.names, dict(role.groups), self.encoder)
+        columns = outcome_columns(outcome, self.roles.outcomes, self.encoder)
         return units, Contrast(first, second, columns, chosen)
 
     @serial_blas

@@ -22,7 +22,7 @@ GivenPlan: TypeAlias = Mapping[Any, Any] | Literal["observed"]
 
 
 def one_row_plan(given: GivenPlan, interventions: Role, encoder: Encoder, table: Table) -> Plan:
-    known = {name: (name,) for name in interventions.names} | dict(interventions.groups)
+    known = interventions.known
     given, settings = _as_mapping(given, known), []
     # A single column overrides its group, whichever comes first.
     keys = sorted(given, key=lambda key: -len(known[key]))

@@ -17,8 +17,7 @@ from elsewise.data.encoding import Encoder
 from elsewise.data.engines import Engine, PanelEngine
 from elsewise.data.grid import Grid
 from elsewise.data.panel import Panel
-from elsewise.data.panel import Roles as PanelRoles
-from elsewise.data.roles import Names, Roles
+from elsewise.data.roles import Role, Roles
 from elsewise.data.rows import Rows
 from elsewise.data.tables import Table, suggestion
 from elsewise.data.timeline import Timeline
@@ -33,10 +32,6 @@ class RowUnits:
     roles: Roles
     table: Table
     blocks: Blocks[Rows]
-
-    @property
-    def outcomes(self) -> Names:
-        return self.roles.outcomes.names
 
     def progress(self, description: str) -> AbstractContextManager[None]:
         return progress(description, total=self.table.rows, unit="units")
@@ -70,7 +65,7 @@ class RowUnits:
 class PanelUnits:
     engine: PanelEngine
     encoder: Encoder
-    roles: PanelRoles
+    roles: Roles
     timeline: Timeline
     panel: Panel
 
@@ -82,15 +77,11 @@ class PanelUnits:
     def blocks(self) -> Blocks[Grid]:
         return self.panel.grids
 
-    @property
-    def outcomes(self) -> Names:
-        return self.roles.outcomes
-
     def progress(self, description: str) -> AbstractContextManager[None]:
         return progress(description, unit="batches")
 
     def by_row(self, parts: Blocks[Floats]) -> Floats:
-        return self.panel.by_row(parts)[..., self.encoder.positions(self.outcomes)]
+        return self.panel.by_row(parts)[..., self.encoder.positions(self.roles.outcomes.names)]
 
     def row_labels(self) -> Labels:
         rows = np.arange(self.table.rows)
@@ -122,9 +113,9 @@ def decode(units: Units, parts: Blocks[Floats], *, draws: bool) -> Floats:
 
     It undoes the rounding that would leave a value just off its support.
     """
-    encoder = units.encoder
-    values = encoder.decode(units.by_row(parts), encoder.positions(units.outcomes))
-    for k, variable in enumerate(map(encoder.variable, units.outcomes)):
+    encoder, outcomes = units.encoder, units.roles.outcomes.names
+    values = encoder.decode(units.by_row(parts), encoder.positions(outcomes))
+    for k, variable in enumerate(map(encoder.variable, outcomes)):
         cells, held = values[..., k], np.isnan(values[..., k])
         cells[...] = variable.support.nearest(cells) if draws else variable.support.clip(cells)
         if held.any():
@@ -132,16 +123,13 @@ def decode(units: Units, parts: Blocks[Floats], *, draws: bool) -> Floats:
     return values
 
 
-def outcome_columns(
-    outcome: Hashable | None, names: Names, groups: dict[Hashable, Names], encoder: Encoder
-) -> tuple[int, ...]:
+def outcome_columns(outcome: Hashable | None, role: Role, encoder: Encoder) -> tuple[int, ...]:
     """The model columns of the named outcome or group, or of the only one."""
-    singles = {name: (name,) for name in names}
-    whole = groups or singles
+    names, whole = role.names, role.variables
     if outcome is None and len(whole) > 1:
         raise ValueError(
             f"There are {len(whole)} outcomes, so pick one with `outcome=`. {suggestion('', whole)}"
         )
-    if outcome is not None and outcome not in (known := singles | whole):
+    if outcome is not None and outcome not in (known := role.known):
         raise ValueError(f"{outcome!r} is not an outcome. {suggestion(outcome, known)}")
     return tuple(encoder.positions(names if outcome is None else known[outcome]).tolist())

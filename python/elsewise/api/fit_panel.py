@@ -14,8 +14,7 @@ from elsewise.base.progress import progress
 from elsewise.base.threads import serial_blas
 from elsewise.data.encoding import DeclaredSupport, Encoder
 from elsewise.data.options import check_robust
-from elsewise.data.panel import Roles
-from elsewise.data.roles import Selection
+from elsewise.data.roles import Roles, Selection
 from elsewise.data.tables import Table
 from elsewise.data.timeline import Timeline
 from elsewise.directed.design import learn_design, refuse_copied_lags
@@ -61,7 +60,9 @@ def fit_panel(
     check_robust(robust)
     seed = count("seed", seed, least=0)
     table, kind = as_long_table(data)
-    roles = Roles.parse(table, unit, time, outcomes, interventions, covariates)
+    roles = Roles.parse_panel(
+        table, unit, time, outcomes=outcomes, interventions=interventions, covariates=covariates
+    )
     times = kind.times_of(table, time)
     timeline = Timeline.learn(time, times.distinct(), times.categories())
     encoder = _learn_encoder(table, roles, support)
@@ -76,7 +77,7 @@ def fit_panel(
         design = learn_design(grids, roles, encoder)
         if design.covariates:
             refuse_copied_lags(design, draw_pilot(grids, design), encoder.columns)
-        fitted = estimate(grids, design, *fixed, outcomes=roles.outcomes)
+        fitted = estimate(grids, design, *fixed, outcomes=roles.outcomes.names)
     return PanelModel(FittedPanel(roles, timeline, encoder, fitted, seed, panel, screen))
 
 
@@ -91,10 +92,11 @@ def _learn_encoder(table: Table, roles: Roles, support: DeclaredSupport) -> Enco
 
     Real outcomes come last in their chain: given discrete ones, they are then exactly Gaussian.
     """
-    names = roles.outcomes + roles.interventions + roles.covariates
-    declared = support if hasattr(support, "items") else dict.fromkeys(roles.outcomes, support)
-    learned = Encoder.learn(table.blocks(), names, declared)  # type: ignore[arg-type]
-    for variable in map(learned.variable, roles.outcomes):
+    declared = (
+        support if hasattr(support, "items") else dict.fromkeys(roles.outcomes.names, support)
+    )
+    learned = Encoder.learn(table.blocks(), roles.used, declared)  # type: ignore[arg-type]
+    for variable in map(learned.variable, roles.outcomes.names):
         if variable.one_hot:
             raise ValueError(
                 f"The outcome {variable.name!r} has {len(variable.labels)} categories in no order. "
@@ -104,10 +106,12 @@ def _learn_encoder(table: Table, roles: Roles, support: DeclaredSupport) -> Enco
             raise ValueError(
                 f"The outcome {variable.name!r} never varies, so nothing can explain it."
             )
-    outcomes = sorted(roles.outcomes, key=lambda n: (learned.variable(n).support.gaussian, str(n)))
-    ordered = (*outcomes, *sorted(roles.interventions, key=str), *roles.covariates)
+    outcomes = sorted(
+        roles.outcomes.names, key=lambda n: (learned.variable(n).support.gaussian, str(n))
+    )
+    ordered = (*outcomes, *sorted(roles.interventions.names, key=str), *roles.covariates.names)
     encoder = Encoder(tuple(map(learned.variable, ordered)))
-    dynamic = len(encoder.positions(roles.outcomes + roles.interventions))
+    dynamic = len(encoder.positions(roles.dynamic))
     if dynamic > MOST_DYNAMIC_COLUMNS:
         raise ValueError(
             f"A panel may have {MOST_DYNAMIC_COLUMNS} outcomes and interventions, counting each "

@@ -227,7 +227,7 @@ class PanelModel(_Model):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Who was treated when, or with no intervention the coupling. See `elsewise.plot`."""
-        return (plot.treated if self.fitted.roles.interventions else plot.coupling)(self, ax)
+        return (plot.treated if self.fitted.roles.causal else plot.coupling)(self, ax)
 
     def _read(self, data: Any) -> Panel | None:
         return None if data is None else self.fitted.read(*as_long_table(data))

@@ -37,7 +37,8 @@ from elsewise.data.alignment import as_selection, no_such_unit
 from elsewise.data.blocks import Blocks
 from elsewise.data.encoding import Encoder
 from elsewise.data.grid import Grid
-from elsewise.data.panel import NO_UNIT_PICKED, Labels, Panel, Roles, column_or_level
+from elsewise.data.panel import NO_UNIT_PICKED, Labels, Panel, column_or_level
+from elsewise.data.roles import Roles
 from elsewise.data.tables import Table, new_frame, side_by_side
 from elsewise.data.timeline import MOST_PERIODS, Timeline
 
@@ -204,7 +205,7 @@ def _by_unit(source: DaskTable, roles: Roles) -> tuple[_Arrangement, Spread]:
 
 
 def _columns(roles: Roles) -> tuple[Hashable, ...]:
-    return roles.unit, roles.time, *roles.outcomes, *roles.interventions, *roles.covariates
+    return roles.unit, roles.time, *roles.used
 
 
 def _in_place(names: Sequence[Hashable], frame: pd.DataFrame, first_row: int) -> Table:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,37 +19,13 @@ from elsewise.data.blocks import Blocks
 from elsewise.data.cells import ordered_categories
 from elsewise.data.encoding import Encoder
 from elsewise.data.grid import Grid
-from elsewise.data.roles import Role, Selection
+from elsewise.data.roles import Roles
 from elsewise.data.tables import Table, suggestion
 from elsewise.data.timeline import Timeline
 
 _BLOCK_CELLS = 2**19  # Large enough for NumPy to ask for huge pages.
 MOST_EMPTY_CELLS = 2**26
 NO_UNIT_PICKED = "`units` picks no unit. Name at least one, or leave it out."
-
-
-@dataclass(frozen=True)
-class Roles:
-    """The table's columns by their part in the model."""
-
-    unit: Hashable
-    time: Hashable
-    outcomes: tuple[Hashable, ...]
-    interventions: tuple[Hashable, ...]
-    covariates: tuple[Hashable, ...]
-
-    @classmethod
-    def parse(cls, table: Table, unit: Hashable, time: Hashable, *selections: Selection) -> Roles:
-        """The selections are of the outcomes, the interventions and the covariates."""
-        if any(isinstance(selection, Mapping) for selection in selections):
-            raise TypeError("A panel takes lists of columns, not groups: its rows are the sites.")
-        outcomes, interventions, covariates = (Role.parse(s, table).names for s in selections)
-        if not outcomes:
-            raise ValueError("`outcomes` is empty. Name at least one column.")
-        names = (unit, time, *outcomes, *interventions, *covariates)
-        if repeated := [name for name in names if names.count(name) > 1]:
-            raise ValueError(f"Column {repeated[0]!r} is repeated among the roles. Give it one.")
-        return cls(unit, time, outcomes, interventions, covariates)
 
 
 @dataclass(frozen=True)
@@ -119,7 +95,7 @@ class Panel:
             part = slice(first, first + width)
             held = rows[:, part]
             weights = np.ones(held.shape[1])
-            outcomes = len(roles.outcomes)
+            outcomes = len(roles.outcomes.names)
             grids.append(
                 Grid(_core.gather_cells(x.T, held), held, ids[part], keys[part], weights, outcomes)
             )

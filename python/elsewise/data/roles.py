@@ -35,6 +35,11 @@ class Role:
         return dict(self.groups) or {name: (name,) for name in self.names}
 
     @property
+    def known(self) -> dict[Hashable, Names]:
+        """All that a caller may name: each column, and each group."""
+        return {name: (name,) for name in self.names} | dict(self.groups)
+
+    @property
     def repeated(self) -> tuple[tuple[Hashable, Names], ...]:
         """The groups with more than one site."""
         return tuple(group for group in self.groups if len(group[1]) > 1)
@@ -42,14 +47,17 @@ class Role:
 
 @dataclass(frozen=True)
 class Roles:
-    """`used` lists every column of the model in the table's order."""
+    """`used` lists every column of the model, for one-row units in the table's order."""
 
     used: Names
     interventions: Role
     outcomes: Role
     covariates: Role
-    proxies: Names
-    conditioning: Names
+    proxies: Names = ()
+    conditioning: Names = ()
+    unit: Hashable = None
+    time: Hashable = None
+    """These two are a panel's alone."""
 
     @classmethod
     def parse(
@@ -70,17 +78,7 @@ class Roles:
         }
         roles = {role: Role.parse(selection, table) for role, selection in selections.items()}
         conditioning = Role.parse(condition_on, table).names
-        taken: dict[Hashable, str] = {}
-        for role, parsed in roles.items():
-            for name in parsed.names:
-                if name in taken:
-                    where = (
-                        f"twice in {role}"
-                        if taken[name] == role
-                        else f"in {taken[name]} and {role}"
-                    )
-                    raise ValueError(f"Column {name!r} is repeated: it is {where}. List it once.")
-                taken[name] = role
+        taken = _role_of_each({role: parsed.names for role, parsed in roles.items()})
         for name in conditioning:
             if taken.setdefault(name, "condition_on") in ("outcomes", "proxies"):
                 raise ValueError(
@@ -100,6 +98,35 @@ class Roles:
         )
         parsed_roles._check()
         return parsed_roles
+
+    @classmethod
+    def parse_panel(cls, table: Table, unit: Hashable, time: Hashable, **given: Selection) -> Roles:
+        if any(isinstance(selection, Mapping) for selection in given.values()):
+            raise TypeError("A panel takes lists of columns, not groups: its rows are the sites.")
+        names = {role: _names(selection, table) for role, selection in given.items()}
+        if not names["outcomes"]:
+            raise ValueError("`outcomes` is empty. Name at least one column.")
+        _role_of_each({"unit": (unit,), "time": (time,), **names})
+        return cls.of_panel(unit, time, **names)
+
+    @classmethod
+    def of_panel(
+        cls,
+        unit: Hashable,
+        time: Hashable,
+        outcomes: Names,
+        interventions: Names,
+        covariates: Names,
+    ) -> Roles:
+        used = outcomes + interventions + covariates
+        return cls(
+            used, Role(interventions), Role(outcomes), Role(covariates), unit=unit, time=time
+        )
+
+    @property
+    def dynamic(self) -> Names:
+        """The columns that have lags in a panel."""
+        return self.outcomes.names + self.interventions.names
 
     @property
     def groups(self) -> tuple[tuple[Hashable, Names], ...]:
@@ -152,6 +179,19 @@ class Roles:
                 "Groups are aligned by position, so they need the same number of columns, "
                 f"but they have {sizes}."
             )
+
+
+def _role_of_each(roles: Mapping[str, Names]) -> dict[Hashable, str]:
+    taken: dict[Hashable, str] = {}
+    for role, names in roles.items():
+        for name in names:
+            if name in taken:
+                where = (
+                    f"twice in {role}" if taken[name] == role else f"in {taken[name]} and {role}"
+                )
+                raise ValueError(f"Column {name!r} is repeated: it is {where}. List it once.")
+            taken[name] = role
+    return taken
 
 
 def _names(selection: Any, table: Table) -> Names:

@@ -14,7 +14,7 @@ from elsewise.data.blocks import Blocks
 from elsewise.data.demeaning import PeriodEquations, less_unit_means
 from elsewise.data.encoding import Encoder
 from elsewise.data.grid import Grid, count_along_units, from_first, lagged
-from elsewise.data.panel import Roles
+from elsewise.data.roles import Roles
 from elsewise.spec.families import Family
 
 LEAST_SWITCHERS = 20
@@ -102,8 +102,8 @@ class Design:
 
 def learn_design(grids: Blocks[Grid], roles: Roles, encoder: Encoder) -> Design:
     """Raises an error that names the cause if some effect cannot be identified."""
-    outcomes = len(roles.outcomes)
-    dynamic = outcomes + len(encoder.positions(roles.interventions))
+    outcomes = len(roles.outcomes.names)
+    dynamic = outcomes + len(encoder.positions(roles.interventions.names))
     (units, incomplete, counts, totals), varying, switches = grids.sum(_first_sums, dynamic)
     if units < 2:
         raise ValueError("A panel needs at least two units to tell a unit from a period's effect.")

@@ -32,7 +32,7 @@ def path(units: RowUnits, plan: Plan, unit: Any, outcome: Hashable | None, level
     )
     alone = Counterfactual(replace(units, blocks=Blocks([row])), plan)
     outcome, names = choose("outcome", outcome, _variables(roles.outcomes, "outcome"))
-    sites = [units.outcomes.index(name) for name in names]
+    sites = [units.roles.outcomes.names.index(name) for name in names]
     observed = [encoder.variable(n).numbers(units.table.cells(n))[position, 0] for n in names]
     moved = plan.apply(row)[0] != row.x[0]
     changed = np.zeros(len(names), bool)

@@ -21,7 +21,9 @@ from elsewise.plot.sources import Couplings, Path, Schedule, choose, codes, leve
 
 def path(units: PanelUnits, plan: Plan, unit: Any, outcome: Hashable | None, level: float) -> Path:
     panel, lags, grids = units.panel, units.engine.lags, units.blocks.collect()
-    outcome, position = choose("outcome", outcome, {n: k for k, n in enumerate(units.outcomes)})
+    outcome, position = choose(
+        "outcome", outcome, {n: k for k, n in enumerate(units.roles.outcomes.names)}
+    )
     ids = panel.units.distinct()
     if unit is None:
         unit = ids[np.concatenate([_changed(plan, g, lags).any(axis=0) for g in grids]).argmax()]
@@ -50,7 +52,7 @@ def path(units: PanelUnits, plan: Plan, unit: Any, outcome: Hashable | None, lev
 def schedule(model: FittedPanel, intervention: Hashable | None) -> Schedule:
     encoder, timeline = model.encoder, model.timeline
     model.panel.table.require_in_memory("This plot")
-    name, _ = choose("intervention", intervention, dict.fromkeys(model.roles.interventions))
+    name, _ = choose("intervention", intervention, dict.fromkeys(model.roles.interventions.names))
     columns = encoder.positions([name])
     encoded = np.concatenate([grid.values[columns] for grid in model.panel.grids.collect()], axis=2)
     values = codes(encoder, name, np.moveaxis(encoded, 0, -1))
@@ -60,7 +62,7 @@ def schedule(model: FittedPanel, intervention: Hashable | None) -> Schedule:
 
 def couplings(model: FittedPanel) -> Couplings:
     names, found = model.encoder.columns, dict(sorted(model.engine.couplings().items()))
-    rows = list(names[: len(model.roles.outcomes)])
+    rows = list(names[: len(model.roles.outcomes.names)])
     columns = [f"{names[source]}, lag {lag}" if lag else names[source] for source, lag in found]
     return Couplings(rows, columns, np.reshape(list(found.values()), (-1, len(rows))).T)
 

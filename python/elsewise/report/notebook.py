@@ -43,16 +43,16 @@ def listed(values: Sequence[object], most: int = _MOST_COLUMNS) -> str:
 def model_html(fitted: FittedRows | FittedPanel) -> str:
     """Nothing is computed for it."""
     roles = fitted.roles
-    named = roles.interventions, roles.outcomes, roles.covariates
     facts: dict[str, Sequence[object]] = {
-        heading: list(dict(role.groups) or role.names) if isinstance(fitted, FittedRows) else role
-        for heading, role in zip(("Interventions", "Outcomes", "Covariates"), named, strict=True)
+        "Interventions": list(roles.interventions.variables),
+        "Outcomes": list(roles.outcomes.variables),
+        "Covariates": list(roles.covariates.variables),
     }
     if isinstance(fitted, FittedRows):
-        facts |= {"Proxies": fitted.roles.proxies, "Fit": fitted.estimates[0].describe()}
+        facts |= {"Proxies": roles.proxies, "Fit": fitted.estimates[0].describe()}
     else:
         span = f"from {fitted.timeline.labels[0]} to {fitted.timeline.labels[-1]}"
-        facts = {"Unit": [fitted.roles.unit], "Time": [fitted.roles.time, span], **facts}
+        facts = {"Unit": [roles.unit], "Time": [roles.time, span], **facts}
     rows = ((heading, listed(values)) for heading, values in facts.items() if len(values))
     hint = "<p><small>See summary(), effect(), counterfactual() and diagnose().</small></p>"
     return _view(_heading(repr(fitted)), _table((), rows), hint)

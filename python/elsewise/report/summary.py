@@ -46,7 +46,7 @@ def _panel(fitted: FittedPanel) -> Iterator[str]:
         fitted.encoder.columns,
     )
     needed = [
-        *fitted.encoder.positions(fitted.roles.outcomes + fitted.roles.interventions),
+        *fitted.encoder.positions(fitted.roles.dynamic),
         *engine.covariates,
     ]
     counts = panel.grids.sum(_count_rows, engine, needed)
@@ -60,7 +60,7 @@ def _panel(fitted: FittedPanel) -> Iterator[str]:
     if fitted.screen:
         marked, set_aside = panel.grids.sum(count_outliers), panel.size - engine.units
         yield from describe_outliers(marked, panel.size, set_aside, fitted.screen.cutoff)
-    for (outcome, column), step in fitted.steps.items() if fitted.roles.interventions else ():
+    for (outcome, column), step in fitted.steps.items() if fitted.roles.causal else ():
         limit, remark = engine.long_run(panel.grids, outcome, column)
         yield ""
         yield f"Effect on {names[outcome]} of one unit of {names[column]}, where it varies:"

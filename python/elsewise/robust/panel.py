@@ -11,7 +11,8 @@ import numpy as np
 from elsewise.base.arrays import Booleans, Floats, Integers, Keys
 from elsewise.data.encoding import Encoder
 from elsewise.data.grid import Grid, lagged
-from elsewise.data.panel import Panel, Roles
+from elsewise.data.panel import Panel
+from elsewise.data.roles import Roles
 from elsewise.data.sampling import draw_units
 from elsewise.robust.bound import CERTAIN, clean_chances, held_to_bound
 from elsewise.robust.courses import Cells, Course
@@ -188,7 +189,7 @@ def screen_panel(
     encoder = rescaled(encoder, centre, scale)
 
     sample = _encoded(sample, encoder)
-    dynamic = len(encoder.positions(roles.outcomes + roles.interventions))
+    dynamic = len(encoder.positions(roles.dynamic))
     screen = PanelScreen.learn(sample, encoder, dynamic, limits)
     cutoff = held_to_bound(screen.log_odds(sample), sample.weights, robust, units, least=2)
     screen = replace(screen, cutoff=cutoff)

@@ -37,7 +37,12 @@ from elsewise.storage.shared import ENCODER, SCREEN, is_held
 
 _ROLE = Fields(Role, "names groups")
 _ROLES = Fields(
-    Roles, "used proxies conditioning", interventions=_ROLE, outcomes=_ROLE, covariates=_ROLE
+    Roles,
+    "used proxies conditioning",
+    given="unit time",
+    interventions=_ROLE,
+    outcomes=_ROLE,
+    covariates=_ROLE,
 )
 _OPTIONS = Fields(
     Options,
@@ -70,7 +75,8 @@ def describe_rows(fitted: FittedRows, *, keep_data: bool) -> tuple[Description, 
 
 
 def restore_rows(saved: Description, data: Description | None) -> Any:
-    encoder, roles = ENCODER.restore(saved["encoder"]), _ROLES.restore(saved["roles"])
+    encoder = ENCODER.restore(saved["encoder"])
+    roles = _ROLES.restore(saved["roles"], unit=None, time=None)
     options = _OPTIONS.restore(saved["options"])
     contamination, correction = _CONTAMINATION.restore(saved["contamination"]), saved["correction"]
     table: Any = Absent()

@@ -7,7 +7,8 @@ from typing import Any
 
 from elsewise.answers.fitted_panel import FittedPanel
 from elsewise.base.absent import Absent
-from elsewise.data.panel import Labels, Panel, Roles
+from elsewise.data.panel import Labels, Panel
+from elsewise.data.roles import Roles
 from elsewise.data.tables import Table
 from elsewise.data.timeline import Timeline
 from elsewise.robust.courses import Course
@@ -16,6 +17,20 @@ from elsewise.storage.mixed_model import MIXED_MODEL
 from elsewise.storage.sections import Description, Each, Fields, OneOf
 from elsewise.storage.shared import ENCODER, SCREEN, is_held
 
+
+class _PanelRoles:
+    """A panel has no groups, proxies or columns that are conditioned on."""
+
+    def describe(self, value: Roles) -> Description:
+        lists = "outcomes", "interventions", "covariates"
+        return {"unit": value.unit, "time": value.time} | {
+            k: getattr(value, k).names for k in lists
+        }
+
+    def restore(self, saved: Description, **_: Any) -> Roles:
+        return Roles.of_panel(**saved)
+
+
 _COURSE = Fields(
     Course, "periods slopes factors noise most_noise most_residual level responses reach"
 )
@@ -23,7 +38,7 @@ _PANEL = Fields(
     FittedPanel,
     "seed",
     encoder=ENCODER,
-    roles=Fields(Roles, "unit time outcomes interventions covariates"),
+    roles=_PanelRoles(),
     timeline=Fields(Timeline, "name clock origin step labels categories"),
     estimate=OneOf({"mixed model": MIXED_MODEL}),
     screen=Fields(

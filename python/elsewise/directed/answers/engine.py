@@ -13,8 +13,8 @@ from elsewise.data.blocks import Blocks
 from elsewise.data.contrasts import Averages
 from elsewise.data.engines import Residuals
 from elsewise.data.grid import Grid
-from elsewise.data.panel import Roles
 from elsewise.data.plans import Plan
+from elsewise.data.roles import Roles
 from elsewise.directed.absorbed import require_absorbed
 from elsewise.directed.answers import predictions
 from elsewise.directed.answers.effects import Effects

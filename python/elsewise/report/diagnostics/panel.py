@@ -53,9 +53,9 @@ class PanelSubject(Subject):
         start: Any,
     ) -> None:
         self.model, self.engine, self._start, roles = model, model.engine, start, model.roles
-        name = roles.outcomes[0] if outcome is None else outcome
-        (self.outcome,) = outcome_columns(name, roles.outcomes, {}, model.encoder)
-        self._dynamic = range(len(model.encoder.positions(roles.outcomes + roles.interventions)))
+        name = roles.outcomes.names[0] if outcome is None else outcome
+        (self.outcome,) = outcome_columns(name, roles.outcomes, model.encoder)
+        self._dynamic = range(len(model.encoder.positions(roles.dynamic)))
         super().__init__(model.panel.table, first, second, name, described=start is not None)
 
     @cached_property
@@ -166,7 +166,7 @@ class PanelSubject(Subject):
 
     def _usual_plans(self) -> tuple[GivenPlan, GivenPlan]:
         """An absorbing intervention is judged on those who had it."""
-        if not (names := self.model.roles.interventions):
+        if not (names := self.model.roles.interventions.names):
             raise ValueError("The panel has no interventions.")
         variable = self.model.encoder.variable(name := names[0])
         high, low = usual_values(variable)
