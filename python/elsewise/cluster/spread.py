@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 from dask.base import compute, persist
 from dask.delayed import Delayed

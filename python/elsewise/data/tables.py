@@ -10,7 +10,7 @@ from collections.abc import Callable, Container, Hashable, Iterable, Iterator, M
 from importlib.util import find_spec
 from typing import Any
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 
@@ -39,7 +39,7 @@ class Table:
         self.frame: nw.DataFrame[Any] | None = None
         self._checksum: int | None = None
         if nw.dependencies.is_into_dataframe(data):
-            native = data.to_native() if isinstance(data, nw.DataFrame) else data
+            native = nw.to_native(data, pass_through=True)
             names = list(getattr(native, "column_names", None) or native.columns)
             if repeated := [name for name, count in Counter(names).items() if count > 1]:
                 raise ValueError(

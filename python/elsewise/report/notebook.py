@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from html import escape as escape_markup
 from typing import Any
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 
 from elsewise.answers.counterfactual import Counterfactual
 from elsewise.answers.fitted_panel import FittedPanel

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 from typing import Any
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 

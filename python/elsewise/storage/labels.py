@@ -9,7 +9,7 @@ from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 
 
