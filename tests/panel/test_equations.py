@@ -14,7 +14,7 @@ import elsewise as ew
 from elsewise.data.blocks import Blocks
 from elsewise.data.grid import Grid
 from elsewise.directed import columns, equations
-from elsewise.directed.design import Design
+from elsewise.directed.design import PanelDesign
 from elsewise.directed.equations import build_system
 from elsewise.directed.kernel import prepare
 from elsewise.directed.likelihood import maximise
@@ -149,7 +149,7 @@ def test_each_column_depends_on_those_declared_before_it(monkeypatch):
         return {(later, earlier) for earlier, later in itertools.combinations(sequence, 2)}
 
     assert same_period_parents(build_system(design, Order())) == every_pair(x, a, b, y, z)
-    monkeypatch.setattr(Design, "sequence", (x, y, b, a, z))
+    monkeypatch.setattr(PanelDesign, "sequence", (x, y, b, a, z))
     found = same_period_parents(build_system(design, Order(slopes=False)))
     assert found == every_pair(x, y, b, a, z)
 

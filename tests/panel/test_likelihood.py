@@ -11,7 +11,7 @@ from elsewise.data.blocks import Blocks
 from elsewise.directed import information
 from elsewise.directed.equations import build_system
 from elsewise.directed.kernel import prepare
-from elsewise.directed.likelihood import Objective
+from elsewise.directed.likelihood import PanelObjective
 from elsewise.directed.quadrature import laplace_error
 from elsewise.directed.system import Order
 from elsewise.solve.curvature import Curvature
@@ -70,7 +70,7 @@ CASES = {
 def test_gradient_matches_differences(isa, case):
     frame, order, options = CASES[case]
     grid, system, point = at_random(frame(), order, **options)
-    objective = Objective(Blocks([prepare(grid, system)]), system)
+    objective = PanelObjective(Blocks([prepare(grid, system)]), system)
     gradient, rng = objective.at(point).gradient, np.random.default_rng(1)
     for place in system.places.values():
         step = np.zeros(system.size)
@@ -89,7 +89,7 @@ def test_real_outcomes_have_the_gaussian_likelihood(isa):
     means = (
         point[system.places["period", outcome]][1:, None]
         + system.persistence(point, 0) * y[:-1]
-        + design @ system.trait_map(point)[:, :1] @ inputs.regressors
+        + design @ system.random_effect_map(point)[:, :1] @ inputs.regressors
     )
     law = stats.multivariate_normal(cov=loadings @ loadings.T + noise * np.eye(6))
     integral = inputs.integrate(system, point, "values", "standardised")
@@ -103,7 +103,7 @@ def test_the_information_is_the_hessian_in_a_real_outcomes_mean(isa):
     grid, system, point = at_random(frame, Order(2, 0, 1, 2), outcomes="y")
     inputs = replace(prepare(grid, system), weights=np.random.default_rng(1).random(13))
     linear = np.zeros(system.size, bool)
-    system.trait_map(linear)[:, : len(system.regressors)] = True
+    system.random_effect_map(linear)[:, : len(system.regressors)] = True
     for name, place in system.places.items():
         linear[place] |= name[0] in ("period", "coupling")
     integral, matrix = information.information(inputs, system, point)
@@ -198,9 +198,9 @@ def test_a_long_panels_curvature_is_the_dense_one_unformed(case, monkeypatch):
     grid, system, point = at_random(frame(), order, **options)
     blocks = Blocks([prepare(grid.take(np.array([k])), system) for k in range(3)])
     monkeypatch.setattr(information, "_DENSE_SIZE", np.inf)
-    dense = Objective(blocks, system).at(point, curvature=True).hessian
+    dense = PanelObjective(blocks, system).at(point, curvature=True).hessian
     monkeypatch.setattr(information, "_DENSE_SIZE", 0)
-    unformed = Objective(blocks, system).at(point, curvature=True).hessian
+    unformed = PanelObjective(blocks, system).at(point, curvature=True).hessian
     assert isinstance(unformed, ArrowPlusLowRank)
     np.testing.assert_allclose(unformed @ np.eye(system.size), dense, atol=1e-9)
     right = dense @ point

@@ -19,7 +19,7 @@ from elsewise.data.roles import Names, Roles
 from elsewise.data.tables import Table
 from elsewise.data.timeline import Timeline
 from elsewise.directed.answers.engine import DynamicEngine
-from elsewise.directed.estimation import Estimate
+from elsewise.directed.estimation import MixedEstimate
 from elsewise.graphical.missing.imputation import incomplete_columns
 from elsewise.robust.panel import PanelScreen
 
@@ -31,7 +31,7 @@ class FittedPanel:
     roles: Roles
     timeline: Timeline
     encoder: Encoder
-    estimate: Estimate
+    estimate: MixedEstimate
     seed: int
     panel: Panel
     """The table that was fitted."""

@@ -8,13 +8,13 @@ import numpy as np
 
 from elsewise.data.blocks import Blocks
 from elsewise.data.grid import Grid
-from elsewise.directed.design import Design, count_varying, two_way_products
+from elsewise.directed.design import PanelDesign, count_varying, two_way_products
 
 _CONSTANT = "constant within units"
 _UNEXPLAINED = 1e-8  # Looser than the fit's own test, which a part of its table must pass too.
 
 
-def require_absorbed(grids: Blocks[Grid], design: Design, names: Sequence[Hashable]) -> None:
+def require_absorbed(grids: Blocks[Grid], design: PanelDesign, names: Sequence[Hashable]) -> None:
     for column in _freed(grids, design):
         raise ValueError(
             f"The covariate {names[column]!r} was {dict(design.absorbed)[column]} in the fitted "
@@ -23,7 +23,7 @@ def require_absorbed(grids: Blocks[Grid], design: Design, names: Sequence[Hashab
         )
 
 
-def _freed(grids: Blocks[Grid], design: Design) -> Iterator[int]:
+def _freed(grids: Blocks[Grid], design: PanelDesign) -> Iterator[int]:
     """The absorbed columns that have variation of their own here."""
     constant = [column for column, reason in design.absorbed if reason == _CONSTANT]
     if constant:

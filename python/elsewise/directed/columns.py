@@ -10,7 +10,7 @@ import numpy as np
 
 from elsewise.base.arrays import Floats
 from elsewise.data.grid import Grid
-from elsewise.directed.design import Design
+from elsewise.directed.design import PanelDesign
 
 Source: TypeAlias = tuple[str, *tuple[int, ...]]
 """A derived column: a kind in `DERIVED`, then the model columns that it is computed from."""
@@ -27,7 +27,7 @@ class Columns(Protocol):
     def seen(self) -> Any: ...
 
 
-def _period_mean(columns: Columns, design: Design, column: int) -> Floats:
+def _period_mean(columns: Columns, design: PanelDesign, column: int) -> Floats:
     return design.period_means[column, :, None].repeat(columns.values[column].shape[1], axis=1)
 
 
@@ -46,7 +46,7 @@ depend on interventions and covariates alone.
 """
 
 
-def derive(source: Source, columns: Columns, design: Design) -> Floats:
+def derive(source: Source, columns: Columns, design: PanelDesign) -> Floats:
     """The (periods, units) cells of a derived column."""
     kind, *arguments = source
     return DERIVED[kind](columns, design, *arguments)
@@ -75,7 +75,7 @@ class Regressor:
     scale: float = field(default=1.0, compare=False)
     centre: float = field(default=0.0, compare=False)
 
-    def of(self, grid: Grid, design: Design) -> Floats:
+    def of(self, grid: Grid, design: PanelDesign) -> Floats:
         match self.kind:
             case "first":
                 values = self._distance(grid, design)
@@ -89,7 +89,7 @@ class Regressor:
                 values = grid.origin / self.scale
         return values - self.centre
 
-    def _distance(self, grid: Grid, design: Design) -> Floats:
+    def _distance(self, grid: Grid, design: PanelDesign) -> Floats:
         ages = np.arange(self.age, self.age + self.span)[:, None]
         periods = np.minimum(grid.origin + ages, grid.periods - 1)
         values = grid.filled[self.column].take(periods * grid.units + np.arange(grid.units))

@@ -18,7 +18,7 @@ from elsewise.data.roles import Roles
 from elsewise.spec.families import Family
 
 LEAST_SWITCHERS = 20
-"""With fewer units whose intervention varies, neither its model nor their responses are learned."""
+"""With fewer units whose intervention varies, neither its model nor random slopes are learned."""
 _LEAST_BUSY_SWITCHERS, _LEAST_SWITCHES = 8, 60  # Fewer will do for the model if they often switch.
 _LEAST_ADOPTION_DATES = 3
 _MOST_COPIED_LAG = 4
@@ -34,8 +34,8 @@ _Switches: TypeAlias = tuple[Integers, Integers, int]
 class Assignment:
     """How one model column of an intervention is given out.
 
-    If it is `modelled` it has a working equation, which ties it to the unit's traits and past.
-    Otherwise the traits' mean depends on it, as with unit fixed effects.
+    If it is `modelled` a working equation ties it to the unit's random effects and past.
+    Otherwise the random effects' mean depends on it, as with unit fixed effects.
     """
 
     column: int
@@ -52,7 +52,7 @@ class Assignment:
 
 
 @dataclass(frozen=True)
-class Design:
+class PanelDesign:
     """Model columns are the outcomes, then the interventions, then the covariates."""
 
     supports: tuple[Family, ...]
@@ -100,7 +100,7 @@ class Design:
         return all(support.gaussian for support in self.supports[: self.outcomes])
 
 
-def learn_design(grids: Blocks[Grid], roles: Roles, encoder: Encoder) -> Design:
+def learn_design(grids: Blocks[Grid], roles: Roles, encoder: Encoder) -> PanelDesign:
     """Raises an error that names the cause if some effect cannot be identified."""
     outcomes = len(roles.outcomes.names)
     dynamic = outcomes + len(encoder.positions(roles.interventions.names))
@@ -113,7 +113,7 @@ def learn_design(grids: Blocks[Grid], roles: Roles, encoder: Encoder) -> Design:
     )
     covariates, absorbed = _identify(grids, encoder, outcomes, assignments, varying)
     observed = tuple((counts[:outcomes].sum(axis=0) > 0).tolist())
-    return Design(
+    return PanelDesign(
         encoder.supports,
         outcomes,
         assignments,
@@ -128,7 +128,7 @@ def learn_design(grids: Blocks[Grid], roles: Roles, encoder: Encoder) -> Design:
     )
 
 
-def with_deviations(design: Design, pilot: Grid) -> Design:
+def with_deviations(design: PanelDesign, pilot: Grid) -> PanelDesign:
     """A shared trend, or units of unlike size, can leave a column little of its total deviation."""
     across, within = np.empty((2, len(design.dynamic)))
     for column in design.dynamic:
@@ -142,7 +142,7 @@ def with_deviations(design: Design, pilot: Grid) -> Design:
     return replace(design, across=across, within=within)
 
 
-def refuse_copied_lags(design: Design, pilot: Grid, names: Sequence[Hashable]) -> None:
+def refuse_copied_lags(design: PanelDesign, pilot: Grid, names: Sequence[Hashable]) -> None:
     """A what-if holds a covariate as observed, so none may be an outcome or a lag made by hand."""
     for covariate, column in itertools.product(design.covariates, design.dynamic):
         for lag in range(min(_MOST_COPIED_LAG + 1, pilot.periods)):

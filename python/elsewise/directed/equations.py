@@ -5,9 +5,9 @@ An outcome's field at period t, for a unit with random effects c, is
     period effect + Σ coupling × (earlier outcomes, interventions and their lags, covariates)
     + c[intercept] + Σ_k c[loading k] × factor k at t + Σ c[slope] × intervention
 
-Each column is modelled given those before it in `Design.sequence`. Two kinds of working equation
-inform the random effects and play no part in a counterfactual: one for each intervention, and one
-for an outcome whose lags are lost in a gap.
+Each column is modelled given those before it in `PanelDesign.sequence`. Two kinds of working
+equation inform the random effects and play no part in a counterfactual: one for each intervention,
+and one for an outcome whose lags are lost in a gap.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from elsewise.directed.columns import Regressor, Source
-from elsewise.directed.design import LEAST_SWITCHERS, Assignment, Design
+from elsewise.directed.design import LEAST_SWITCHERS, Assignment, PanelDesign
 from elsewise.directed.risk import AtRisk, Condition
 from elsewise.directed.system import NONE, Equation, Name, Order, RandomEffect, Summand, System
 
@@ -24,11 +24,11 @@ _LEAST_UNITS_FOR_MAGNITUDE = 200
 _USUAL_MAGNITUDE = 1.3  # About the mean of √(1 + z²) for a standard normal z.
 
 
-def build_system(design: Design, order: Order) -> System:
+def build_system(design: PanelDesign, order: Order) -> System:
     return _Builder(design, order).build()
 
 
-def outcome_equations(design: Design, order: Order) -> list[Equation]:
+def outcome_equations(design: PanelDesign, order: Order) -> list[Equation]:
     """An outcome is at risk where all that it is conditioned on was seen."""
     periods, equations = _periods(design.observed), []
     for column in range(design.outcomes):
@@ -37,14 +37,14 @@ def outcome_equations(design: Design, order: Order) -> list[Equation]:
     return equations
 
 
-def restart_equation(design: Design, order: Order, column: int) -> Equation:
+def restart_equation(design: PanelDesign, order: Order, column: int) -> Equation:
     """For the outcomes that were seen without their history."""
     seen, history = Condition("seen", (column,)), _history(design, order, column)
     at_risk = AtRisk(_periods(design.observed), order.window, (seen,), history)
     return Equation("restart", column, at_risk)
 
 
-def _assignment_equation(design: Design, order: Order, assignment: Assignment) -> Equation:
+def _assignment_equation(design: PanelDesign, order: Order, assignment: Assignment) -> Equation:
     column, others = assignment.column, assignment.exclusive
     when = [Condition("seen", (column, *others)), Condition("off", others)]
     if assignment.absorbing:
@@ -53,7 +53,7 @@ def _assignment_equation(design: Design, order: Order, assignment: Assignment) -
     return Equation("assignment", column, AtRisk(periods, max(order.window, 1), tuple(when)))
 
 
-def _history(design: Design, order: Order, column: int) -> tuple[Condition, Condition]:
+def _history(design: PanelDesign, order: Order, column: int) -> tuple[Condition, Condition]:
     """No lag reaches across a gap."""
     lagged = (*design.dynamic, *(design.covariates if order.autocorrelated else ()))
     lags = tuple(range(1, order.window + 1))
@@ -64,7 +64,7 @@ def _periods(*masks: tuple[bool, ...]) -> tuple[int, ...]:
     return tuple(t for t, flags in enumerate(zip(*masks, strict=True)) if all(flags))
 
 
-def _regressors(design: Design, order: Order) -> Iterator[Regressor]:
+def _regressors(design: PanelDesign, order: Order) -> Iterator[Regressor]:
     outcomes, window = range(design.outcomes), order.window
     yield from (Regressor("first", column, age) for column in outcomes for age in range(window))
     for each in design.assignments:
@@ -88,7 +88,7 @@ def _regressors(design: Design, order: Order) -> Iterator[Regressor]:
 class _Builder:
     """Each `add_` method appends summands to the formula of `self.equation`."""
 
-    def __init__(self, design: Design, order: Order) -> None:
+    def __init__(self, design: PanelDesign, order: Order) -> None:
         self.design, self.order = design, order
         outcomes = outcome_equations(design, order)
         self.equations = [

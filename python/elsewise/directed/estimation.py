@@ -11,7 +11,7 @@ import numpy as np
 from elsewise.base.arrays import Floats
 from elsewise.data.blocks import Blocks
 from elsewise.data.grid import Grid, varies
-from elsewise.directed.design import Design, with_deviations
+from elsewise.directed.design import PanelDesign, with_deviations
 from elsewise.directed.fit import Fit
 from elsewise.directed.forecasters import weigh_forecasters
 from elsewise.directed.hessian import Hessian, effect_targets, off_the_bound, unit_columns
@@ -20,10 +20,10 @@ from elsewise.directed.likelihood import Optimum, maximise, maximise_finely
 from elsewise.directed.limits import with_window
 from elsewise.directed.pilot import draw_pilot
 from elsewise.directed.quadrature import integrate_finely, laplace_error
-from elsewise.directed.search import ROUGH, Search
+from elsewise.directed.search import ROUGH, OrderSearch
 from elsewise.directed.starts import narrow_start
 from elsewise.directed.system import System
-from elsewise.directed.uncertainty import Uncertainty
+from elsewise.directed.uncertainty import EffectCovariance
 from elsewise.solve.curvature import Curvature
 from elsewise.solve.low_rank import plus_low_rank
 from elsewise.solve.variance import influence_products
@@ -37,16 +37,18 @@ _LONGEST_STEP = 0.1
 # The shares of an outcome's deviation that period means, and unit means too, must leave. Below
 # them the priors that keep parameters finite start to bias an effect.
 _LEAST_ACROSS, _LEAST_WITHIN = 2e-3, 2e-4
-_FLATTERY = 0.01  # In log-likelihood a unit: past it, Laplace's optimum is no place to step from.
+_MOST_LAPLACE_ERROR = (
+    0.01  # In log-likelihood a unit: past it, Laplace's optimum is no place to step from.
+)
 
 
 @dataclass(frozen=True)
-class Estimate:
+class MixedEstimate:
     fit: Fit
-    uncertainty: Uncertainty | None
+    uncertainty: EffectCovariance | None
     """None if there is no intervention."""
     average: Floats
-    """The mean over units of their features and positions."""
+    """The mean over units of their regressors and standardised random effects."""
     switcher_averages: tuple[Floats, ...]
     """The same over the units in which an intervention column varies, for each."""
     forecasters: tuple[Fit, ...]
@@ -55,12 +57,12 @@ class Estimate:
 
 def estimate(
     grids: Blocks[Grid],
-    design: Design,
+    design: PanelDesign,
     lags: int | None,
     factors: int | None,
     *,
     outcomes: Sequence[Hashable] = (),
-) -> Estimate:
+) -> MixedEstimate:
     """Searches on a pilot sample, and fits the chosen order to every unit, by its weight.
 
     The `outcomes` that are named are first checked for having any noise to fit.
@@ -68,7 +70,7 @@ def estimate(
     pilot = draw_pilot(grids, design)
     design = with_deviations(design, pilot)
     _require_noise(design, outcomes)
-    search = Search(pilot, design, lags, factors)
+    search = OrderSearch(pilot, design, lags, factors)
     optimum, sampled = search.best(), search.sampled
     forecasters = weigh_forecasters(search, optimum)
     order = with_window(pilot, design, optimum.system.order)
@@ -77,15 +79,15 @@ def estimate(
     system = optimum.system
     inputs, pilot_inputs = grids.map(prepare, system), prepare(pilot, system)
     error = 0.0 if design.linear else laplace_error(pilot_inputs, system, optimum.parameters)[0]
-    finely = error < -_FLATTERY * pilot.weights.sum()
+    finely = error < -_MOST_LAPLACE_ERROR * pilot.weights.sum()
     finish = _finish_finely if finely else _finish
     parameters, optimum, solved = finish(optimum, pilot_inputs, inputs if sampled else None)
     fit, uncertainty = Fit.of(system, parameters, pilot_inputs, inputs), None
     products, totals, counts = inputs.sum(_closing_sums, system, optimum.parameters, solved, finely)
     if design.assignments:
-        uncertainty = Uncertainty.of(fit, pilot, products, solved)
+        uncertainty = EffectCovariance.of(fit, pilot, products, solved)
     everyone, *switchers = totals / counts[:, None]
-    return Estimate(fit, uncertainty, everyone, tuple(switchers), forecasters or (fit,))
+    return MixedEstimate(fit, uncertainty, everyone, tuple(switchers), forecasters or (fit,))
 
 
 class _Finish(NamedTuple):
@@ -113,21 +115,21 @@ def _finish(optimum: Optimum, pilot: Inputs, everyone: Blocks[Inputs] | None) ->
         return _Finish(parameters, optimum, np.empty((system.size, 0)))
     if design.linear:
         solved = (hessian or Hessian.at(optimum, pilot)).solve_for_targets(optimum, everyone)
-    else:  # Few discrete outcomes leave an effect leaning on the traits' variances.
+    else:  # Few discrete outcomes leave an effect leaning on the random effects' variances.
         optimum = off_the_bound(optimum, pilot)
         solved = Hessian.at(optimum, pilot, unbounded=True).solve_for_targets(optimum, None)
     return _Finish(parameters, optimum, solved)
 
 
 def _finish_finely(optimum: Optimum, pilot: Inputs, everyone: Blocks[Inputs] | None) -> _Finish:
-    """For a rare outcome Laplace's method favours traits so wide that no step can mend it."""
+    """For a rare outcome Laplace's method favours random effects too wide for a step to mend."""
     system = optimum.system
     optimum = maximise_finely(Blocks([pilot]), system, narrow_start(pilot, system), tolerance=ROUGH)
     if everyone is not None:
         optimum = maximise_finely(everyone, system, optimum.parameters, tolerance=ROUGH)
     targets = effect_targets(system)[1] if system.design.assignments else np.empty(0, np.int64)
-    # Products of scores see how a wider trait trades against a lower mean, which the solver's
-    # stand-in does not. A share of that makes up for having few units.
+    # Products of scores see how a wider random effect trades against a lower mean, which the
+    # solver's stand-in does not. A share of that makes up for having few units.
     scores = integrate_finely(pilot, system, optimum.parameters, optimum.parameters)[1]
     share = system.size / (system.size + len(pilot.weights))
     weights = (1 - share) * pilot.weights / pilot.weights.sum()
@@ -136,7 +138,7 @@ def _finish_finely(optimum: Optimum, pilot: Inputs, everyone: Blocks[Inputs] | N
     return _Finish(optimum.parameters, optimum, solved / optimum.units)
 
 
-def _require_noise(design: Design, outcomes: Sequence[Hashable]) -> None:
+def _require_noise(design: PanelDesign, outcomes: Sequence[Hashable]) -> None:
     for k, name in enumerate(outcomes):
         swamped = design.across[k] < _LEAST_ACROSS or design.within[k] < _LEAST_WITHIN
         if swamped and not design.supports[k].binary:
@@ -150,7 +152,7 @@ def _require_noise(design: Design, outcomes: Sequence[Hashable]) -> None:
 def _closing_sums(
     inputs: Inputs, system: System, parameters: Floats, solved: Floats, finely: bool
 ) -> tuple[Floats, Floats, Floats]:
-    """Products of the units' influences, and the totals and counts for `Estimate`'s means."""
+    """Products of the units' influences, and the totals and counts for `MixedEstimate`'s means."""
     integral = inputs.integrate(system, parameters, "scores", "standardised")
     scores = integrate_finely(inputs, system, parameters, parameters)[1] if finely else None
     influences = (solved.T @ (integral.scores if scores is None else scores)).T

@@ -9,26 +9,26 @@ import numpy as np
 from elsewise.base.arrays import Floats, Integers
 from elsewise.data.blocks import Blocks
 from elsewise.data.grid import Grid
-from elsewise.directed.design import Design
+from elsewise.directed.design import PanelDesign
 from elsewise.directed.kernel import Inputs, prepare
 from elsewise.directed.likelihood import outcome_counts
 from elsewise.directed.system import Order, System, is_real
 
 
 @dataclass(frozen=True)
-class Posterior:
-    """A Gaussian over each unit's position. Every array has a last axis of units."""
+class RandomEffectPosterior:
+    """A Gaussian over each unit's standardised random effects. Arrays have a last axis of units."""
 
-    features: Floats
-    position: Floats
+    regressors: Floats
+    standardised: Floats
     covariance: Floats
     precision: Floats | None
     """(outcomes, units): a unit's noise precision over the shared one, if units differ in it."""
 
     @property
-    def inner(self) -> Floats:
-        """What `System.trait_map` multiplies to give the expected traits."""
-        return np.concatenate([self.features, self.position])
+    def predictors(self) -> Floats:
+        """What `System.random_effect_map` multiplies to give the expected random effects."""
+        return np.concatenate([self.regressors, self.standardised])
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class NoiseSpread:
     outcome: int
     freedom: float
     inflation: float
-    """Makes up for the part of the noise that a unit's fitted traits take in."""
+    """Makes up for the part of the noise that a unit's fitted random effects take in."""
 
 
 @dataclass(frozen=True)
@@ -65,17 +65,17 @@ class Fit:
         return replace(fit, offset=inputs.sum(_sharpening, fit) / -system.design.units)
 
     @property
-    def design(self) -> Design:
+    def design(self) -> PanelDesign:
         return self.system.design
 
     @property
     def order(self) -> Order:
         return self.system.order
 
-    def posterior(self, grid: Grid) -> Posterior:
+    def posterior(self, grid: Grid) -> RandomEffectPosterior:
         return self.posterior_of(prepare(grid, self.system))
 
-    def posterior_of(self, inputs: Inputs) -> Posterior:
+    def posterior_of(self, inputs: Inputs) -> RandomEffectPosterior:
         precision = None
         if self.spreads:
             squares, counts = _squares(inputs, self.system, self.parameters)
@@ -85,8 +85,10 @@ class Fit:
                 scales[e] = (freedom + counts[e]) / (freedom + spread.inflation * squares[e])
             inputs, precision = replace(inputs, precision=scales), scales[: self.design.outcomes]
         integral = inputs.integrate(self.system, self.parameters, "standardised", "covariance")
-        position = integral.standardised + (0 if self.offset is None else self.offset[:, None])
-        return Posterior(inputs.regressors, position, integral.covariance, precision)
+        standardised = integral.standardised + (0 if self.offset is None else self.offset[:, None])
+        return RandomEffectPosterior(
+            inputs.regressors, standardised, integral.covariance, precision
+        )
 
     def extended(self, periods: int) -> Fit:
         """For a table that runs past the fitted periods, whose effects are then forecast."""
@@ -131,7 +133,7 @@ def _noise_spreads(inputs: Inputs, system: System, parameters: Floats) -> tuple[
     for e in real:
         long = (
             counts[e]
-            > sum(trait.equation == system.equations[e] for trait in system.random_effects) + 1
+            > sum(effect.equation == system.equations[e] for effect in system.random_effects) + 1
         )
         if long.sum() < 5 or squares[e].sum() < 0.1 * counts[e].sum():
             continue
@@ -146,7 +148,7 @@ def _noise_spreads(inputs: Inputs, system: System, parameters: Floats) -> tuple[
 
 def _sharpening(inputs: Inputs, fit: Fit) -> Floats:
     plain = inputs.integrate(fit.system, fit.parameters, "standardised").standardised
-    return (fit.posterior_of(inputs).position - plain) @ inputs.weights
+    return (fit.posterior_of(inputs).standardised - plain) @ inputs.weights
 
 
 def _fill_periods(system: System, parameters: Floats, counts: Integers) -> Floats:
@@ -161,10 +163,10 @@ def _fill_periods(system: System, parameters: Floats, counts: Integers) -> Float
     return filled
 
 
-def _bridge(course: Floats, known: Integers) -> None:
+def _bridge(series: Floats, known: Integers) -> None:
     """Interpolates in place, and forecasts by a trend with an autoregression about it."""
-    course[:] = np.interp(np.arange(len(course)), known, course[known])
-    past, future = course[known[0] : known[-1] + 1], course[known[-1] + 1 :]
+    series[:] = np.interp(np.arange(len(series)), known, series[known])
+    past, future = series[known[0] : known[-1] + 1], series[known[-1] + 1 :]
     if len(past) < 3 or not len(future):
         return
     times = np.arange(len(past)) - (len(past) - 1) / 2

@@ -17,7 +17,7 @@ from elsewise.data.blocks import Blocks
 from elsewise.directed.fit import Fit
 from elsewise.directed.kernel import prepare
 from elsewise.directed.likelihood import Optimum
-from elsewise.directed.search import Search
+from elsewise.directed.search import OrderSearch
 
 _MOST_CELLS = 2**13
 _LAGS = 2
@@ -26,7 +26,7 @@ _CLOSE = _TEMPERATURE / 5  # In deviance. The last of a factor's gain is mostly 
 _LEAST_WEIGHT = 0.1  # Of the largest.
 
 
-def weigh_forecasters(search: Search, best: Optimum) -> tuple[Fit, ...]:
+def weigh_forecasters(search: OrderSearch, best: Optimum) -> tuple[Fit, ...]:
     """Empty where the chosen fit serves alone."""
     pilot, design = search.pilot, search.design
     missing = (~pilot.seen[: design.outcomes] & (pilot.rows >= 0)).any()

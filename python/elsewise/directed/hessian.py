@@ -10,7 +10,7 @@ from scipy import linalg
 from elsewise.base.arrays import Floats, Integers
 from elsewise.data.blocks import Blocks
 from elsewise.directed.kernel import Inputs
-from elsewise.directed.likelihood import Objective, Optimum
+from elsewise.directed.likelihood import Optimum, PanelObjective
 from elsewise.directed.system import NONE, System
 from elsewise.solve.curvature import Curvature
 from elsewise.solve.low_rank import plus_low_rank
@@ -36,10 +36,10 @@ class Hessian:
     def at(cls, optimum: Optimum, inputs: Inputs, *, unbounded: bool = False) -> Hessian:
         """In a block Krylov space around the targets that do not grow with the periods.
 
-        If `unbounded`, it leaves out the curvature that holds the traits' variances above zero.
+        If `unbounded`, it omits the curvature that holds the random effects' variances above zero.
         """
         system, stand_in = optimum.system, Curvature(optimum.curvature.matrix)
-        objective, targets = Objective(Blocks([inputs]), system), effect_targets(system)[1]
+        objective, targets = PanelObjective(Blocks([inputs]), system), effect_targets(system)[1]
         seeds = np.setdiff1d(targets, system.by_period)
         gradient = objective.at(optimum.parameters).gradient
         whole = system.size <= _KRYLOV_DEPTH * len(seeds) or not len(seeds)
@@ -69,7 +69,7 @@ class Hessian:
     def solve(self, right: Floats, *, least: float = 0.0) -> Floats:
         """With curvatures raised to at least `least`.
 
-        Flat directions are left out: they rotate the traits or factors, and move no effect.
+        Flat directions are left out: they rotate the random effects or factors, and move no effect.
         """
         along = self.basis.T @ right
         curvatures = np.where(self.curvatures > _FLAT, np.maximum(self.curvatures, least), np.inf)
@@ -91,7 +91,7 @@ class Hessian:
         solved = self.solve(right)
         if everyone is not None:
             basis = _orthonormal(solved[:, :couplings], self.stand_in)
-            objective = Objective(everyone, system)
+            objective = PanelObjective(everyone, system)
             products = _hessian_times(objective, optimum.parameters, optimum.gradient, basis)
             misfit = self.stand_in.matrix @ basis @ (basis.T @ right - products.T @ solved)
             solved += self.within(self.stand_in, basis, products).solve(misfit)
@@ -99,7 +99,7 @@ class Hessian:
 
 
 def off_the_bound(optimum: Optimum, inputs: Inputs) -> Optimum:
-    """The same, with each variance of the traits at least about a standard error above zero.
+    """The same, with each random effect's variance at least about a standard error above zero.
 
     At zero a Hessian takes the variance for known, which makes standard errors too small.
     """
@@ -133,16 +133,16 @@ def effect_targets(system: System) -> tuple[int, Integers]:
         term.parameter
         for term in outcomes.terms
         if term.source not in (NONE, *design.covariates)
-        and term.trait == NONE
+        and term.random_effect == NONE
         and term.parameter < system.size
     }
     every = np.arange(system.size)
     rows = [
         k
-        for k, trait in enumerate(system.random_effects)
-        if trait.equation.kind == "outcome" and (trait.kind == "slope" or not design.linear)
+        for k, effect in enumerate(system.random_effects)
+        if effect.equation.kind == "outcome" and (effect.kind == "slope" or not design.linear)
     ]
-    others = set(system.trait_map(every)[rows].ravel().tolist())  # type: ignore[arg-type]
+    others = set(system.random_effect_map(every)[rows].ravel().tolist())  # type: ignore[arg-type]
     for name, place in system.places.items() if not design.linear else ():
         if name[0] == "factor" or any(part in outcomes.equations for part in name[1:2]):
             others.update(every[place].tolist())
@@ -160,7 +160,7 @@ def _orthonormal(vectors: Floats, stand_in: Curvature, earlier: Floats | None = 
 
 
 def _hessian_times(
-    objective: Objective, point: Floats, gradient: Floats, directions: Floats
+    objective: PanelObjective, point: Floats, gradient: Floats, directions: Floats
 ) -> Floats:
     step = _STEP / np.sqrt(objective.units)
     return (objective.gradients(point + step * directions.T) - gradient).T / step

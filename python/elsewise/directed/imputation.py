@@ -12,7 +12,7 @@ from elsewise.base.arrays import Floats
 from elsewise.data.grid import Grid, from_first
 from elsewise.data.plans import Plan
 from elsewise.directed.fit import Fit
-from elsewise.directed.scene import DRAWS, Scene, with_tiles
+from elsewise.directed.simulator import DRAWS, Simulator, with_tiles
 from elsewise.directed.system import NONE
 
 
@@ -23,25 +23,25 @@ def impute(grid: Grid, fits: Sequence[Fit], seed: int) -> Floats:
     units = np.flatnonzero((~seen & (grid.rows >= 0)).any(axis=(0, 1)))
     if len(units):
         few = grid.take(units)
-        scenes = [Scene(few, fit, grid.periods) for fit in fits]
-        means = [_smoothed(s) if s.fit.design.linear else _weighted(s, seed) for s in scenes]
+        simulators = [Simulator(few, fit, grid.periods) for fit in fits]
+        means = [_smoothed(s) if s.fit.design.linear else _weighted(s, seed) for s in simulators]
         mean = np.average(means, axis=0, weights=[fit.weight for fit in fits])
         cells[..., units] = np.where(seen[..., units], np.nan, mean)
     return cells
 
 
-def _smoothed(scene: Scene) -> Floats:
+def _smoothed(simulator: Simulator) -> Floats:
     """Forecasts, moved by least squares to take up part of the surprise in later outcomes."""
     from scipy.sparse.linalg import spsolve
 
-    system, parameters, free = scene.system, scene.fit.parameters, scene.free
-    inputs = scene.inputs(Plan(()))
-    means = scene.linear_means(inputs)
+    system, parameters, free = simulator.system, simulator.fit.parameters, simulator.free
+    inputs = simulator.inputs(Plan(()))
+    means = simulator.linear_means(inputs)
     if not (from_first(np.logical_or.reduce(free)) & ~free).any():
         return means
-    modelled = np.broadcast_to(scene.modelled, free.shape)
+    modelled = np.broadcast_to(simulator.modelled, free.shape)
     inputs = replace(inputs, columns=[*means, *inputs.columns[len(means) :]], active=modelled)
-    known = scene.posterior.position
+    known = simulator.posterior.standardised
     integral = inputs.integrate(system, parameters, "residual", "curvature", known=known)
     # Each residual's derivative in each free cell.
     outcome, period, unit = np.nonzero(free)
@@ -55,20 +55,20 @@ def _smoothed(scene: Scene) -> Floats:
     rows, columns, slopes = (np.concatenate(part) for part in zip(*entries, strict=True))
     roots = np.sqrt(integral.curvature).ravel()
     jacobian = sparse.csc_array((slopes * roots[rows], (rows, columns)), (free.size, len(unit)))
-    pull = jacobian.T @ (roots * integral.residual.ravel())
-    means[free] -= spsolve((jacobian.T @ jacobian).tocsc(), pull)
+    score = jacobian.T @ (roots * integral.residual.ravel())
+    means[free] -= spsolve((jacobian.T @ jacobian).tocsc(), score)
     return means
 
 
-def _weighted(scene: Scene, seed: int) -> Floats:
+def _weighted(simulator: Simulator, seed: int) -> Floats:
     """Forecasts, moved by weighting each draw by how well it explains the outcomes it reaches."""
-    means, plain, weighted, weights = np.zeros((4, *scene.free.shape))
-    top = np.full(scene.free.shape[1:], -np.inf)
-    for batch, (tiled,) in with_tiles(scene.replicas(DRAWS, seed), scene.inputs(Plan(()))):
+    means, plain, weighted, weights = np.zeros((4, *simulator.free.shape))
+    top = np.full(simulator.free.shape[1:], -np.inf)
+    for batch, (tiled,) in with_tiles(simulator.replicas(DRAWS, seed), simulator.inputs(Plan(()))):
         paths = batch.roll(tiled, densities=True)
-        by_period = batch.split(paths.log_density.sum(axis=0)) * scene.modelled[:, None]
+        by_period = batch.split(paths.log_density.sum(axis=0)) * simulator.modelled[:, None]
         evidence = by_period.copy()
-        for lag in range(1, scene.fit.order.outcome_lags + 1):
+        for lag in range(1, simulator.fit.order.outcome_lags + 1):
             evidence[:-lag] += by_period[lag:]
         old, top = top, np.maximum(top, evidence.max(axis=1))
         weight, values = np.exp(evidence - top[:, None]), batch.split(paths.values)

@@ -1,7 +1,7 @@
 """A positive semidefinite stand-in for the Hessian of minus the log-likelihood.
 
-It is Gauss-Newton for a linear mixed model: Jᵀ V⁻¹ J, where J is the Jacobian of the fields at the
-units' posterior modes, and V⁻¹ = W − W Z C Zᵀ W discounts what a unit's own traits could absorb.
+It is Gauss-Newton for a linear mixed model: Jᵀ V⁻¹ J, where J is the Jacobian of the fields at a
+unit's posterior mode, and V⁻¹ = W − W Z C Zᵀ W discounts what its random effects could absorb.
 """
 
 from __future__ import annotations
@@ -27,18 +27,15 @@ def information(inputs: Inputs, system: System, parameters: Floats) -> tuple[Int
     if not np.isfinite(integral.value + integral.gradient.sum()):
         raise ConvergenceError("The likelihood is not finite at the starting parameters.")
     root, weights = system.root(parameters), inputs.weights
-    inner = np.concatenate([inputs.regressors, integral.standardised])
+    predictors = np.concatenate([inputs.regressors, integral.standardised])
 
-    # The rows of the map from features and positions to traits, which are the first parameters.
-    size, first, features = (
-        system.size,
-        system.places["random effects",].stop,
-        len(inputs.regressors),
-    )
-    weighted = inner * weights
+    # The rows of `System.random_effect_map`, which are the first parameters.
+    size, first = system.size, system.places["random effects",].stop
+    count = len(inputs.regressors)
+    weighted = predictors * weights
     border = (integral.net_cross.reshape(-1, len(weights)) @ weighted.T).reshape(size, first).T
-    block = _kronecker_sum(integral.net_information, weighted[:, None] * inner)
-    block[:, features:, :, features:] += _variance_terms(weights, root, integral)
+    block = _kronecker_sum(integral.net_information, weighted[:, None] * predictors)
+    block[:, count:, :, count:] += _variance_terms(weights, root, integral)
     border[:, :first] = block.reshape(first, first) / 2
 
     absorbed = integral.absorbed
@@ -81,7 +78,7 @@ def _kronecker_sum(left: Floats, right: Floats) -> Floats:
 
 
 def _variance_terms(weights: Floats, root: Floats, integral: Integral) -> Floats:
-    """What Gauss-Newton misses for the root of the traits' covariance.
+    """What Gauss-Newton misses for the root of the random effects' covariance.
 
     It has only half the information about a variance, and none where a variance is zero: there
     the curvature is the log-likelihood's slope in the variance.

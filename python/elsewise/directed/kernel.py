@@ -85,7 +85,7 @@ class Inputs:
         *wanted: Wanted,
         known: Floats | None = None,
     ) -> Integral:
-        """With `known` positions, the log-likelihood given them and not the marginal one."""
+        """With `known` standardised random effects, the likelihood is conditional on them."""
         results = _core.integrate_panel(system, system.expand(parameters), self, known, wanted)
         for name in results.keys() & {"gradient", "scores", "absorbed", "net_cross"}:
             results[name] = system.contract(results[name], parameters)
@@ -95,7 +95,7 @@ class Inputs:
         self,
         system: System,
         parameters: Floats,
-        traits: Floats,
+        random_effects: Floats,
         keys: Keys | None = None,
         *,
         seed: int = 0,
@@ -103,7 +103,9 @@ class Inputs:
     ) -> Paths:
         """Draws the active cells in time order; without `keys`, sets each to its mean."""
         expanded = system.expand(parameters)
-        return Paths(**_core.roll_panel(system, expanded, self, traits, keys, seed, densities))
+        return Paths(
+            **_core.roll_panel(system, expanded, self, random_effects, keys, seed, densities)
+        )
 
 
 def prepare(grid: Grid, system: System) -> Inputs:

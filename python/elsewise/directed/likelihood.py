@@ -11,7 +11,7 @@ from elsewise.base.arrays import Floats, Integers
 from elsewise.base.errors import ConvergenceError
 from elsewise.data.blocks import Blocks
 from elsewise.data.grid import count_along_units
-from elsewise.directed.design import Design
+from elsewise.directed.design import PanelDesign
 from elsewise.directed.information import information
 from elsewise.directed.kernel import Inputs
 from elsewise.directed.quadrature import integrate_finely
@@ -25,7 +25,7 @@ from elsewise.solve.smooth import Evaluation, minimise
 _FAINT = 1e-6
 _OUTCOME_ODDS = 1 / 10**2
 _WORKING_ODDS = 1 / 5**2
-_FEATURE = 1 / 3**2
+_REGRESSOR = 1 / 3**2
 _USUAL_SHARE = 0.1  # Of a column's variance, left by unit and period means.
 _LEAST_NOISE = 1e-4  # Of that part.
 _PINNED = 1e10
@@ -51,12 +51,12 @@ class Optimum:
     units: float
 
 
-class Objective:
+class PanelObjective:
     """Minus the log-likelihood and log prior, over the number of units.
 
     The loadings can make up for factors that are mixed, rescaled or shifted. A penalty holds the
     factors orthonormal to one another and to a constant, which settles that at no cost in fit.
-    With an `anchor`, the traits are integrated out by the finer rule and not by Laplace's method.
+    With an `anchor`, random effects are integrated out by the finer rule, not by Laplace's method.
     """
 
     def __init__(
@@ -189,22 +189,22 @@ def prior_precisions(system: System) -> Floats:
     for name, place in system.places.items():
         if len(name) > 1 and isinstance(name[1], Equation):
             ridge[place] = _precision(system, name[1])
-    features = len(system.regressors)
-    for row, trait in zip(system.trait_map(ridge), system.random_effects, strict=True):
-        row[:] = _precision(system, trait.equation)
-        row[:features] = np.maximum(row[:features], _FEATURE)
+    count = len(system.regressors)
+    for row, effect in zip(system.random_effect_map(ridge), system.random_effects, strict=True):
+        row[:] = _precision(system, effect.equation)
+        row[:count] = np.maximum(row[:count], _REGRESSOR)
         # Nothing shows how units that never had an intervention would respond to it.
-        for k, feature in enumerate(system.regressors):
-            if trait.kind == "slope" and feature.kind == "ever":
+        for k, regressor in enumerate(system.regressors):
+            if effect.kind == "slope" and regressor.kind == "ever":
                 row[k] = _PINNED
     return np.where(ridge < _PINNED, ridge * _slack(system.design), ridge)
 
 
 def _frailty_precisions(system: System) -> Floats:
-    """For each unit, against steep selection on a trait that the outcomes hardly show.
+    """For each unit, against steep selection on a random effect that the outcomes hardly show.
 
-    That makes the trait a frailty of the hazard, which Laplace's method flatters by a little for
-    each adopter. So this prior grows with them, and stays far below what a visible trait tells.
+    That makes it a frailty of the hazard, whose likelihood Laplace's method overstates by a little
+    for each adopter. So this prior grows with them, and stays far below what a visible one tells.
     """
     design, ridge = system.design, np.zeros(system.size)
     for name, place in system.places.items():
@@ -215,7 +215,7 @@ def _frailty_precisions(system: System) -> Floats:
     return ridge
 
 
-def _slack(design: Design) -> float:
+def _slack(design: PanelDesign) -> float:
     """A column that moves little within units, for its total deviation, needs large couplings."""
     shares = (design.within[c] ** 2 for c in design.dynamic if not design.supports[c].binary)
     return float(min(min(shares, default=1.0) / _USUAL_SHARE, 1))
@@ -230,7 +230,7 @@ def maximise(
     curvature: Curvature | None = None,
 ) -> Optimum:
     """`tolerance` bounds the squared distance to the optimum, in standard errors."""
-    objective = Objective(blocks, system, refresh=curvature is None)
+    objective = PanelObjective(blocks, system, refresh=curvature is None)
     units = objective.units
     minimum = minimise(objective, start, tolerance=tolerance / units, curvature=curvature)
     deviance = 2 * units * minimum.value
@@ -246,11 +246,11 @@ def maximise_finely(
     """
 
     def value_at(point: Floats) -> float:
-        return Objective(blocks, system, anchor=point).at(point).value
+        return PanelObjective(blocks, system, anchor=point).at(point).value
 
     lowest, steps = value_at(start), _STEPS_AN_ANCHOR
     for _ in range(_MOST_ANCHORS):
-        objective = Objective(blocks, system, anchor=start)
+        objective = PanelObjective(blocks, system, anchor=start)
         units = objective.units
         found = minimise(objective, start, tolerance=tolerance / units, enough_steps=steps)
         fall = lowest - (value := value_at(found.point))

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from elsewise.data.grid import Grid, varies
-from elsewise.directed.design import Design
+from elsewise.directed.design import PanelDesign
 from elsewise.directed.equations import build_system, outcome_equations, restart_equation
 from elsewise.directed.system import Order
 
@@ -15,19 +15,19 @@ MOST_SEARCHED_LAGS = 4
 MOST_SEARCHED_FACTORS = 4
 MOST_LAGS = 24
 MOST_FACTORS = 10
-_MOST_SEARCHED_TRAITS = 24
+_MOST_SEARCHED_RANDOM_EFFECTS = 24
 _LEAST_RESTARTING_UNITS = 80
 _SEARCHED_ROWS = 5  # For each coupling. With fewer, a search fits the noise.
 _DISCRETE_ROWS = 4  # For each factor. With fewer, loadings separate a unit's outcomes exactly.
 
 
-def modelled_rows(pilot: Grid, design: Design, order: Order) -> int:
+def modelled_rows(pilot: Grid, design: PanelDesign, order: Order) -> int:
     """Of the outcome that has the fewest."""
     equations = outcome_equations(design, order)
     return min(int(np.count_nonzero(equation.at_risk.cells(pilot))) for equation in equations)
 
 
-def with_window(pilot: Grid, design: Design, order: Order) -> Order:
+def with_window(pilot: Grid, design: PanelDesign, order: Order) -> Order:
     """The order that conditions on as few periods as its lags allow."""
     order = replace(order, window=max(order.outcome_lags, order.intervention_lags), restarts=False)
     if design.complete or not order.window:
@@ -38,7 +38,7 @@ def with_window(pilot: Grid, design: Design, order: Order) -> Order:
     return replace(order, restarts=bool(restarting >= least))
 
 
-def most_lags(pilot: Grid, design: Design) -> int:
+def most_lags(pilot: Grid, design: PanelDesign) -> int:
     """A quarter of the periods, as far as gaps leave most rows with that much history."""
     span = _span(pilot)
     most = min(max(span // 4, int(span > 2)), MOST_SEARCHED_LAGS)
@@ -54,20 +54,20 @@ def most_lags(pilot: Grid, design: Design) -> int:
     return 0
 
 
-def most_factors(pilot: Grid, design: Design, order: Order) -> int:
-    traits = build_system(design, order).random_effects
-    intercepts = sum(trait.kind == "intercept" for trait in traits)
+def most_factors(pilot: Grid, design: PanelDesign, order: Order) -> int:
+    random_effects = build_system(design, order).random_effects
+    intercepts = sum(effect.kind == "intercept" for effect in random_effects)
     limits = [
         MOST_SEARCHED_FACTORS,
         (_span(pilot) - order.window - 1) // (3 if design.linear else 2 * _DISCRETE_ROWS),
         pilot.units // 8,
-        (_MOST_SEARCHED_TRAITS - len(traits)) // intercepts,
+        (_MOST_SEARCHED_RANDOM_EFFECTS - len(random_effects)) // intercepts,
         *((a.lead - order.window - 1) // 2 for a in design.assignments if a.absorbing),
     ]
     return max(min(limits), 0)
 
 
-def require_room(pilot: Grid, design: Design, lags: int, factors: int) -> None:
+def require_room(pilot: Grid, design: PanelDesign, lags: int, factors: int) -> None:
     if reason := _refusal(pilot, design, lags, factors):
         advice = "Ask for fewer" if lags or factors else "Add units or periods, or drop covariates"
         raise ValueError(
@@ -76,7 +76,7 @@ def require_room(pilot: Grid, design: Design, lags: int, factors: int) -> None:
 
 
 def _refusal(
-    pilot: Grid, design: Design, lags: int, factors: int, *, rows_each: int = 1
+    pilot: Grid, design: PanelDesign, lags: int, factors: int, *, rows_each: int = 1
 ) -> str | None:
     """Why an order cannot be fitted with `rows_each` spare rows for every coupling."""
     if lags > MOST_LAGS or factors > MOST_FACTORS:

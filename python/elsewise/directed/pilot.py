@@ -10,14 +10,14 @@ from elsewise.base.arrays import Floats
 from elsewise.data.blocks import Blocks
 from elsewise.data.grid import Grid
 from elsewise.data.sampling import draw_units
-from elsewise.directed.design import Design
+from elsewise.directed.design import PanelDesign
 
 _WHOLE_CELLS = 2**17
 _SAMPLE_CELLS = 2**15
 _LEAST_UNITS = 400
 
 
-def draw_pilot(grids: Blocks[Grid], design: Design) -> Grid:
+def draw_pilot(grids: Blocks[Grid], design: PanelDesign) -> Grid:
     """The whole of a small panel, or else units picked by a hash of their ids.
 
     The units that have a rare intervention are picked more often, and weigh less to make up.
@@ -28,7 +28,7 @@ def draw_pilot(grids: Blocks[Grid], design: Design) -> Grid:
     return draw_units(grids, wanted / design.units, partial(_chances, design=design, wanted=wanted))
 
 
-def _chances(grid: Grid, design: Design, wanted: float) -> Floats:
+def _chances(grid: Grid, design: PanelDesign, wanted: float) -> Floats:
     """Enough for each intervention's switchers to fill a quarter of the sample."""
     chances = np.zeros(grid.units)
     for assignment in design.assignments:

@@ -1,7 +1,7 @@
 """What Laplace's method gets wrong, found by a finer integration.
 
-With a few discrete outcomes a unit, it takes the traits for narrower than they are, and the effect
-keeps some of their confounding: about 4% of it with eight binary outcomes.
+With a few discrete outcomes a unit, it takes the random effects for narrower than they are, and the
+effect keeps some of their confounding: about 4% of it with eight binary outcomes.
 """
 
 from __future__ import annotations
@@ -35,9 +35,9 @@ def integrate_finely(
     base = np.log(root.diagonal()).sum(axis=1) - laplace.values
     scores, total = np.zeros((system.size, len(base))), np.zeros(len(base))
     for node, share in zip(*_rule(len(system.random_effects)), strict=True):
-        position = laplace.standardised + node @ root
-        given = inputs.integrate(system, parameters, "values", "scores", known=position)
-        ratio = base + given.values + (node @ node - np.sum(position**2, axis=0)) / 2
+        standardised = laplace.standardised + node @ root
+        given = inputs.integrate(system, parameters, "values", "scores", known=standardised)
+        ratio = base + given.values + (node @ node - np.sum(standardised**2, axis=0)) / 2
         weight = share * np.exp(np.clip(ratio, -300, 300))
         scores += weight * given.scores
         total += weight

@@ -1,9 +1,9 @@
 """Choosing the lags and the factors.
 
-Candidates are compared on the same rows, by their deviance plus a charge for each parameter. Lags
-and factors can stand in for each other. So factors are added to a stem with one lag, too few to
-mimic them, and for every number of factors all the lags are weighed again: the longest is fitted,
-its curvature ranks the shorter ones, and the best of those is fitted.
+Candidates are compared on the same rows, by their deviance plus a penalty for each parameter. Lags
+and factors can stand in for each other. So factors are added to a base model with one lag, too few
+to mimic them, and for every number of factors all the lags are weighed again: the longest is
+fitted, its curvature ranks the shorter ones, and the best of those is fitted.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ import numpy as np
 from elsewise.base.errors import ConvergenceError
 from elsewise.data.blocks import Blocks
 from elsewise.data.grid import Grid
-from elsewise.directed.design import Design
+from elsewise.directed.design import PanelDesign
 from elsewise.directed.equations import build_system
 from elsewise.directed.hessian import unit_columns
 from elsewise.directed.kernel import Inputs, prepare
@@ -39,16 +39,18 @@ from elsewise.solve.curvature import Curvature
 ROUGH = 0.1
 _SUSPECT_PERSISTENCE = 0.55
 _LEAST_PROMINENCE = 1.1
-_FACTOR_CHARGE = 3  # Pure noise gains about 2 a parameter from its leading factor.
+_FACTOR_PENALTY = 3  # Pure noise gains about 2 a parameter from its leading factor.
 _NEAR, _CLEARLY = 30, 6  # Differences in the criterion.
 _FAINT_PERSISTENCE = 0.25
 _UNEVEN = 1.5
 
 
-class Search:
+class OrderSearch:
     """`lags` and `factors` are what the caller fixed; None leaves one to be chosen."""
 
-    def __init__(self, pilot: Grid, design: Design, lags: int | None, factors: int | None) -> None:
+    def __init__(
+        self, pilot: Grid, design: PanelDesign, lags: int | None, factors: int | None
+    ) -> None:
         require_room(pilot, design, lags or 0, factors or 0)
         self.pilot, self.design, self.lags, self.factors = pilot, design, lags, factors
         self.sampled = pilot.units < design.units
@@ -74,14 +76,14 @@ class Search:
         return best if gain > 2 * (_moments(best.system) - _moments(plain.system)) else plain
 
     def _best_dynamics(self) -> Optimum:
-        stem: Optimum | None = self.fit(self.order(1 if self.lags is None else self.lags, 0))
+        base: Optimum | None = self.fit(self.order(1 if self.lags is None else self.lags, 0))
         candidates: list[Optimum] = []
-        while stem is not None:
-            factors = stem.system.order.factors
+        while base is not None:
+            factors = base.system.order.factors
             if self.factors in (None, factors):
-                self._dispersion = _dispersion(prepare(self.pilot, stem.system), stem)
-                candidates += self._weigh_lags(stem)
-            stem = self._grow(stem) if factors < self.most_factors else None
+                self._dispersion = _dispersion(prepare(self.pilot, base.system), base)
+                candidates += self._weigh_lags(base)
+            base = self._grow(base) if factors < self.most_factors else None
         best = min(candidates, key=self.criterion)
         rival = min(self._autocorrelated(best), key=self.criterion, default=None)
         lead = -np.inf if rival is None else self.criterion(best) - self.criterion(rival)
@@ -128,26 +130,26 @@ class Search:
         return fitted
 
     def criterion(self, fitted: Optimum) -> float:
-        return fitted.deviance / self._dispersion + _charge(fitted, fitted.system.order)
+        return fitted.deviance / self._dispersion + _penalty(fitted, fitted.system.order)
 
-    def _grow(self, stem: Optimum) -> Optimum | None:
-        """The stem with one more factor, if that is better or was asked for."""
-        system, asked = stem.system, self.factors is not None
+    def _grow(self, base: Optimum) -> Optimum | None:
+        """The base model with one more factor, if that is better or was asked for."""
+        system, asked = base.system, self.factors is not None
         larger = replace(system.order, factors=system.order.factors + 1)
-        pattern = Pattern.left_by(prepare(self.pilot, system), system, stem.parameters)
+        pattern = Pattern.left_by(prepare(self.pilot, system), system, base.parameters)
         fits = []
         if asked or pattern.prominence > _LEAST_PROMINENCE:
-            fits.append(self.fit(larger, stem, pattern))
+            fits.append(self.fit(larger, base, pattern))
         # A strong lag can pass for a slow factor and leave no trace of it in the residuals.
         real = (e.column for e in system.outcomes_only.equations if is_real(system, e))
-        if any(system.persistence(stem.parameters, e) > _SUSPECT_PERSISTENCE for e in real):
+        if any(system.persistence(base.parameters, e) > _SUSPECT_PERSISTENCE for e in real):
             with contextlib.suppress(ConvergenceError):
                 fits.append(self.fit(larger))
-        best = min(fits if asked else [stem, *fits], key=self.criterion)
-        if not (best is stem or asked or self.design.linear):
-            # Laplace's method can flatter wide loadings on discrete outcomes.
-            best = min(stem, best, key=self._checked_criterion)
-        return None if best is stem else best
+        best = min(fits if asked else [base, *fits], key=self.criterion)
+        if not (best is base or asked or self.design.linear):
+            # Laplace's method can overstate the fit of wide loadings on discrete outcomes.
+            best = min(base, best, key=self._checked_criterion)
+        return None if best is base else best
 
     def _checked_criterion(self, fitted: Optimum) -> float:
         inputs = prepare(self.pilot, fitted.system)
@@ -155,16 +157,16 @@ class Search:
             self.criterion(fitted) - 2 * laplace_error(inputs, fitted.system, fitted.parameters)[0]
         )
 
-    def _weigh_lags(self, stem: Optimum) -> list[Optimum]:
-        own = stem.system.order
+    def _weigh_lags(self, base: Optimum) -> list[Optimum]:
+        own = base.system.order
         order = replace(self.longest, factors=own.factors, autocorrelated=own.autocorrelated)
         order = replace(order, intervention_lags=0) if own.autocorrelated else order
-        longest = stem if order == own else self.fit(order, stem)
+        longest = base if order == own else self.fit(order, base)
         order = min(self._shorter(longest), key=lambda pair: pair[0])[1]
         if order in (own, longest.system.order):
-            return [stem, longest]
-        near = stem if order.outcome_lags <= own.outcome_lags else longest
-        return [stem, longest, self.fit(order, near)]
+            return [base, longest]
+        near = base if order.outcome_lags <= own.outcome_lags else longest
+        return [base, longest, self.fit(order, near)]
 
     def _shorter(self, fitted: Optimum) -> Iterator[tuple[float, Order]]:
         """Each order with no more lags, and Wald's forecast of its criterion, less a constant."""
@@ -173,7 +175,7 @@ class Search:
         terms = [
             term
             for term in system.outcomes_only.terms
-            if term.trait == NONE and term.parameter < system.size
+            if term.random_effect == NONE and term.parameter < system.size
         ]
         outcome_lags = range(self.lags or int(longest.autocorrelated), longest.outcome_lags + 1)
         for own, given in itertools.product(outcome_lags, range(longest.intervention_lags + 1)):
@@ -186,7 +188,7 @@ class Search:
                 if term.lag > (own if term.source < self.design.outcomes else given)
             ]
             order = replace(longest, outcome_lags=own, intervention_lags=given)
-            yield wald(cut) / self._dispersion + _charge(fitted, order), order
+            yield wald(cut) / self._dispersion + _penalty(fitted, order), order
 
     def _lags_are_idle(self, fitted: Optimum) -> bool:
         """Whether the noise's lags are not worth the rows they cost a unit.
@@ -243,21 +245,21 @@ def _wald_test(fitted: Optimum) -> Callable[[list[int]], float]:
     return statistic
 
 
-def _charge(fitted: Optimum, order: Order) -> float:
+def _penalty(fitted: Optimum, order: Order) -> float:
     system, design = fitted.system, fitted.system.design
     # A slow factor can be traded for further lags at little cost in fit, so those count double.
     doubled = max(order.outcome_lags - 1, 0) if order.factors else 0
     lagged = (order.outcome_lags + doubled) * design.outcomes
     lagged += order.intervention_lags * len(design.assignments)
-    courses = order.factors * (sum(design.observed) - order.window - 1 - order.factors)
+    series = order.factors * (sum(design.observed) - order.window - 1 - order.factors)
     for_lags = max(math.log(fitted.units), 4) * lagged * design.outcomes
-    return for_lags + _FACTOR_CHARGE * courses + 2 * _moments(system)
+    return for_lags + _FACTOR_PENALTY * series + 2 * _moments(system)
 
 
 def _moments(system: System) -> float:
-    """The number of parameters in the traits' mean and covariance."""
-    traits = len(system.random_effects)
-    return traits * (len(system.regressors) + (traits + 1) / 2)
+    """The number of parameters in the random effects' mean and covariance."""
+    random_effects = len(system.random_effects)
+    return random_effects * (len(system.regressors) + (random_effects + 1) / 2)
 
 
 def _dispersion(inputs: Inputs, fitted: Optimum) -> float:

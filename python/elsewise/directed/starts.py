@@ -22,13 +22,14 @@ _NARROW = 0.2
 
 
 def cold_start(inputs: Inputs, system: System) -> Floats:
-    """Two rounds of least squares from wide traits, which is close to fitting unit effects.
+    """Two rounds of least squares from wide random effects, which is close to fitting unit effects.
 
-    A strong lag gives the likelihood a second mode, with no traits. This start is near the other.
+    A strong lag gives the likelihood a second mode, with no random effects. This start is near the
+    other.
     """
     parameters = _vague(system)
-    for k, course in enumerate(_principal_courses(inputs, system)):
-        parameters[system.places["factor", k]] = course
+    for k, series in enumerate(_principal_components(inputs, system)):
+        parameters[system.places["factor", k]] = series
     free = np.ones(system.size, bool)
     system.root(free)[:] = False
     for name, place in system.places.items():
@@ -43,17 +44,17 @@ def cold_start(inputs: Inputs, system: System) -> Floats:
 
 
 def narrow_start(inputs: Inputs, system: System) -> Floats:
-    """With traits that differ little between units."""
+    """With random effects that differ little between units."""
     parameters = _vague(system)
     system.root(parameters)[:] *= _NARROW
-    for k, course in enumerate(_principal_courses(inputs, system)):
-        parameters[system.places["factor", k]] = course
+    for k, series in enumerate(_principal_components(inputs, system)):
+        parameters[system.places["factor", k]] = series
     return parameters
 
 
 def _vague(system: System) -> Floats:
     parameters = np.zeros(system.size)
-    deviations = [0.1 if trait.kind == "slope" else 0.5 for trait in system.random_effects]
+    deviations = [0.1 if effect.kind == "slope" else 0.5 for effect in system.random_effects]
     np.fill_diagonal(system.root(parameters), deviations)
     for equation in system.equations:
         if is_real(system, equation):
@@ -61,7 +62,7 @@ def _vague(system: System) -> Floats:
     return parameters
 
 
-def _principal_courses(inputs: Inputs, system: System) -> Floats:
+def _principal_components(inputs: Inputs, system: System) -> Floats:
     """The outcomes' leading patterns over time, with unit and period means taken out."""
     count, design = system.order.factors, system.design
     if not count:
@@ -71,9 +72,9 @@ def _principal_courses(inputs: Inputs, system: System) -> Floats:
         distances = inputs.columns[column] - design.period_means[column, :, None]
         cells = less_unit_means(distances[used], inputs.active[column, used])[0]
         parts.append(cells / (np.linalg.norm(cells) + 1e-300))
-    courses = np.zeros((count, design.periods))
-    courses[:, used] = _leading_vectors(np.concatenate(parts, axis=1), count)[1]
-    return courses
+    series = np.zeros((count, design.periods))
+    series[:, used] = _leading_vectors(np.concatenate(parts, axis=1), count)[1]
+    return series
 
 
 def _leading_vectors(matrix: Floats, count: int) -> tuple[Floats, Floats]:
@@ -88,7 +89,7 @@ def _leading_vectors(matrix: Floats, count: int) -> tuple[Floats, Floats]:
 
 
 def _match_variances(inputs: Inputs, system: System, parameters: Floats) -> None:
-    """Sets the variances of the noise and of real equations' levels to those of the residuals."""
+    """Sets the variances of the noise and of real equations' intercepts to the residuals'."""
     integral = inputs.integrate(system, parameters, "standardised", "residual")
     root = system.root(parameters)
     for e, equation in enumerate(system.equations):
@@ -98,8 +99,8 @@ def _match_variances(inputs: Inputs, system: System, parameters: Floats) -> None
         squares = np.square(integral.residual[e]).sum(axis=0) @ inputs.weights
         noise = squares / max(np.maximum(counts - 1, 0) @ inputs.weights, 1) + 1e-8
         parameters[system.places["shape", equation]] = -np.log(noise)
-        for k, trait in enumerate(system.random_effects):
-            if trait.equation == equation:
+        for k, effect in enumerate(system.random_effects):
+            if effect.equation == equation:
                 spread = np.mean(np.square(root[k] @ integral.standardised))
                 root[k, k] = np.sqrt(spread + noise / 50)
 
@@ -111,8 +112,8 @@ def warm_start(system: System, old: System, known: Floats) -> Floats:
         parameters[system.places[name]] = known[old.places[name]]
     rows, old_rows = _shared(system.random_effects, old.random_effects)
     columns, old_columns = _shared(system.regressors, old.regressors)
-    slopes = old.trait_map(known)[np.ix_(old_rows, old_columns)]
-    system.trait_map(parameters)[np.ix_(rows, columns)] = slopes
+    slopes = old.random_effect_map(known)[np.ix_(old_rows, old_columns)]
+    system.random_effect_map(parameters)[np.ix_(rows, columns)] = slopes
     # A variance of exactly zero is a saddle that no gradient leaves, so each is widened a little.
     root = old.root(known)[old_rows]
     covariance = root @ root.T
@@ -128,9 +129,9 @@ def _shared(names: Sequence[object], others: Sequence[object]) -> tuple[list[int
 
 @dataclass(frozen=True)
 class Pattern:
-    """The course over time that a fit leaves most of in one equation's residuals."""
+    """The time series that a fit leaves most of in one equation's residuals."""
 
-    course: Floats
+    series: Floats
     """One value a period, with a mean square of 1."""
     spreads: dict[Equation, float]
     """The deviation of the loadings that would take it up."""
@@ -151,20 +152,20 @@ class Pattern:
                 continue
             pattern = _leading(score, curvature, inputs)
             # A pattern in how interventions are given out confounds only if outcomes share it.
-            loadings = [pattern.course @ cells for cells, _ in scores.values()]
+            loadings = [pattern.series @ cells for cells, _ in scores.values()]
             links = (loadings[-1] * outcome for outcome in loadings[: system.design.outcomes])
             if equation.kind == "outcome" or any(p.sum() ** 2 > 9 * (p @ p) for p in links):
                 strongest = max(strongest, pattern, key=_prominence)
-        course, spreads = strongest.course, {}
+        series, spreads = strongest.series, {}
         for equation, (score, curvature) in scores.items():
-            information = np.mean(course**2 @ curvature) + 1e-12
-            spreads[equation] = 0.8 * float(np.std(course @ score) / information)
+            information = np.mean(series**2 @ curvature) + 1e-12
+            spreads[equation] = 0.8 * float(np.std(series @ score) / information)
         return replace(strongest, spreads=spreads)
 
     def add_to(self, system: System, parameters: Floats) -> None:
         """Makes it the last factor."""
         last = system.order.factors - 1
-        parameters[system.places["factor", last]] = self.course
+        parameters[system.places["factor", last]] = self.series
         for equation, spread in self.spreads.items():
             row = system.random_effects.index(RandomEffect("loading", equation, last))
             system.root(parameters)[row, row] = spread
@@ -178,7 +179,7 @@ def _leading(score: Floats, curvature: Floats, inputs: Inputs) -> Pattern:
     information = curvature @ inputs.weights
     used = information > 0
     scaled = score[used] * np.sqrt(inputs.weights) / np.sqrt(information[used, None])
-    course = np.zeros(len(score))
-    (value,), (course[used],) = _leading_vectors(scaled, 1)
+    series = np.zeros(len(score))
+    (value,), (series[used],) = _leading_vectors(scaled, 1)
     edge = (1 + np.sqrt(used.sum() / inputs.weights.sum())) ** 2  # Marchenko and Pastur's.
-    return Pattern(course, {}, float((value - 1) / (edge - 1)))
+    return Pattern(series, {}, float((value - 1) / (edge - 1)))

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from elsewise.base.arrays import Booleans, Floats, Integers
 from elsewise.directed.columns import Regressor, Source
-from elsewise.directed.design import Design
+from elsewise.directed.design import PanelDesign
 from elsewise.directed.risk import AtRisk
 from elsewise.spec.families import SupportTable
 
@@ -80,14 +80,14 @@ class Term(NamedTuple):
     lag: int
     parameter: int
     step: int
-    trait: int
+    random_effect: int
 
 
 @dataclass(frozen=True)
 class System:
     """All that gives a vector of parameters its meaning. The outcomes' equations come first."""
 
-    design: Design
+    design: PanelDesign
     order: Order
     equations: tuple[Equation, ...]
     sources: tuple[Source, ...]
@@ -138,7 +138,7 @@ class System:
     def equation(self, kind: str, column: int) -> Equation | None:
         return next((e for e in self.equations if (e.kind, e.column) == (kind, column)), None)
 
-    def over(self, design: Design) -> System:
+    def over(self, design: PanelDesign) -> System:
         """The same equations over a design with more periods, none of which is at risk."""
         lengths = {n: design.periods if n[0] in _BY_PERIOD else k for n, k in self.lengths.items()}
         return replace(self, design=design, lengths=lengths)
@@ -157,7 +157,7 @@ class System:
 
     @cached_property
     def by_period(self) -> Integers:
-        """(periods, courses): where the period effects and the factors are among the parameters."""
+        """(periods, series): where the period effects and the factors are among the parameters."""
         starts = [at.start for name, at in self.places.items() if name[0] in _BY_PERIOD]
         return np.add.outer(np.arange(self.design.periods), starts)
 
@@ -176,12 +176,12 @@ class System:
             self, equations=self.equations[:count], sources=self.sources[:width], formula=formula
         )
 
-    def trait_map(self, parameters: Floats) -> Floats:
-        """A view of M in: traits = M · (features, position), the position being standard normal."""
+    def random_effect_map(self, parameters: Floats) -> Floats:
+        """A view of M in: random effects = M · (regressors, standardised random effects)."""
         return parameters[self.places["random effects",]].reshape(len(self.random_effects), -1)
 
     def root(self, parameters: Floats) -> Floats:
-        return self.trait_map(parameters)[:, len(self.regressors) :]
+        return self.random_effect_map(parameters)[:, len(self.regressors) :]
 
     def persistence(self, parameters: Floats, outcome: int) -> float:
         """The sum of an outcome's couplings to its own lags."""
@@ -191,15 +191,15 @@ class System:
             if term.equation == term.source == outcome
         )
 
-    def respond(self, parameters: Floats, pushes: Floats, free: Booleans) -> Floats:
-        """Adds, in place, what pushes on real outcomes pass on to the free cells after them."""
-        links = [term for term in self.outcomes_only.terms if NONE < term.source < len(pushes)]
+    def respond(self, parameters: Floats, impulses: Floats, free: Booleans) -> Floats:
+        """Adds, in place, what impulses on real outcomes pass on to the free cells after them."""
+        links = [term for term in self.outcomes_only.terms if NONE < term.source < len(impulses)]
         for t in range(self.design.periods) if links else ():
             for link in links:
                 if link.lag <= t:
-                    passed = parameters[link.parameter] * pushes[link.source, t - link.lag]
-                    pushes[link.equation, t] += passed * free[link.equation, t]
-        return pushes
+                    passed = parameters[link.parameter] * impulses[link.source, t - link.lag]
+                    impulses[link.equation, t] += passed * free[link.equation, t]
+        return impulses
 
     def expand(self, parameters: Floats) -> Floats:
         """What the core reads: the parameters, then their `products`, then the number 1."""

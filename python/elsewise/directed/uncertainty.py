@@ -16,7 +16,7 @@ from elsewise.solve.variance import sandwich
 
 
 @dataclass(frozen=True)
-class Uncertainty:
+class EffectCovariance:
     """Of the `targets`, the parameters that an effect depends on.
 
     A unit that holds a share h of the information on an effect is fitted so closely that the
@@ -36,7 +36,7 @@ class Uncertainty:
     units: float
 
     @classmethod
-    def of(cls, fit: Fit, pilot: Grid, products: Floats, solved: Floats) -> Uncertainty:
+    def of(cls, fit: Fit, pilot: Grid, products: Floats, solved: Floats) -> EffectCovariance:
         """`solved` holds the targets' columns of the inverse Hessian."""
         targets = effect_targets(fit.system)[1]
         modelled = (solved[targets] + solved[targets].T) / 2

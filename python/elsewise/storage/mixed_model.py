@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from elsewise.directed.columns import Regressor
-from elsewise.directed.design import Assignment, Design
-from elsewise.directed.estimation import Estimate
+from elsewise.directed.design import Assignment, PanelDesign
+from elsewise.directed.estimation import MixedEstimate
 from elsewise.directed.fit import Fit, NoiseSpread
 from elsewise.directed.risk import AtRisk, Condition
 from elsewise.directed.system import Equation, Order, RandomEffect, Summand, System
-from elsewise.directed.uncertainty import Uncertainty
+from elsewise.directed.uncertainty import EffectCovariance
 from elsewise.storage.sections import Description, Each, Fields
 from elsewise.storage.shared import FAMILY
 
 _DESIGN = Fields(
-    Design,
+    PanelDesign,
     "outcomes covariates absorbed period_means observed complete units across within",
     supports=Each(FAMILY),
     assignments=Each(
@@ -91,12 +91,14 @@ def _spelled(name: Any) -> Any:
 
 
 MIXED_MODEL = Fields(
-    Estimate,
+    MixedEstimate,
     "average switcher_averages",
     fit=_Fits(),
     covariance=(
         "uncertainty",
-        Fields(Uncertainty, "targets modelled concentration noisiness units", sandwich="products"),
+        Fields(
+            EffectCovariance, "targets modelled concentration noisiness units", sandwich="products"
+        ),
     ),
     forecasters=Each(_Fits()),
 )

@@ -21,11 +21,11 @@ from elsewise.data.contrasts import (
 )
 from elsewise.data.encoding import Encoder
 from elsewise.data.grid import Grid, lagged
-from elsewise.directed.estimation import Estimate
+from elsewise.directed.estimation import MixedEstimate
 from elsewise.directed.fit import Fit
-from elsewise.directed.scene import DRAWS, Scene, with_tiles
+from elsewise.directed.simulator import DRAWS, Simulator, with_tiles
 from elsewise.directed.system import NONE
-from elsewise.directed.uncertainty import Uncertainty
+from elsewise.directed.uncertainty import EffectCovariance
 
 _SCORED_PATHS = 8192
 
@@ -47,7 +47,7 @@ class StepContrast(Contrast):
 class Effects:
     """Variances cover the shared parameters, and the random effects of the units averaged over."""
 
-    estimate: Estimate
+    estimate: MixedEstimate
     encoder: Encoder
     seed: int
 
@@ -56,7 +56,7 @@ class Effects:
         return self.estimate.fit
 
     @property
-    def uncertainty(self) -> Uncertainty:
+    def uncertainty(self) -> EffectCovariance:
         assert self.estimate.uncertainty is not None
         return self.estimate.uncertainty
 
@@ -97,7 +97,7 @@ class Effects:
         comparison = self._compare(grid, contrast, grouping)
         counts, effects, variances, gradient = comparison.totals(scored)
         moments = [(variances / np.maximum(counts, 1) ** power).sum(axis=1) for power in range(3)]
-        targets = self.fit.places_in(comparison.scene.fit.system)[self.uncertainty.targets]
+        targets = self.fit.places_in(comparison.simulator.fit.system)[self.uncertainty.targets]
         return counts.sum(axis=1), effects.sum(axis=1), np.array(moments), gradient[targets]
 
 
@@ -107,9 +107,9 @@ class Totals(NamedTuple):
     counts: Floats
     effects: Floats
     variances: Floats
-    """Of each unit's total, from not knowing its traits."""
+    """Of each unit's total, from not knowing its random effects."""
     gradient: Floats
-    """(parameters, groups), with each unit's position held."""
+    """(parameters, groups), with each unit's standardised random effects held."""
 
 
 class Comparison:
@@ -122,34 +122,37 @@ class Comparison:
         self.grid, self.contrast, self.seed = self.cells.grid, contrast, seed
         (self.outcome,) = contrast.outcomes
         immediate = isinstance(contrast, StepContrast) and contrast.immediate
-        self.scene = Scene(self.grid, fit, contrast.first.start, immediate)
+        self.simulator = Simulator(self.grid, fit, contrast.first.start, immediate)
 
     def totals(self, scored_draws: int) -> Totals:
         counts = self.cells.total(self.cells.counted) * np.ones(self.grid.units)
         if not self.cells.counted.any():
-            gradient = np.zeros((self.scene.system.size, len(counts)))
+            gradient = np.zeros((self.simulator.system.size, len(counts)))
             return Totals(counts, counts, counts, gradient)
-        linear = self.scene.fit.design.linear
+        linear = self.simulator.fit.design.linear
         return Totals(counts, *(self._exact() if linear else self._simulated(scored_draws)))
 
     def _exact(self) -> tuple[Floats, Floats, Floats]:
         """With real outcomes the difference follows a linear recursion, as do its derivatives."""
-        scene, outcome = self.scene, self.outcome
-        system, parameters = scene.system, scene.fit.parameters
-        expanded, free = system.expand(parameters), narrowed(scene.free)
-        changes = self.cells.changes | scene.derived_changes(
-            self.contrast.first, self.contrast.second
-        )
+        simulator, outcome = self.simulator, self.outcome
+        system, parameters = simulator.system, simulator.fit.parameters
+        expanded, free = system.expand(parameters), narrowed(simulator.free)
+        plans = self.contrast.first, self.contrast.second
+        changes = self.cells.changes | simulator.derived_changes(*plans)
         parts = free, self.cells.counted, self.cells.labels, *changes.values()
         shape = np.broadcast_shapes(*(part.shape for part in parts))
-        # Derivatives are linear in the traits, so units that are alike can share their mean.
+        # Derivatives are linear in the random effects, so like units can share their mean.
         copies = self.grid.units // shape[-1]
-        traits = scene.traits.mean(axis=1, keepdims=True) if copies > 1 else scene.traits
+        random_effects = (
+            simulator.random_effects.mean(axis=1, keepdims=True)
+            if copies > 1
+            else simulator.random_effects
+        )
 
-        def response(equation: int, push: Floats) -> Floats:
-            pushes = np.zeros(shape)
-            pushes[equation] = push
-            return system.respond(parameters, pushes, free)
+        def response(equation: int, impulse: Floats) -> Floats:
+            impulses = np.zeros(shape)
+            impulses[equation] = impulse
+            return system.respond(parameters, impulses, free)
 
         # The response to each intervention term, at a coefficient of 1.
         terms = [term for term in system.terms if term.source in changes]
@@ -157,54 +160,60 @@ class Comparison:
         for equation, source, lag in responses:
             responses[equation, source, lag] = response(equation, lagged(changes[source], lag))
         difference, gradient = np.zeros(shape), np.zeros((len(expanded), self.cells.groups))
-        by_trait: dict[int, Floats] = {NONE: np.zeros((self.cells.groups, 1))}
+        by_random_effect: dict[int, Floats] = {NONE: np.zeros((self.cells.groups, 1))}
         for term in terms:
             cells = responses[term.equation, term.source, term.lag]
-            trait = 1.0 if term.trait == NONE else traits[term.trait]
-            difference += cells * (expanded[term.parameter] * trait)
+            random_effect = (
+                1.0 if term.random_effect == NONE else random_effects[term.random_effect]
+            )
+            difference += cells * (expanded[term.parameter] * random_effect)
             total = self.cells.total(cells[outcome])
-            gradient[term.parameter] += copies * (total * trait).sum(axis=1)
-            by_trait[term.trait] = by_trait.get(term.trait, 0) + total * expanded[term.parameter]
+            gradient[term.parameter] += copies * (total * random_effect).sum(axis=1)
+            by_random_effect[term.random_effect] = (
+                by_random_effect.get(term.random_effect, 0) + total * expanded[term.parameter]
+            )
         for term in system.terms:
             if NONE < term.source < len(difference):
                 cells = response(term.equation, lagged(difference[term.source], term.lag))
                 gradient[term.parameter] += copies * self.cells.total(cells[outcome]).sum(axis=1)
 
-        effects = by_trait.pop(NONE) * np.ones(self.grid.units)
-        if not by_trait:
+        effects = by_random_effect.pop(NONE) * np.ones(self.grid.units)
+        if not by_random_effect:
             return effects, np.zeros_like(effects), system.contract(gradient, parameters)
-        slopes = np.array([np.broadcast_to(each, effects.shape) for each in by_trait.values()])
-        effects += np.einsum("jgn,jn->gn", slopes, scene.traits[list(by_trait)])
-        places = system.trait_map(np.arange(system.size))[list(by_trait)]  # type: ignore[arg-type]
-        gradient[places] += scene.posterior.inner @ slopes.swapaxes(1, 2)  # type: ignore[index]
-        covariance = scene.trait_covariance(list(by_trait))
+        slopes = np.array(
+            [np.broadcast_to(each, effects.shape) for each in by_random_effect.values()]
+        )
+        effects += np.einsum("jgn,jn->gn", slopes, simulator.random_effects[list(by_random_effect)])
+        places = system.random_effect_map(np.arange(system.size))[list(by_random_effect)]  # type: ignore[arg-type]
+        gradient[places] += simulator.posterior.predictors @ slopes.swapaxes(1, 2)  # type: ignore[index]
+        covariance = simulator.random_effect_covariance(list(by_random_effect))
         variances = np.einsum("jgn,jkn,kgn->gn", slopes, covariance, slopes)
         return effects, variances, system.contract(gradient, parameters)
 
     def _simulated(self, scored_draws: int) -> tuple[Floats, Floats, Floats]:
-        """Both plans share each draw's traits and noise, and conditional means are averaged.
+        """Both plans share each draw's random effects and noise; conditional means are averaged.
 
-        Two draws with the same traits give the variance due to the traits alone. The gradient of
-        a mean is its covariance with the score of the path.
+        Two draws with the same random effects give the variance due to those alone. The gradient
+        of a mean is its covariance with the score of the path.
         """
-        scene, contrast = self.scene, self.contrast
-        inputs = scene.inputs(contrast.first), scene.inputs(contrast.second)
+        simulator, contrast = self.simulator, self.contrast
+        inputs = simulator.inputs(contrast.first), simulator.inputs(contrast.second)
         means = np.zeros((2, self.cells.groups, self.grid.units))
         paired = np.zeros_like(means[0])
-        for batch, tiled in with_tiles(scene.replicas(DRAWS, self.seed, paired=True), *inputs):
+        for batch, tiled in with_tiles(simulator.replicas(DRAWS, self.seed, paired=True), *inputs):
             paths = (batch.roll(each).means[self.outcome] for each in tiled)
             first, second = (self.cells.total(batch.split(cells)) for cells in paths)
             means += np.array([first.sum(axis=1), second.sum(axis=1)]) / DRAWS
             first -= second
             paired += (first[:, ::2] * first[:, 1::2]).sum(axis=1) * (2 / DRAWS)
 
-        gradient = np.zeros((scene.system.size, self.cells.groups))
-        for batch, tiled in with_tiles(scene.replicas(scored_draws, self.seed), *inputs):
+        gradient = np.zeros((simulator.system.size, self.cells.groups))
+        for batch, tiled in with_tiles(simulator.replicas(scored_draws, self.seed), *inputs):
             for sign, each, mean in zip((1, -1), tiled, means, strict=True):
                 values = batch.roll(each).values
                 drawn = replace(each, columns=[*values, *each.columns[len(values) :]])
                 integral = drawn.integrate(
-                    scene.system, scene.fit.parameters, "scores", known=batch.position
+                    simulator.system, simulator.fit.parameters, "scores", known=batch.standardised
                 )
                 surprise = self.cells.total(batch.split(values[self.outcome])) - mean[:, None]
                 gradient += (

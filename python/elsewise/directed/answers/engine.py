@@ -23,7 +23,7 @@ from elsewise.directed.answers.steps import is_stable, linear_step, simulated_st
 from elsewise.directed.design import LEAST_SWITCHERS, learn_design
 from elsewise.directed.estimation import estimate
 from elsewise.directed.imputation import impute
-from elsewise.directed.scene import Scene, with_tiles
+from elsewise.directed.simulator import Simulator, with_tiles
 from elsewise.directed.system import NONE, is_real
 
 
@@ -105,7 +105,11 @@ class DynamicEngine(Effects):
             )
         drift = "the confounder drifts over time" if order.factors else "the confounder is constant"
         yield f"Factors: {order.factors} ({drift})"
-        varied = {trait.which for trait in self.fit.system.random_effects if trait.kind == "slope"}
+        varied = {
+            random_effect.which
+            for random_effect in self.fit.system.random_effects
+            if random_effect.kind == "slope"
+        }
         for assignment in design.assignments:
             name, count = names[assignment.column], assignment.switchers
             response = (
@@ -135,7 +139,7 @@ class DynamicEngine(Effects):
         """Half of each term's coefficient in an outcome's field."""
         system, parameters = self.fit.system.outcomes_only, self.fit.parameters
         expanded = system.expand(parameters)
-        effects = np.append(system.trait_map(parameters) @ self.estimate.average, 1.0)
+        effects = np.append(system.random_effect_map(parameters) @ self.estimate.average, 1.0)
         # A Gaussian equation's terms sum to the mean, which is the field over the precision.
         precisions = [
             np.exp(parameters[system.places["shape", e].start]) if is_real(system, e) else 1
@@ -145,7 +149,7 @@ class DynamicEngine(Effects):
         for term in system.terms:
             if term.source != NONE:
                 values = found.setdefault((term.source, term.lag), np.zeros(len(precisions)))
-                values[term.equation] += expanded[term.parameter] * effects[term.trait] / 2
+                values[term.equation] += expanded[term.parameter] * effects[term.random_effect] / 2
         return {source: values * precisions for source, values in found.items()}
 
     def residuals(self, grid: Grid, draws: int) -> list[Residuals]:
@@ -157,8 +161,10 @@ class DynamicEngine(Effects):
         return replace(self, estimate=estimate(grids, design, lags, self.factors))
 
     def forecast(self, grid: Grid, period: int, count: int) -> tuple[Floats, Floats]:
-        scene, means, draws = Scene(grid, self.fit, period), np.zeros(1), []
-        for batch, (tiled,) in with_tiles(scene.replicas(count, self.seed), scene.inputs(Plan())):
+        simulator, means, draws = Simulator(grid, self.fit, period), np.zeros(1), []
+        for batch, (tiled,) in with_tiles(
+            simulator.replicas(count, self.seed), simulator.inputs(Plan())
+        ):
             paths = batch.roll(tiled)
             means = means + batch.split(paths.means[:, period]).sum(axis=1) / count
             draws.append(batch.split(paths.values[:, period]).swapaxes(0, 1).copy())
@@ -167,6 +173,6 @@ class DynamicEngine(Effects):
     def _predict(
         self, predict: Callable[..., Floats], grid: Grid, plan: Plan, *args: Any
     ) -> Floats:
-        scene = Scene(grid, self.fit.extended(grid.periods), plan.start)
-        held = ~scene.free & grid.seen[: grid.outcomes]
-        return np.where(held, np.nan, predict(scene, plan, *args))
+        simulator = Simulator(grid, self.fit.extended(grid.periods), plan.start)
+        held = ~simulator.free & grid.seen[: grid.outcomes]
+        return np.where(held, np.nan, predict(simulator, plan, *args))

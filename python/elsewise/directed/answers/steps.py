@@ -39,11 +39,11 @@ def linear_step(model: Effects, outcome: int, column: int, *, sustained: bool) -
 
     def effect(parameters: Floats) -> float:
         expanded, couplings = system.expand(parameters), np.zeros((count, len(scale)))
-        traits = np.append(system.trait_map(parameters) @ average, 1.0)
+        random_effects = np.append(system.random_effect_map(parameters) @ average, 1.0)
         for term in system.terms:
             if term.source != NONE and (sustained or not term.lag):
                 couplings[term.equation, term.source] += (
-                    expanded[term.parameter] * traits[term.trait]
+                    expanded[term.parameter] * random_effects[term.random_effect]
                 )
         moved = np.linalg.solve(np.eye(count) - couplings[:, :count], couplings[:, column])
         return float(moved[outcome] * scale[outcome] / scale[column])

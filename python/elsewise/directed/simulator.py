@@ -15,7 +15,7 @@ from elsewise.base.progress import advance
 from elsewise.data.grid import Grid
 from elsewise.data.plans import Plan
 from elsewise.directed.columns import derive
-from elsewise.directed.fit import Fit, Posterior
+from elsewise.directed.fit import Fit, RandomEffectPosterior
 from elsewise.directed.kernel import Inputs, Paths
 from elsewise.directed.quadrature import covariance_root
 from elsewise.directed.system import System
@@ -33,7 +33,7 @@ class _Planned(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Scene:
+class Simulator:
     """Outcomes are drawn afresh from period `start` on, and wherever they are missing."""
 
     grid: Grid
@@ -52,13 +52,13 @@ class Scene:
         return replace(system, formula=tuple(formula), sources=system.sources * 2)
 
     @cached_property
-    def posterior(self) -> Posterior:
+    def posterior(self) -> RandomEffectPosterior:
         return self.fit.posterior(self.grid)
 
     @cached_property
-    def traits(self) -> Floats:
-        """Their posterior means: (traits, units)."""
-        return self.system.trait_map(self.fit.parameters) @ self.posterior.inner
+    def random_effects(self) -> Floats:
+        """Their posterior means: (random effects, units)."""
+        return self.system.random_effect_map(self.fit.parameters) @ self.posterior.predictors
 
     @cached_property
     def modelled(self) -> Booleans:
@@ -119,23 +119,23 @@ class Scene:
         columns = self.columns(plan) + (self.columns(Plan()) if self.immediate else [])
         posterior = self.posterior
         return Inputs(
-            columns, self.free, posterior.features, self.grid.weights, posterior.precision
+            columns, self.free, posterior.regressors, self.grid.weights, posterior.precision
         )
 
     def linear_means(self, inputs: Inputs) -> Floats:
         """Exact if every outcome is real: (outcomes, periods, units)."""
-        return inputs.roll(self.system, self.fit.parameters, self.traits).means
+        return inputs.roll(self.system, self.fit.parameters, self.random_effects).means
 
-    def respond(self, pushes: Floats) -> Floats:
-        return self.system.respond(self.fit.parameters, pushes, self.free)
+    def respond(self, impulses: Floats) -> Floats:
+        return self.system.respond(self.fit.parameters, impulses, self.free)
 
-    def trait_covariance(self, traits: Sequence[int]) -> Floats:
-        """(traits, traits, units)."""
-        root = self.system.root(self.fit.parameters)[list(traits)]
+    def random_effect_covariance(self, random_effects: Sequence[int]) -> Floats:
+        """(random effects, random effects, units)."""
+        root = self.system.root(self.fit.parameters)[list(random_effects)]
         return np.tensordot(root, root @ self.posterior.covariance, 1)
 
     def replicas(self, draws: int, seed: int, *, paired: bool = False) -> Iterator[Replicas]:
-        """Draws of the units' traits, in batches. If `paired`, draws 2k and 2k + 1 share them."""
+        """Draws of the random effects, in batches. If `paired`, draws 2k and 2k + 1 share them."""
         grid, posterior = self.grid, self.posterior
         root = covariance_root(posterior.covariance)
         base = mix(grid.keys ^ mix(np.array([seed % 2**64], np.uint64)))
@@ -143,21 +143,23 @@ class Scene:
         for first in range(0, draws, batch):
             numbers = np.arange(first, min(first + batch, draws), dtype=np.uint64)[:, None]
             normals = _normals(mix(~base + (numbers[::2] if paired else numbers)), len(root))
-            position = np.einsum("jkn,krn->jrn", root, normals) + posterior.position[:, None]
-            position = position.repeat(2, axis=1) if paired else position
+            standardised = (
+                np.einsum("jkn,krn->jrn", root, normals) + posterior.standardised[:, None]
+            )
+            standardised = standardised.repeat(2, axis=1) if paired else standardised
             yield Replicas(
-                self, len(numbers), position.reshape(len(root), -1), (base + numbers).ravel()
+                self, len(numbers), standardised.reshape(len(root), -1), (base + numbers).ravel()
             )
             advance()
 
 
 @dataclass(frozen=True)
 class Replicas:
-    """Copies of a scene's units side by side, each with its own traits and noise."""
+    """Copies of a simulator's units side by side, each with its own random effects and noise."""
 
-    scene: Scene
+    simulator: Simulator
     count: int
-    position: Floats
+    standardised: Floats
     keys: Keys
 
     def tile(self, inputs: Inputs) -> Inputs:
@@ -171,9 +173,11 @@ class Replicas:
         )
 
     def roll(self, tiled: Inputs, *, densities: bool = False) -> Paths:
-        system, parameters = self.scene.system, self.scene.fit.parameters
-        traits = system.trait_map(parameters) @ np.concatenate([tiled.regressors, self.position])
-        return tiled.roll(system, parameters, traits, self.keys, densities=densities)
+        system, parameters = self.simulator.system, self.simulator.fit.parameters
+        random_effects = system.random_effect_map(parameters) @ np.concatenate(
+            [tiled.regressors, self.standardised]
+        )
+        return tiled.roll(system, parameters, random_effects, self.keys, densities=densities)
 
     def split(self, cells: Floats) -> Floats:
         """Gives the copies an axis of their own, before that of the units."""
