@@ -12,7 +12,7 @@ from elsewise.base.arrays import Floats
 from elsewise.data.grid import Grid
 from elsewise.directed.design import PanelDesign
 
-Source: TypeAlias = tuple[str, *tuple[int, ...]]
+Source: TypeAlias = tuple[str, int, *tuple[int, ...]]
 """A derived column: a kind in `DERIVED`, then the model columns that it is computed from."""
 
 

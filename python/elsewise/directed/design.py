@@ -223,7 +223,7 @@ def _assignment(
 
 
 def _within_sums(grid: Grid, columns: list[int]) -> tuple[Floats, PeriodEquations]:
-    used = grid.seen[columns].all(axis=0) & grid.seen[: grid.outcomes].any(axis=0)
+    used = np.logical_and.reduce(grid.seen[columns]) & grid.seen[: grid.outcomes].any(axis=0)
     within = less_unit_means(grid.values[columns], used)[0]
     weighted = (within * grid.weights).reshape(len(within), -1)
     products = weighted @ within.reshape(len(within), -1).T
