@@ -91,7 +91,7 @@ def covariates(n, count):
     return Rows(x, {"interventions": [0], "outcomes": [1], "unit_fields": ew.Shared()})
 
 
-def spreading(count=8, most=8, n=3000):
+def spreading(count=8, most=8, n=3000, **options):
     """Each outcome follows its own cause and its neighbours, on the first sites of `most`."""
     rng = np.random.default_rng(0)
     hidden, shocks = 0.4 * rng.normal(size=(n, 1)), rng.normal(size=(2, n, most))
@@ -99,7 +99,9 @@ def spreading(count=8, most=8, n=3000):
     spread = np.linalg.inv(np.eye(count) - 0.4 * (np.eye(count, k=1) + np.eye(count, k=-1)))
     y = (3 * a - hidden) @ spread + noise @ np.linalg.cholesky(spread).T
     groups = {"interventions": {"a": range(count)}, "outcomes": {"y": range(count, 2 * count)}}
-    return Rows(np.hstack([a, y]), groups, "a", outcome=count, truth=3 * spread.sum() / count)
+    return Rows(
+        np.hstack([a, y]), groups | options, "a", outcome=count, truth=3 * spread.sum() / count
+    )
 
 
 def few_switchers(simulate, count, **options):
@@ -175,7 +177,9 @@ THRESHOLDS = {
     "30 covariates": lambda: and_less_a_column(covariates(500, 31)),
     "30 covariates, one blank": lambda: and_blanked(covariates(500, 31), 2),
     "60 covariates with a blank": lambda: and_less_a_column(covariates(400, 61).blanked()),
-    "32 outcomes": lambda: (spreading(33, 33, 400), spreading(32, 33, 400)),
+    "32 outcomes": lambda: tuple(
+        spreading(k, 33, 1500, unit_fields=ew.LowRank(0)) for k in (33, 32)
+    ),
     "a pilot of rows": lambda: and_less_a_unit(sites(scenarios.chain(2**16 + 1, 3))),
     "a screen's sample of rows": lambda: and_less_a_unit(proxies(1, 50_001, robust=True)),
     "a pilot of units": lambda: and_less_a_unit(Panel(panels.feedback(0, units=8193, periods=16))),
@@ -190,7 +194,7 @@ KNOWN = {
     "spreading: blank": "A table with a blank skips the shear, which a spreading effect needs.",
     "60 covariates with a blank": "Past 60, edges among the covariates are selected, not free.",
     "32 outcomes": "Past 32 outcomes, no regression is tried for an effect that spreads.",
-    "a pilot of rows": "The structure is selected on the pilot, which prefers a close rival.",
+    "a pilot of rows": "The structure is selected on the pilot, where another one wins.",
     "a pilot of units": "The lags are selected on the pilot, which picks one more.",
     "20 adopters": "With fewer than 20 adopters, adoption has no equation.",
     "3 adoption dates": "With fewer than 3 dates, adoption has no equation.",

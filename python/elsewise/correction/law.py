@@ -33,24 +33,24 @@ from elsewise.graphical.missing.completion import Gaps, find_gaps
 from elsewise.graphical.posterior import Doubt, Posterior
 from elsewise.solve.em import Round, Trend, run_em
 
-LEAP = 1.9  # Just short of 2, past which a step that EM had right would swing ever wider.
+_OVER_RELAXATION = 1.9  # Past 2, a step that EM had right would swing ever wider.
 _SWEEPS = 2
 _PLAIN_FIRST, _PLAIN_LAST = 3, 7  # Rounds without over-relaxation: the last ones shed its noise.
 _MOST_ROUNDS = 200
 _SPAN = 10
-_HEARING = 10  # The round by which other columns' errors no longer swell a column's residuals.
+_RECHECK = 10  # The round by which other columns' errors no longer swell a column's residuals.
 _RUNGS = 0.25 * 1.3 ** np.arange(34)
 _RUNG_WIDTH = 0.15
 _SPREADS = 0.25 * 2.0 ** np.arange(6)
 _CENTRED_WEIGHT = 10
-_LEAST_SIZE, _LEAST_BLIND_SIZE = 1.5, 2.5  # In conditional standard deviations.
+_LEAST_SIZE, _LEAST_UNVALIDATED_SIZE = 1.5, 2.5  # In conditional standard deviations.
 _BEYOND_NATURAL = 3.0  # The largest of a long-tailed sample may be well past the next.
 _NEVER = 1e-280  # A density that yields only to a record whose own has underflowed.
 _FIRST_RATE = 0.03
 _LEAST_RATE, _MOST_RATE = 1e-7, 0.49
 _RATE_PRIOR = 2.0  # In errors: how far a column's rate leans on that of the others.
 _SIZE_PRIOR = 100.0  # Likewise for its sizes.
-_BLIND_PRIOR = 4.0  # Both, as a multiple of a typical column's errors.
+_UNVALIDATED_PRIOR = 4.0  # Both, as a multiple of a typical column's errors.
 _EXCEPTIONAL = 4.0  # Likewise a multiple.
 
 
@@ -72,15 +72,15 @@ class Tally:
 class ErrorLaw:
     """Each variable's chance of an error, and its weights over the Gaussians it is `allowed`.
 
-    With no clean unit to show what noise looks like, a variable is `blind`, unless its errors stand
-    apart. They are then told from heavy tails by being large, as likely up as down, and much alike
-    in every covariate.
+    With no clean unit to show what noise looks like, a variable is `unvalidated`, unless its errors
+    stand apart. They are then told from heavy tails by being large, as likely up as down, and much
+    alike in every covariate.
     """
 
     rates: Floats
     weights: Floats
     allowed: Booleans
-    blind: Booleans
+    unvalidated: Booleans
     ruled_out: Booleans
     """(variables, bins): the sizes that a skewed variable's own tail reaches."""
 
@@ -89,9 +89,9 @@ class ErrorLaw:
         cls, design: Design, doubted: Sequence[Hashable], scales: Scales | None = None
     ) -> ErrorLaw:
         """`scales` are given when no unit is known to be clean."""
-        blind = scales is not None
+        unvalidated = scales is not None
         variables, owners = design.encoder.variables, design.encoder.owners
-        least = design.steps * (_LEAST_BLIND_SIZE if blind else _LEAST_SIZE)
+        least = design.steps * (_LEAST_UNVALIDATED_SIZE if unvalidated else _LEAST_SIZE)
         # An error that is a fair part of a support's width gives itself away by leaving it.
         widths = np.ptp(design.supports.ends, axis=1)
         least = np.where(widths > 0, np.minimum(least, widths / 5), least)
@@ -101,32 +101,34 @@ class ErrorLaw:
         ruled_out = np.abs(_ends()[1:] + _ends()[:-1]) / 2 < own[:, None]
         sizes = np.r_[_RUNGS, _RUNGS, _SPREADS]
         centred = np.arange(len(sizes)) >= 2 * len(_RUNGS)
-        allowed = (sizes >= least[:, None]) & ~(centred & blind)
+        allowed = (sizes >= least[:, None]) & ~(centred & unvalidated)
         weights = allowed * np.where(centred, _CENTRED_WEIGHT, 1) / (1 + sizes / 2)
         pooled = np.zeros(len(variables), bool) if scales is None else ~scales.apart
-        open_to_doubt = np.array([v.name in doubted and any(v.deviations) for v in variables])
-        return cls(open_to_doubt * _FIRST_RATE, _normalised(weights), allowed, pooled, ruled_out)
+        may_err = np.array([v.name in doubted and any(v.deviations) for v in variables])
+        return cls(may_err * _FIRST_RATE, _normalised(weights), allowed, pooled, ruled_out)
 
     def applied_to(self, posterior: Posterior, tails: Floats) -> Posterior:
         sizes = np.where(self.ruled_out, _NEVER, self.weights @ _densities())
         return replace(posterior, rates=self.rates, sizes=sizes, tails=tails)
 
-    def hushed(self, quiet: Booleans) -> ErrorLaw:
+    def suppressed(self, exempt: Booleans) -> ErrorLaw:
         """With errors as rare as can be in these variables, where a gross one is still found."""
-        return replace(self, rates=np.where(quiet, self.rates.clip(max=_LEAST_RATE), self.rates))
+        return replace(self, rates=np.where(exempt, self.rates.clip(max=_LEAST_RATE), self.rates))
 
-    def updated(self, tally: Tally, leap: float = LEAP) -> ErrorLaw:
-        """One step of EM, taken `leap` times over on the log scale."""
+    def updated(self, tally: Tally, relaxation: float = _OVER_RELAXATION) -> ErrorLaw:
+        """An M-step, lengthened on the log scale by the factor `relaxation`."""
         doubted, counts = self.rates > 0, tally.counts
-        blind = doubted & self.blind
-        if blind.any():  # A heap of errors is no exception if the others have nearly as many.
-            blind |= doubted & (tally.errors <= _EXCEPTIONAL * tally.errors[blind].mean())
-        alike = blind if blind.any() else doubted
+        unvalidated = doubted & self.unvalidated
+        if unvalidated.any():  # A heap of errors is no exception if the others have nearly as many.
+            unvalidated |= doubted & (
+                tally.errors <= _EXCEPTIONAL * tally.errors[unvalidated].mean()
+            )
+        alike = unvalidated if unvalidated.any() else doubted
         total = tally.errors[alike].sum()
-        strong = max(_BLIND_PRIOR * total / max(alike.sum(), 1), _SIZE_PRIOR)
-        rate_prior = np.where(blind, strong, _RATE_PRIOR)
-        size_prior = np.where(blind, strong, _SIZE_PRIOR)
-        counts = np.where(blind[:, None], (counts + counts[:, ::-1]) / 2, counts)
+        strong = max(_UNVALIDATED_PRIOR * total / max(alike.sum(), 1), _SIZE_PRIOR)
+        rate_prior = np.where(unvalidated, strong, _RATE_PRIOR)
+        size_prior = np.where(unvalidated, strong, _SIZE_PRIOR)
+        counts = np.where(unvalidated[:, None], (counts + counts[:, ::-1]) / 2, counts)
         shared = max(total / max(tally.cells[alike].sum(), 1), _LEAST_RATE)
         pooled = np.where(alike, shared, _FIRST_RATE)
         rates = (tally.errors + rate_prior) / (tally.cells + rate_prior / pooled)
@@ -134,8 +136,10 @@ class ErrorLaw:
         # The last term keeps every size possible, so that a lone gross error is still understood.
         common = _normalised(self.allowed * (found.sum(axis=0) + 1e-2))
         weights = _normalised(found + size_prior[:, None] * common)
-        rates = _leapt(self.rates, rates, leap).clip(_LEAST_RATE, _MOST_RATE) * doubted
-        return replace(self, rates=rates, weights=_normalised(_leapt(self.weights, weights, leap)))
+        rates = _over_relaxed(self.rates, rates, relaxation).clip(_LEAST_RATE, _MOST_RATE) * doubted
+        return replace(
+            self, rates=rates, weights=_normalised(_over_relaxed(self.weights, weights, relaxation))
+        )
 
 
 @dataclass(frozen=True)
@@ -187,36 +191,36 @@ def learn_law(
     # The noise's model is symmetric, so the law would claim one side of a skewed tail. A column
     # with a long tail is left alone unless the suspects' values, or residuals, outrun the clean.
     values = (rows.sum(count_values, plain) for rows in (clean, suspects))
-    quiet = long_tailed(residuals) & no_wilder(*values)
+    exempt = long_tailed(residuals) & no_wilder(*values)
     chains = find_gaps(suspects, doubting=design.encoder).map(start_chains, plain)
     numbers = itertools.count()
 
-    def step(leap: float) -> Tally:
-        nonlocal chains, law, quiet
+    def step(relaxation: float) -> Tally:
+        nonlocal chains, law, exempt
         done = next(numbers)
-        chains = chains.map(Chains.advanced, law.hushed(quiet).applied_to(plain, tails), done)
-        learned = law.updated(tally := chains.sum(tally_of), leap)
-        law = replace(learned, rates=np.where(quiet, law.rates, learned.rates))
-        if done == _HEARING and quiet.any():
-            quiet &= no_wilder(residuals, chains.map(Chains.rows).sum(count_residuals, plain))
+        chains = chains.map(Chains.advanced, law.suppressed(exempt).applied_to(plain, tails), done)
+        learned = law.updated(tally := chains.sum(tally_of), relaxation)
+        law = replace(learned, rates=np.where(exempt, law.rates, learned.rates))
+        if done == _RECHECK and exempt.any():
+            exempt &= no_wilder(residuals, chains.map(Chains.rows).sum(count_residuals, plain))
         advance()
         return tally
 
     def rounds() -> Iterator[Round[None]]:
         trend = Trend(_SPAN)
         while True:
-            yield Round(None, change_in_errors(step(LEAP).errors, trend), 1)
+            yield Round(None, change_in_errors(step(_OVER_RELAXATION).errors, trend), 1)
 
     for _ in range(_PLAIN_FIRST):
         step(1.0)
     run_em(rounds(), _MOST_ROUNDS, failure="Mark more units as `clean`.")
     for _ in range(_PLAIN_LAST):
         step(1.0)
-    return law.hushed(quiet).applied_to(plain, tails)
+    return law.suppressed(exempt).applied_to(plain, tails)
 
 
-def _leapt(old: Floats, new: Floats, leap: float) -> Floats:
-    return new * (new / np.maximum(old, 1e-300)).clip(0.5, 2) ** (leap - 1)
+def _over_relaxed(old: Floats, new: Floats, relaxation: float) -> Floats:
+    return new * (new / np.maximum(old, 1e-300)).clip(0.5, 2) ** (relaxation - 1)
 
 
 def _normalised(weights: Floats) -> Floats:

@@ -13,7 +13,7 @@ from elsewise.data.blocks import Blocks
 from elsewise.data.encoding import Encoder
 from elsewise.data.tables import Table
 from elsewise.data.variables import Variable
-from elsewise.robust.fence import Fence, medians, middle_ranks, past_long_tails, spreads
+from elsewise.robust.fence import Fence, centres_and_spreads, past_long_tails
 from elsewise.robust.sample import Sample
 
 _GROSS = 4.0  # In standard deviations.
@@ -83,8 +83,8 @@ def _is_continuous(variable: Variable) -> bool:
 def _describe(values: Floats) -> tuple[float, float, float]:
     """One column's mean, deviation and natural range."""
     column = values[:, None]
-    middle = medians(column)
-    sizes = np.abs(column - middle) / spreads(column - middle, middle_ranks(column, middle))
+    middle, spread = centres_and_spreads(column)
+    sizes = np.abs(column - middle) / spread
     body = column[sizes <= past_long_tails(sizes, np.array([_GROSS]))]
     mean, deviation = body.mean(), body.std()
     z = (body - mean) / deviation

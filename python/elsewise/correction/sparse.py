@@ -20,26 +20,21 @@ MOST_SUBSETS = 50_000
 
 @dataclass(frozen=True)
 class SparseEstimator:
-    """An error Δ in the covariates' `columns` takes `pull @ Δ` from every column's field."""
+    """An error Δ in the covariates' `columns` takes `shifts @ Δ` from every column's field."""
 
     conditionals: Conditionals
     columns: Integers
-    pull: Floats
+    shifts: Floats
     most: int
 
     @classmethod
     def of(
         cls, parameters: Parameters, design: Design, reader: Reader, most: int
     ) -> SparseEstimator:
-        conditionals = Conditionals.of(
-            design.supports,
-            parameters.coupling,
-            field=parameters.field,
-            table_weights=parameters.table_weights,
-        )
+        conditionals = parameters.conditionals(design.supports)
         columns = reader.encoder.positions(reader.covariates)
-        pull = 2 * parameters.coupling[:, columns].toarray()
-        return cls(conditionals, columns, pull, min(most, len(columns)))
+        shifts = 2 * parameters.coupling[:, columns].toarray()
+        return cls(conditionals, columns, shifts, min(most, len(columns)))
 
     def find(self, records: Records, reader: Reader) -> Findings:
         encoder, suspect, x = reader.encoder, records.suspect, records.rows.x.copy(order="F")
@@ -61,7 +56,7 @@ class SparseEstimator:
         terms = np.divide(-first, slopes, out=np.zeros(first.shape), where=moves)
         bounds = np.ptp(self.conditionals.supports.ends[self.columns], axis=1) / 2
         errors = np.zeros_like(records.written)
-        errors[suspect] = _core.sparse_errors(terms, slopes, self.pull, bounds, self.most)
+        errors[suspect] = _core.sparse_errors(terms, slopes, self.shifts, bounds, self.most)
         x[:, self.columns] -= errors
         likeliest = x[:, self.columns]
         for position, t in enumerate(self.columns):

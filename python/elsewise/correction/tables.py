@@ -13,10 +13,10 @@ from elsewise.data.tables import Table
 from elsewise.data.variables import Variable
 
 
-def corrected_table(table: Table, reader: Reader, corrected: Floats, doubted: Booleans) -> Any:
-    """Only the `doubted` cells change, and a column of levels keeps its type."""
+def corrected_table(table: Table, reader: Reader, corrected: Floats, changes: Booleans) -> Any:
+    """Only the cells marked in `changes` change, and a column of levels keeps its type."""
     encoder, changed = reader.encoder, {}
-    for name, values, where in zip(reader.covariates, corrected.T, doubted.T, strict=True):
+    for name, values, where in zip(reader.covariates, corrected.T, changes.T, strict=True):
         if not where.any():
             continue
         variable = encoder.variable(name)
@@ -38,8 +38,8 @@ def _with_levels(table: Table, variable: Variable, values: Floats, where: Boolea
     codes = dict(zip(variable.labels, variable.codes, strict=True))
     old = [None if np.isnan(at) else cells.labels[int(at)] for at in cells.values.tolist()]
     new = [
-        spelled.get(value, value) if doubted and codes.get(label) != value else label
-        for label, value, doubted in zip(old, values.tolist(), where.tolist(), strict=True)
+        spelled.get(value, value) if changes and codes.get(label) != value else label
+        for label, value, changes in zip(old, values.tolist(), where.tolist(), strict=True)
     ]
     return _like(table, variable.name, np.array(new, object))
 

@@ -20,7 +20,7 @@ from elsewise.graphical.estimate import Estimate
 from elsewise.graphical.marginal.fitting import choose_structures, fit_marginal
 from elsewise.graphical.marginal.trials import Trial
 from elsewise.graphical.missing.completion import Gaps, find_gaps
-from elsewise.graphical.missing.fitting import settle
+from elsewise.graphical.missing.fitting import fit_to_records
 from elsewise.graphical.posterior import Posterior, pooled_conditionals
 from elsewise.solve.em import Round, Trend, run_em
 
@@ -50,7 +50,7 @@ def learn_together(
     )
     if options.identifies(roles):
         # Standard errors need the record itself, and draws that follow the model to the letter.
-        estimates = settle(design, gaps, options, law.applied_to(plain, plain.tails))
+        estimates = fit_to_records(design, gaps, options, law.applied_to(plain, plain.tails))
     else:
         estimates = fit_marginal(design, options)
     pooled = pooled_conditionals(estimates[0].parameters, design.supports)

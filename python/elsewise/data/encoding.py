@@ -113,8 +113,8 @@ class Encoder:
         """
         numbers = (variable.numbers(table.cells(variable.name)) for variable in self.variables)
         columns = [column for each in numbers for column in each.T]
-        x, doubtful = _core.standardise_columns(columns, table.rows, self._scales)
-        for owner in np.unique(self.owners[doubtful]).tolist():
+        x, unverified = _core.standardise_columns(columns, table.rows, self._scales)
+        for owner in np.unique(self.owners[unverified]).tolist():
             name = self.variables[owner].name
             x[:, self._places[name][1]] = self.encode_cells(
                 name, table.cells(name), first_row=table.first_row, checked=name not in unchecked

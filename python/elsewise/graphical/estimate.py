@@ -10,6 +10,8 @@ from scipy import sparse
 
 from elsewise.base.arrays import Booleans, Floats, Integers
 from elsewise.data.rows import Rows
+from elsewise.spec.conditionals import Conditionals
+from elsewise.spec.families import SupportTable
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,12 @@ class Parameters:
     coupling: sparse.csr_array
     table_weights: Floats
     loadings: Floats
+
+    def conditionals(self, supports: SupportTable) -> Conditionals:
+        """Those of a unit whose c is zero."""
+        return Conditionals.of(
+            supports, self.coupling, field=self.field, table_weights=self.table_weights
+        )
 
 
 @dataclass(frozen=True)

@@ -165,12 +165,8 @@ def pooled_conditionals(parameters: Parameters, supports: SupportTable) -> Condi
     """Those of a row whose unit field is integrated out, with the coupling Θ + FFᵀ/2."""
     loadings = parameters.loadings
     (p, rank), own = loadings.shape, np.square(loadings).sum(axis=1)
-    plain = Conditionals.of(
-        supports,
-        parameters.coupling + sparse.diags_array(own / 2),
-        field=parameters.field,
-        table_weights=parameters.table_weights,
-    )
+    coupling = parameters.coupling + sparse.diags_array(own / 2)
+    plain = replace(parameters, coupling=coupling).conditionals(supports)
     if not rank:
         return plain
     # The scores bring each column's own value into its field, and one more slot takes it out.

@@ -126,7 +126,7 @@ class _Profile:
             self.penalties = self.optional * couplings.penalty
 
     def push(self) -> None:
-        """Moves each coupling up a little, by uneven amounts that no flat direction is blind to."""
+        """Moves each coupling up a little, by uneven amounts that have a part in any null space."""
         edges = self.layout.edges
         sizes = np.random.default_rng(0).uniform(0, 0.2, edges) / (1 + edges / len(self.spreads))
         self.point[:edges] += sizes / np.sqrt(self._metric()[:edges])
@@ -138,17 +138,17 @@ class _Profile:
         # What the fit has yet to explain counts as noise, so the level is measured anew each round.
         for tolerance in [_ROUGH_TOLERANCE] * (_NOISE_ROUNDS - 1) + [last]:
             self.penalties = self.optional * standard_errors * self._gradient_noise()
-            self._settle(tolerance, every_choice=False)
+            self._converge(tolerance, every_choice=False)
         coupling, table_weights = self.layout.unpack(self.point)
         self._pose(_on_edges_of(coupling, self.problem))
         self.point = self.layout.pack(coupling, table_weights)
 
     def solve(self) -> JointSolution:
-        self._settle(_TOLERANCE, every_choice=True)
+        self._converge(_TOLERANCE, every_choice=True)
         loss, _ = self._means(JointUnits.value_and_gradient)
         return JointSolution(*self.layout.unpack(self.point), self.units, loss)
 
-    def _settle(self, tolerance: float, *, every_choice: bool) -> None:
+    def _converge(self, tolerance: float, *, every_choice: bool) -> None:
         """Descends in rounds, between which the metric is renewed and units choose vectors anew.
 
         Short of `every_choice`, they stop choosing once that no longer moves the parameters.
@@ -168,7 +168,7 @@ class _Profile:
             if aim == tolerance and (metric > used / 4).all():
                 return
             aim = tolerance
-        raise ConvergenceError(f"The joint fit had not settled after {_MOST_ROUNDS} rounds.")
+        raise ConvergenceError(f"The joint fit had not converged after {_MOST_ROUNDS} rounds.")
 
     def _gradient_noise(self) -> Floats:
         """The standard error of the gradient along each pair's coupling."""

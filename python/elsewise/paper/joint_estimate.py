@@ -100,9 +100,9 @@ class JointEstimate(Estimate):
         return _encoded(units.solve().fields, solution.coupling, design.encoder)[:, columns]
 
     def variance(self, sensitivity: Sensitivity) -> float:
-        drift, *refits = (change.along(sensitivity) for change in self._changes)
+        unidentified, *refits = (change.along(sensitivity) for change in self._changes)
         variance = float(np.mean(np.square(refits)))
-        return np.inf if drift**2 > variance / 300 else variance
+        return np.inf if unidentified**2 > variance / 300 else variance
 
     def describe(self) -> list[str]:
         return [

@@ -144,18 +144,18 @@ class UnitProblems:
         if not len(rows):
             return optima
         x = self.x[rows]
-        rival = replace(self, x=x, weights=_take(self.weights, rows)).descend(
+        candidate = replace(self, x=x, weights=_take(self.weights, rows)).descend(
             np.zeros_like(x), chosen[rows]
         )
-        margin = 100 * _NEGLIGIBLE_GAIN * np.maximum(np.abs(rival.losses), 1)
-        wins = rival.losses < optima.losses[rows] - margin
+        margin = 100 * _NEGLIGIBLE_GAIN * np.maximum(np.abs(candidate.losses), 1)
+        wins = candidate.losses < optima.losses[rows] - margin
         if not wins.any():
             return optima
         fields, losses, kept = optima.fields.copy(), optima.losses.copy(), optima.chosen.copy()
         rows = rows[wins]
         fields[rows], losses[rows], kept[rows] = (
-            rival.fields[wins],
-            rival.losses[wins],
+            candidate.fields[wins],
+            candidate.losses[wins],
             chosen[rows],
         )
         return UnitOptima(fields, losses, kept)

@@ -9,7 +9,7 @@ from scipy.special import chdtri
 
 from elsewise.base.arrays import Booleans, Floats
 from elsewise.data.demeaning import demean, less_unit_means
-from elsewise.robust.fence import medians, middle_ranks, past_long_tails, reach, spreads
+from elsewise.robust.fence import centres_and_spreads, past_long_tails, reach
 
 _MOST_FACTORS = 4
 _LEAST_RESPONSES = 20
@@ -17,7 +17,7 @@ _RARE = 1e-4
 
 
 @dataclass(frozen=True)
-class Cells:
+class CourseCells:
     """`outcome` is (periods, units), NaN where unusable; the others have a first axis of terms."""
 
     outcome: Floats
@@ -30,7 +30,7 @@ class Cells:
 
 
 @dataclass(frozen=True)
-class Traits:
+class UnitFits:
     """By unit. `responses` and their `variances` per unit of noise are (units, interventions)."""
 
     level: Floats
@@ -43,7 +43,7 @@ class Traits:
 
 @dataclass(frozen=True)
 class Course:
-    """A regression in which each unit has its own level, drift and response, all unshrunken.
+    """A regression in which each unit has its own level, loadings and response, all unshrunken.
 
     No hidden confounder, however large, then shows in a unit's residuals. The remaining fields say
     what is usual for a genuine unit.
@@ -61,7 +61,7 @@ class Course:
     reach: float = 4.0
 
     @classmethod
-    def learn(cls, cells: Cells, kept: Booleans, *, drift: bool) -> Course:
+    def learn(cls, cells: CourseCells, kept: Booleans, *, with_factors: bool) -> Course:
         """The regression is on the `kept` units, and what is usual is a median over them all."""
         outcome = cells.outcome[:, kept]
         seen = ~np.isnan(outcome)
@@ -72,11 +72,11 @@ class Course:
         ridge = 1e-9 * np.diag(np.square(stacked[1:]).sum(axis=(1, 2)) + 1)
         slopes = np.linalg.solve(products[1:, 1:] + ridge, products[1:, 0])
         factors = np.empty((len(seen), 0))
-        if drift:
+        if with_factors:
             factors = _factors(within[0] - np.tensordot(slopes, within[1:], 1))
         return cls(periods[0] - slopes @ periods[1:], slopes, factors)._calibrated(cells)
 
-    def traits(self, cells: Cells) -> Traits:
+    def unit_fits(self, cells: CourseCells) -> UnitFits:
         left = cells.outcome - self.periods[:, None] - np.tensordot(self.slopes, cells.terms, 1)
         seen, own = ~np.isnan(left), len(cells.interventions)
         shared = np.broadcast_to(self.factors.T[..., None], (self.factors.shape[1], *left.shape))
@@ -89,7 +89,7 @@ class Course:
         left = left.T - (coefficients * by_unit).sum(axis=1)
         freedom = np.rint(seen.sum(axis=0) - 1 - (inverse * products).sum(axis=(1, 2)))
         noise = np.sqrt(np.square(left).sum(axis=1) / freedom.clip(1))
-        return Traits(
+        return UnitFits(
             np.where(seen.any(axis=0), level, np.nan),
             coefficients[:, :own, 0],
             np.diagonal(inverse, axis1=1, axis2=2)[:, :own],
@@ -98,39 +98,39 @@ class Course:
             freedom.clip(1),
         )
 
-    def strays(self, cells: Cells) -> Floats:
+    def strays(self, cells: CourseCells) -> Floats:
         """(4, units): noise, worst residual and response over their limits; level in deviations."""
-        traits = self.traits(cells)
-        by_chance = self.noise * np.sqrt(chdtri(traits.freedom, _RARE) / traits.freedom)
+        fits = self.unit_fits(cells)
+        by_chance = self.noise * np.sqrt(chdtri(fits.freedom, _RARE) / fits.freedom)
         found = [
-            traits.noise / np.maximum(by_chance, self.most_noise),
-            traits.worst / self.most_residual,
-            self._response_sizes(traits) / self.reach,
-            np.abs(traits.level - self.level[0]) / self.level[1],
+            fits.noise / np.maximum(by_chance, self.most_noise),
+            fits.worst / self.most_residual,
+            self._response_sizes(fits) / self.reach,
+            np.abs(fits.level - self.level[0]) / self.level[1],
         ]
         return np.nan_to_num(np.array(found))
 
-    def _response_sizes(self, traits: Traits) -> Floats:
+    def _response_sizes(self, fits: UnitFits) -> Floats:
         """In deviations from the usual one, for each unit's most unusual response."""
         if self.responses is None:
-            return np.zeros(len(traits.level))
+            return np.zeros(len(fits.level))
         usual, among = self.responses
-        spread = np.sqrt(among + self.noise**2 * traits.variances)
-        return (np.abs(traits.responses - usual) / spread).max(axis=1, initial=0)
+        spread = np.sqrt(among + self.noise**2 * fits.variances)
+        return (np.abs(fits.responses - usual) / spread).max(axis=1, initial=0)
 
-    def _calibrated(self, cells: Cells) -> Course:
+    def _calibrated(self, cells: CourseCells) -> Course:
         """Real units differ in their noise, so limits follow its spread on a log scale."""
-        traits = self.traits(cells)
-        unbiased = traits.noise / np.sqrt(chdtri(traits.freedom, 0.5) / traits.freedom)
+        fits = self.unit_fits(cells)
+        unbiased = fits.noise / np.sqrt(chdtri(fits.freedom, 0.5) / fits.freedom)
         varies = np.fmax.reduce(cells.outcome) > np.fmin.reduce(cells.outcome)
-        sizes = np.array([unbiased, traits.worst])[:, varies & (traits.noise > 0)].T
+        sizes = np.array([unbiased, fits.worst])[:, varies & (fits.noise > 0)].T
         far = reach(len(sizes), 1)
         if len(sizes) < 3:
             return replace(self, most_noise=np.inf, most_residual=np.inf, level=(0.0, np.inf))
-        middle, spread = _centre_and_spread(np.log(sizes + 1e-9))
+        middle, spread = centres_and_spreads(np.log(sizes + 1e-9))
         noise, (most_noise, most_residual) = np.exp(middle[0]), np.exp(middle + far * spread)
-        level, breadth = _centre_and_spread(traits.level[:, None])
-        pairs = zip(traits.responses.T, noise**2 * traits.variances.T, strict=True)
+        level, breadth = centres_and_spreads(fits.level[:, None])
+        pairs = zip(fits.responses.T, noise**2 * fits.variances.T, strict=True)
         course = replace(
             self,
             noise=noise,
@@ -139,13 +139,8 @@ class Course:
             level=(level[0], max(breadth[0], noise)),
             responses=np.reshape([_usual_response(*pair, noise) for pair in pairs], (-1, 2)).T,
         )
-        widest = past_long_tails(course._response_sizes(traits)[:, None], np.array([far]))
+        widest = past_long_tails(course._response_sizes(fits)[:, None], np.array([far]))
         return replace(course, reach=float(widest[0]))
-
-
-def _centre_and_spread(values: Floats) -> tuple[Floats, Floats]:
-    centre = medians(values)
-    return centre, spreads(values - centre, middle_ranks(values, centre))
 
 
 def _usual_response(responses: Floats, errors: Floats, noise: float) -> tuple[float, float]:

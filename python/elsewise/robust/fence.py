@@ -43,8 +43,8 @@ class Fence:
         """`slack` widens each column's fence, and is zero for a discrete column."""
         continuous = np.flatnonzero(slack)
         centre = medians(values)
-        middle = middle_ranks(values, centre)
-        scale = spreads(values - centre, middle)
+        middle = _middle_ranks(values, centre)
+        scale = _spreads(values - centre, middle)
         z, missing = _standardised(values, centre, scale), np.isnan(values)
         whole = ~missing.any(axis=1)
         twice = whole.sum() >= _ROWS_A_PREDICTOR * len(centre)
@@ -61,20 +61,20 @@ class Fence:
             found = np.where(missing[:, targets], np.nan, z @ residuals)
             exact = np.where(missing.any(axis=1, keepdims=True) & complete, np.nan, found)
             offsets = medians(exact)
-            limits = np.maximum(spreads(exact - offsets, middle[targets]), 1e-7)
+            limits = np.maximum(_spreads(exact - offsets, middle[targets]), 1e-7)
             found -= offsets
             if not whole.all():  # The whole rows may be few, and tamer than the rest.
-                found *= _heed(missing, residuals * complete / (limits * reaches))
-                limits = np.maximum(limits, spreads(found, middle[targets]))
+                found *= _attenuation(missing, residuals * complete / (limits * reaches))
+                limits = np.maximum(limits, _spreads(found, middle[targets]))
             limits *= past_long_tails(np.abs(found / limits), reaches)
             wild, distances = distances > 1, _largest(found / limits)
             if np.array_equal(wild, distances > 1):
                 break
         return cls(centre, scale, residuals / limits, offsets / limits, targets, complete)
 
-    def distances(self, values: Floats, excused: Floats | None = None) -> Floats:
-        """How far out each row is, after its best shift along the columns of `excused`."""
-        return _largest(self._strays(values, excused))
+    def distances(self, values: Floats, shifts: Floats | None = None) -> Floats:
+        """How far out each row is, after its best shift along the columns of `shifts`."""
+        return _largest(self._strays(values, shifts))
 
     def culprits(self, values: Floats) -> Booleans:
         """Shaped like `values`: the cell that is farthest out in each wild row."""
@@ -82,19 +82,21 @@ class Fence:
         worst = self.targets[strays.argmax(axis=1)]
         return (strays.max(axis=1) > 1)[:, None] & (worst[:, None] == np.arange(values.shape[1]))
 
-    def _strays(self, values: Floats, excused: Floats | None) -> Floats:
+    def _strays(self, values: Floats, shifts: Floats | None) -> Floats:
         found = _standardised(values, self.centre, self.scale) @ self.residuals - self.offsets
-        heed = np.ones_like(found)
+        attenuation = np.ones_like(found)
         if (missing := np.isnan(values)).any():
-            heed = ~missing[:, self.targets] * _heed(missing, self.residuals * self.complete)
-        if excused is not None and excused.size:
-            moves = np.zeros_like(excused)
-            moves[self.targets] = excused[self.targets] / self.scale[self.targets, None]
+            attenuation = ~missing[:, self.targets] * _attenuation(
+                missing, self.residuals * self.complete
+            )
+        if shifts is not None and shifts.size:
+            moves = np.zeros_like(shifts)
+            moves[self.targets] = shifts[self.targets] / self.scale[self.targets, None]
             moves = self.residuals.T @ moves
-            normal = np.einsum("ij,jk,jl->ikl", heed**2, moves, moves)
-            pull = (heed**2 * found) @ moves
-            found -= np.einsum("ikl,il->ik", np.linalg.pinv(normal), pull) @ moves.T
-        return heed * found
+            normal = np.einsum("ij,jk,jl->ikl", attenuation**2, moves, moves)
+            right = (attenuation**2 * found) @ moves
+            found -= np.einsum("ikl,il->ik", np.linalg.pinv(normal), right) @ moves.T
+        return attenuation * found
 
 
 def reach(rows: int, tests: int) -> float:
@@ -107,12 +109,18 @@ def medians(values: Floats) -> Floats:
     return _order_statistics(values, np.full(values.shape[1], 0.5))
 
 
-def middle_ranks(values: Floats, centre: Floats) -> Floats:
+def centres_and_spreads(values: Floats) -> tuple[Floats, Floats]:
+    """Each column's median, and its standard deviation from the absolute deviations."""
+    centre = medians(values)
+    return centre, _spreads(values - centre, _middle_ranks(values, centre))
+
+
+def _middle_ranks(values: Floats, centre: Floats) -> Floats:
     """The rank, as a share, of the median deviation among values that are not at the centre."""
     return (1 + (values == centre).sum(axis=0) / (~np.isnan(values)).sum(axis=0).clip(1)) / 2
 
 
-def spreads(deviations: Floats, ranks: Floats) -> Floats:
+def _spreads(deviations: Floats, ranks: Floats) -> Floats:
     """Standard deviations from the absolute deviations at these ranks; one for a constant."""
     found = _order_statistics(np.abs(deviations), ranks) / ndtri(0.75)
     return np.where(found > 0, found, 1)
@@ -150,7 +158,7 @@ def past_long_tails(sizes: Floats, reaches: Floats) -> Floats:
     return reaches * _SHELL ** (heavy * thins.cumprod(axis=0).sum(axis=0))
 
 
-def _heed(missing: Booleans, residuals: Floats) -> Floats:
+def _attenuation(missing: Booleans, residuals: Floats) -> Floats:
     """The factor on each residual that allows for whatever its missing predictors were."""
     return 1 / np.hypot(1, _UNSEEN_REACH * missing @ np.abs(residuals))
 

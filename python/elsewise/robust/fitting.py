@@ -34,9 +34,9 @@ class Contamination:
     units: int
     set_aside: float
 
-    def outliers(self, table: Table, encoder: Encoder, excused: Floats) -> Booleans:
-        """Which rows are more likely contaminated than not. See `field_moves` for `excused`."""
-        return self.screen.log_odds(_numbers(table, encoder), excused) > 0
+    def outliers(self, table: Table, encoder: Encoder, shifts: Floats) -> Booleans:
+        """Which rows are more likely contaminated than not. See `field_moves` for `shifts`."""
+        return self.screen.log_odds(_numbers(table, encoder), shifts) > 0
 
     def describe(self, outliers: int) -> list[str]:
         return describe_outliers(outliers, self.units, self.set_aside, self.screen.cutoff)

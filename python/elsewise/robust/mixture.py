@@ -1,4 +1,4 @@
-"""The working model beside rivals for its rows, fitted together by expectation-maximisation.
+"""The working model beside other components, fitted together by expectation-maximisation.
 
 The first component is the model. A background has no parameter but its share: the columns made
 independent, their dependence reversed, or every level equally likely. A cluster follows the model
@@ -49,7 +49,7 @@ def posterior(log_joint: Floats) -> tuple[Floats, Floats]:
 
 
 @dataclass(frozen=True)
-class State:
+class MixtureFit:
     """A mixture on a sample, after one step from some memberships.
 
     `credited` is how many of a row's copies the mixture accounts for: the rest were pasted.
@@ -67,7 +67,7 @@ class State:
     @classmethod
     def step(
         cls, patterns: Patterns, counts: Floats, members: Floats, backgrounds: int = 0
-    ) -> State:
+    ) -> MixtureFit:
         """`members` is (rows, components): how many of each row's copies belong to each."""
         regression = Regression.fit(patterns, members[:, 0])
         places = regression.places(patterns, members[:, 0] / counts)
@@ -82,9 +82,9 @@ class State:
         logs = np.log(marginals)[:, :, None]
         gains = (by_level[1:] * logs[1:, :, 0]).sum(axis=2)
         gains -= np.einsum("ktbl,tbl->kt", tally[1:], link)
-        own = gains > column_prices(present, counts.sum())
-        rivals = np.broadcast_arrays(logs[0], link[:, ::-1], flat[:, None, None])[:backgrounds]
-        tables = np.stack([link, *rivals, *np.where(own[:, :, None, None], logs[1:], link)])
+        own = gains > column_penalties(present, counts.sum())
+        fixed = np.broadcast_arrays(logs[0], link[:, ::-1], flat[:, None, None])[:backgrounds]
+        tables = np.stack([link, *fixed, *np.where(own[:, :, None, None], logs[1:], link)])
 
         shares = members.sum(axis=0).clip(1e-9) / members.sum()
         chances, log_probability = posterior(patterns.total(places, tables) + np.log(shares))
@@ -96,8 +96,8 @@ class State:
     def members(self) -> Floats:
         return self.chances * self.credited[:, None]
 
-    def advance(self, members: Floats | None = None, backgrounds: int | None = None) -> State:
-        return State.step(
+    def advance(self, members: Floats | None = None, backgrounds: int | None = None) -> MixtureFit:
+        return MixtureFit.step(
             self.patterns,
             self.counts,
             self.members if members is None else members,
@@ -113,13 +113,13 @@ class State:
         return float(self.counts[~pasted] @ rest + copies @ np.log(copies / units))
 
     @cached_property
-    def prices(self) -> Floats:
-        """BIC's charge for each cluster."""
+    def penalties(self) -> Floats:
+        """BIC's penalty for each cluster."""
         units = self.counts.sum()
-        return self.own @ column_prices(self.marginals[0] > 1e-8, units) + np.log(units)
+        return self.own @ column_penalties(self.marginals[0] > 1e-8, units) + np.log(units)
 
 
-def column_prices(present: Booleans, units: float) -> Floats:
+def column_penalties(present: Booleans, units: float) -> Floats:
     """What a cluster must gain in each column to have it as its own."""
     return (present.sum(axis=1) - 1).clip(1) * np.log(units) / 2
 

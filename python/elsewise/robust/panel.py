@@ -15,8 +15,8 @@ from elsewise.data.panel import Panel
 from elsewise.data.roles import Roles
 from elsewise.data.sampling import draw_units
 from elsewise.robust.bound import CERTAIN, clean_chances, held_to_bound
-from elsewise.robust.courses import Cells, Course
-from elsewise.robust.fence import medians, middle_ranks, spreads
+from elsewise.robust.courses import Course, CourseCells
+from elsewise.robust.fence import centres_and_spreads
 from elsewise.robust.mixture import LEAST_COPIES
 from elsewise.robust.sample import Sample, exact_keys
 from elsewise.robust.scaling import rescaled, unscaled
@@ -54,9 +54,9 @@ class Watch:
         watch = cls(column, dynamic, (), np.ones((4, 1)), bool(ties < 0.02))
         switches, cells = watch._switches(grid), watch._cells(grid)
         for round_ in range(_ROUNDS):
-            # Drift comes in late, or the wild units' own pattern would pass for a factor.
+            # Factors come in late, or the wild units' own pattern would pass for a factor.
             kept |= kept.sum() < 2
-            courses = tuple(Course.learn(each, kept, drift=round_ > 0) for each in cells)
+            courses = tuple(Course.learn(each, kept, with_factors=round_ > 0) for each in cells)
             strays = _strays(courses, cells)
             usual = np.median(strays[:, switches], axis=1) if switches.any() else np.zeros(4)
             allowance = np.maximum(usual * [2, 2, 0, 3], 1)[:, None]
@@ -74,19 +74,19 @@ class Watch:
         varying = [grid.varies(column) for column in range(grid.outcomes, self.dynamic)]
         return np.any([np.zeros(grid.units, bool), *varying], axis=0)
 
-    def _cells(self, grid: Grid) -> list[Cells]:
+    def _cells(self, grid: Grid) -> list[CourseCells]:
         filled, outcome = grid.filled.clip(-1e30, 1e30), grid.values[self.column].clip(-1e30, 1e30)
         given, covariates = filled[grid.outcomes : self.dynamic], filled[self.dynamic :]
         outcome = np.where(grid.seen[grid.outcomes : self.dynamic].all(axis=0), outcome, np.nan)
         past = [lagged(filled[t], 1) for t in (self.column, *range(grid.outcomes, self.dynamic))]
         following = np.where(lagged(grid.seen[self.column], 1), outcome, np.nan)
         return [
-            Cells(outcome, given, covariates),
-            Cells(following, given, np.vstack([past, covariates])),
+            CourseCells(outcome, given, covariates),
+            CourseCells(following, given, np.vstack([past, covariates])),
         ]
 
 
-def _strays(courses: tuple[Course, ...], cells: list[Cells]) -> Floats:
+def _strays(courses: tuple[Course, ...], cells: list[CourseCells]) -> Floats:
     static, dynamic = (course.strays(each) for course, each in zip(courses, cells, strict=True))
     return np.vstack([np.maximum(static[:-1], dynamic[:-1]), static[-1] / _FAR_LEVEL])
 
@@ -174,8 +174,8 @@ def screen_panel(
     sample = draw_units(panel.grids, share)
     continuous = _continuous(encoder)
     values = sample.values[continuous].reshape(len(continuous), sample.rows.size).T
-    middle = medians(values)
-    far = _ABSURD * spreads(values - middle, middle_ranks(values, middle))
+    middle, spread = centres_and_spreads(values)
+    far = _ABSURD * spread
     sane = np.where(np.abs(values - middle) <= far, values, np.nan)
     centre, scale, limits = (
         encoder.centre.copy(),

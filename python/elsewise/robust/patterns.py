@@ -75,12 +75,12 @@ class Binning:
     def patterns(self, values: Floats) -> Patterns:
         levels, width = _levels(values, self.cuts), self.scores.shape[1]
         scores = self.scores.ravel()[levels + width * np.arange(len(self.scores))]
-        settled = np.zeros(len(values), bool)
+        decided = np.zeros(len(values), bool)
         for t in np.flatnonzero(self.owners[1:] == self.owners[:-1]) + 1:
             # Once a category's label is on, its later labels say nothing.
             continues = t > 1 and self.owners[t - 2] == self.owners[t]
-            settled = (settled & continues) | (values[:, t - 1] > 0.5)
-            levels[settled, t] = width - 1
+            decided = (decided & continues) | (values[:, t - 1] > 0.5)
+            levels[decided, t] = width - 1
         return Patterns(levels, scores, width)
 
 

@@ -9,15 +9,15 @@ import numpy as np
 
 from elsewise.base.arrays import Booleans, Floats, Integers, Keys
 from elsewise.robust.bound import CERTAIN, clean_chances
+from elsewise.robust.clusters import genuine_clusters, search
 from elsewise.robust.fence import Fence
 from elsewise.robust.mixture import LEAST_COPIES, Mixture, posterior
 from elsewise.robust.patterns import Binning
-from elsewise.robust.rivals import genuine_clusters, search
 from elsewise.robust.sample import Sample, exact_keys
 
 
 @dataclass(frozen=True)
-class Rivals:
+class MixtureScreen:
     """A mixture with more than the model in it. The `genuine` components are not contamination."""
 
     binning: Binning
@@ -34,14 +34,14 @@ class Rivals:
 
 @dataclass(frozen=True)
 class Screen:
-    """Three checks on a row in the user's units: wild values, pasted copies, and rival models.
+    """Three checks on a row in the user's units: wild values, pasted copies, and a mixture.
 
     `pasted` holds the keys of much repeated rows, in rising order. A row whose log-odds of
     contamination are below `cutoff` is kept whole, which is how a bound on the share is held.
     """
 
     fence: Fence | None
-    rivals: Rivals | None
+    clusters: MixtureScreen | None
     pasted: Keys
     pasted_log_odds: Floats
     cutoff: float = -math.inf
@@ -55,7 +55,7 @@ class Screen:
             tame = fence.distances(sample.values) <= 1
         copies = (~tame | _isolated(sample, slack > 0)) & (sample.counts >= LEAST_COPIES)
         tame, log_odds = tame & ~copies, np.where(copies, CERTAIN, -np.inf)
-        rivals = None
+        clusters = None
         if 2 * tame.sum() > len(tame):
             rest = sample.take(tame)
             binning = Binning.learn(rest.values, rest.counts, owners)
@@ -66,29 +66,29 @@ class Screen:
             backgrounds = [False] * state.mixture.backgrounds
             genuine = np.array([True, *backgrounds, *genuine_clusters(state, hidden=hidden)])
             if not genuine.all():
-                rivals = Rivals(binning, state.mixture, genuine)
+                clusters = MixtureScreen(binning, state.mixture, genuine)
         pasted = np.isfinite(log_odds)
-        screen = cls(None, rivals, sample.keys[pasted], log_odds[pasted])
+        screen = cls(None, clusters, sample.keys[pasted], log_odds[pasted])
         if (
             fence is not None
-            and rivals is not None
-            and len(rivals.genuine) > 1 + rivals.mixture.backgrounds
+            and clusters is not None
+            and len(clusters.genuine) > 1 + clusters.mixture.backgrounds
         ):
             # A tight cluster makes the residuals of the other rows look large.
             outside = screen.log_odds(sample.values) < 0
             fence = Fence.learn(sample.values[outside], slack) if outside.mean() > 0.5 else fence
         return replace(screen, fence=fence)
 
-    def log_odds(self, values: Floats, excused: Floats | None = None) -> Floats:
-        """Of each row's being contaminated. A shift along a column of `excused` is not wild."""
+    def log_odds(self, values: Floats, shifts: Floats | None = None) -> Floats:
+        """Of each row's being contaminated. A shift along a column of `shifts` is not wild."""
         found = np.full(len(values), -np.inf)
-        if self.rivals is not None:
-            found = self.rivals.log_odds(values)
+        if self.clusters is not None:
+            found = self.clusters.log_odds(values)
         if self.fence is not None:
             distances = self.fence.distances(values)
             wild = distances > 1
-            if excused is not None:
-                distances[wild] = self.fence.distances(values[wild], excused)
+            if shifts is not None:
+                distances[wild] = self.fence.distances(values[wild], shifts)
             found[wild] = np.where(distances[wild] > 1, CERTAIN + distances[wild], -np.inf)
         if len(self.pasted):
             keys = exact_keys(values)

@@ -1,8 +1,8 @@
 """Accelerated proximal gradient descent on f(x) + r(x), over a flat vector x.
 
-Each iteration leaps ahead, then takes a proximal gradient step, which counts only if it ends no
-higher than the last. The leap is L-BFGS on the gradient mapping, as in PANOC. On correlated or
-uncentred columns that takes several times fewer passes than Nesterov's momentum.
+Each iteration extrapolates, then takes a proximal gradient step, which counts only if it ends no
+higher than the last. The extrapolation is L-BFGS on the gradient mapping, as in PANOC. On
+correlated or uncentred columns that takes several times fewer passes than Nesterov's momentum.
 """
 
 import math
@@ -22,7 +22,7 @@ Objective: TypeAlias = Callable[[Floats], tuple[float, Floats]]
 Prox: TypeAlias = Callable[[Floats, float], Floats]
 
 _MEMORY = 30
-_LEAP_SHARES = (1.0, 1 / 4, 1 / 16, 1 / 64)
+_BACKTRACKING = (1.0, 1 / 4, 1 / 16, 1 / 64)
 _SHORTEST_STEP = 1e-30
 _LONGEST_STEP = 1e6
 _ROUNDING = 1e-12  # Of the objective: a smaller rise is taken for rounding.
@@ -78,12 +78,12 @@ def minimise(
     if not math.isfinite(current.value):
         raise ConvergenceError(f"The objective is {current.value} at the starting point.")
     total = current.value + penalty(current.point)
-    secants, leaps = _Secants(metric), deque[Floats]()
+    secants, extrapolations = _Secants(metric), deque[Floats]()
     step, residual, iteration = 1.0, math.inf, 0
 
     while iteration < max_iterations and step >= _SHORTEST_STEP:
         iteration += 1
-        anchor = probe(current.point + leaps.popleft()) if leaps else current
+        anchor = probe(current.point + extrapolations.popleft()) if extrapolations else current
         if not math.isfinite(anchor.value):
             continue
         trial = probe(prox(anchor.point - step / metric * anchor.gradient, step))
@@ -95,24 +95,24 @@ def minimise(
             continue
 
         move, change = trial.point - anchor.point, trial.gradient - anchor.gradient
-        pull = metric / step * move
+        predicted = metric / step * move
         # A step too short to change the point in floating point proves nothing.
         rounding = np.finfo(float).eps / step * _length(trial.point, metric)
-        residual = _length(change - pull, 1 / metric) + rounding
+        residual = _length(change - predicted, 1 / metric) + rounding
         if residual <= tolerance:
             return Minimum(trial.point, trial_total, trial.gradient, residual, iteration)
 
         current, total = trial, trial_total
         # Both probes teach the secants: the mapping at the trial costs no pass.
         onward = prox(trial.point - step / metric * trial.gradient, step) - trial.point
-        secants.record(anchor.point, -pull)
+        secants.record(anchor.point, -predicted)
         secants.record(trial.point, -metric / step * onward)
-        leap = secants.direction(step)
-        leaps = deque(share * leap for share in _LEAP_SHARES)
-        # Gradients show how far f bends along the move without the cancellation that values suffer.
-        if change @ move > pull @ move:
+        direction = secants.direction(step)
+        extrapolations = deque(share * direction for share in _BACKTRACKING)
+        # Gradients show f's curvature along the move without the cancellation that values suffer.
+        if change @ move > predicted @ move:
             step /= 2
-        elif change @ move <= pull @ move / 10:
+        elif change @ move <= predicted @ move / 10:
             step = min(2 * step, _LONGEST_STEP)
 
     raise ConvergenceError(
@@ -136,9 +136,9 @@ class _Secants:
         metric = self._metric
         if self._last is not None:
             shift, change = point - self._last[0], mapping - self._last[1]
-            bend = float(shift @ change)
-            if bend > 1e-10 * _length(shift, metric) * _length(change, 1 / metric):
-                self._history.append((shift, change, bend))
+            along = float(shift @ change)
+            if along > 1e-10 * _length(shift, metric) * _length(change, 1 / metric):
+                self._history.append((shift, change, along))
         self._last = point, mapping
 
     def direction(self, step: float) -> Floats:
@@ -146,8 +146,8 @@ class _Secants:
         assert self._last is not None
         metric, mapping = self._metric, self._last[1]
         if self._history:
-            _, change, bend = self._history[-1]
-            step = bend / _length(change, 1 / metric) ** 2
+            _, change, along = self._history[-1]
+            step = along / _length(change, 1 / metric) ** 2
         return quasi_newton_direction(mapping, lambda right: step / metric * right, self._history)
 
 

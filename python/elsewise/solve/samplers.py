@@ -135,8 +135,8 @@ class Gibbs(Sampler):
 
         The gap d between a state x's conditional means and x has mean zero, so x + A d is unbiased
         for any fixed A. With A = (I − 2VΘ)⁻¹, where V holds the conditional variances, it is exact
-        if the means are linear in their fields. Only their bend is left as noise, whose variance is
-        below that of plain averaging by about the square of the density's `feedback`, or more.
+        if the means are linear in their fields. Only their curvature leaves noise, whose variance
+        is below that of plain averaging by about the square of the density's `feedback`, or more.
         """
         density, chains = self.density, self.density.conditionals
         averaged = math.ceil(samples * density.feedback**2)

@@ -65,7 +65,7 @@ def minimise(
 
     That is twice the fall still to come, and it does not depend on the parameters' scales.
     A `curvature` from near `start` saves computing the first one. A caller that only compares
-    candidates may settle for wherever `enough_steps` lead.
+    candidates may accept wherever `enough_steps` lead.
     """
     point, passes = start, 1
     here = objective.evaluate(point, curvature=curvature is None)
@@ -94,8 +94,8 @@ def minimise(
         else:
             break
         change = there.gradient - here.gradient
-        if (bend := float(step @ change)) > 1e-10 * decrement * 0.5**halvings:
-            history.append((step, change, bend))
+        if (along := float(step @ change)) > 1e-10 * decrement * 0.5**halvings:
+            history.append((step, change, along))
         point, here, previous = point + step, there, decrement
         if halvings > 1:
             # The curvature is too flat somewhere, as in a curved valley: Levenberg's remedy.
@@ -120,12 +120,15 @@ def quasi_newton_direction(
     solve: Callable[[Floats], Floats],
     history: deque[tuple[Floats, Floats, float]],
 ) -> Floats:
-    """The two-loop recursion, around the curvature that `solve` inverts."""
+    """The two-loop recursion, around the curvature that `solve` inverts.
+
+    `history` holds each step, the change in the gradient, and their product.
+    """
     direction, weights = -gradient, []
-    for step, change, bend in reversed(history):
-        weights.append(step @ direction / bend)
+    for step, change, along in reversed(history):
+        weights.append(step @ direction / along)
         direction -= weights[-1] * change
     direction = solve(direction)
-    for (step, change, bend), weight in zip(history, reversed(weights), strict=True):
-        direction += (weight - change @ direction / bend) * step
+    for (step, change, along), weight in zip(history, reversed(weights), strict=True):
+        direction += (weight - change @ direction / along) * step
     return direction

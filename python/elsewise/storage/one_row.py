@@ -22,7 +22,7 @@ from elsewise.data.tables import Table
 from elsewise.graphical.estimate import Estimate, Parameters
 from elsewise.graphical.marginal.constrained import ClippedFields
 from elsewise.graphical.marginal.edges import Edges
-from elsewise.graphical.marginal.inference import MarginalEstimate, Uncertainty
+from elsewise.graphical.marginal.inference import MarginalEstimate, SandwichCovariance
 from elsewise.graphical.marginal.layout import Layout
 from elsewise.graphical.marginal.unit_fields import UnitStep
 from elsewise.paper.joint import JointSolution
@@ -54,7 +54,7 @@ _MOMENTS = Fields(Design, "units correlation variety missing", given="encoder ro
 _CONTAMINATION = Fields(Contamination, "units set_aside", screen=SCREEN)
 _PARAMETERS = Fields(Parameters, "field coupling table_weights loadings")
 _EDGES = Fields(Edges, "t u label weight names")
-_COVARIANCE = Fields(Uncertainty, "scale", matrix="covariance", null_space="blind")
+_COVARIANCE = Fields(SandwichCovariance, "matrix scale null_space")
 _JOINT = Fields(JointSolution, "coupling table_weights loss", given="units")
 
 
@@ -147,7 +147,7 @@ def _describe_fit(estimate: Estimate) -> Description:
             "edges": _EDGES.describe(layout.edges),
         },
         "coefficients": {name: estimate.point[span] for name, span in layout.spans.items()},
-        "covariance": _COVARIANCE.describe(estimate.uncertainty),
+        "covariance": _COVARIANCE.describe(estimate.covariance),
         "unit_precision": step and step.precision,
         "field_bounds": None,
         "notes": estimate.notes,

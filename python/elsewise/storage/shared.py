@@ -8,7 +8,7 @@ from elsewise.data.variables import Variable
 from elsewise.robust.fence import Fence
 from elsewise.robust.mixture import Mixture
 from elsewise.robust.patterns import Binning, Regression
-from elsewise.robust.screen import Rivals, Screen
+from elsewise.robust.screen import MixtureScreen, Screen
 from elsewise.spec.families import FAMILIES
 from elsewise.storage.sections import Each, Fields, OneOf
 
@@ -23,18 +23,15 @@ SCREEN = Fields(
     Screen,
     "pasted pasted_log_odds cutoff",
     fence=Fields(Fence, "centre scale residuals offsets targets complete"),
-    clusters=(
-        "rivals",
-        Fields(
-            Rivals,
-            "genuine",
-            binning=Fields(Binning, "cuts scores owners"),
-            mixture=Fields(
-                Mixture,
-                "tables shares backgrounds",
-                regression=Fields(
-                    Regression, "centre slopes precisions bins_per_unit covariance weight"
-                ),
+    clusters=Fields(
+        MixtureScreen,
+        "genuine",
+        binning=Fields(Binning, "cuts scores owners"),
+        mixture=Fields(
+            Mixture,
+            "tables shares backgrounds",
+            regression=Fields(
+                Regression, "centre slopes precisions bins_per_unit covariance weight"
             ),
         ),
     ),

@@ -71,7 +71,7 @@ def require_evidence(
         _require_few_confounders(design, options, moved, outcomes)
     if design.missing and design.roles.proxies and not isinstance(options.unit_fields, Shared):
         _require_noise(design, estimate, moved, outcomes[design.supports.gaussian[outcomes]])
-    if isinstance(estimate, MarginalEstimate) and estimate.uncertainty is not None:
+    if isinstance(estimate, MarginalEstimate) and estimate.covariance is not None:
         # Arbitrary weights on those couplings, so that no flat direction cancels by symmetry.
         weights = np.zeros((len(outcomes), len(encoder.columns)))
         weights[:, moved] = np.random.default_rng(0).uniform(1, 2, (len(outcomes), len(moved)))

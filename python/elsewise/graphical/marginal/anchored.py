@@ -70,13 +70,13 @@ class _Anchored:
     """The pilot's loss, corrected to have the whole table's `value` and gradient at `anchor`."""
 
     sampled: PooledLoss
-    loosening: Floats
+    prior_change: Floats
     """Takes the pilot's prior back to the whole table's."""
     anchor: Floats
     value: float
     offset: float
-    tilt: Floats
-    bend: Floats
+    slope: Floats
+    second: Floats
     """The correction's Hessian in each factor's loadings, in which the coupling is quadratic."""
 
     @classmethod
@@ -85,23 +85,25 @@ class _Anchored:
         assert design.pilot is not None
         sampled = replace(objective, design=design.pilot)
         whole, part = _slopes(objective, anchor), _slopes(sampled, anchor)
-        offset, tilt, products = (a - b for a, b in zip(whole, part, strict=True))
-        bend = (products + products.T)[np.ix_(modelled, modelled)]
-        np.fill_diagonal(bend, 0)
+        offset, slope, products = (a - b for a, b in zip(whole, part, strict=True))
+        second = (products + products.T)[np.ix_(modelled, modelled)]
+        np.fill_diagonal(second, 0)
         value = whole[0] + float(objective.ridge @ anchor**2) / 2
-        return cls(sampled, objective.ridge - sampled.ridge, anchor, value, offset, tilt, bend)
+        return cls(sampled, objective.ridge - sampled.ridge, anchor, value, offset, slope, second)
 
     def evaluate(self, point: Floats, *, curvature: bool) -> Evaluation:
         here, step = self.sampled.evaluate(point, curvature=curvature), point - self.anchor
         if not np.isfinite(here.value):
             return here
-        span, bent = self.sampled.layout.spans["loadings"], np.zeros_like(step)
-        bent[span] = (step[span].reshape(-1, len(self.bend)) @ self.bend).ravel()
-        pull = self.loosening * point
+        span, quadratic = self.sampled.layout.spans["loadings"], np.zeros_like(step)
+        quadratic[span] = (step[span].reshape(-1, len(self.second)) @ self.second).ravel()
+        prior_score = self.prior_change * point
         return Evaluation(
-            here.value + self.offset + float(step @ (self.tilt + bent / 2) + pull @ point / 2),
-            here.gradient + self.tilt + bent + pull,
-            here.hessian + sparse.diags_array(self.loosening) if curvature else None,
+            here.value
+            + self.offset
+            + float(step @ (self.slope + quadratic / 2) + prior_score @ point / 2),
+            here.gradient + self.slope + quadratic + prior_score,
+            here.hessian + sparse.diags_array(self.prior_change) if curvature else None,
         )
 
 

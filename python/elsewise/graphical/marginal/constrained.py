@@ -40,8 +40,8 @@ def constrain(
     hypothesis: Hypothesis,
     options: Options,
 ) -> tuple[Estimate, ...]:
-    """Puts the constrained fit first. The free ones stay as its rivals, so that the interval of an
-    effect takes in whatever the constraint has shrunk it by."""
+    """Puts the constrained fit first. The free ones stay as alternatives, so that the interval of
+    an effect takes in whatever the constraint has shrunk it by."""
     free, limit = estimates[0], options.unit_fields.limit
     if _is_unmet(free.parameters, design, options):
         estimates = (_refit(free, design, hypothesis, options), *estimates)

@@ -1,4 +1,4 @@
-"""Dropping the edges that are not worth their price, on a quadratic model of the loss."""
+"""Dropping the edges that are not worth their penalty, on a quadratic model of the loss."""
 
 from __future__ import annotations
 
@@ -13,16 +13,16 @@ from elsewise.graphical.marginal.objective import PooledLoss
 from elsewise.graphical.marginal.trials import Trial
 from elsewise.solve.curvature import Curvature
 
-_MOST_DOUBTED = 3
+_MOST_LEFT_OUT = 3
 
 
 def worth_keeping(
-    objective: PooledLoss, curvature: Curvature, minimum: Floats, prices: Floats, fixed: int
+    objective: PooledLoss, curvature: Curvature, minimum: Floats, penalties: Floats, fixed: int
 ) -> Booleans:
     """A mask of the objective's edges, of which the first `fixed` always stay."""
     free = objective.layout.indices("edges")[fixed:]
-    needed = 2 * prices[fixed:] / objective.design.units
-    kept = np.ones(len(prices), bool)
+    needed = 2 * penalties[fixed:] / objective.design.units
+    kept = np.ones(len(penalties), bool)
     if not objective.dense:
         block = sparse.csr_array(curvature.matrix)[free][:, free]
         kept[fixed:] = minimum[free] ** 2 > needed * _local_variances(block)
@@ -32,7 +32,7 @@ def worth_keeping(
     return kept
 
 
-def without_doubtful(trial: Trial, fixed: int, worth: float) -> list[Edges]:
+def without_weakest(trial: Trial, fixed: int, worth: float) -> list[Edges]:
     """The edges less one, for the weakest few that the search added at an outcome.
 
     Chance lets some in, and each moves the effect by more than its own standard error admits.
@@ -49,7 +49,7 @@ def without_doubtful(trial: Trial, fixed: int, worth: float) -> list[Edges]:
     gains = (
         design.units / 2 * trial.point[places] ** 2 / trial.curvature.inverse().diagonal()[places]
     )
-    weakest = [added[i] for i in np.argsort(gains)[:_MOST_DOUBTED] if gains[i] < worth]
+    weakest = [added[i] for i in np.argsort(gains)[:_MOST_LEFT_OUT] if gains[i] < worth]
     return [edges.select(np.arange(len(edges)) != edge) for edge in weakest]
 
 

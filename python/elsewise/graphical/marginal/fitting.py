@@ -16,19 +16,19 @@ from elsewise.graphical.marginal.anchored import minimise_pooled
 from elsewise.graphical.marginal.constrained import constrain
 from elsewise.graphical.marginal.covariance import lifted, positive_span
 from elsewise.graphical.marginal.edges import Edges
-from elsewise.graphical.marginal.elimination import without_doubtful
+from elsewise.graphical.marginal.elimination import without_weakest
 from elsewise.graphical.marginal.fading import faded
 from elsewise.graphical.marginal.groups import spillovers
 from elsewise.graphical.marginal.hypotheses import Hypothesis, hypotheses
 from elsewise.graphical.marginal.inference import MarginalEstimate
 from elsewise.graphical.marginal.objective import PooledLoss
-from elsewise.graphical.marginal.search import Search
+from elsewise.graphical.marginal.search import StructureSearch
 from elsewise.graphical.marginal.shear import Shear
 from elsewise.graphical.marginal.trials import Trial
 from elsewise.solve.curvature import Curvature
 from elsewise.spec.couplings import Graph, Sparse, Tied
 
-_MOST_RIVALS = 8
+_MOST_ALTERNATIVES = 8
 _USUAL_STEPS, _VALLEY_STEPS = 60, 800
 _CHEAP_CELLS = 2**29  # Summed over the steps.
 _ASIDE = 0.01  # The weight of the other columns' conditionals, beside an outcome's.
@@ -39,12 +39,12 @@ _TOLERANCE = 1e-14  # Parameters to about 1e-7, on the scale of the standardised
 class _Found:
     score: float
     trial: Trial
-    search: Search
+    search: StructureSearch
 
 
 @dataclass(frozen=True)
 class Choice:
-    """A structure that the search settled on, not yet polished."""
+    """A structure that the search chose, not yet polished."""
 
     trial: Trial
     hypothesis: Hypothesis
@@ -77,31 +77,33 @@ def choose_structures(design: Design, options: Options, kept: Edges | None = Non
             "The fitted coupling cannot be normalised: its block over the Real() columns is not "
             "negative definite. Allow more edges among them, or declare bounded supports."
         )
-    rivals = _rivals(best, others) if options.identifies(design.roles) else []
-    return [_choose(each) for each in [best, *rivals]]
+    alternatives = _alternatives(best, others) if options.identifies(design.roles) else []
+    return [_choose(each) for each in [best, *alternatives]]
 
 
-def _rivals(best: _Found, others: list[_Found]) -> list[_Found]:
+def _alternatives(best: _Found, others: list[_Found]) -> list[_Found]:
     search, edges = best.search, best.trial.layout.edges
     more = [edges | extra for extra in spillovers(search.design, search.hypothesis.pools, edges)]
-    fewer = without_doubtful(
-        best.trial, len(search.hypothesis.required), search.price + search.margin
+    fewer = without_weakest(
+        best.trial, len(search.hypothesis.required), search.penalty + search.margin
     )
     for trial in map(best.trial.with_edges, more + fewer):
         others.append(_Found(search.score(trial), trial, search))
-    rivals = [each for each in others if each.score <= best.score + best.search.margin]
-    return rivals[:_MOST_RIVALS]
+    alternatives = [each for each in others if each.score <= best.score + best.search.margin]
+    return alternatives[:_MOST_ALTERNATIVES]
 
 
-def _search(design: Design, hypothesis: Hypothesis, options: Options, rival: float) -> list[_Found]:
+def _search(
+    design: Design, hypothesis: Hypothesis, options: Options, incumbent: float
+) -> list[_Found]:
     """Searches, narrowing the basis while a direction in it has a variance well below zero."""
-    search = Search(design, hypothesis, options.diagonal)
-    branches = search.run(rival)
+    search = StructureSearch(design, hypothesis, options.diagonal)
+    branches = search.run(incumbent)
     trial = branches[0].trial
     narrower = positive_span(design, trial.layout, lifted(design, trial.layout, trial.point))
     if narrower is None or trial.layout.rank:
         return [_Found(branch.score, branch.trial, search) for branch in branches]
-    return _search(design, replace(hypothesis, basis=narrower), options, rival)
+    return _search(design, replace(hypothesis, basis=narrower), options, incumbent)
 
 
 def _choose(found: _Found) -> Choice:

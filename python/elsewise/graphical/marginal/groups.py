@@ -77,7 +77,7 @@ def mirrored(
 def spillovers(design: Design, pools: Edges, chosen: Edges) -> list[Edges]:
     """Pools from interventions to outcomes, one site further off than any chosen, on each side.
 
-    Such edges are often too weak to be worth their price, yet together they move the effect.
+    Such edges are often too weak to be worth their penalty, yet together they move the effect.
     """
     encoder, roles = design.encoder, design.roles
     if not (roles.grouped and len(pools)):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -28,44 +29,88 @@ _NUDGE = 1e-3  # In standard errors.
 
 
 @dataclass(frozen=True)
-class Uncertainty:
-    """The parameters' covariance, and the directions, one a column, that the loss cannot see."""
+class Scores:
+    """The gradient of a row's loss in the parameters, at one point."""
 
-    covariance: Floats
-    scale: Floats
-    blind: Floats
+    conditionals: Conditionals
+    loss: Loss
+    rank: int
+    jacobian: sparse.csr_array
+    """(parameters, entries of the kernel's gradient)."""
+    emphasis: Floats | None
 
     @classmethod
-    def at(cls, objective: PooledLoss, point: Floats) -> Uncertainty | None:
+    def at(cls, objective: PooledLoss, point: Floats) -> Scores:
+        layout, p = objective.layout, len(objective.layout.supports)
+        learned = (np.arange(layout.rank)[:, None] * p + layout.modelled).ravel()
+        direct = sparse.csr_array(
+            (np.ones(len(learned)), (layout.indices("loadings"), learned)),
+            (layout.size, layout.rank * p),
+        )
+        jacobian = sparse.hstack([layout.slot_jacobian(point), direct], format="csr")
+        return cls(
+            layout.conditionals(point), objective.loss, layout.rank, jacobian, objective.emphasis
+        )
+
+    def of(self, rows: Rows) -> Floats:
+        """(rows, parameters)."""
+        weights = cell_weights(rows, self.emphasis)
+        found = self.conditionals.evaluate(
+            rows.x, loss=self.loss, weights=weights, learned=self.rank, wanted=["row_gradient"]
+        )
+        return (self.jacobian @ found.row_gradient.T).T
+
+    def products(self, rows: Rows) -> Floats:
+        total = np.zeros((self.jacobian.shape[0],) * 2)
+        for piece in rows.pieces(max(_PIECE_CELLS // self.jacobian.shape[1], 512)):
+            total += influence_products(self.of(piece))
+        return total
+
+
+ScoreSums: TypeAlias = Callable[[Scores], tuple[Floats, Floats]]
+"""For rows that were drawn: sums over units of the mean score's products, and of what the draws
+add to its derivative."""
+
+
+@dataclass(frozen=True)
+class SandwichCovariance:
+    """The parameters' covariance, and the null space of the Hessian once `scale` scales it."""
+
+    matrix: Floats
+    scale: Floats
+    null_space: Floats
+
+    @classmethod
+    def at(
+        cls, objective: PooledLoss, point: Floats, drawn: ScoreSums | None
+    ) -> SandwichCovariance | None:
         """None if there are too many parameters."""
-        design, layout = objective.design, objective.layout
+        units, layout = objective.design.units, objective.layout
         if layout.size > MOST_PARAMETERS:
             return None
         exact = replace(objective, exact=True)
         hessian = np.asarray(exact.evaluate(point, curvature=True).hessian)
-        scale, blind = hessian.diagonal() ** -0.5, np.empty((layout.size, 0))
+        scale, null_space = hessian.diagonal() ** -0.5, np.empty((layout.size, 0))
         if layout.rank or layout.basis.size:
             values, vectors = np.linalg.eigh(
                 (hessian - np.diag(exact.ridge)) * scale * scale[:, None]
             )
-            blind = vectors[:, values < _FLAT]
-        # Turning the factors changes nothing, so what is stiffened here never reaches an answer.
-        hessian += (blind / scale[:, None]) @ (blind / scale[:, None]).T
-        bread = Curvature(hessian).inverse()
-        meat = design.rows.sum(
-            score_products,
-            layout.conditionals(point),
-            objective.loss,
-            layout.rank,
-            full_jacobian(layout, point),
-            objective.emphasis,
-        )
-        return cls(parameter_covariance(objective, bread, meat), scale, blind)
+            null_space = vectors[:, values < _FLAT]
+        # No identified quantity varies along the null space, so curvature can be added there.
+        hessian += (null_space / scale[:, None]) @ (null_space / scale[:, None]).T
+        scores = Scores.at(objective, point)
+        if drawn is None:
+            meat, bread = objective.design.rows.sum(scores.products), Curvature(hessian).inverse()
+        else:
+            meat, added = drawn(scores)
+            bread = np.linalg.inv(hessian + added / units)
+        widest = int(np.diff(layout.slots.starts).max())
+        return cls(sandwich(meat, units, fitted=widest, bread=bread / units), scale, null_space)
 
     def axes(self, most: int) -> Floats:
         """Rows whose outer products sum to the covariance: only on average, past `most` rows."""
-        deviations = np.sqrt(self.covariance.diagonal().clip(1e-100))
-        values, vectors = np.linalg.eigh(self.covariance / deviations / deviations[:, None])
+        deviations = np.sqrt(self.matrix.diagonal().clip(1e-100))
+        values, vectors = np.linalg.eigh(self.matrix / deviations / deviations[:, None])
         root = (vectors * np.sqrt(values.clip(0))) @ vectors.T * deviations
         if len(root) <= most:
             return root
@@ -73,9 +118,9 @@ class Uncertainty:
 
     def variance(self, gradient: Floats) -> float:
         scaled = gradient * self.scale
-        if np.linalg.norm(scaled @ self.blind) > 1e-3 * np.linalg.norm(scaled):
+        if np.linalg.norm(scaled @ self.null_space) > 1e-3 * np.linalg.norm(scaled):
             return np.inf
-        return max(float(gradient @ self.covariance @ gradient), 0.0)
+        return max(float(gradient @ self.matrix @ gradient), 0.0)
 
 
 @dataclass(frozen=True)
@@ -84,12 +129,17 @@ class MarginalEstimate(Estimate):
     point: Floats
     parameters: Parameters
     unit_step: UnitStep | None
-    uncertainty: Uncertainty | None
+    covariance: SandwichCovariance | None
     notes: tuple[str, ...]
 
     @classmethod
     def at(
-        cls, objective: PooledLoss, point: Floats, options: Options, notes: Iterable[str]
+        cls,
+        objective: PooledLoss,
+        point: Floats,
+        options: Options,
+        notes: Iterable[str],
+        drawn: ScoreSums | None = None,
     ) -> MarginalEstimate:
         design, layout = objective.design, objective.layout
         parameters = layout.parameters(point)
@@ -97,9 +147,10 @@ class MarginalEstimate(Estimate):
             hessian = replace(objective, aside=1.0).evaluate(point, curvature=True).hessian
             information = design.units * hessian.diagonal()[layout.spans["field"]]  # type: ignore[union-attr]
             parameters = shrink_to_span(design, parameters, layout.basis, information)
-        uncertainty = Uncertainty.at(objective, point) if options.identifies(design.roles) else None
+        identified = options.identifies(design.roles)
+        covariance = SandwichCovariance.at(objective, point, drawn) if identified else None
         unit_step = UnitStep.if_useful(design, parameters)
-        return cls(layout, point, parameters, unit_step, uncertainty, tuple(filter(None, notes)))
+        return cls(layout, point, parameters, unit_step, covariance, tuple(filter(None, notes)))
 
     def unit_fields(self, rows: Rows, columns: Integers) -> Floats:
         loadings = self.parameters.loadings
@@ -109,19 +160,19 @@ class MarginalEstimate(Estimate):
         return self.parameters.field[columns] + scores @ loadings[columns].T
 
     def variance(self, sensitivity: Sensitivity) -> float:
-        if self.uncertainty is None:
+        if self.covariance is None:
             raise ValueError(
                 f"A standard error needs at most {MOST_PARAMETERS} parameters, but this model has "
                 f"{self.layout.size}. Tie couplings together, or use fewer columns."
             )
-        return self.uncertainty.variance(self.layout.pull_back(self.point, sensitivity))
+        return self.covariance.variance(self.layout.pull_back(self.point, sensitivity))
 
     def field_errors(self, outcomes: Integers) -> FieldErrors | None:
-        if self.uncertainty is None:
+        if self.covariance is None:
             return None
         layout, edges = self.layout, self.layout.edges
         here = layout.field_slopes(self.point, outcomes)
-        axes = self.uncertainty.axes(
+        axes = self.covariance.axes(
             min(max(_SHIFT_CELLS // here.size, _LEAST_SHIFTS), _MOST_SHIFTS)
         )
         nudged = [layout.field_slopes(self.point + _NUDGE * axis, outcomes) for axis in axes]
@@ -132,41 +183,3 @@ class MarginalEstimate(Estimate):
 
     def describe(self) -> list[str]:
         return list(self.notes)
-
-
-def parameter_covariance(objective: PooledLoss, bread: Floats, meat: Floats) -> Floats:
-    """`bread` inverts the derivative of the mean score, and `meat` sums the scores' products."""
-    units, widest = objective.design.units, int(np.diff(objective.layout.slots.starts).max())
-    return sandwich(meat, units, fitted=widest, bread=bread / units)
-
-
-def full_jacobian(layout: Layout, point: Floats) -> sparse.csr_array:
-    """(parameters, entries of the kernel's gradient)."""
-    p = len(layout.supports)
-    learned = (np.arange(layout.rank)[:, None] * p + layout.modelled).ravel()
-    direct = sparse.csr_array(
-        (np.ones(len(learned)), (layout.indices("loadings"), learned)),
-        (layout.size, layout.rank * p),
-    )
-    return sparse.hstack([layout.slot_jacobian(point), direct], format="csr")
-
-
-def score_products(
-    rows: Rows,
-    conditionals: Conditionals,
-    loss: Loss,
-    learned: int,
-    jacobian: sparse.csr_array,
-    emphasis: Floats | None = None,
-) -> Floats:
-    total = np.zeros((jacobian.shape[0],) * 2)
-    for piece in rows.pieces(max(_PIECE_CELLS // jacobian.shape[1], 512)):
-        by_row = conditionals.evaluate(
-            piece.x,
-            loss=loss,
-            weights=cell_weights(piece, emphasis),
-            learned=learned,
-            wanted=["row_gradient"],
-        ).row_gradient
-        total += influence_products((jacobian @ by_row.T).T)
-    return total

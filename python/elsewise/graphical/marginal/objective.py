@@ -61,7 +61,7 @@ class PooledLoss:
         """A vague Gaussian prior's precision, over the number of units.
 
         It keeps finite what the loss may send to infinity: a discrete column that others predict
-        perfectly, or a factor that explains a column entirely. Its pull elsewhere is of order 1/n.
+        perfectly, or a factor that explains a column entirely. Its bias elsewhere is of order 1/n.
         """
         layout, edges, steps = self.layout, self.layout.edges, self.design.steps
         discrete = ~self.design.continuous
@@ -104,10 +104,10 @@ class PooledLoss:
             return Evaluation(np.inf, gradient)
         if curvature and sampled is not self.design:
             second = list(sampled.loss_rows.sum(_sums, *shared, wanted)[2:])
-        pull = self.ridge * point
+        prior_score = self.ridge * point
         return Evaluation(
-            value / units + float(pull @ point) / 2,
-            layout.chain(point, gradient) / units + pull,
+            value / units + float(prior_score @ point) / 2,
+            layout.chain(point, gradient) / units + prior_score,
             self._hessian(point, *(part / sampled.units for part in second)) if curvature else None,
         )
 
@@ -142,8 +142,8 @@ class PooledLoss:
         if layout.rank and not mixed.size:
             # The diagonal of the loadings' effect through the scores: columns have unit variance.
             weights = by_slot.diagonal()[layout.slots.sources == layout.constant]
-            pull = weights @ layout.loadings(point)[layout.modelled] ** 2
-            diagonal[layout.spans["loadings"]] += np.repeat(pull, len(layout.modelled))
+            through_scores = weights @ layout.loadings(point)[layout.modelled] ** 2
+            diagonal[layout.spans["loadings"]] += np.repeat(through_scores, len(layout.modelled))
         if not self.dense:
             return sparse.csr_array(hessian + sparse.diags_array(diagonal))
         hessian = hessian if isinstance(hessian, np.ndarray) else hessian.toarray()

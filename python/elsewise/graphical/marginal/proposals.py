@@ -13,13 +13,15 @@ _A_COLUMN = 4
 _FRESH_SHARE_OF_GIVEN = 0.05  # A given column has no conditional to say how much of it is new.
 
 
-def propose(trial: Trial, hypothesis: Hypothesis, single_price: float, pool_price: float) -> Edges:
+def propose(
+    trial: Trial, hypothesis: Hypothesis, single_penalty: float, pool_penalty: float
+) -> Edges:
     if not hypothesis.allowed.any():
         return Edges.none()
     scores = _Scores(trial)
     pools = hypothesis.pools.without(trial.layout.edges.names)
-    return scores.best_pools(pools, pool_price) | scores.best_singles(
-        hypothesis.allowed, single_price
+    return scores.best_pools(pools, pool_penalty) | scores.best_singles(
+        hypothesis.allowed, single_penalty
     )
 
 
@@ -39,12 +41,12 @@ class _Scores:
             self._design.supports.modelled, self._variances, _FRESH_SHARE_OF_GIVEN
         )
 
-    def best_singles(self, allowed: Booleans, price: float) -> Edges:
+    def best_singles(self, allowed: Booleans, penalty: float) -> Edges:
         present, units = self._present, self._design.units
-        floor = np.outer(np.sqrt(price / units * self._variances), np.sqrt(self._fresh))
+        floor = np.outer(np.sqrt(penalty / units * self._variances), np.sqrt(self._fresh))
         t, u = np.nonzero((np.abs(self._slopes) > floor) & allowed)
         squares = units * self._slopes[t, u] ** 2
-        passed = (t < u) & (squares > price / 2 * self._information(t, u))
+        passed = (t < u) & (squares > penalty / 2 * self._information(t, u))
         passed &= ~np.isin(t * len(allowed) + u, present.names)
         t, u, merit = t[passed], u[passed], (squares / self._information(t, u, 0.5))[passed]
         # An edge must be wanted at both ends or most at one, or a hub would be offered everything.
@@ -53,13 +55,13 @@ class _Scores:
         chosen = (places.max(axis=0) < most) | (places.min(axis=0) == 0)
         return Edges.singles(self._design, t[chosen], u[chosen])
 
-    def best_pools(self, pools: Edges, price: float) -> Edges:
+    def best_pools(self, pools: Edges, penalty: float) -> Edges:
         merit = self._design.units * pools.total(pools.weight * self._slopes[pools.t, pools.u]) ** 2
         merit /= pools.total(pools.weight**2 * self._information(pools.t, pools.u))
         most = 2 * len(self._design.roles.groups) ** 2 + 4
         # A pool overlaps the groups' hidden fields, so its information is overstated yet more.
         return pools.select(
-            (merit > price / 4) & (_places(np.zeros(len(pools), int), merit) < most)
+            (merit > penalty / 4) & (_places(np.zeros(len(pools), int), merit) < most)
         )
 
     def _information(self, t: Integers, u: Integers, power: float = 1) -> Floats:

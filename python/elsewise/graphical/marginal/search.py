@@ -44,29 +44,29 @@ class Branch:
 
 
 @dataclass(frozen=True)
-class Search:
+class StructureSearch:
     design: Design
     hypothesis: Hypothesis
     diagonal: bool
 
     @cached_property
-    def price(self) -> float:
+    def penalty(self) -> float:
         return math.log(self.design.units)
 
     @cached_property
-    def single_price(self) -> float:
+    def single_penalty(self) -> float:
         """At least what the best of so many absent edges would gain by chance."""
-        return max(self.price, 2 * math.log(max(self.hypothesis.allowed.sum() / 2, 1)))
+        return max(self.penalty, 2 * math.log(max(self.hypothesis.allowed.sum() / 2, 1)))
 
     @cached_property
     def margin(self) -> float:
-        """Fits this close to the best score are rivals. One parameter more always is."""
-        return max(10, self.price + 2)
+        """Fits this close to the best score cannot be ruled out, as with one parameter more."""
+        return max(10, self.penalty + 2)
 
-    def prices(self, edges: Edges) -> Floats:
-        prices = np.where(edges.names < 0, self.price, self.single_price)
-        prices[: len(self.hypothesis.required)] = self.price
-        return prices
+    def penalties(self, edges: Edges) -> Floats:
+        penalties = np.where(edges.names < 0, self.penalty, self.single_penalty)
+        penalties[: len(self.hypothesis.required)] = self.penalty
+        return penalties
 
     def score(self, trial: Trial) -> float:
         """BIC. Each edge is in two conditionals, so the pseudo-likelihood's deviance is halved."""
@@ -74,14 +74,14 @@ class Search:
             return math.inf
         layout = trial.layout
         factors = [len(layout.modelled) - j for j in range(layout.rank)]
-        charge = self.price * sum(factors) + self.prices(layout.edges).sum()
+        penalty = self.penalty * sum(factors) + self.penalties(layout.edges).sum()
         if factors and self.design.roles.proxies:
             # A missed confounder biases the effect, so the first factor need only satisfy AIC.
-            charge -= (self.price - 2) * factors[0]
-        return self.design.units * trial.value + charge
+            penalty -= (self.penalty - 2) * factors[0]
+        return self.design.units * trial.value + penalty
 
-    def run(self, rival: float = math.inf) -> list[Branch]:
-        """The best structure at each rank tried, best first. `rival` is a score from elsewhere."""
+    def run(self, incumbent: float = math.inf) -> list[Branch]:
+        """The best structure at each rank tried, best first. `incumbent` is a score to beat."""
         if self.design.pilot is not None:
             return self._mirror(self._confirm(replace(self, design=self.design.pilot).run()))
         hypothesis = self.hypothesis
@@ -99,21 +99,21 @@ class Search:
         def opened(rank: int) -> Branch:
             if not (splits and rank):
                 return from_components(rank)
-            return self._open(split_partial_correlations(ladder[0], rank, self.single_price))
+            return self._open(split_partial_correlations(ladder[0], rank, self.single_penalty))
 
         branches = [opened(hypothesis.rank or 0)]
         while hypothesis.rank is None and self._has_room(layout, len(branches)):
             branches.append(opened(len(branches)))
             if branches[-1].score >= branches[-2].score and math.isfinite(branches[-2].score):
                 break
-        best = self._complete(branches, rival)[0]
+        best = self._complete(branches, incumbent)[0]
         if splits and best.trial.layout.rank:
             second_opinion = from_components(best.trial.layout.rank)
-            branches[branches.index(best)] = self._complete([best, second_opinion], rival)[0]
+            branches[branches.index(best)] = self._complete([best, second_opinion], incumbent)[0]
         return self._mirror(self._ranked(branches))
 
     def _mirror(self, branches: list[Branch]) -> list[Branch]:
-        """An image can win only because its edges are pooled. Then its own image is better yet."""
+        """A winning image is mirrored again: it may have won by pooling its edges alone."""
         widened = self._with_images(branches)
         return widened if widened[0] is branches[0] else self._with_images(widened)
 
@@ -139,15 +139,15 @@ class Search:
     def _ranked(self, branches: list[Branch]) -> list[Branch]:
         """Best first, with a factor credited again for each edge that it makes needless.
 
-        On short rows a few edges among the outcomes can imitate a factor for less than its price,
-        and they multiply the effect. The fit that it overtakes so stays a rival.
+        On short rows a few edges among the outcomes can imitate a factor for less than its penalty,
+        and they multiply the effect. The fit that it overtakes so stays an alternative.
         """
         best = min(branches, key=lambda branch: branch.score)
         if self.design.roles.grouped:
             for branch in branches:
                 spared = len(best.trial.layout.edges) - len(branch.trial.layout.edges)
                 if branch.trial.layout.rank == best.trial.layout.rank + 1 and spared > 0:
-                    branch.score = max(branch.score - self.price * spared, best.score - 1)
+                    branch.score = max(branch.score - self.penalty * spared, best.score - 1)
         return sorted(branches, key=lambda branch: branch.score)
 
     def _confirm(self, sampled: list[Branch]) -> list[Branch]:
@@ -159,21 +159,21 @@ class Search:
         assert self.design.pilot is not None
         best, branches = sampled[0], []
         rank, loadings = best.trial.layout.rank, len(best.trial.layout.modelled)
-        excused = (math.log(self.design.pilot.units) - _NOISE_A_LOADING) * loadings
+        allowance = (math.log(self.design.pilot.units) - _NOISE_A_LOADING) * loadings
         for branch in sampled:
             trial = branch.trial
-            promising = trial.layout.rank == rank + 1 and branch.score - best.score < excused
+            promising = trial.layout.rank == rank + 1 and branch.score - best.score < allowance
             if branch is best or (promising and self.design.roles.causal):
                 whole = Trial.fit(self.design, trial.layout, trial.point, trial.curvature)
                 branches.append(self._open(whole))
         return self._ranked(branches)
 
-    def _complete(self, branches: list[Branch], rival: float) -> list[Branch]:
+    def _complete(self, branches: list[Branch], incumbent: float) -> list[Branch]:
         """Runs each to its end, best first, unless it gains too slowly ever to catch up."""
         for branch in sorted(branches, key=lambda branch: branch.score):
             while branch.gain > 0 and branch.rounds < _MOST_ROUNDS:
-                rival = min(rival, *(other.score for other in branches))
-                if branch.score - rival > self.margin + 4 * branch.gain:
+                incumbent = min(incumbent, *(other.score for other in branches))
+                if branch.score - incumbent > self.margin + 4 * branch.gain:
                     break
                 self._advance(branch)
         return sorted(branches, key=lambda branch: branch.score)
@@ -201,7 +201,7 @@ class Search:
         present = trial.layout.edges
         wider = replace(
             trial.layout,
-            edges=present | propose(trial, self.hypothesis, self.single_price, self.price),
+            edges=present | propose(trial, self.hypothesis, self.single_penalty, self.penalty),
         )
         if len(wider.edges) == required:
             return
@@ -215,7 +215,7 @@ class Search:
         # Wald's test misjudges an edge that predicts almost perfectly, so if dropping does harm,
         # the round is tried again with additions alone.
         for fixed in dict.fromkeys([required, len(present)]):
-            kept = worth_keeping(objective, curvature, stepped, self.prices(wider.edges), fixed)
+            kept = worth_keeping(objective, curvature, stepped, self.penalties(wider.edges), fixed)
             if kept[: len(present)].all() and not kept[len(present) :].any():
                 return
             remaining = np.delete(np.arange(wider.size), wider.indices("edges")[~kept])

@@ -18,9 +18,9 @@ from elsewise.base.arrays import Floats, Integers
 from elsewise.data.design import Design
 from elsewise.data.roles import Names
 
-# Prices, times log p, of which chance reaches 2. A chance pick for an intervention only widens the
-# interval, but one for an outcome fits its noise and narrows it.
-_INTERVENTION_PRICE, _OUTCOME_PRICE, _CHECK_PRICE = 1.0, 2.5, 1.5
+# Penalties, times log p, of which chance reaches 2. A chance pick for an intervention only widens
+# the interval, but one for an outcome fits its noise and narrows it.
+_INTERVENTION_PENALTY, _OUTCOME_PENALTY, _CHECK_PENALTY = 1.0, 2.5, 1.5
 _REDUNDANT = 1e-8  # The share of a candidate's variance that those chosen must leave unexplained.
 _TELLING = 1.5  # In standard deviations, of a score that selection leaves below zero on average.
 
@@ -52,14 +52,14 @@ class _Span:
         root = np.column_stack([self.root, left / math.sqrt(left[t])])
         return _Span(self.design, (*self.chosen, t), root)
 
-    def predicting(self, t: int, candidates: Integers, price: float) -> _Span:
+    def predicting(self, t: int, candidates: Integers, penalty: float) -> _Span:
         """Widened by forward selection, with at most a quarter of the units to spare."""
-        span, price = self, price * math.log(len(candidates))
+        span, penalty = self, penalty * math.log(len(candidates))
         for _ in range(self.spare // 4):
             left = span.left(t)
             fresh = self.design.correlation.diagonal() - np.square(span.root).sum(axis=1)
             gains = (left**2 / np.where(fresh > _REDUNDANT, fresh, np.inf))[candidates]
-            if gains.max() <= max(-left[t] * math.expm1(-price / span.spare), _REDUNDANT):
+            if gains.max() <= max(-left[t] * math.expm1(-penalty / span.spare), _REDUNDANT):
                 break
             span = span.plus(candidates[gains.argmax()])
         return span
@@ -91,11 +91,11 @@ class DoubleSelection:
         chosen = {
             u
             for t in interventions
-            for u in bare.predicting(t, columns, _INTERVENTION_PRICE).chosen
+            for u in bare.predicting(t, columns, _INTERVENTION_PENALTY).chosen
         }
         given = _Span.of(self.design, [*interventions, *chosen])
         for t in encoder.positions(roles.outcomes.names):
-            chosen.update(given.predicting(t, columns, _OUTCOME_PRICE).chosen)
+            chosen.update(given.predicting(t, columns, _OUTCOME_PENALTY).chosen)
         names = {encoder.variables[encoder.owners[u]].name for u in chosen}
         return tuple(name for name in self.candidates if name in names)
 
@@ -103,7 +103,7 @@ class DoubleSelection:
         """Whether the covariates that cannot be singled out predict both sides, all together."""
         bare, columns = _Span.of(self.design), self.design.encoder.positions(self.candidates)
         scores = (
-            [bare.predicting(t, columns, _CHECK_PRICE).unexplained(t, columns) for t in side]
+            [bare.predicting(t, columns, _CHECK_PENALTY).unexplained(t, columns) for t in side]
             for side in (interventions, outcomes)
         )
         return all(np.mean(side) > _TELLING for side in scores)

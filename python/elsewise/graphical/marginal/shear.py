@@ -20,7 +20,7 @@ from elsewise.data.rows import Rows
 from elsewise.graphical.estimate import Parameters
 from elsewise.graphical.marginal.edges import Edges
 from elsewise.graphical.marginal.hypotheses import hypotheses
-from elsewise.graphical.marginal.inference import MarginalEstimate, Uncertainty
+from elsewise.graphical.marginal.inference import MarginalEstimate, SandwichCovariance
 from elsewise.graphical.marginal.layout import Layout
 from elsewise.graphical.marginal.spreading import Spreading
 from elsewise.spec.couplings import Sparse
@@ -100,18 +100,18 @@ class Shear:
         """The same fit on the design's own columns. Only its variance reads its layout."""
         source, point = estimate.layout, estimate.point
         layout = self._layout(source)
-        uncertainty = estimate.uncertainty
-        if uncertainty is not None:
+        covariance = estimate.covariance
+        if covariance is not None:
             # The map is quadratic, so central differences are exact.
             moves = [
                 self._point(layout, source, point + step)
                 - self._point(layout, source, point - step)
                 for step in np.eye(source.size) / 2
             ]
-            uncertainty = self._uncertainty(uncertainty, np.column_stack(moves))
+            covariance = self._covariance(covariance, np.column_stack(moves))
         parameters = self._parameters(estimate.parameters)
         point = self._point(layout, source, point)
-        return MarginalEstimate(layout, point, parameters, None, uncertainty, estimate.notes)
+        return MarginalEstimate(layout, point, parameters, None, covariance, estimate.notes)
 
     def _layout(self, source: Layout) -> Layout:
         """Any cause may gain a loading and a curvature, so only outcomes keep their supports."""
@@ -142,12 +142,12 @@ class Shear:
         mapped[spans["curvature"]] = (coupling - hidden.coupling).diagonal()[layout.free_curved]
         return mapped
 
-    def _uncertainty(self, uncertainty: Uncertainty, jacobian: Floats) -> Uncertainty:
-        scaled = jacobian * uncertainty.scale
+    def _covariance(self, covariance: SandwichCovariance, jacobian: Floats) -> SandwichCovariance:
+        scaled = jacobian * covariance.scale
         # The terms of an effect's gradient now cancel, by as much as the outcomes were stretched.
         scale = np.linalg.norm(scaled, axis=1).clip(1e-12) / self.matrix.diagonal().max()
-        blind = scaled @ uncertainty.blind / scale[:, None]
-        return Uncertainty(jacobian @ uncertainty.covariance @ jacobian.T, scale, blind)
+        null_space = scaled @ covariance.null_space / scale[:, None]
+        return SandwichCovariance(jacobian @ covariance.matrix @ jacobian.T, scale, null_space)
 
     def _parameters(self, parameters: Parameters) -> Parameters:
         supports, owners = self.design.supports, self.design.encoder.owners

@@ -24,7 +24,7 @@ def can_split(trial: Trial, hypothesis: Hypothesis) -> bool:
     )
 
 
-def split_partial_correlations(bare: Trial, rank: int, price: float) -> Trial:
+def split_partial_correlations(bare: Trial, rank: int, penalty: float) -> Trial:
     """Fits from a split of the partial correlations into a low-rank part and a few large entries.
 
     Principal components are drawn towards the graph's own clusters, and the search then stays in a
@@ -41,13 +41,13 @@ def split_partial_correlations(bare: Trial, rank: int, price: float) -> Trial:
 
     low_rank = np.zeros_like(partial)
     for _ in range(_STEPS):
-        pulled = low_rank + np.clip(partial - low_rank, -reach, reach) * counted
+        winsorised = low_rank + np.clip(partial - low_rank, -reach, reach) * counted
         # Clipping makes eigenvalues tie, and LAPACK may then return none of a chosen few.
-        values, vectors = np.linalg.eigh(pulled)
+        values, vectors = np.linalg.eigh(winsorised)
         loadings = vectors[:, -rank:] * np.sqrt(values[-rank:].clip(1e-6))
         low_rank = loadings @ loadings.T
 
-    t, u = np.nonzero(np.abs(partial - low_rank) > reach * math.sqrt(price))
+    t, u = np.nonzero(np.abs(partial - low_rank) > reach * math.sqrt(penalty))
     layout = replace(bare.layout, rank=rank, edges=Edges.singles(design, modelled[t], modelled[u]))
     start = layout.carry(bare.point, bare.layout)
     start[layout.spans["loadings"]] = (loadings * sizes[:, None]).T.ravel()

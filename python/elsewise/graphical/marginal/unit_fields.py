@@ -40,13 +40,7 @@ class UnitStep:
 
     @classmethod
     def of(cls, supports: SupportTable, parameters: Parameters, precision: Floats) -> UnitStep:
-        conditionals = Conditionals.of(
-            supports,
-            parameters.coupling,
-            field=parameters.field,
-            table_weights=parameters.table_weights,
-        )
-        return cls(conditionals, parameters.loadings, precision)
+        return cls(parameters.conditionals(supports), parameters.loadings, precision)
 
     def solve(self, rows: Rows, start: Floats) -> Floats:
         """A fixed number of damped Newton steps, so that no unit's answer depends on another's."""
@@ -56,10 +50,10 @@ class UnitStep:
         step = np.zeros_like(start)
         for _ in range(_STEPS):
             trial = best + step
-            found, pull = self._evaluate(rows, trial), trial @ self.precision
-            values = found.row_value + (pull * trial).sum(axis=1) / 2
+            found, prior_score = self._evaluate(rows, trial), trial @ self.precision
+            values = found.row_value + (prior_score * trial).sum(axis=1) / 2
             hessians = (found.cell_curvature @ pairs).reshape(-1, rank, rank) + self.precision
-            gradients = found.cell_gradient @ self.loadings + pull
+            gradients = found.cell_gradient @ self.loadings + prior_score
             better = values <= lowest + 1e-9
             newton = -np.linalg.solve(hessians, gradients[..., None])[..., 0]
             best, lowest = np.where(better[:, None], trial, best), np.minimum(values, lowest)

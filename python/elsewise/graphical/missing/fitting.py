@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from operator import itemgetter
 
 from elsewise.base.arrays import Floats
@@ -18,7 +19,7 @@ from elsewise.graphical.marginal.fitting import Choice, choose_structures, leani
 from elsewise.graphical.marginal.inference import MarginalEstimate
 from elsewise.graphical.marginal.objective import PooledLoss
 from elsewise.graphical.missing.completion import Gaps, find_gaps, in_pieces
-from elsewise.graphical.missing.inference import allow_for_gaps
+from elsewise.graphical.missing.inference import score_sums
 from elsewise.graphical.missing.overlap import check_overlap
 from elsewise.graphical.missing.pieces import Pieces
 from elsewise.graphical.missing.working import fit_working_model
@@ -29,8 +30,8 @@ from elsewise.solve.smooth import minimise
 _MOST_ROUNDS = 200
 _DRAWN_CELLS = 2**19  # A small table can afford more copies.
 _LEAST_COPIES, _MOST_COPIES = 3, 32
-_LONGEST_LEAP = 10  # In steps.
-_SLOWEST_RATE = 1 - 1 / _LONGEST_LEAP**2
+_LONGEST_EXTRAPOLATION = 10  # In steps.
+_SLOWEST_RATE = 1 - 1 / _LONGEST_EXTRAPOLATION**2
 
 
 def fit_incomplete(design: Design, options: Options) -> tuple[Estimate, ...]:
@@ -49,10 +50,10 @@ def fit_incomplete(design: Design, options: Options) -> tuple[Estimate, ...]:
     rows = gaps.map(Gaps.completed, posterior, 1, 1 - design.missing / cells)
     drafted = replace(design, rows=rows, correlation=products, missing=0)
     no_errors = Posterior.of(posterior.conditionals, design.encoder.owners, options.seed)
-    return settle(drafted, gaps, options, no_errors)
+    return fit_to_records(drafted, gaps, options, no_errors)
 
 
-def settle(
+def fit_to_records(
     drafted: Design, gaps: Blocks[Gaps], options: Options, errors: Posterior
 ) -> tuple[Estimate, ...]:
     """Chooses structures on one draft of the true rows, then fits each to the record itself.
@@ -61,14 +62,14 @@ def settle(
     """
     choices, cells = choose_structures(drafted, options), drafted.units * len(drafted.correlation)
     copies = min(max(_DRAWN_CELLS // cells, _LEAST_COPIES), _MOST_COPIES)
-    settled = (_Settling(drafted, gaps, errors, each, options, copies).run() for each in choices)
-    best, completed = next(settled)
-    estimates = best, *map(itemgetter(0), settled)
+    fits = (_StochasticEM(drafted, gaps, errors, each, options, copies).run() for each in choices)
+    best, completed = next(fits)
+    estimates = best, *map(itemgetter(0), fits)
     return constrain(estimates, completed, choices[0].hypothesis, options)
 
 
 @dataclass(frozen=True)
-class _Settling:
+class _StochasticEM:
     """Stochastic EM. Every round reuses the same random numbers, so it has a fixed point."""
 
     design: Design
@@ -86,8 +87,8 @@ class _Settling:
             "another.",
         )
         notes = [*self.choice.notes, f"Converged after {done} rounds of drawing the true rows"]
-        estimate = MarginalEstimate.at(objective, point, self.options, notes)
-        return allow_for_gaps(estimate, objective, gaps, posterior, self.copies), objective.design
+        drawn = partial(gaps.sum, score_sums, model=posterior, copies=self.copies)
+        return MarginalEstimate.at(objective, point, self.options, notes, drawn), objective.design
 
     def _rounds(self) -> Iterator[Round[tuple[PooledLoss, Floats, Blocks[Gaps], Posterior, int]]]:
         """Steps are in squared standard errors. Slow ones are extrapolated by Aitken's rule."""
@@ -114,9 +115,9 @@ class _Settling:
             # Steps that do not shrink in one direction come from discrete draws that flip.
             tolerance = max(enough * (1 - rate), 0.05 * layout.size * (rate < 0.1))
             yield Round((objective, point, gaps, posterior, done), size, tolerance)
-            previous, leap = step, point + step * min(rate / (1 - rate), _LONGEST_LEAP)
-            if rate > 0.5 and is_proper(layout.parameters(leap), layout.supports):
-                point, previous = leap, None
+            previous, limit = step, point + step * min(rate / (1 - rate), _LONGEST_EXTRAPOLATION)
+            if rate > 0.5 and is_proper(layout.parameters(limit), layout.supports):
+                point, previous = limit, None
 
     def _completed(self, gaps: Blocks[Gaps], posterior: Posterior) -> Design:
         if self.copies > _LEAST_COPIES:  # The table is small, so its copies are held whole.

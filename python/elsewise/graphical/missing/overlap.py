@@ -42,8 +42,8 @@ def check_overlap(design: Design, options: Options) -> None:
     given = design.encoder.positions(roles.interventions.names)
     still = (spreads <= _COLLINEAR * counts**2) & ~design.encoder.constant[:, None]
     for t, u in ((edges.t, edges.u), (edges.u, edges.t)):
-        blind = (edges.total(~still[t, u]) == 0)[edges.label]
-        for i in np.flatnonzero(blind & np.isin(t, given)):
+        unidentified = (edges.total(~still[t, u]) == 0)[edges.label]
+        for i in np.flatnonzero(unidentified & np.isin(t, given)):
             raise ValueError(
                 f"Intervention {columns[t[i]]!r} never varies where {columns[u[i]]!r} is observed, "
                 f"but the effect depends on their coupling. Add units that have {columns[u[i]]!r} "

@@ -1,4 +1,4 @@
-"""Finding the rivals that deserve a place in the mixture."""
+"""Choosing the mixture's clusters and backgrounds, by BIC."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from elsewise.base.arrays import Booleans, Floats
 from elsewise.base.progress import advance
-from elsewise.robust.mixture import BACKGROUNDS, LEAST_COPIES, State
+from elsewise.robust.mixture import BACKGROUNDS, LEAST_COPIES, MixtureFit
 from elsewise.robust.patterns import Patterns, moments
 from elsewise.robust.seeds import seeds
 from elsewise.solve.em import Round, run_em
@@ -19,7 +19,7 @@ _MOST_ROUNDS = 6
 _MOST_STEPS = 60
 _LEAST_RISE = 1.0  # In log-likelihood.
 _SHARE_TOLERANCE = 5e-4
-_GRACE = 4  # Steps for a seed to take shape before it is judged.
+_WARM_UP = 4  # Steps for a seed to take shape before it is judged.
 _REPEATED_SEEDS = 3
 _LARGE_SHARE = 0.02
 _LEAST_GAIN = 0.2  # Log-likelihood a row. Confounders' peaks gain under 0.1, and faults about 1.
@@ -27,11 +27,11 @@ _LEAST_PURITY, _CLEAR_PURITY = 0.75, 0.95
 _LEAST_STUCK = 3
 
 
-def search(patterns: Patterns, counts: Floats) -> State:
-    """Adds clusters while they pay for themselves, and then the backgrounds if they do."""
-    state = bare = _settle(State.step(patterns, counts, counts[:, None]))
+def search(patterns: Patterns, counts: Floats) -> MixtureFit:
+    """Adds clusters while BIC improves, and then the backgrounds if it does."""
+    state = bare = _fit(MixtureFit.step(patterns, counts, counts[:, None]))
     for _ in range(_MOST_ROUNDS):
-        wider = _needed(_settle(state.advance(_seeded(state))))
+        wider = _needed(_fit(state.advance(_seeded(state))))
         if len(wider.own) <= len(state.own) or _score(wider) <= _score(state):
             break
         state = wider
@@ -40,14 +40,14 @@ def search(patterns: Patterns, counts: Floats) -> State:
     return best if state is bare else _with_backgrounds(bare, best)
 
 
-def _score(state: State) -> float:
-    """The log-likelihood, less the price of the rivals."""
-    # Estimating the model's p²/2 slopes costs it about p²/4, and a rival wins a little back.
-    price = 2 * np.log(state.counts.sum()) + 0.03 * state.own.shape[1] ** 2 / 4
-    return state.value - float(state.prices.sum() + price * bool(state.mixture.backgrounds))
+def _score(state: MixtureFit) -> float:
+    """The log-likelihood, less the penalty for the components other than the model."""
+    # Estimating the model's p²/2 slopes costs it about p²/4, and a background regains a little.
+    penalty = 2 * np.log(state.counts.sum()) + 0.03 * state.own.shape[1] ** 2 / 4
+    return state.value - float(state.penalties.sum() + penalty * bool(state.mixture.backgrounds))
 
 
-def _seeded(state: State) -> Floats:
+def _seeded(state: MixtureFit) -> Floats:
     """Memberships with new clusters, which take most of their rows' weight from the model."""
     clean, added = state.members[:, 0].copy(), []
     # In few columns the model can bend round a much repeated row, so that it never looks pasted.
@@ -61,28 +61,28 @@ def _seeded(state: State) -> Floats:
     return np.column_stack([clean, state.members[:, 1:], *added])
 
 
-def _settle(state: State) -> State:
-    """Steps until the likelihood stands still, dropping the clusters that fail."""
+def _fit(state: MixtureFit) -> MixtureFit:
+    """Runs EM, dropping the clusters that fail."""
 
-    def rounds(state: State) -> Iterator[Round[State]]:
+    def rounds(state: MixtureFit) -> Iterator[Round[MixtureFit]]:
         for step in itertools.count():
             advance()
-            kept = _deserving(state, step)
+            kept = _retained(state, step)
             previous, state = state, _keeping(state, kept)
-            judged = kept.all() and (step >= 2 * _GRACE or not len(state.own))
+            judged = kept.all() and (step >= 2 * _WARM_UP or not len(state.own))
             yield Round(state, state.value - previous.value if judged else math.inf, _LEAST_RISE)
 
     return run_em(rounds(state), _MOST_STEPS, failure=None)
 
 
-def _keeping(state: State, kept: Booleans) -> State:
+def _keeping(state: MixtureFit, kept: Booleans) -> MixtureFit:
     """A step, in which the model takes back the rows of the other clusters."""
     members = state.members[:, np.r_[True, kept]]
     members[:, 0] += state.members[:, 1:][:, ~kept].sum(axis=1)
     return state.advance(members)
 
 
-def _needed(state: State) -> State:
+def _needed(state: MixtureFit) -> MixtureFit:
     """Drops the large clusters that the model, once refitted, explains nearly as well.
 
     A model that has lost a peak to a cluster learns to avoid it, which makes the cluster look
@@ -97,8 +97,8 @@ def _needed(state: State) -> State:
     return state
 
 
-def _deserving(state: State, step: int) -> Booleans:
-    """A cluster must pay its price, and stand apart: one that shades into the model is its tail."""
+def _retained(state: MixtureFit, step: int) -> Booleans:
+    """A cluster must outweigh its penalty, and stand apart from the model's own tail."""
     chances, members = state.chances[:, 1:], state.members[:, 1:]
     sizes, kept = members.sum(axis=0), state.own.any(axis=1)
     # Twins share their rows, which hides the worth of each. The smaller gives way.
@@ -107,32 +107,32 @@ def _deserving(state: State, step: int) -> Booleans:
     rank = np.argsort(np.argsort(sizes, kind="stable"))
     smaller = (twins & kept & (rank[:, None] < rank)).any(axis=1)
     kept &= ~smaller & (sizes >= LEAST_COPIES)
-    if step < _GRACE or smaller.any():
+    if step < _WARM_UP or smaller.any():
         return kept
     gains = -state.credited @ np.log((1 - chances).clip(1e-20)) - sizes
-    apart = _purity(state) > _LEAST_PURITY * min(step / (2 * _GRACE), 1)
-    return kept & (gains > state.prices) & apart
+    apart = _purity(state) > _LEAST_PURITY * min(step / (2 * _WARM_UP), 1)
+    return kept & (gains > state.penalties) & apart
 
 
-def _with_backgrounds(state: State, rival: State) -> State:
-    """`state` with the backgrounds added, if that beats `rival`."""
+def _with_backgrounds(state: MixtureFit, incumbent: MixtureFit) -> MixtureFit:
+    """`state` with the backgrounds added, if that beats `incumbent`."""
     clean, start = state.members[:, :1], np.full(BACKGROUNDS, 0.02)
     wider = state.advance(
         np.hstack([clean * (1 - start.sum()), clean * start, state.members[:, 1:]]), BACKGROUNDS
     )
 
-    def rounds(wider: State) -> Iterator[Round[State]]:
+    def rounds(wider: MixtureFit) -> Iterator[Round[MixtureFit]]:
         highest = wider
         for step in itertools.count():
             advance()
             previous, wider = wider, wider.advance(_reshared(wider))
             highest = max(highest, wider, key=_score)
-            hopeless = _score(wider) + 10 * max(wider.value - previous.value, 0) < _score(rival)
+            hopeless = _score(wider) + 10 * max(wider.value - previous.value, 0) < _score(incumbent)
             # Backgrounds copy the model, so a step can lose likelihood, and later ones lose more.
             falling = highest is not wider and highest is not previous
             change = abs(wider.mixture.shares[0] - previous.mixture.shares[0])
             yield Round(
-                rival if hopeless else max(rival, highest, key=_score),
+                incumbent if hopeless else max(incumbent, highest, key=_score),
                 math.inf if step < 2 else 0.0 if hopeless or falling else change,
                 _SHARE_TOLERANCE,
             )
@@ -140,8 +140,8 @@ def _with_backgrounds(state: State, rival: State) -> State:
     return run_em(rounds(wider), _MOST_STEPS, failure=None)
 
 
-def _reshared(state: State) -> Floats:
-    """Memberships after more steps on the shares alone, which are cheap and slow to settle."""
+def _reshared(state: MixtureFit) -> Floats:
+    """Memberships after more steps on the shares alone, which are cheap and converge slowly."""
     ratios, shares = state.chances / state.mixture.shares, state.mixture.shares
     weights = state.credited / state.credited.sum()
     for _ in range(20):
@@ -149,7 +149,7 @@ def _reshared(state: State) -> Floats:
     return ratios * shares * (state.credited / (ratios @ shares))[:, None]
 
 
-def genuine_clusters(state: State, *, hidden: bool) -> Booleans:
+def genuine_clusters(state: MixtureFit, *, hidden: bool) -> Booleans:
     """Which clusters are just a kind of unit. `hidden` says whether units have fields of their own.
 
     One that is stuck in several columns is a fault. Any other is genuine if it shades into the
@@ -165,13 +165,13 @@ def genuine_clusters(state: State, *, hidden: bool) -> Booleans:
     return genuine
 
 
-def _purity(state: State) -> Floats:
-    """For each rival, the chance that one of its rows would not be taken for the model's."""
+def _purity(state: MixtureFit) -> Floats:
+    """For each other component, the chance that a row of it is not taken for the model's."""
     members = state.members[:, 1:]
     return 1 - state.chances[:, 0] @ members / members.sum(axis=0).clip(1e-300)
 
 
-def _keeps_couplings(state: State, members: Floats, own: Booleans) -> bool:
+def _keeps_couplings(state: MixtureFit, members: Floats, own: Booleans) -> bool:
     overall = state.mixture.regression.covariance
     couplings = np.triu(-np.linalg.inv(overall + 0.05 * np.eye(len(own))) * np.outer(own, own), 1)
     _, within = moments(state.patterns.scores, members)
