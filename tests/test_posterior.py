@@ -12,9 +12,9 @@ from scipy import sparse, stats
 import elsewise as ew
 from elsewise.base import _core
 from elsewise.data.rows import Rows
-from elsewise.graphical.estimate import Parameters
+from elsewise.graphical.estimate import Parameters, pooled_conditionals
 from elsewise.graphical.missing.inference import density_gradient
-from elsewise.graphical.posterior import Posterior, pooled_conditionals
+from elsewise.solve.posterior import MeasurementModel
 from elsewise.spec.families import SupportTable
 
 CHAINS = 600
@@ -22,7 +22,7 @@ ENDS = np.sinh(np.arange(-64, 65) / _core.BINS_PER_FOLD)
 
 
 def model(supports, rng, owners=None):
-    """A posterior under one hidden factor, and the pooled field and coupling."""
+    """A measured under one hidden factor, and the pooled field and coupling."""
     p = len(supports)
     owners = np.arange(p) if owners is None else np.array(owners)
     coupling = rng.uniform(-0.15, 0.15, (p, p)) * (owners[:, None] != owners)
@@ -30,14 +30,14 @@ def model(supports, rng, owners=None):
     field, loadings = rng.normal(0, 0.3, p), rng.normal(0, 0.3, (p, 1))
     parameters = Parameters(field, sparse.csr_array(coupling), np.zeros((p, 0)), loadings)
     conditionals = pooled_conditionals(parameters, SupportTable.of(supports))
-    return Posterior.of(conditionals, owners, 0), field, coupling + loadings @ loadings.T / 2
+    return MeasurementModel.of(conditionals, owners, 0), field, coupling + loadings @ loadings.T / 2
 
 
-def summarise(posterior, record, *, suspect):
+def summarise(measured, record, *, suspect):
     rows = Rows(np.tile(np.array(record, float), (CHAINS, 1)), np.arange(CHAINS, dtype=np.uint64))
-    doubt = posterior.doubt(rows, np.full(CHAINS, suspect))
-    summary = doubt.summarise()
-    draws = np.vstack(list(doubt.draws(20)))
+    posterior = measured.posterior(rows.x, rows.keys, np.full(CHAINS, suspect))
+    summary = posterior.expectations()
+    draws = np.vstack(list(posterior.draws(20)))
     return summary.mean.mean(axis=0), summary.chance.mean(axis=0), draws.mean(axis=0)
 
 
@@ -49,7 +49,7 @@ def weigh(states, field, coupling, likelihood):
 @pytest.mark.parametrize("record", [[1, 0, 1, -1, 1], [np.nan, 2, np.nan, np.nan, -1]])
 def test_levels_and_categories_match_enumeration(isa, record):
     spin, three = ew.Levels([-1, 1]), ew.Levels([-1, 0, 2])
-    posterior, field, coupling = model(
+    measured, field, coupling = model(
         [spin, three, spin, spin, spin], np.random.default_rng(0), [0, 1, 2, 2, 3]
     )
     rates = np.array([0.2, 0.3, 0.25, 0])
@@ -60,7 +60,7 @@ def test_levels_and_categories_match_enumeration(isa, record):
     likelihood = np.where(wrong, rates / [1, 2, 2, 1], 1 - rates).prod(axis=1)
     weights = weigh(states, field, coupling, likelihood)
 
-    mean, chance, drawn = summarise(replace(posterior, rates=rates), record, suspect=True)
+    mean, chance, drawn = summarise(replace(measured, rates=rates), record, suspect=True)
     np.testing.assert_allclose(mean, weights @ states, atol=0.01)
     np.testing.assert_allclose(chance, weights @ wrong, atol=0.005)
     np.testing.assert_allclose(drawn, weights @ states, atol=0.04)
@@ -69,7 +69,7 @@ def test_levels_and_categories_match_enumeration(isa, record):
 @pytest.mark.parametrize("support", [ew.Interval(-1.5, 1.5), ew.Real()])
 @pytest.mark.parametrize("record", [[1.2, -0.4, 0.5], [2.1, 1.0, -1.0]])
 def test_wrong_numbers_match_quadrature(isa, support, record):
-    posterior, field, coupling = model([support] * 3, np.random.default_rng(1))
+    measured, field, coupling = model([support] * 3, np.random.default_rng(1))
     sizes = np.diff(stats.norm(0.8, 0.6).cdf(ENDS)) / np.diff(ENDS) + 1e-12
     rate, reach = 0.3, 6 if support == ew.Real() else 1.5
     step = 2 * reach / 800
@@ -82,8 +82,8 @@ def test_wrong_numbers_match_quadrature(isa, support, record):
     states = np.stack(np.meshgrid(*values, record[2], indexing="ij"), axis=-1).reshape(-1, 3)
     weights = weigh(states, field, coupling, np.outer(*masses).ravel())
 
-    posterior = replace(posterior, rates=np.array([rate, rate, 0]), sizes=np.tile(sizes, (3, 1)))
-    mean, chance, drawn = summarise(posterior, record, suspect=True)
+    measured = replace(measured, rates=np.array([rate, rate, 0]), sizes=np.tile(sizes, (3, 1)))
+    mean, chance, drawn = summarise(measured, record, suspect=True)
     np.testing.assert_allclose(mean, weights @ states, atol=0.015)
     np.testing.assert_allclose(chance, weights @ (states != record), atol=0.01)
     np.testing.assert_allclose(drawn, weights @ states, atol=0.04)
@@ -93,23 +93,23 @@ def test_chains_run_longer_where_missing_cells_pin_each_other():
     precision = np.linalg.inv([[1, 0.99, 0.7], [0.99, 1, 0.7], [0.7, 0.7, 1]])
     plain = Parameters(np.zeros(3), sparse.csr_array(-precision / 2), *np.zeros((2, 3, 0)))
     conditionals = pooled_conditionals(plain, SupportTable.of([ew.Real()] * 3))
-    posterior = Posterior.of(conditionals, np.arange(3), 0)
-    mean, _, drawn = summarise(posterior, [np.nan, np.nan, 3], suspect=False)
+    measured = MeasurementModel.of(conditionals, np.arange(3), 0)
+    mean, _, drawn = summarise(measured, [np.nan, np.nan, 3], suspect=False)
     np.testing.assert_allclose([mean, drawn], [[2.1, 2.1, 3]] * 2, atol=0.05)
 
 
 @given(st.integers(0, 1000), st.integers(1, 300))
 def test_a_row_does_not_depend_on_its_neighbours(seed, count):
     rng = np.random.default_rng(seed)
-    posterior, *_ = model([ew.Levels([-1, 1]), ew.Interval(-2, 2), ew.Real(), ew.Real()], rng)
-    posterior = replace(posterior, rates=np.array([0.1, 0.1, 0.1, 0]))
+    measured, *_ = model([ew.Levels([-1, 1]), ew.Interval(-2, 2), ew.Real(), ew.Real()], rng)
+    measured = replace(measured, rates=np.array([0.1, 0.1, 0.1, 0]))
     x = np.column_stack([rng.choice([-1, 1], count), rng.normal(size=(count, 3))])
     suspect = rng.random(count) < 0.5
     x[rng.random(x.shape) < 0.2] = np.nan
     rows, kept = Rows.of(x), rng.random(count) < 0.3
-    together = posterior.settle(rows, suspect).x[kept]
+    together = rows.expected(measured, suspect).x[kept]
     np.testing.assert_allclose(
-        posterior.settle(rows.take(kept), suspect[kept]).x, together, atol=1e-8
+        rows.take(kept).expected(measured, suspect[kept]).x, together, atol=1e-8
     )
 
 

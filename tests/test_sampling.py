@@ -28,7 +28,7 @@ def draw_pilot(blocks, share, units):
 
 
 def grids(ids, parts):
-    """Units with one cell each, which holds their id."""
+    """Units with one cell each, of which every tenth is not included."""
     return Blocks(
         [
             Grid(
@@ -37,6 +37,7 @@ def grids(ids, parts):
                 part,
                 mix(part.astype("u8")),
                 np.ones(len(part)),
+                part % 10 > 0,
                 1,
             )
             for part in np.array_split(ids, parts)
@@ -51,9 +52,10 @@ def test_a_sample_of_units_ignores_their_order_and_weighs_down_those_it_favours(
         for each in (grids(ids, 1), grids(ids[::-1], 7))
     )
     assert np.array_equal(first.ids, second.ids)
-    assert (first.ids < 400).sum() == 400
-    assert first.weights[first.ids < 400].sum() == pytest.approx(40)
-    assert first.weights.sum() == pytest.approx(4000, rel=0.05)
+    assert (first.ids < 400).sum() == 360
+    assert (first.ids % 10).all()
+    assert first.weights[first.ids < 400].sum() == pytest.approx(36)
+    assert first.weights.sum() == pytest.approx(3600, rel=0.05)
 
 
 def test_one_pasted_row_gets_its_share_of_copies():

@@ -168,7 +168,7 @@ def test_sums_are_of_weighted_units_that_ignore_their_neighbours():
     frame, order, options = CASES["every support"]
     grid, system, point = at_random(frame(), order, **options)
     weights = np.random.default_rng(0).integers(3, size=grid.units) / 2
-    whole = prepare(replace(grid, weights=weights), system).integrate(
+    whole = prepare(replace(grid, sampling_weights=weights), system).integrate(
         system, point, "values", "scores"
     )
     assert whole.value == pytest.approx(whole.values @ weights)

@@ -26,16 +26,16 @@ from elsewise.data.rows import Rows
 from elsewise.data.tables import Table
 from elsewise.graphical.answers.engine import GraphicalEngine
 from elsewise.graphical.answers.identification import require_assumptions, require_evidence
-from elsewise.graphical.estimate import Estimate, Parameters
+from elsewise.graphical.estimate import Estimate, Parameters, pooled_conditionals
 from elsewise.graphical.marginal.fitting import fit_marginal
 from elsewise.graphical.marginal.hypotheses import with_covariates_given
 from elsewise.graphical.missing.faint import with_faint_edges
 from elsewise.graphical.missing.fitting import fit_incomplete
 from elsewise.graphical.missing.imputation import impute_table
-from elsewise.graphical.posterior import Posterior, pooled_conditionals
 from elsewise.paper.joint_estimate import fit_joint
 from elsewise.robust.bound import NOT_ROBUST
 from elsewise.robust.fitting import Contamination, field_moves, screened_design
+from elsewise.solve.posterior import MeasurementModel
 from elsewise.spec.unit_fields import Shared
 
 
@@ -71,10 +71,10 @@ class FittedRows(LocalCaches):
         return GraphicalEngine.of(self.design, self.estimates, self.options.seed)
 
     @cached_property
-    def posterior(self) -> Posterior:
-        """The distribution of a unit's true row given its record."""
+    def measurement_model(self) -> MeasurementModel:
+        """The distribution of true rows, from which missing cells are filled."""
         pooled = pooled_conditionals(self.estimates[0].parameters, self.design.supports)
-        return Posterior.of(pooled, self.encoder.owners, self.options.seed)
+        return MeasurementModel.of(pooled, self.encoder.owners, self.options.seed)
 
     @cached_property
     def rows(self) -> Blocks[Rows]:
@@ -82,7 +82,7 @@ class FittedRows(LocalCaches):
         if self.contamination:
             return self._read(self.table)
         rows = self.design.rows
-        return rows.map(self.posterior.settle) if self.design.missing else rows
+        return rows.map(Rows.expected, self.measurement_model) if self.design.missing else rows
 
     @cached_property
     def adjusted(self) -> FittedRows:
@@ -170,7 +170,7 @@ class FittedRows(LocalCaches):
     def _read(self, table: Table) -> Blocks[Rows]:
         rows = table.blocks().map(encode_rows, self.encoder)
         missing = rows.sum(count_missing, self.encoder, self.roles)
-        return rows.map(self.posterior.settle) if missing else rows
+        return rows.map(Rows.expected, self.measurement_model) if missing else rows
 
     @serial_blas
     def _outliers(self, table: Table) -> Booleans:

@@ -104,7 +104,7 @@ def correct_errors(
     table = as_table(data)
     known = Clean.parse(clean, table)
     most = _check_estimator(estimator, max_errors, known, options)
-    roles, doubted = _roles(
+    roles, fallible = _roles(
         table,
         known,
         covariates,
@@ -118,10 +118,10 @@ def correct_errors(
     _require_units(units := fitted.sum(_count_rows), known)
     encoder = Encoder.learn(fitted, roles.used, roles.spread_over_groups(support))
     if not known.known:
-        scales = Scales.learn(encoder, tables, doubted, units)
+        scales = Scales.learn(encoder, tables, fallible, units)
         encoder = scales.encoder
     options.check(encoder, roles)
-    reader = Reader(encoder, doubted, known)
+    reader = Reader(encoder, fallible, known)
     records = tables.map(reader.read)
     with progress("Correcting", unit="rounds"):
         if known.known:
@@ -135,7 +135,7 @@ def correct_errors(
             design, estimates, finder = learn_together(records, reader, scales, roles, options)
         model = CorrectedRows(
             *(design, options, estimates, table),
-            doubted=doubted,
+            fallible=fallible,
             estimator=finder,
             clean_column=known.column,
             clean_mask=known.mask,
@@ -148,7 +148,9 @@ def _stage_two(
 ) -> PosteriorEstimator | SparseEstimator:
     if most:
         return SparseEstimator.of(model.estimates[0].parameters, model.design, reader, most)
-    return PosteriorEstimator(learn_law(model.design, model.posterior, suspects, reader.covariates))
+    return PosteriorEstimator(
+        learn_law(model.design, model.measurement_model, suspects, reader.covariates)
+    )
 
 
 def _gather(model: CorrectedRows, reader: Reader) -> Correction:
@@ -184,13 +186,13 @@ def _roles(
 ) -> tuple[Roles, tuple[Hashable, ...]]:
     """The roles, and the covariates that may be wrong."""
     roles = Roles.parse(table, covariates=covariates, **others)
-    doubted = tuple(name for name in roles.covariates.names if name != clean.column)
+    fallible = tuple(name for name in roles.covariates.names if name != clean.column)
     named = roles.used if covariates is not None else ()
     if clean.column in (*named, *roles.interventions.names, *roles.outcomes.names):
         raise ValueError(f"Column {clean.column!r} marks the clean units, so it can have no role.")
-    if not doubted:
+    if not fallible:
         raise ValueError("There is no covariate to correct. Name at least one in `covariates`.")
-    if given := [name for name in doubted if name in roles.conditioning]:
+    if given := [name for name in fallible if name in roles.conditioning]:
         raise ValueError(
             f"Covariate {given[0]!r} is in `condition_on`, so the model cannot tell when it is "
             "wrong. Take it out of one of the two lists."
@@ -198,8 +200,8 @@ def _roles(
     used = tuple(n for n in (roles.used if roles.causal else table.names) if n != clean.column)
     helpers = tuple(name for name in used if name not in roles.used)
     return replace(
-        roles, used=used, covariates=replace(roles.covariates, names=doubted + helpers)
-    ), doubted
+        roles, used=used, covariates=replace(roles.covariates, names=fallible + helpers)
+    ), fallible
 
 
 def _check_estimator(

@@ -10,7 +10,7 @@ from elsewise.base.arrays import Floats
 from elsewise.correction.records import Reader, Records
 from elsewise.data.rows import Rows
 from elsewise.graphical.missing.imputation import likeliest_labels
-from elsewise.graphical.posterior import Doubt, Posterior
+from elsewise.solve.posterior import MeasurementModel, RowPosterior
 from elsewise.spec.families import Family
 
 _VOTES = 128
@@ -32,11 +32,12 @@ class Findings:
 
 @dataclass(frozen=True)
 class PosteriorEstimator:
-    posterior: Posterior
+    model: MeasurementModel
 
     def find(self, records: Records, reader: Reader) -> Findings:
-        encoder, doubt = reader.encoder, self.posterior.doubt(records.rows, records.suspect)
-        summary = doubt.summarise()
+        encoder, rows = reader.encoder, records.rows
+        posterior = self.model.posterior(rows.x, rows.keys, records.suspect)
+        summary = posterior.expectations()
         errors, chance, corrected = np.zeros((3, *records.impossible.shape))
         for j, (name, value) in enumerate(zip(reader.covariates, records.written.T, strict=True)):
             columns = encoder.positions([name])
@@ -55,11 +56,11 @@ class PosteriorEstimator:
             if len(support.levels) > 2:
                 unsure = chance[:, j] >= 0.5
                 corrected[:, j] = support.nearest(value)
-                corrected[unsure, j] = _commonest(doubt[unsure], t, support)
-        return Findings(doubt.attach(records.rows, summary.mean), errors, chance, corrected)
+                corrected[unsure, j] = _commonest(posterior[unsure], t, support)
+        return Findings(rows.at(summary.mean, posterior), errors, chance, corrected)
 
 
-def _commonest(doubt: Doubt, column: int, support: Family) -> Floats:
+def _commonest(posterior: RowPosterior, column: int, support: Family) -> Floats:
     levels = np.array(support.levels)
-    votes = sum(x[:, [column]] == levels for x in doubt.draws(_VOTES))
+    votes = sum(x[:, [column]] == levels for x in posterior.draws(_VOTES))
     return levels[np.argmax(votes, axis=1)]

@@ -30,8 +30,8 @@ from elsewise.data.blocks import Blocks
 from elsewise.data.design import Design
 from elsewise.data.rows import Rows
 from elsewise.graphical.missing.completion import Gaps, find_gaps
-from elsewise.graphical.posterior import Doubt, Posterior
 from elsewise.solve.em import Round, Trend, run_em
+from elsewise.solve.posterior import MeasurementModel, RowPosterior
 
 _OVER_RELAXATION = 1.9  # Past 2, a step that EM had right would swing ever wider.
 _SWEEPS = 2
@@ -86,7 +86,7 @@ class ErrorLaw:
 
     @classmethod
     def vague(
-        cls, design: Design, doubted: Sequence[Hashable], scales: Scales | None = None
+        cls, design: Design, fallible: Sequence[Hashable], scales: Scales | None = None
     ) -> ErrorLaw:
         """`scales` are given when no unit is known to be clean."""
         unvalidated = scales is not None
@@ -104,12 +104,12 @@ class ErrorLaw:
         allowed = (sizes >= least[:, None]) & ~(centred & unvalidated)
         weights = allowed * np.where(centred, _CENTRED_WEIGHT, 1) / (1 + sizes / 2)
         pooled = np.zeros(len(variables), bool) if scales is None else ~scales.apart
-        may_err = np.array([v.name in doubted and any(v.deviations) for v in variables])
+        may_err = np.array([v.name in fallible and any(v.deviations) for v in variables])
         return cls(may_err * _FIRST_RATE, _normalised(weights), allowed, pooled, ruled_out)
 
-    def applied_to(self, posterior: Posterior, tails: Floats) -> Posterior:
+    def applied_to(self, model: MeasurementModel, tails: Floats) -> MeasurementModel:
         sizes = np.where(self.ruled_out, _NEVER, self.weights @ _densities())
-        return replace(posterior, rates=self.rates, sizes=sizes, tails=tails)
+        return replace(model, rates=self.rates, sizes=sizes, tails=tails)
 
     def suppressed(self, exempt: Booleans) -> ErrorLaw:
         """With errors as rare as can be in these variables, where a gross one is still found."""
@@ -117,13 +117,13 @@ class ErrorLaw:
 
     def updated(self, tally: Tally, relaxation: float = _OVER_RELAXATION) -> ErrorLaw:
         """An M-step, lengthened on the log scale by the factor `relaxation`."""
-        doubted, counts = self.rates > 0, tally.counts
-        unvalidated = doubted & self.unvalidated
+        fallible, counts = self.rates > 0, tally.counts
+        unvalidated = fallible & self.unvalidated
         if unvalidated.any():  # A heap of errors is no exception if the others have nearly as many.
-            unvalidated |= doubted & (
+            unvalidated |= fallible & (
                 tally.errors <= _EXCEPTIONAL * tally.errors[unvalidated].mean()
             )
-        alike = unvalidated if unvalidated.any() else doubted
+        alike = unvalidated if unvalidated.any() else fallible
         total = tally.errors[alike].sum()
         strong = max(_UNVALIDATED_PRIOR * total / max(alike.sum(), 1), _SIZE_PRIOR)
         rate_prior = np.where(unvalidated, strong, _RATE_PRIOR)
@@ -136,7 +136,9 @@ class ErrorLaw:
         # The last term keeps every size possible, so that a lone gross error is still understood.
         common = _normalised(self.allowed * (found.sum(axis=0) + 1e-2))
         weights = _normalised(found + size_prior[:, None] * common)
-        rates = _over_relaxed(self.rates, rates, relaxation).clip(_LEAST_RATE, _MOST_RATE) * doubted
+        rates = (
+            _over_relaxed(self.rates, rates, relaxation).clip(_LEAST_RATE, _MOST_RATE) * fallible
+        )
         return replace(
             self, rates=rates, weights=_normalised(_over_relaxed(self.weights, weights, relaxation))
         )
@@ -150,13 +152,15 @@ class Chains:
     state: Floats
     tally: Tally | None = None
 
-    def advanced(self, posterior: Posterior, done: int) -> Chains:
+    def advanced(self, model: MeasurementModel, done: int) -> Chains:
         rows, shares = self.gaps.partial, self.gaps.shares
-        doubt = Doubt(
-            posterior, rows.x, np.ones(len(rows), bool), rows.keys, np.ones(len(rows), int)
+        posterior = RowPosterior(
+            model, rows.x, np.ones(len(rows), bool), rows.keys, np.ones(len(rows), int)
         )
-        found = doubt.run(self.state, _SWEEPS, stream=-1 - done, averaged=_SWEEPS, shares=shares)
-        cells = shares @ ~np.isnan(doubt.recorded[:, posterior.edges[:-1]])
+        found = posterior.run(
+            self.state, _SWEEPS, stream=-1 - done, averaged=_SWEEPS, shares=shares
+        )
+        cells = shares @ ~np.isnan(posterior.recorded[:, model.edges[:-1]])
         tally = Tally(cells, shares @ found["chance"], found["counts"])
         return Chains(self.gaps, found["state"], tally)
 
@@ -165,8 +169,8 @@ class Chains:
         return self.gaps.holding([self.state])
 
 
-def start_chains(gaps: Gaps, posterior: Posterior) -> Chains:
-    return Chains(gaps, next(gaps.with_doubt(posterior).doubt(posterior).draws(1)))
+def start_chains(gaps: Gaps, model: MeasurementModel) -> Chains:
+    return Chains(gaps, next(gaps.with_posterior(model).posterior(model).draws(1)))
 
 
 def tally_of(chains: Chains) -> Tally:
@@ -181,18 +185,18 @@ def change_in_errors(errors: Floats, trend: Trend) -> float:
 
 
 def learn_law(
-    design: Design, plain: Posterior, suspects: Blocks[Rows], doubted: Sequence[Hashable]
-) -> Posterior:
+    design: Design, plain: MeasurementModel, suspects: Blocks[Rows], fallible: Sequence[Hashable]
+) -> MeasurementModel:
     """The model of the suspects' records, given the `plain` one of the clean units in `design`."""
-    law = ErrorLaw.vague(design, doubted)
-    clean = design.rows.map(plain.settle) if design.missing else design.rows
+    law = ErrorLaw.vague(design, fallible)
+    clean = design.rows.map(Rows.expected, plain) if design.missing else design.rows
     residuals = clean.sum(count_residuals, plain)
     tails = learn_tails(residuals)
     # The noise's model is symmetric, so the law would claim one side of a skewed tail. A column
     # with a long tail is left alone unless the suspects' values, or residuals, outrun the clean.
     values = (rows.sum(count_values, plain) for rows in (clean, suspects))
     exempt = long_tailed(residuals) & no_wilder(*values)
-    chains = find_gaps(suspects, doubting=design.encoder).map(start_chains, plain)
+    chains = find_gaps(suspects, all_suspect=design.encoder).map(start_chains, plain)
     numbers = itertools.count()
 
     def step(relaxation: float) -> Tally:

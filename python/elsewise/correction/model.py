@@ -27,7 +27,7 @@ class CorrectedRows(FittedRows):
     A unit passed as `data` may have errors too, unless it has the `clean_column` and that says not.
     """
 
-    doubted: tuple[Hashable, ...]
+    fallible: tuple[Hashable, ...]
     estimator: PosteriorEstimator | SparseEstimator
     clean_column: Hashable | None
     clean_mask: Booleans | None
@@ -50,13 +50,13 @@ class CorrectedRows(FittedRows):
         return replace(self, options=plain.options, estimates=plain.estimates)
 
     def __repr__(self) -> str:
-        return f"CorrectedModel({len(self.encoder.columns)} columns, {len(self.doubted)} in doubt)"
+        return f"CorrectedModel({len(self.encoder.columns)} columns, {len(self.fallible)} in doubt)"
 
     def _read(self, table: Table) -> Blocks[Rows]:
         return self._find(table, Clean(column=self.clean_column)).map(_rows)
 
     def _find(self, table: Table, clean: Clean) -> Blocks[Findings]:
-        reader = Reader(self.encoder, self.doubted, clean)
+        reader = Reader(self.encoder, self.fallible, clean)
         return table.blocks().map(_find, reader, self.estimator, self.roles)
 
 

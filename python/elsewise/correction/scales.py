@@ -30,7 +30,7 @@ class Scales:
     """An encoder whose scales leave out gross errors, which would dwarf the true values' spread.
 
     A variable that is far from bell-shaped has genuine values up to `natural` deviations from its
-    mean. For any other, that is zero. The `fence` watches the doubted continuous `columns`.
+    mean. For any other, that is zero. The `fence` watches the fallible continuous `columns`.
     A variable stands `apart` if it has a heap of wild cells that the others lack.
     """
 
@@ -42,10 +42,10 @@ class Scales:
 
     @classmethod
     def learn(
-        cls, encoder: Encoder, tables: Blocks[Table], doubted: tuple[Hashable, ...], units: int
+        cls, encoder: Encoder, tables: Blocks[Table], fallible: tuple[Hashable, ...], units: int
     ) -> Scales:
         natural, apart = np.zeros(len(encoder.variables)), np.zeros(len(encoder.variables), bool)
-        names = [v.name for v in map(encoder.variable, doubted) if _is_continuous(v)]
+        names = [v.name for v in map(encoder.variable, fallible) if _is_continuous(v)]
         columns, variables = encoder.positions(names), list(encoder.variables)
         if not names:
             return cls(encoder, natural, apart, columns, None)

@@ -10,8 +10,8 @@ from scipy.special import betainc
 from elsewise.base import _core
 from elsewise.base.arrays import Booleans, Floats
 from elsewise.data.rows import Rows
-from elsewise.graphical.posterior import Posterior
 from elsewise.solve.em import Round, run_em
+from elsewise.solve.posterior import MeasurementModel
 
 _STEP, _BINS = 0.1, 150  # Of a histogram of residuals, in conditional standard deviations.
 _PRIOR = 200.0  # In cells: how far a column leans on the others.
@@ -20,26 +20,26 @@ _FAR, _LONG = 35, 0.003  # A bin, and a share beyond it that is six times a Gaus
 _CHANCE = 1e-4
 
 
-def count_residuals(rows: Rows, posterior: Posterior) -> Floats:
+def count_residuals(rows: Rows, model: MeasurementModel) -> Floats:
     """(variables, bins): the sizes of the real columns' residuals."""
-    cells = posterior.conditionals.evaluate(rows.x, wanted=["cell_gradient", "cell_curvature"])
-    real = posterior.conditionals.supports.gaussian
+    cells = model.conditionals.evaluate(rows.x, wanted=["cell_gradient", "cell_curvature"])
+    real = model.conditionals.supports.gaussian
     return _count(
-        cells.cell_gradient / np.sqrt(np.where(real, cells.cell_curvature, 1)), rows, posterior
+        cells.cell_gradient / np.sqrt(np.where(real, cells.cell_curvature, 1)), rows, model
     )
 
 
-def count_values(rows: Rows, posterior: Posterior) -> Floats:
+def count_values(rows: Rows, model: MeasurementModel) -> Floats:
     """Likewise for their values, which may be missing."""
-    return _count(rows.x, rows, posterior)
+    return _count(rows.x, rows, model)
 
 
-def _count(cells: Floats, rows: Rows, posterior: Posterior) -> Floats:
-    first = posterior.edges[:-1]
+def _count(cells: Floats, rows: Rows, model: MeasurementModel) -> Floats:
+    first = model.edges[:-1]
     counts = np.zeros((len(first), _BINS))
-    for v in np.flatnonzero(posterior.conditionals.supports.gaussian[first]):
+    for v in np.flatnonzero(model.conditionals.supports.gaussian[first]):
         sizes = np.abs(cells[:, first[v]])
-        weights = ~np.isnan(sizes) * (1.0 if rows.weights is None else rows.weights[:, first[v]])
+        weights = ~np.isnan(sizes) * rows.cell_weights[:, first[v]]
         counts[v] = np.bincount(np.fmin(sizes / _STEP, _BINS - 1).astype(int), weights, _BINS)
     return counts
 

@@ -16,13 +16,13 @@ from elsewise.data.blocks import Blocks
 from elsewise.data.design import Design
 from elsewise.data.options import Options
 from elsewise.data.roles import Roles
-from elsewise.graphical.estimate import Estimate
+from elsewise.graphical.estimate import Estimate, pooled_conditionals
 from elsewise.graphical.marginal.fitting import choose_structures, fit_marginal
 from elsewise.graphical.marginal.trials import Trial
 from elsewise.graphical.missing.completion import Gaps, find_gaps
 from elsewise.graphical.missing.fitting import fit_to_records
-from elsewise.graphical.posterior import Posterior, pooled_conditionals
 from elsewise.solve.em import Round, Trend, run_em
+from elsewise.solve.posterior import MeasurementModel
 
 _MOST_ROUNDS = 200
 _SPAN = 4  # Rounds over which the number of errors must hold still.
@@ -38,11 +38,13 @@ def learn_together(
 ) -> tuple[Design, tuple[Estimate, ...], PosteriorEstimator]:
     """Stochastic EM on a structure chosen from the record, then a new choice from the true rows."""
     encoder = reader.encoder
-    gaps = find_gaps(records.map(Records.suspect_rows), doubting=encoder)
+    gaps = find_gaps(records.map(Records.suspect_rows), all_suspect=encoder)
     chains = gaps.map(_start, scales)
     design = Design.of_rows(chains.map(Chains.rows), encoder, roles)
     trial = choose_structures(design, options)[0].trial
-    plain = Posterior.of(trial.layout.conditionals(trial.point), encoder.owners, options.seed)
+    plain = MeasurementModel.of(
+        trial.layout.conditionals(trial.point), encoder.owners, options.seed
+    )
     design, law, errors = run_em(
         _rounds(chains, trial, ErrorLaw.vague(design, reader.covariates, scales), plain),
         _MOST_ROUNDS,
@@ -58,8 +60,8 @@ def learn_together(
 
 
 def _rounds(
-    chains: Blocks[Chains], trial: Trial, law: ErrorLaw, plain: Posterior
-) -> Iterator[Round[tuple[Design, ErrorLaw, Posterior]]]:
+    chains: Blocks[Chains], trial: Trial, law: ErrorLaw, plain: MeasurementModel
+) -> Iterator[Round[tuple[Design, ErrorLaw, MeasurementModel]]]:
     """Each draws the true rows, and refits to them the law, the parameters and the tails."""
     errors, trend = law.applied_to(plain, plain.tails), Trend(_SPAN)
     for done in itertools.count():

@@ -75,7 +75,7 @@ class Contrast:
             changes[c] = (first.get(c, grid.filled[c]) - second.get(c, grid.filled[c])) * begun
             differ = differ | (np.abs(changes[c]) > _SAME)
         exposed = from_first(differ)
-        counted = exposed & narrowed(grid.rows >= 0) & narrowed(grid.weights > 0)
+        counted = exposed & narrowed(grid.rows >= 0) & narrowed(grid.included)
         labels = grouping.label(exposed, grid.rows)
         return ComparedCells(grid, changes, counted, labels, grouping.size)
 

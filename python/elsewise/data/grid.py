@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from elsewise.base.arrays import Booleans, Floats, Integers, Keys
+
+_BY_UNIT = ("values", "rows", "ids", "keys", "sampling_weights", "included")
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,10 @@ class Grid:
     ids: NDArray[Any]
     keys: Keys
     """A hash of each id, which fixes the unit's random numbers."""
-    weights: Floats
-    """Each unit's share in a fit. Zero sets it aside."""
+    sampling_weights: Floats
+    """How many units of the population each stands for. A variance takes their squares."""
+    included: Booleans
+    """A unit that is not is left out of fits and averages, but still has answers of its own."""
     outcomes: int
     """How many of the leading columns are outcomes."""
 
@@ -36,6 +40,11 @@ class Grid:
     @property
     def units(self) -> int:
         return len(self.keys)
+
+    @cached_property
+    def weights(self) -> Floats:
+        """Each unit's weight in a sum."""
+        return self.sampling_weights * self.included
 
     @cached_property
     def seen(self) -> Booleans:
@@ -95,22 +104,16 @@ class Grid:
         return varies(self.values[column])
 
     def take(self, units: Integers) -> Grid:
-        arrays: list[Any] = [array.take(units, axis=-1) for array in self._arrays()]
-        return self._like(arrays)
+        return replace(self, **{n: getattr(self, n).take(units, axis=-1) for n in _BY_UNIT})
 
     @staticmethod
     def join(grids: Sequence[Grid]) -> Grid:
         """The units in order of their keys, which does not depend on how they were split."""
-        parts = zip(*(grid._arrays() for grid in grids), strict=True)
-        whole = grids[0]._like([np.concatenate(part, axis=-1) for part in parts])
-        return whole.take(np.argsort(whole.keys, kind="stable"))
-
-    def _arrays(self) -> list[NDArray[Any]]:
-        return [self.values, self.rows, self.ids, self.keys, self.weights]
-
-    def _like(self, arrays: list[Any]) -> Grid:
-        values, rows, ids, keys, weights = arrays
-        return Grid(values, rows, ids, keys, weights, self.outcomes)
+        arrays: dict[str, Any] = {
+            name: np.concatenate([getattr(grid, name) for grid in grids], axis=-1)
+            for name in _BY_UNIT
+        }
+        return replace(grids[0], **arrays).take(np.argsort(arrays["keys"], kind="stable"))
 
 
 def varies(cells: Floats) -> Booleans:

@@ -94,10 +94,18 @@ class Panel:
         for first in range(0, len(ids), width):
             part = slice(first, first + width)
             held = rows[:, part]
-            weights = np.ones(held.shape[1])
+            weights, included = np.ones(held.shape[1]), np.ones(held.shape[1], bool)
             outcomes = len(roles.outcomes.names)
             grids.append(
-                Grid(_core.gather_cells(x.T, held), held, ids[part], keys[part], weights, outcomes)
+                Grid(
+                    _core.gather_cells(x.T, held),
+                    held,
+                    ids[part],
+                    keys[part],
+                    weights,
+                    included,
+                    outcomes,
+                )
             )
         return cls(table, units, times, periods, len(rows), Blocks(grids))
 

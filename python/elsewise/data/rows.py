@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from elsewise.base import _core
-from elsewise.base.arrays import Booleans, Floats, Keys
-
-if TYPE_CHECKING:
-    from elsewise.graphical.posterior import Doubt
+from elsewise.base.arrays import Booleans, Floats, Integers, Keys
+from elsewise.solve.posterior import MeasurementModel, RowPosterior
 
 
 @dataclass(frozen=True)
@@ -20,14 +17,14 @@ class Rows:
     """`x` is column-major. `weights`, if any, multiply each cell's loss and are shaped like `x`.
 
     `keys` are hashes of the rows, which name their random streams and folds wherever they stand.
-    `x` is NaN where missing, until a posterior puts expected values there and adds the `doubt`.
+    `x` is NaN where missing, until an E-step puts expected values there and adds their `posterior`.
     """
 
     x: Floats
     keys: Keys
     weights: Floats | None = None
     first_row: int = 0
-    doubt: Doubt | None = None
+    posterior: RowPosterior | None = None
 
     @classmethod
     def of(cls, x: Floats, weights: Floats | None = None, first_row: int = 0) -> Rows:
@@ -41,19 +38,47 @@ class Rows:
         """How many units each row stands for."""
         return np.ones(len(self)) if self.weights is None else self.weights.max(axis=1)
 
+    @property
+    def cell_weights(self) -> Floats:
+        return np.broadcast_to(1.0, self.x.shape) if self.weights is None else self.weights
+
+    def __getitem__(self, span: slice) -> Rows:
+        """A view, whose rows' positions in the table are lost."""
+        weights = None if self.weights is None else self.weights[span]
+        return Rows(
+            self.x[span], self.keys[span], weights, 0, self.posterior and self.posterior[span]
+        )
+
     def pieces(self, rows: int) -> Iterator[Rows]:
         """Views of at most `rows` rows, to bound the memory of results by row."""
         for start in range(0, len(self), max(rows, 1)):
-            span = slice(start, start + max(rows, 1))
-            weights = None if self.weights is None else self.weights[span]
-            doubt = None if self.doubt is None else self.doubt[span]
-            yield Rows(self.x[span], self.keys[span], weights, self.first_row + start, doubt)
+            yield replace(self[start : start + max(rows, 1)], first_row=self.first_row + start)
 
-    def take(self, kept: Booleans) -> Rows:
-        """A copy of some rows, whose positions in the table are lost."""
-        weights = None if self.weights is None else self.weights[kept]
-        doubt = None if self.doubt is None else self.doubt[kept]
-        return Rows(self.x.T.compress(kept, axis=1).T, self.keys[kept], weights, 0, doubt)
+    def take(self, kept: Booleans | Integers) -> Rows:
+        """A copy of the rows of a mask, or at some positions."""
+        at = np.flatnonzero(kept) if kept.dtype == bool else kept
+        weights = None if self.weights is None else self.weights.T.take(at, axis=1).T
+        x = self.x.T.take(at, axis=1).T
+        return Rows(x, self.keys[at], weights, 0, self.posterior and self.posterior[at])
+
+    @staticmethod
+    def join(parts: Sequence[Rows]) -> Rows:
+        x, keys = np.hstack([p.x.T for p in parts]).T, np.concatenate([p.keys for p in parts])
+        if all(part.weights is None for part in parts):
+            return Rows(x, keys)
+        return Rows(x, keys, np.hstack([part.cell_weights.T for part in parts]).T)
+
+    def expected(self, model: MeasurementModel, suspect: Booleans | None = None) -> Rows:
+        """The E-step: the rows at their expected true values."""
+        if suspect is None and not np.isnan(self.x.sum()):
+            return self
+        posterior = model.posterior(self.x, self.keys, suspect)
+        return self.at(posterior.expectations().mean, posterior)
+
+    def at(self, x: Floats, posterior: RowPosterior) -> Rows:
+        """With values from their posterior. A missing cell's own conditional gets no weight."""
+        weights = ~np.isnan(self.x) * self.cell_weights
+        return replace(self, x=x, weights=weights, posterior=posterior)
 
     def weighed(self, weights: Floats) -> Rows:
         """With each row's cells multiplied by its weight. Rows of weight zero are left out."""
@@ -71,4 +96,6 @@ class Rows:
         earlier[order] = np.arange(len(order)) - np.searchsorted(ranked, ranked)
         copy = earlier + np.uint64(self.first_row)
         keys = self.keys + (copy << np.uint64(32))
-        return replace(self, keys=keys, doubt=self.doubt and replace(self.doubt, keys=keys))
+        return replace(
+            self, keys=keys, posterior=self.posterior and replace(self.posterior, keys=keys)
+        )

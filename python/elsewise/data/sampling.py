@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from elsewise.base import _core
-from elsewise.base.arrays import Floats, Integers, Keys
+from elsewise.base.arrays import Floats, Keys
 from elsewise.base.keys import mix
 from elsewise.data.blocks import Block, Blocks
 from elsewise.data.grid import Grid
@@ -41,8 +41,8 @@ def draw_rows(
     Rows that are alike would be all in or all out, so each gets its share of copies instead.
     """
     if share >= 1 or not _has_copies(blocks.sum(_count_buckets, read), share):
-        rows = _joined(blocks.sum(_drawn_rows, read, share))
-        return _reordered(rows, np.argsort(rows.keys))
+        rows = Rows.join(blocks.sum(_drawn_rows, read, share))
+        return rows.take(np.argsort(rows.keys))
     room = math.ceil(2 * units * share * (1 - math.log(share)))
     pooled = blocks.sum(_Pooled.of, read, blocks.sum(_Claims.of, read, share, room).candidates())
     rows, sizes = pooled.rows, pooled.rows.sizes
@@ -50,7 +50,7 @@ def draw_rows(
     weights = rows.weights / sizes[:, None]
     copies = np.ceil(sizes * share - _uniform(pooled.identities)).astype(np.int64)
     rows = Rows(rows.x, rows.keys, None if (weights[copies > 0] == 1).all() else weights)
-    return _reordered(rows, np.repeat(np.arange(len(rows)), copies))
+    return rows.take(np.repeat(np.arange(len(rows)), copies))
 
 
 def _uniform(keys: Keys) -> Floats:
@@ -59,9 +59,9 @@ def _uniform(keys: Keys) -> Floats:
 
 def _drawn_units(grid: Grid, share: float, chances: Callable[[Grid], Floats] | None) -> list[Grid]:
     chance = np.clip(np.zeros(grid.units) if chances is None else chances(grid), share, 1)
-    drawn = np.flatnonzero((_uniform(grid.keys) <= chance) & (grid.weights > 0))
+    drawn = np.flatnonzero((_uniform(grid.keys) <= chance) & grid.included)
     sample = grid.take(drawn)
-    return [replace(sample, weights=sample.weights * share / chance[drawn])]
+    return [replace(sample, sampling_weights=sample.sampling_weights * share / chance[drawn])]
 
 
 def _drawn_rows(block: Block, read: Callable[[Block], Rows], share: float) -> list[Rows]:
@@ -136,31 +136,19 @@ class _Pooled:
     def _merged(cls, identities: Keys, rows: Rows) -> _Pooled:
         order = np.argsort(identities)
         identities, starts = np.unique(identities[order], return_index=True)
-        rows = _reordered(rows, order)
-        weights = np.ones_like(rows.x) if rows.weights is None else rows.weights
+        rows = rows.take(order)
         # Keys round the values, so rows that share one may differ a little.
         x = np.minimum.reduceat(rows.x, starts)
-        return cls(identities, Rows(x, rows.keys[starts], np.add.reduceat(weights, starts)))
+        return cls(
+            identities, Rows(x, rows.keys[starts], np.add.reduceat(rows.cell_weights, starts))
+        )
 
     def __add__(self, other: _Pooled) -> _Pooled:
         identities = np.concatenate([self.identities, other.identities])
-        return self._merged(identities, _joined([self.rows, other.rows]))
+        return self._merged(identities, Rows.join([self.rows, other.rows]))
 
 
 def _identities(rows: Rows) -> Keys:
     """Rows may be several draws of one unit, which share its key but are not the same."""
     drawn = _core.hash_rows(rows.x)
     return mix(np.where(drawn == rows.keys, drawn, mix(rows.keys) + drawn))
-
-
-def _joined(parts: list[Rows]) -> Rows:
-    x, keys = np.hstack([part.x.T for part in parts]).T, np.concatenate([p.keys for p in parts])
-    if all(part.weights is None for part in parts):
-        return Rows(x, keys)
-    weights = [np.ones_like(part.x) if part.weights is None else part.weights for part in parts]
-    return Rows(x, keys, np.hstack([each.T for each in weights]).T)
-
-
-def _reordered(rows: Rows, order: Integers) -> Rows:
-    weights = None if rows.weights is None else rows.weights.T.take(order, axis=1).T
-    return Rows(rows.x.T.take(order, axis=1).T, rows.keys[order], weights)

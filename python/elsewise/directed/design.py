@@ -185,8 +185,8 @@ def _switches(grid: Grid, column: int) -> _Switches:
     """Units by (off, on, unknown before), (off, on now) and period; by age at their first switch;
     and the number of switches.
     """
-    if not grid.weights.all():
-        return _switches(grid.take(np.flatnonzero(grid.weights)), column)
+    if not grid.included.all():
+        return _switches(grid.take(np.flatnonzero(grid.included)), column)
     values, before = grid.values[column], grid.carried[column]
     now = values < 0, values > 0
     was_off, was_on = lagged(before < 0, 1), lagged(before > 0, 1)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
 from elsewise.base.arrays import Booleans, Floats, Integers
 from elsewise.data.rows import Rows
-from elsewise.spec.conditionals import Conditionals
+from elsewise.spec.conditionals import Conditionals, arrange_slots
 from elsewise.spec.families import SupportTable
 
 
@@ -31,7 +31,7 @@ class Parameters:
 
 
 @dataclass(frozen=True)
-class Sensitivity:
+class OutcomeGradient:
     """The derivatives of a mean outcome, which moves when the outcomes' fields do.
 
     Those are η = θ_0 + 2Θz + Mx, for a planned row z, an observed row x and M = loadings loadingsᵀ.
@@ -47,7 +47,7 @@ class Sensitivity:
 
 @dataclass(frozen=True)
 class FieldErrors:
-    """The sampling error of the outcomes' fields η, as defined for `Sensitivity`.
+    """The sampling error of the outcomes' fields η, as defined for `OutcomeGradient`.
 
     It is the sum of (1, z, x) @ shifts[:, k] times independent standard normals, where `shifts` is
     (1 + 2p, axes, outcomes). `spent` is the average count of parameters in an outcome's mean.
@@ -67,7 +67,7 @@ class Estimate(ABC):
         """The best guess at each unit's field on these columns: (rows, columns)."""
 
     @abstractmethod
-    def variance(self, sensitivity: Sensitivity) -> float:
+    def variance(self, sensitivity: OutcomeGradient) -> float:
         """The sampling variance of a quantity; infinite if the data cannot determine it."""
 
     def field_errors(self, outcomes: Integers) -> FieldErrors | None:
@@ -91,3 +91,29 @@ def is_normalisable(coupling: sparse.sparray, real: Booleans) -> bool:
     except np.linalg.LinAlgError:
         return False
     return True
+
+
+def pooled_conditionals(parameters: Parameters, supports: SupportTable) -> Conditionals:
+    """Those of a row whose unit field is integrated out, with the coupling Θ + FFᵀ/2."""
+    loadings = parameters.loadings
+    (p, rank), own = loadings.shape, np.square(loadings).sum(axis=1)
+    coupling = parameters.coupling + sparse.diags_array(own / 2)
+    plain = replace(parameters, coupling=coupling).conditionals(supports)
+    if not rank:
+        return plain
+    # The scores bring each column's own value into its field, and one more slot takes it out.
+    every = np.arange(p)
+    targets = np.concatenate([plain.targets, every, np.repeat(every, rank)])
+    moved = plain.sources + rank * (plain.sources >= p)
+    sources = np.concatenate([moved, every, np.tile(p + np.arange(rank), p)])
+    values = np.concatenate([plain.coefficients, -own, loadings.ravel()])
+    starts, order = arrange_slots(targets, sources, p)
+    return Conditionals(supports, starts, sources[order], values[order], loadings)
+
+
+def is_proper(parameters: Parameters, supports: SupportTable) -> bool:
+    """Whether the pooled model has a density, and so a posterior to draw from."""
+    real = supports.gaussian
+    loadings = parameters.loadings[real]
+    block = parameters.coupling[real][:, real].toarray() + loadings @ loadings.T / 2
+    return bool((np.linalg.eigvalsh(block) < 0).all())

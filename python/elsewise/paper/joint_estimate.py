@@ -18,7 +18,7 @@ from elsewise.data.encoding import Encoder
 from elsewise.data.options import Options
 from elsewise.data.repeats import Repeats, find_repeats
 from elsewise.data.rows import Rows
-from elsewise.graphical.estimate import Estimate, Parameters, Sensitivity, is_normalisable
+from elsewise.graphical.estimate import Estimate, OutcomeGradient, Parameters, is_normalisable
 from elsewise.graphical.marginal.hypotheses import hypotheses
 from elsewise.paper.joint import (
     JointProblem,
@@ -55,13 +55,13 @@ def fit_joint(design: Design, options: Options) -> tuple[JointEstimate]:
 
 @dataclass(frozen=True)
 class _Change:
-    """How a refit moves the outcomes' fields, on the encoder's scale; see `Sensitivity`."""
+    """How a refit moves the outcomes' fields, on the encoder's scale; see `OutcomeGradient`."""
 
     field: Floats
     planned: Floats
     observed: Floats
 
-    def along(self, sensitivity: Sensitivity) -> float:
+    def along(self, sensitivity: OutcomeGradient) -> float:
         return float(
             self.field @ sensitivity.field
             + np.vdot(self.planned, sensitivity.planned)
@@ -99,7 +99,7 @@ class JointEstimate(Estimate):
         )
         return _encoded(units.solve().fields, solution.coupling, design.encoder)[:, columns]
 
-    def variance(self, sensitivity: Sensitivity) -> float:
+    def variance(self, sensitivity: OutcomeGradient) -> float:
         unidentified, *refits = (change.along(sensitivity) for change in self._changes)
         variance = float(np.mean(np.square(refits)))
         return np.inf if unidentified**2 > variance / 300 else variance

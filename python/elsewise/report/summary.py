@@ -73,7 +73,7 @@ def _panel(fitted: FittedPanel) -> Iterator[str]:
 def _count_rows(grid: Grid, engine: PanelEngine, needed: list[int]) -> Integers:
     """How many rows meet each fate, the first that applies."""
     conditions = [
-        np.broadcast_to(grid.weights == 0, grid.rows.shape),
+        np.broadcast_to(~grid.included, grid.rows.shape),
         engine.used(grid),
         ~grid.seen[: grid.outcomes].any(axis=0),
         grid.age < engine.lags,

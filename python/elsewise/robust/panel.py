@@ -149,15 +149,16 @@ class PanelScreen:
         return np.where(found < self.cutoff, -np.inf, found)
 
     def weighed(self, grid: Grid) -> Grid:
-        """For fitting. Units of no weight are left out, so that their values touch no sum."""
-        weights = clean_chances(self.log_odds(grid))
-        if not weights.any():  # A block may not be empty.
-            return replace(grid, values=grid.values.clip(-_ABSURD, _ABSURD), weights=weights)
-        return replace(grid, weights=weights).take(np.flatnonzero(weights))
+        """For fitting. Outliers are dropped, so that their values touch no sum."""
+        chances = clean_chances(self.log_odds(grid)) * grid.included
+        if not chances.any():  # A block may not be empty.
+            return replace(grid, values=grid.values.clip(-_ABSURD, _ABSURD), included=chances > 0)
+        weighed = replace(grid, sampling_weights=grid.sampling_weights * chances)
+        return weighed.take(np.flatnonzero(chances))
 
     def marked(self, grid: Grid) -> Grid:
-        """For answering: outliers have no weight, so effects do not average over them."""
-        return replace(grid, weights=np.where(self.log_odds(grid, marking=True) > 0, 0.0, 1.0))
+        """For answering: outliers stay, but effects do not average over them."""
+        return replace(grid, included=self.log_odds(grid, marking=True) <= 0)
 
     def _absurdity(self, grid: Grid) -> Floats:
         sizes = np.abs(grid.values[self.bounded]) / self.limits[:, None, None]
@@ -198,7 +199,7 @@ def screen_panel(
 
 
 def is_outlier(grid: Grid) -> Booleans:
-    return grid.weights == 0
+    return ~grid.included
 
 
 def count_outliers(grid: Grid) -> int:

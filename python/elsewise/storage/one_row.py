@@ -193,10 +193,10 @@ def _restore_units(saved: Description, design: Design) -> Any:
 
 
 def _describe_correction(fitted: CorrectedRows) -> Description:
-    saved = {"covariates": fitted.doubted, "clean_column": fitted.clean_column}
+    saved = {"covariates": fitted.fallible, "clean_column": fitted.clean_column}
     if isinstance(fitted.estimator, SparseEstimator):
         return saved | {"kind": "sparse", "max_errors": fitted.estimator.most}
-    law = fitted.estimator.posterior
+    law = fitted.estimator.model
     return saved | {"kind": "posterior", "rates": law.rates, "sizes": law.sizes, "tails": law.tails}
 
 
@@ -208,11 +208,11 @@ def _restore_correction(saved: Description, plain: FittedRows, data: Description
         estimator = SparseEstimator.of(parameters, plain.design, reader, saved["max_errors"])
     else:
         law = {key: saved[key] for key in ("rates", "sizes", "tails")}
-        estimator = PosteriorEstimator(replace(plain.posterior, **law))
+        estimator = PosteriorEstimator(replace(plain.measurement_model, **law))
     mask: Any = Absent() if data is None else data["clean"]
     return CorrectedRows(
         *(plain.design, plain.options, plain.estimates, plain.table),
-        doubted=saved["covariates"],
+        fallible=saved["covariates"],
         estimator=estimator,
         clean_column=saved["clean_column"],
         clean_mask=mask,

@@ -20,7 +20,7 @@ from elsewise.data.rows import Rows
 from elsewise.graphical.answers.identification import IMITATED
 from elsewise.graphical.answers.outcomes import Clamped, OutcomeLaw
 from elsewise.graphical.answers.row_uncertainty import count_differing
-from elsewise.graphical.estimate import Estimate, Sensitivity
+from elsewise.graphical.estimate import Estimate, OutcomeGradient
 
 _PIECE_CELLS = 2**20
 
@@ -121,7 +121,7 @@ class GraphicalEngine:
         sums = blocks.sum(_responses, self.laws, contrast, weights)
         found = np.empty((len(self.laws), 2))
         for own, law, (total, *parts) in zip(found, self.laws, sums, strict=True):
-            sensitivity = Sensitivity(law.outcomes, *(part / count for part in parts))
+            sensitivity = OutcomeGradient(law.outcomes, *(part / count for part in parts))
             variance = law.estimate.variance(sensitivity) + among_units / count
             own[:] = estimate + (total - sums[0][0]) / count, variance
         if not np.isfinite(found[0, 1]):
@@ -157,7 +157,7 @@ def _moments(rows: Rows, law: OutcomeLaw, contrast: Contrast) -> tuple[float, Fl
 def _responses(
     rows: Rows, laws: Sequence[OutcomeLaw], contrast: Contrast, weights: Floats
 ) -> tuple[tuple[Any, ...], ...]:
-    """For each fit, sums of the effect and of the parts of its `Sensitivity`."""
+    """For each fit, sums of the effect and of the parts of its `OutcomeGradient`."""
     sums = ((0.0,) * 4,) * len(laws)
     for _, piece, *plans in _compared(rows, contrast):
         pairs = (

@@ -10,7 +10,7 @@ from elsewise.base.arrays import Integers
 from elsewise.data.design import MOST_INVERTED, Design
 from elsewise.data.options import Options
 from elsewise.data.plans import Plan
-from elsewise.graphical.estimate import Estimate, Sensitivity
+from elsewise.graphical.estimate import Estimate, OutcomeGradient
 from elsewise.graphical.marginal.hypotheses import covariate_selection
 from elsewise.graphical.marginal.inference import MarginalEstimate
 from elsewise.spec.couplings import Graph, Sparse, Tied
@@ -75,7 +75,7 @@ def require_evidence(
         # Arbitrary weights on those couplings, so that no flat direction cancels by symmetry.
         weights = np.zeros((len(outcomes), len(encoder.columns)))
         weights[:, moved] = np.random.default_rng(0).uniform(1, 2, (len(outcomes), len(moved)))
-        probe = Sensitivity(outcomes, np.zeros(len(outcomes)), weights, np.zeros_like(weights))
+        probe = OutcomeGradient(outcomes, np.zeros(len(outcomes)), weights, np.zeros_like(weights))
         if np.isinf(estimate.variance(probe)):
             raise ValueError(IMITATED)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from elsewise.base.arrays import Booleans, Floats, Integers
 from elsewise.data.rows import Rows
-from elsewise.graphical.posterior import Doubt
+from elsewise.solve.posterior import RowPosterior
 
 DRAWS = 32
 _MOST_DRAWS = 128
@@ -22,7 +22,7 @@ class RowUncertainty:
     """
 
     rows: Integers
-    doubt: Doubt
+    posterior: RowPosterior
     expected: Floats
     kept: Booleans
     incoming: Floats
@@ -32,15 +32,17 @@ class RowUncertainty:
     def of(
         cls, rows: Rows, planned: Floats, incoming: Floats, inferred: Floats
     ) -> RowUncertainty | None:
-        if rows.doubt is None or not len(some := np.flatnonzero(rows.doubt.open)):
+        if rows.posterior is None or not len(some := np.flatnonzero(rows.posterior.uncertain)):
             return None
         expected = rows.x[some]
-        return cls(some, rows.doubt[some], expected, planned[some] == expected, incoming, inferred)
+        return cls(
+            some, rows.posterior[some], expected, planned[some] == expected, incoming, inferred
+        )
 
     def sample(self, draws: int, seed: int = 0) -> Floats:
         """Departures of the fields from their expectation: (draws, rows, outcomes)."""
         departures = (
-            x - self.expected for x in self.doubt.draws(min(draws, _MOST_DRAWS), seed=seed)
+            x - self.expected for x in self.posterior.draws(min(draws, _MOST_DRAWS), seed=seed)
         )
         shifts = np.array([(x * self.kept) @ self.incoming + x @ self.inferred for x in departures])
         return shifts[np.arange(draws) % len(shifts)]
@@ -53,15 +55,15 @@ class RowUncertainty:
 
 def count_differing(rows: Rows, first: Floats, second: Floats) -> float:
     """How many of these units the plans differ for. One may set what a missing cell already was."""
-    if rows.doubt is None:
+    if rows.posterior is None:
         return len(rows)
-    missing = np.isnan(rows.doubt.recorded)
+    missing = np.isnan(rows.posterior.recorded)
     unsure = ~((first != second) & ~(missing & ((first == rows.x) | (second == rows.x)))).any(
         axis=1
     )
     first, second, expected = first[unsure], second[unsure], rows.x[unsure]
     same = 0
-    for x in rows.doubt[unsure].draws(_COUNTING_DRAWS if unsure.any() else 0):
+    for x in rows.posterior[unsure].draws(_COUNTING_DRAWS if unsure.any() else 0):
         gaps = np.where(first == expected, x, first) - np.where(second == expected, x, second)
         same += int((np.abs(gaps).max(axis=1) <= 1e-12).sum())
     return len(rows) - same / _COUNTING_DRAWS

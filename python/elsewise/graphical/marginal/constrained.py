@@ -19,8 +19,8 @@ from elsewise.data.rows import Rows
 from elsewise.graphical.estimate import (
     Estimate,
     FieldErrors,
+    OutcomeGradient,
     Parameters,
-    Sensitivity,
     is_normalisable,
 )
 from elsewise.graphical.marginal.edges import Edges
@@ -64,7 +64,7 @@ class ClippedFields(Estimate):
     def unit_fields(self, rows: Rows, columns: Integers) -> Floats:
         return self.inner.unit_fields(rows, columns).clip(self.low[columns], self.high[columns])
 
-    def variance(self, sensitivity: Sensitivity) -> float:
+    def variance(self, sensitivity: OutcomeGradient) -> float:
         return self.inner.variance(sensitivity)
 
     def field_errors(self, outcomes: Integers) -> FieldErrors | None:

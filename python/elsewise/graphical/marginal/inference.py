@@ -12,7 +12,7 @@ from scipy import sparse
 from elsewise.base.arrays import Floats, Integers
 from elsewise.data.options import Options
 from elsewise.data.rows import Rows
-from elsewise.graphical.estimate import Estimate, FieldErrors, Parameters, Sensitivity
+from elsewise.graphical.estimate import Estimate, FieldErrors, OutcomeGradient, Parameters
 from elsewise.graphical.marginal.layout import Layout
 from elsewise.graphical.marginal.objective import PooledLoss, cell_weights
 from elsewise.graphical.marginal.unit_fields import UnitStep, shrink_to_span
@@ -159,7 +159,7 @@ class MarginalEstimate(Estimate):
             scores = self.unit_step.solve(rows, scores)
         return self.parameters.field[columns] + scores @ loadings[columns].T
 
-    def variance(self, sensitivity: Sensitivity) -> float:
+    def variance(self, sensitivity: OutcomeGradient) -> float:
         if self.covariance is None:
             raise ValueError(
                 f"A standard error needs at most {MOST_PARAMETERS} parameters, but this model has "

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from elsewise.base.arrays import Booleans, Floats, Integers, sum_by
-from elsewise.graphical.estimate import Parameters, Sensitivity
+from elsewise.graphical.estimate import OutcomeGradient, Parameters
 from elsewise.graphical.marginal.edges import Edges
 from elsewise.spec.conditionals import Conditionals, arrange_slots
 from elsewise.spec.families import SupportTable
@@ -233,7 +233,7 @@ class Layout:
             [parameters.field[outcomes], planned, known + loadings @ loadings[outcomes].T]
         )
 
-    def pull_back(self, point: Floats, sensitivity: Sensitivity) -> Floats:
+    def pull_back(self, point: Floats, sensitivity: OutcomeGradient) -> Floats:
         """The gradient of a mean outcome. Its slight dependence on table weights is left out."""
         p, outcomes, edges = len(self.supports), sensitivity.outcomes, self.edges
         field, planned, hidden = np.zeros(p), np.zeros((p, p)), np.zeros((p, p))

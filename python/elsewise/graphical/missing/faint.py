@@ -17,9 +17,9 @@ from elsewise.data.blocks import Blocks
 from elsewise.data.design import Design
 from elsewise.data.options import Options
 from elsewise.data.rows import Rows
-from elsewise.graphical.estimate import Parameters
+from elsewise.graphical.estimate import Parameters, is_proper, pooled_conditionals
 from elsewise.graphical.missing.completion import Gaps, find_gaps, in_pieces
-from elsewise.graphical.posterior import Posterior, is_proper, pooled_conditionals
+from elsewise.solve.posterior import MeasurementModel
 from elsewise.solve.smooth import Evaluation, minimise
 from elsewise.spec.conditionals import Conditionals
 from elsewise.spec.couplings import Sparse
@@ -39,8 +39,8 @@ def with_faint_edges(parameters: Parameters, design: Design, options: Options) -
     ):
         return None
     base = pooled_conditionals(parameters, design.supports)
-    posterior = Posterior.of(base, design.encoder.owners, options.seed)
-    rows = in_pieces(find_gaps(design.rows)).map(_completed, posterior)
+    model = MeasurementModel.of(base, design.encoder.owners, options.seed)
+    rows = in_pieces(find_gaps(design.rows)).map(_completed, model)
     loss = _FaintLoss.about(base, rows, design)
     if (best := loss.best_precision()) is None:
         return None
@@ -111,8 +111,8 @@ class _FaintLoss:
         return minimise(self, start, tolerance=0.05 * len(self.axes)).point
 
 
-def _completed(gaps: Gaps, posterior: Posterior) -> Rows:
-    return gaps.with_doubt(posterior).completed(posterior, 1)
+def _completed(gaps: Gaps, model: MeasurementModel) -> Rows:
+    return gaps.with_posterior(model).completed(model, 1)
 
 
 def _fold(rows: Rows, held: bool) -> Rows:

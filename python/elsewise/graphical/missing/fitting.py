@@ -6,25 +6,24 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from operator import itemgetter
 
 from elsewise.base.arrays import Floats
 from elsewise.data.blocks import Blocks
 from elsewise.data.design import Design
 from elsewise.data.options import Options
-from elsewise.graphical.estimate import Estimate
+from elsewise.graphical.estimate import Estimate, is_proper
 from elsewise.graphical.marginal.constrained import constrain
 from elsewise.graphical.marginal.fitting import Choice, choose_structures, leaning_loss
-from elsewise.graphical.marginal.inference import MarginalEstimate
+from elsewise.graphical.marginal.inference import MarginalEstimate, Scores
 from elsewise.graphical.marginal.objective import PooledLoss
 from elsewise.graphical.missing.completion import Gaps, find_gaps, in_pieces
 from elsewise.graphical.missing.inference import score_sums
 from elsewise.graphical.missing.overlap import check_overlap
 from elsewise.graphical.missing.pieces import Pieces
 from elsewise.graphical.missing.working import fit_working_model
-from elsewise.graphical.posterior import Posterior, is_proper
 from elsewise.solve.em import Round, run_em
+from elsewise.solve.posterior import MeasurementModel
 from elsewise.solve.smooth import minimise
 
 _MOST_ROUNDS = 200
@@ -44,17 +43,17 @@ def fit_incomplete(design: Design, options: Options) -> tuple[Estimate, ...]:
         )
     check_overlap(design, options)
     gaps = in_pieces(find_gaps(design.rows))
-    posterior, gaps, products = fit_working_model(design, gaps, options.seed)
+    model, gaps, products = fit_working_model(design, gaps, options.seed)
     cells = design.units * len(products)
     # An edge is seen only where both of its ends are, but the loss counts it where either is.
-    rows = gaps.map(Gaps.completed, posterior, 1, 1 - design.missing / cells)
+    rows = gaps.map(Gaps.completed, model, 1, 1 - design.missing / cells)
     drafted = replace(design, rows=rows, correlation=products, missing=0)
-    no_errors = Posterior.of(posterior.conditionals, design.encoder.owners, options.seed)
+    no_errors = MeasurementModel.of(model.conditionals, design.encoder.owners, options.seed)
     return fit_to_records(drafted, gaps, options, no_errors)
 
 
 def fit_to_records(
-    drafted: Design, gaps: Blocks[Gaps], options: Options, errors: Posterior
+    drafted: Design, gaps: Blocks[Gaps], options: Options, errors: MeasurementModel
 ) -> tuple[Estimate, ...]:
     """Chooses structures on one draft of the true rows, then fits each to the record itself.
 
@@ -74,35 +73,40 @@ class _StochasticEM:
 
     design: Design
     gaps: Blocks[Gaps]
-    errors: Posterior
+    errors: MeasurementModel
     choice: Choice
     options: Options
     copies: int
 
     def run(self) -> tuple[MarginalEstimate, Design]:
-        objective, point, gaps, posterior, done = run_em(
+        objective, point, gaps, model, done = run_em(
             self._rounds(),
             _MOST_ROUNDS,
             failure="Look for columns that are seldom observed together, or that determine one "
             "another.",
         )
         notes = [*self.choice.notes, f"Converged after {done} rounds of drawing the true rows"]
-        drawn = partial(gaps.sum, score_sums, model=posterior, copies=self.copies)
+
+        def drawn(scores: Scores) -> tuple[Floats, Floats]:
+            return gaps.sum(score_sums, scores, model, self.copies)
+
         return MarginalEstimate.at(objective, point, self.options, notes, drawn), objective.design
 
-    def _rounds(self) -> Iterator[Round[tuple[PooledLoss, Floats, Blocks[Gaps], Posterior, int]]]:
+    def _rounds(
+        self,
+    ) -> Iterator[Round[tuple[PooledLoss, Floats, Blocks[Gaps], MeasurementModel, int]]]:
         """Steps are in squared standard errors. Slow ones are extrapolated by Aitken's rule."""
         trial, units = self.choice.trial, self.design.units
         layout, point = trial.layout, trial.point
         leaning = leaning_loss(trial, self.options)
         loss = leaning or PooledLoss(self.design, layout, self.options.loss)
         curvature = trial.curvature if loss.loss == "pseudolikelihood" and not leaning else None
-        gaps = self.gaps.map(Gaps.with_doubt, self._posterior(point))
+        gaps = self.gaps.map(Gaps.with_posterior, self._measurement_model(point))
         enough, previous = 0.02 + 0.002 * layout.size, None
         for done in itertools.count(1):
-            posterior = self._posterior(point)
+            model = self._measurement_model(point)
             objective = loss  # Frees the last copies.
-            objective = replace(objective, design=self._completed(gaps, posterior))
+            objective = replace(objective, design=self._completed(gaps, model))
             found = minimise(objective, point, tolerance=enough / 10 / units, curvature=curvature)
             step, point, curvature = found.point - point, found.point, found.curvature
             size, rate = math.inf, 0.0
@@ -114,15 +118,15 @@ class _StochasticEM:
                 rate = min(step @ weighted / max(previous @ weighted, 1e-300), _SLOWEST_RATE)
             # Steps that do not shrink in one direction come from discrete draws that flip.
             tolerance = max(enough * (1 - rate), 0.05 * layout.size * (rate < 0.1))
-            yield Round((objective, point, gaps, posterior, done), size, tolerance)
+            yield Round((objective, point, gaps, model, done), size, tolerance)
             previous, limit = step, point + step * min(rate / (1 - rate), _LONGEST_EXTRAPOLATION)
             if rate > 0.5 and is_proper(layout.parameters(limit), layout.supports):
                 point, previous = limit, None
 
-    def _completed(self, gaps: Blocks[Gaps], posterior: Posterior) -> Design:
+    def _completed(self, gaps: Blocks[Gaps], model: MeasurementModel) -> Design:
         if self.copies > _LEAST_COPIES:  # The table is small, so its copies are held whole.
-            return replace(self.design, rows=gaps.map(Gaps.completed, posterior, self.copies))
-        return replace(self.design, rows=Pieces(gaps.map(Gaps.drawn, posterior, self.copies)))
+            return replace(self.design, rows=gaps.map(Gaps.completed, model, self.copies))
+        return replace(self.design, rows=Pieces(gaps.map(Gaps.drawn, model, self.copies)))
 
-    def _posterior(self, point: Floats) -> Posterior:
+    def _measurement_model(self, point: Floats) -> MeasurementModel:
         return replace(self.errors, conditionals=self.choice.trial.layout.conditionals(point))

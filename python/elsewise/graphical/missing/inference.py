@@ -15,22 +15,24 @@ from elsewise.base.arrays import Floats
 from elsewise.data.rows import Rows
 from elsewise.graphical.marginal.inference import Scores
 from elsewise.graphical.missing.completion import Gaps
-from elsewise.graphical.posterior import Posterior
+from elsewise.solve.posterior import MeasurementModel
 from elsewise.solve.variance import influence_products
 from elsewise.spec.conditionals import Conditionals
 
 _PIECE_CELLS = 2**18
 
 
-def score_sums(gaps: Gaps, scores: Scores, model: Posterior, copies: int) -> tuple[Floats, Floats]:
+def score_sums(
+    gaps: Gaps, scores: Scores, model: MeasurementModel, copies: int
+) -> tuple[Floats, Floats]:
     """Sums over units of the mean s times itself, and of Cov(s, T)."""
     meat = scores.products(gaps.whole)
     added = np.zeros_like(meat)
     for piece in gaps.partial.pieces(max(_PIECE_CELLS // scores.jacobian.shape[1], 128)):
-        assert piece.doubt is not None
+        assert piece.posterior is not None
         root = np.sqrt(gaps.shares[piece.first_row : piece.first_row + len(piece), None])
         mean_score = statistics = np.zeros((len(piece), len(meat)))
-        for x in replace(piece.doubt, posterior=model).draws(copies):
+        for x in replace(piece.posterior, model=model).draws(copies):
             score = scores.of(Rows(x, piece.keys, gaps.weights(piece, x))) * root
             gradient = density_gradient(scores.conditionals, x, scores.rank)
             statistic = (scores.jacobian @ gradient.T).T * root

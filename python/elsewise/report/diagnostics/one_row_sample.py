@@ -25,8 +25,8 @@ class Sample:
     @classmethod
     def of(cls, model: FittedRows) -> Sample:
         blocks = [block.with_distinct_keys() for block in model.rows.collect()]
-        x = np.vstack([b.x if b.doubt is None else next(b.doubt.draws(1)) for b in blocks])
-        observed = np.vstack([b.x if b.doubt is None else b.doubt.recorded for b in blocks])
+        x = np.vstack([b.x if b.posterior is None else next(b.posterior.draws(1)) for b in blocks])
+        observed = np.vstack([b.x if b.posterior is None else b.posterior.recorded for b in blocks])
         keys = np.concatenate([block.keys for block in model.rows.collect()])
         order = np.argsort(keys, kind="stable")
         if model.contamination:

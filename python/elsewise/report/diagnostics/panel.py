@@ -62,7 +62,7 @@ class PanelSubject(Subject):
     def grid(self) -> Grid:
         """The units that the fit used."""
         grid = Grid.join(self.model.panel.grids.collect())
-        return grid.take(np.flatnonzero(grid.weights > 0))
+        return grid.take(np.flatnonzero(grid.included))
 
     def values(self, column: int, encoded: Floats | None = None) -> Floats:
         encoder, encoded = (
