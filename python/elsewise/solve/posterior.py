@@ -98,7 +98,7 @@ class RowPosterior:
         start = np.where(np.isnan(self.recorded), 0, self.recorded)
         if self.suspect.any():
             low, high = self.model.conditionals.supports.ends.T
-            start = np.where(low < high, start.clip(low, high), start)
+            start = np.where(self.suspect[:, None] & (low < high), start.clip(low, high), start)
         return np.asfortranarray(start)
 
     def run(
