@@ -1,4 +1,5 @@
 from . import plot, robust
+from .answers.estimates import Estimate
 from .api.correct_errors import Correction, correct_errors
 from .api.fit import fit
 from .api.fit_panel import fit_panel
@@ -22,6 +23,7 @@ __all__ = [
     "Counterfactual",
     "Diagnosis",
     "Effect",
+    "Estimate",
     "Graph",
     "Interval",
     "Levels",

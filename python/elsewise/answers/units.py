@@ -2,27 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from elsewise.base.arrays import Floats, Integers
+from elsewise.base.arrays import Booleans, Floats, Integers
 from elsewise.base.progress import progress
-from elsewise.data.blocks import Blocks
-from elsewise.data.contrasts import Contrast
+from elsewise.data.blocks import Blocks, add
+from elsewise.data.contrasts import OVERALL, Contrast, Grouping
 from elsewise.data.encoding import Encoder
 from elsewise.data.engines import Engine, PanelEngine
 from elsewise.data.grid import Grid
 from elsewise.data.panel import Panel
 from elsewise.data.roles import Role, Roles
 from elsewise.data.rows import Rows
-from elsewise.data.tables import Table, suggestion
+from elsewise.data.tables import Table, new_frame, side_by_side, suggestion
 from elsewise.data.timeline import Timeline
 
 Labels: TypeAlias = dict[Hashable, Any]
+Groupings: TypeAlias = Iterator[tuple[range, Contrast, Grouping]]
+"""Questions that each answer for a range of a column's labels, in their first groups."""
+Tally: TypeAlias = tuple[float, Floats, Floats, Floats]
+"""Encoded sums over rows: of 1, the outcomes, and each column's net and gross change."""
+_MOST_AT_ONCE = 64  # An engine holds a sum for each group and unit.
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,19 @@ class RowUnits:
         names = [self.encoder.columns[contrast.outcomes[site]] for site in periods]
         return {"site": names if self.table.library == "pandas" else list(map(str, names))}
 
+    def groupings(self, contrast: Contrast, places: Any, labels: int) -> Groupings:
+        for place in range(labels):
+            chosen = self.table.keep(_with_label, self.table, places, place, contrast.chosen)
+            yield range(place, place + 1), replace(contrast, chosen=chosen), OVERALL
+
+    def tally(self, rows: Rows, contrast: Contrast) -> Tally:
+        outcomes = list(contrast.outcomes)
+        sums: Any = 0.0, np.zeros(len(outcomes)), *np.zeros((2, rows.x.shape[1]))
+        for _, piece, first, second in contrast.among(rows):
+            parts = piece.x[:, outcomes], first - second, np.abs(first - second)
+            sums = add(sums, (len(piece), *(part.sum(axis=0) for part in parts)))
+        return sums
+
     def no_difference(self, contrast: Contrast) -> str:
         return (
             "The two plans are the same for every unit asked about, so there is no effect "
@@ -84,8 +103,7 @@ class PanelUnits:
         return self.panel.by_row(parts)[..., self.encoder.positions(self.roles.outcomes.names)]
 
     def row_labels(self) -> Labels:
-        rows = np.arange(self.table.rows)
-        return self.unit_labels(rows) | {self.roles.time: self.panel.times.at(rows)}
+        return self._ids(np.arange(self.table.rows))
 
     def unit_labels(self, rows: Integers) -> Labels:
         return {self.roles.unit: self.panel.units.at(rows)}
@@ -98,6 +116,34 @@ class PanelUnits:
         rows[self.panel.periods] = self.panel.times.examples
         return {self.roles.time: self.panel.times.at(rows[periods])}
 
+    def groupings(self, contrast: Contrast, places: Any, labels: int) -> Groupings:
+        for first in range(0, labels, _MOST_AT_ONCE):
+            batch = range(first, min(first + _MOST_AT_ONCE, labels))
+            yield batch, contrast, Grouping(len(batch) + 1, partial(_label, places, batch))
+
+    def tally(self, grid: Grid, contrast: Contrast) -> Tally:
+        """A missing outcome counts at its expectation."""
+        cells, outcomes = self.engine.compared(grid, contrast), list(contrast.outcomes)
+        grid, weights = cells.grid, cells.counted * cells.grid.weights
+        observed = grid.values[outcomes]
+        if (np.isnan(observed) & cells.counted).any():
+            observed = np.where(np.isnan(observed), self.engine.impute(grid)[outcomes], observed)
+        net, gross = np.zeros((2, len(grid.values)))
+        for column, change in cells.changes.items():
+            net[column], gross[column] = (change * weights).sum(), np.abs(change * weights).sum()
+        return weights.sum(), np.nansum(observed * weights, axis=(1, 2)), net, gross
+
+    def left_out(self, contrast: Contrast) -> Any:
+        found = self.blocks.sum(_left_out, self.engine, contrast)
+        rows = np.concatenate([np.empty(0, np.int64), *(rows for _, rows in found)])
+        reasons = np.repeat(np.array([why for why, _ in found], str), [len(r) for _, r in found])
+        order = np.argsort(rows)
+        columns = side_by_side(self._ids(rows[order]), {"reason": reasons[order]})
+        return new_frame(columns, self.table.library)
+
+    def _ids(self, rows: Integers) -> Labels:
+        return self.unit_labels(rows) | {self.roles.time: self.panel.times.at(rows)}
+
     def no_difference(self, contrast: Contrast) -> str:
         return (
             f"From {self.timeline.label(contrast.first.start)} on the two plans differ in no row, "
@@ -106,6 +152,22 @@ class PanelUnits:
 
 
 Units: TypeAlias = RowUnits | PanelUnits
+
+
+def _with_label(table: Table, places: Any, place: int, chosen: Any) -> Booleans:
+    rows = slice(table.first_row, table.first_row + table.rows)
+    return (places[rows][:, 0] == place) & (True if chosen is None else chosen[rows])
+
+
+def _label(places: Any, batch: range, _: Booleans, rows: Integers) -> Integers:
+    """Labels outside the batch share a last group."""
+    groups = places[rows, 0] - batch.start
+    return np.where((groups >= 0) & (groups < len(batch)), groups, len(batch))
+
+
+def _left_out(grid: Grid, engine: PanelEngine, contrast: Contrast) -> list[tuple[str, Integers]]:
+    cells = engine.compared(grid, contrast)
+    return [(reason, cells.grid.rows[lost]) for reason, lost in cells.left_out.items()]
 
 
 def decode(units: Units, parts: Blocks[Floats], *, draws: bool) -> Floats:

@@ -39,7 +39,7 @@ class Effect(effect.Effect):
         return (plot.effect_by_time if len(self.by_time) > 1 else plot.unit_effects)(self, ax)
 
     def _repr_html_(self) -> str:
-        return effect_html(self._printed())
+        return effect_html(self._printed(), self.overall.describe_left_out())
 
 
 class PanelEffect(Effect, effect.PanelEffect):

@@ -88,7 +88,9 @@ class UnitTable(DaskTable):
 
     def beside(self, given: Any, what: str, read: Callable[..., Any], *args: Any) -> Any:
         """`read` gives (rows, columns) on a partition of `source`. Its values follow the rows."""
-        values = self.source.beside(given, what, read, *args)
+        return self.following(self.source.beside(given, what, read, *args))
+
+    def following(self, values: Any) -> Any:
         parts = self._arrangement.moved(_with_values, self.source, self._ids[0], values)
         return Spread(self.partitioning, parts, _values)
 
@@ -178,9 +180,7 @@ class DaskPanel(Composite, Panel):
 
     def flags(self, name: str, flag: Callable[[Grid], Booleans]) -> Any:
         """The ids have no order, so they come with their flags in a frame."""
-        return self.table.unit_frame(
-            [name], _flagged, self, self.roles.unit, name, flag, dtype=bool
-        )
+        return self.table.unit_frame({name: bool}, _flagged, self, self.roles.unit, name, flag)
 
     def on_worker(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         return _panel, (self.table, self.grids, self.roles, self.timeline, self.length)

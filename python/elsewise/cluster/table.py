@@ -117,13 +117,13 @@ class DaskTable(Spread, Table):
 
     def unit_frame(
         self,
-        names: Sequence[Hashable],
+        types: Mapping[Hashable, type],
         function: Callable[..., Any],
         *args: Any,
-        dtype: type = float,
+        by_period: bool = False,
     ) -> Any:
-        ids = self._unit_labels()
-        blank = pd.DataFrame(ids | dict.fromkeys(names, np.empty(0, dtype)))
+        ids = self._row_labels() if by_period else self._unit_labels()
+        blank = pd.DataFrame(ids | {name: np.empty(0, kind) for name, kind in types.items()})
         return self._frame(defer(self.partitioning, function, *args), blank, ids)
 
     def rewritten(
@@ -138,7 +138,6 @@ class DaskTable(Spread, Table):
 
     @property
     def source(self) -> DaskTable:
-        """The table as the caller cut it."""
         return self
 
     def _frame(self, parts: list[Delayed], blank: pd.DataFrame, ids: Iterable[Hashable]) -> Any:

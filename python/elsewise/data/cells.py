@@ -67,7 +67,7 @@ def ordered_categories(series: nw.Series[Any]) -> tuple[Hashable, ...] | None:
     return tuple(pa.table([native], ["values"])[0].combine_chunks().dictionary.to_pylist())
 
 
-def _is_missing(value: object) -> bool:
+def is_missing(value: object) -> bool:
     """Blank text is missing too: it is how some readers give an empty cell of a file."""
     if isinstance(value, str):
         return not value.strip()
@@ -77,7 +77,7 @@ def _is_missing(value: object) -> bool:
 
 def _object_cells(objects: list[Any], name: Hashable, *, categorical: bool = False) -> Cells:
     try:
-        present = [value for value in set(objects) if not _is_missing(value)]
+        present = [value for value in set(objects) if not is_missing(value)]
         if not categorical and all(isinstance(v, Real | Decimal | np.bool_) for v in present):
             return Cells(_looked_up(objects, {value: float(value) for value in present}))
         if categorical or all(isinstance(value, str) for value in present):

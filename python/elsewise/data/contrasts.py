@@ -6,19 +6,25 @@ Arrays of cells are (periods, units). An axis along which all cells are alike ma
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from elsewise.base.arrays import Booleans, Floats, Integers, sum_by
 from elsewise.base.intervals import critical_value
+from elsewise.base.progress import advance
 from elsewise.data.grid import Grid, from_first
 from elsewise.data.plans import Plan
+from elsewise.data.rows import Rows
 
 _SAME = 1e-6  # In standard deviations: plans this close are the same plan.
+_PIECE_CELLS = 2**20
+
+Label: TypeAlias = Callable[[Booleans, Integers], Integers]
 
 
 @dataclass(frozen=True)
@@ -30,7 +36,7 @@ class Grouping:
     """
 
     size: int
-    label: Callable[[Booleans, Integers], Integers]
+    label: Label
 
 
 def by_period(exposed: Booleans, _: Integers) -> Integers:
@@ -39,6 +45,10 @@ def by_period(exposed: Booleans, _: Integers) -> Integers:
 
 def by_exposure(exposed: Booleans, rows: Integers) -> Integers:
     return np.maximum(by_period(exposed, rows) - exposed.argmax(axis=0), 0)
+
+
+def by_cohort(exposed: Booleans, _: Integers) -> Integers:
+    return exposed.argmax(axis=0)[None]
 
 
 def _together(*_: object) -> Integers:
@@ -58,6 +68,8 @@ class Contrast:
     """Model columns: one in a panel, or the sites of a group."""
     chosen: NDArray[Any] | None = None
     """The units to average over, if not all: a panel's by their keys, and others by a mask."""
+    cells_of: tuple[Plan, Plan] | None = None
+    """Two other plans, if the cells to average are those of their contrast."""
     sums: list[Any] = field(default_factory=list, init=False)
     """Where an engine may keep what serves every grouping of these units."""
 
@@ -68,16 +80,37 @@ class Contrast:
     def on(self, grid: Grid, lags: int, grouping: Grouping = OVERALL) -> ComparedCells:
         if self.chosen is not None:
             grid = grid.take(np.flatnonzero(np.isin(grid.keys, self.chosen)))
-        first, second = self.first.cells(grid), self.second.cells(grid)
-        begun = narrowed(self.first.begun(grid, lags))
-        changes, differ = {}, np.zeros((grid.periods, 1), bool)
-        for c in sorted(self.changed):
-            changes[c] = (first.get(c, grid.filled[c]) - second.get(c, grid.filled[c])) * begun
-            differ = differ | (np.abs(changes[c]) > _SAME)
+        changes = _changes(self.first, self.second, grid, lags)
+        differ = np.zeros((grid.periods, 1), bool)
+        for change in (_changes(*self.cells_of, grid, lags) if self.cells_of else changes).values():
+            differ = differ | (np.abs(change) > _SAME)
         exposed = from_first(differ)
-        counted = exposed & narrowed(grid.rows >= 0) & narrowed(grid.included)
-        labels = grouping.label(exposed, grid.rows)
-        return ComparedCells(grid, changes, counted, labels, grouping.size)
+        counted, labels = exposed & narrowed(grid.rows >= 0), grouping.label(exposed, grid.rows)
+        cells = ComparedCells(grid, changes, counted, labels, grouping.size, {})
+        return cells.without("whose unit is an outlier", ~grid.included)
+
+    def among(self, rows: Rows) -> Iterator[tuple[Integers, Rows, Floats, Floats]]:
+        """The one-row units that count, in pieces: positions, rows, and rows under each plan."""
+        for piece in rows.pieces(_PIECE_CELLS // rows.x.shape[1]):
+            first, second = self.first.apply(piece), self.second.apply(piece)
+            ends = [p.apply(piece) for p in self.cells_of] if self.cells_of else [first, second]
+            positions = np.arange(len(piece)) + piece.first_row
+            kept = np.abs(ends[0] - ends[1]).max(axis=1) > 1e-12
+            if self.chosen is not None:
+                kept &= self.chosen[positions]
+            if kept.all():
+                yield positions, piece, first, second
+            elif kept.any():
+                yield positions[kept], piece.take(kept), first[kept], second[kept]
+            advance()
+
+
+def _changes(first: Plan, second: Plan, grid: Grid, lags: int) -> dict[int, Floats]:
+    one, other, begun = first.cells(grid), second.cells(grid), narrowed(first.begun(grid, lags))
+    return {
+        c: (one.get(c, grid.filled[c]) - other.get(c, grid.filled[c])) * begun
+        for c in sorted(first.changed | second.changed)
+    }
 
 
 @dataclass(frozen=True)
@@ -88,9 +121,23 @@ class ComparedCells:
     changes: dict[int, Floats]
     """The first plan less the second, in each model column that either sets."""
     counted: Booleans
-    """Each unit's rows from the first in which its plans differ, unless it is an outlier."""
+    """Each unit's rows from the first in which its plans differ, but for those left out."""
     labels: Integers
     groups: int
+    left_out: Mapping[str, Booleans]
+    """The rows that would have counted, by the reason that they do not."""
+
+    def without(self, reason: str, cells: Booleans) -> ComparedCells:
+        """Leaves out rows on which the data says nothing. `reason` reads on from "12 rows"."""
+        if not cells.any() or not (lost := self.counted & cells).any():
+            return self
+        left_out = {**self.left_out, reason: np.broadcast_to(lost, self.grid.rows.shape)}
+        return replace(self, counted=self.counted & ~lost, left_out=left_out)
+
+    @property
+    def omitted(self) -> Counter[str]:
+        """How many rows are left out for each reason."""
+        return Counter({reason: int(lost.sum()) for reason, lost in self.left_out.items()})
 
     def total(self, cells: NDArray[Any]) -> Floats:
         """(periods, ..., units) cells as (groups, ..., units) sums of those that count."""
@@ -116,7 +163,7 @@ class Averages:
 
     groups: Integers
     counts: Floats
-    """How many rows each averages."""
+    """How many rows each averages, by weight."""
     estimates: Floats
     variances: Floats
     freedom: Floats | float = math.inf
@@ -124,6 +171,8 @@ class Averages:
     """The part of `variances` that is due to the shared parameters."""
     alternatives: tuple[Averages, ...] = ()
     """By other fits that the data cannot rule out, with a variance of NaN where one cannot say."""
+    left_out: Mapping[str, int] = field(default_factory=dict)
+    """How many rows no group averages, by reason."""
 
     @property
     def errors(self) -> Floats:
@@ -139,6 +188,11 @@ class Averages:
         for low, high in (fit.interval(tail) for fit in self.alternatives):
             lower, upper = np.fmin(lower, low), np.fmax(upper, high)
         return lower, upper
+
+    def describe_left_out(self) -> str:
+        """Empty if no row is."""
+        parts = (f"{n} row{'s' * (n > 1)} {why}" for why, n in sorted(self.left_out.items()))
+        return f"Left out: {'; '.join(parts)}." if self.left_out else ""
 
 
 NO_AVERAGES = Averages(np.empty(0, np.int64), *np.empty((3, 0)))

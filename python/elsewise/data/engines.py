@@ -12,7 +12,7 @@ from typing import Protocol
 
 from elsewise.base.arrays import Booleans, Floats
 from elsewise.data.blocks import Block, Blocks
-from elsewise.data.contrasts import Averages, Contrast, Grouping
+from elsewise.data.contrasts import OVERALL, Averages, ComparedCells, Contrast, Grouping
 from elsewise.data.grid import Grid
 from elsewise.data.plans import Plan
 
@@ -42,7 +42,8 @@ class Engine(Protocol[Block]):
 class Residuals:
     """Of a panel's equations by model column, at given values of the units' random effects.
 
-    Cells are (periods, units), encoded, and NaN where the equation models none.
+    Cells are (periods, units), encoded, and NaN where the equation models none. An intervention
+    has an entry only if how it is given out is modelled.
     """
 
     random_effects: Floats
@@ -73,12 +74,10 @@ class PanelEngine(Engine[Grid], Protocol):
     def covariates(self) -> tuple[int, ...]:
         """The columns that it adjusts for."""
 
-    @property
-    def modelled(self) -> tuple[int, ...]:
-        """The interventions that have an equation of their own."""
-
-    def absorbing(self, column: int) -> int:
-        """1 if the intervention never switches off, −1 if it never switches on, and else 0."""
+    def compared(
+        self, grid: Grid, contrast: Contrast, grouping: Grouping = OVERALL
+    ) -> ComparedCells:
+        """`contrast.on` the grid, `without` the rows that the engine cannot answer for."""
 
     def require_answerable(self, grids: Blocks[Grid]) -> None:
         """Refuses other units for which the fit does not hold."""
@@ -113,6 +112,3 @@ class PanelEngine(Engine[Grid], Protocol):
 
     def refit(self, grid: Grid) -> PanelEngine:
         """To these units alone, with the same lags and factors."""
-
-    def forecast(self, grid: Grid, period: int, count: int) -> tuple[Floats, Floats]:
-        """One period's (outcomes, units) means, and `count` draws, given the rows before it."""

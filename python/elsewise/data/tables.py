@@ -179,6 +179,15 @@ class Table:
         """An array by row, for blocks to index by their rows' positions."""
         return function(*args)
 
+    @property
+    def source(self) -> Table:
+        """The table as the caller gave it, if this one holds some of its columns rearranged."""
+        return self
+
+    def following(self, values: Any) -> Any:
+        """What `source.keep` made, for the rows of this table."""
+        return values
+
     def row_array(
         self, shape: Sequence[int], function: Callable[..., Any], *args: Any, dtype: type = float
     ) -> Any:
@@ -193,12 +202,12 @@ class Table:
 
     def unit_frame(
         self,
-        names: Sequence[Hashable],
+        types: Mapping[Hashable, type],
         function: Callable[..., Any],
         *args: Any,
-        dtype: type = float,
+        by_period: bool = False,
     ) -> Any:
-        """A frame with a row for each of some units: its id, and then `names`."""
+        """A frame with a row for some units, or periods of them: its ids, and then `types`."""
         return function(*args)
 
     def rewritten(

@@ -58,9 +58,9 @@ def model_html(fitted: FittedRows | FittedPanel) -> str:
     return _view(_heading(repr(fitted)), _table((), rows), hint)
 
 
-def effect_html(figures: Sequence[str]) -> str:
+def effect_html(figures: Sequence[str], note: str) -> str:
     header = "estimate", "standard error", "lower (95%)", "upper (95%)"
-    return _view(_heading("Effect"), _table(header, [figures]))
+    return _view(_heading("Effect"), _table(header, [figures]), note and f"<p>{escape(note)}</p>")
 
 
 def counterfactual_html(what_if: Counterfactual) -> str:

@@ -68,6 +68,8 @@ def _panel(fitted: FittedPanel) -> Iterator[str]:
         yield "  long-run     " + ", ".join(
             filter(None, [_figures(limit) if limit else "", remark])
         )
+        if step.left_out:
+            yield f"  {step.describe_left_out()}"
 
 
 def _count_rows(grid: Grid, engine: PanelEngine, needed: list[int]) -> Integers:

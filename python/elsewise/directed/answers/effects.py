@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -65,9 +66,10 @@ class Effects:
         if not self.fit.design.linear:
             units = blocks.fixed_sum(_units) if contrast.chosen is None else len(contrast.chosen)
             scored = min(math.ceil(_SCORED_PATHS / units), DRAWS)
-        counts, effects, moments, gradient = blocks.sum(self._sums, contrast, grouping, scored)
+        sums = blocks.sum(self._sums, contrast, grouping, scored)
+        counts, effects, moments, gradient, left_out = sums
         if not len(groups := np.flatnonzero(counts)):
-            return NO_AVERAGES
+            return replace(NO_AVERAGES, left_out=left_out)
         (outcome,), counts = contrast.outcomes, counts[groups]
         scale = self.encoder.scale[outcome] / counts
         changed = [column - self.fit.design.outcomes for column in contrast.changed]
@@ -77,7 +79,8 @@ class Effects:
         even = counts / self.uncertainty.units
         own = np.sum(moments[:, groups] * [even**0, -2 * even, even**2], axis=0)
         variances, freedom = shared + own.clip(0) * scale**2, self.uncertainty.freedom(changed)
-        return Averages(groups, counts, effects[groups] * scale, variances, freedom, shared)
+        estimates = effects[groups] * scale
+        return Averages(groups, counts, estimates, variances, freedom, shared, left_out=left_out)
 
     def unit_effects(self, block: Grid, contrast: Contrast, overall: Averages) -> Averages:
         comparison = self._compare(block, contrast, OVERALL)
@@ -93,12 +96,13 @@ class Effects:
 
     def _sums(
         self, grid: Grid, contrast: Contrast, grouping: Grouping, scored: int
-    ) -> tuple[Floats, Floats, Floats, Floats]:
+    ) -> tuple[Floats, Floats, Floats, Floats, Counter[str]]:
         comparison = self._compare(grid, contrast, grouping)
         counts, effects, variances, gradient = comparison.totals(scored)
         moments = [(variances / np.maximum(counts, 1) ** power).sum(axis=1) for power in range(3)]
         targets = self.fit.places_in(comparison.simulator.fit.system)[self.uncertainty.targets]
-        return counts.sum(axis=1), effects.sum(axis=1), np.array(moments), gradient[targets]
+        sums = counts.sum(axis=1), effects.sum(axis=1), np.array(moments), gradient[targets]
+        return *sums, comparison.cells.omitted
 
 
 class Totals(NamedTuple):

@@ -10,7 +10,7 @@ import numpy as np
 
 from elsewise.base.arrays import Booleans, Floats
 from elsewise.data.blocks import Blocks
-from elsewise.data.contrasts import Averages
+from elsewise.data.contrasts import OVERALL, Averages, ComparedCells, Contrast, Grouping
 from elsewise.data.engines import Residuals
 from elsewise.data.grid import Grid
 from elsewise.data.plans import Plan
@@ -23,7 +23,7 @@ from elsewise.directed.answers.steps import is_stable, linear_step, simulated_st
 from elsewise.directed.design import LEAST_SWITCHERS, learn_design
 from elsewise.directed.estimation import estimate
 from elsewise.directed.imputation import impute
-from elsewise.directed.simulator import Simulator, with_tiles
+from elsewise.directed.simulator import Simulator
 from elsewise.directed.system import NONE, is_real
 
 
@@ -47,12 +47,10 @@ class DynamicEngine(Effects):
     def covariates(self) -> tuple[int, ...]:
         return self.fit.design.covariates
 
-    @property
-    def modelled(self) -> tuple[int, ...]:
-        return tuple(each.column for each in self.fit.design.assignments if each.modelled)
-
-    def absorbing(self, column: int) -> int:
-        return self.fit.design.assignments[column - self.fit.design.outcomes].absorbing
+    def compared(
+        self, grid: Grid, contrast: Contrast, grouping: Grouping = OVERALL
+    ) -> ComparedCells:
+        return contrast.on(grid, self.lags, grouping)
 
     def require_answerable(self, grids: Blocks[Grid]) -> None:
         require_absorbed(grids, self.fit.design, self.encoder.columns)
@@ -159,16 +157,6 @@ class DynamicEngine(Effects):
         grids, lags = Blocks([grid]), self.fit.order.outcome_lags
         design = learn_design(grids, self.roles, self.encoder)
         return replace(self, estimate=estimate(grids, design, lags, self.factors))
-
-    def forecast(self, grid: Grid, period: int, count: int) -> tuple[Floats, Floats]:
-        simulator, means, draws = Simulator(grid, self.fit, period), np.zeros(1), []
-        for batch, (tiled,) in with_tiles(
-            simulator.replicas(count, self.seed), simulator.inputs(Plan())
-        ):
-            paths = batch.roll(tiled)
-            means = means + batch.split(paths.means[:, period]).sum(axis=1) / count
-            draws.append(batch.split(paths.values[:, period]).swapaxes(0, 1).copy())
-        return means, np.concatenate(draws)
 
     def _predict(
         self, predict: Callable[..., Floats], grid: Grid, plan: Plan, *args: Any

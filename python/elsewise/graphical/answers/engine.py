@@ -64,7 +64,7 @@ class GraphicalEngine:
     def unit_effects(self, block: Rows, contrast: Contrast, overall: Averages) -> Averages:
         law, weights = self.laws[0], self._weights(np.array(contrast.outcomes))
         found = [np.empty((3, 0))]
-        for positions, piece, *plans in _compared(block, contrast):
+        for positions, piece, *plans in contrast.among(block):
             pairs = zip(*map(law.means_by_node, law.clamp(piece, *plans)), strict=True)
             effects = np.array([(first - second) @ weights for first, second in pairs])
             found.append(np.stack([positions, effects.mean(axis=0), effects.var(axis=0)]))
@@ -129,25 +129,10 @@ class GraphicalEngine:
         return np.where(np.isfinite(found), found, np.nan)
 
 
-def _compared(rows: Rows, contrast: Contrast) -> Iterator[tuple[Integers, Rows, Floats, Floats]]:
-    """Of the chosen units whose plans differ: positions, rows, and the rows under each plan."""
-    for piece in rows.pieces(_PIECE_CELLS // rows.x.shape[1]):
-        first, second = contrast.first.apply(piece), contrast.second.apply(piece)
-        positions = np.arange(len(piece)) + piece.first_row
-        kept = np.abs(first - second).max(axis=1) > 1e-12
-        if contrast.chosen is not None:
-            kept &= contrast.chosen[positions]
-        if kept.all():
-            yield positions, piece, first, second
-        elif kept.any():
-            yield positions[kept], piece.take(kept), first[kept], second[kept]
-        advance()
-
-
 def _moments(rows: Rows, law: OutcomeLaw, contrast: Contrast) -> tuple[float, Floats, Floats]:
     width = len(law.outcomes)
     sums = 0.0, np.zeros(width), np.zeros((width, width))
-    for _, piece, *plans in _compared(rows, contrast):
+    for _, piece, *plans in contrast.among(rows):
         first, second = map(law.means, law.clamp(piece, *plans))
         gaps = first - second
         sums = add(sums, (count_differing(piece, *plans), gaps.sum(axis=0), gaps.T @ gaps))
@@ -159,7 +144,7 @@ def _responses(
 ) -> tuple[tuple[Any, ...], ...]:
     """For each fit, sums of the effect and of the parts of its `OutcomeGradient`."""
     sums = ((0.0,) * 4,) * len(laws)
-    for _, piece, *plans in _compared(rows, contrast):
+    for _, piece, *plans in contrast.among(rows):
         pairs = (
             [
                 _response(law, units, piece, sign * weights)

@@ -119,12 +119,12 @@ class PanelSubject(Subject):
 
     def placebo_estimates(self) -> PlaceboEstimates:
         leads = Leads(self.grid, self.outcome, self.intervention, self.model.encoder.scale)
-        if self.intervention in self.engine.modelled:
+        if self.intervention in self.draws[0].values:
             return leads.beyond_feedback(self.draws, self._dynamic, self.engine.covariates)
         return leads.before_switches(self.engine.residuals(self.grid, 0)[0], self.model.seed)
 
     def held_out(self) -> list[HeldOut]:
-        assumed = [c for c in self._dynamic[self.grid.outcomes :] if c not in self.engine.modelled]
+        assumed = [c for c in self._dynamic[self.grid.outcomes :] if c not in self.draws[0].values]
         scale = self.model.encoder.scale[self.outcome]
         return held_out(self.engine, self.grid, self.outcome, scale, assumed)
 
@@ -153,8 +153,8 @@ class PanelSubject(Subject):
 
     def second_opinion(self) -> Opinion:
         """The past says too little of an intervention that switches once, or in few units."""
-        engine, column, factors = self.engine, self.intervention, self.engine.factors
-        if column in engine.modelled and not engine.absorbing(column) and not factors:
+        column, factors = self.intervention, self.engine.factors
+        if column in self.draws[0].values and not self._absorbing(column) and not factors:
             return Opinion(estimators.forward_demeaned(self.cells, self._history))
         # Lags and feedback bias it by about one part in the periods for each effect a unit has.
         periods = np.isfinite(self.hidden.noise).sum() / self.grid.units
@@ -170,10 +170,16 @@ class PanelSubject(Subject):
             raise ValueError("The panel has no interventions.")
         variable = self.model.encoder.variable(name := names[0])
         high, low = usual_values(variable)
-        absorbing = self.engine.absorbing(self.model.encoder.positions([name])[0])
+        absorbing = self._absorbing(self.model.encoder.positions([name])[0])
         if absorbing and not variable.one_hot:
             return "observed", {name: low if absorbing > 0 else high}
         return {name: high}, {name: low}
+
+    def _absorbing(self, column: int) -> int:
+        """1 if a yes or no never switches off, −1 if it never switches on, and else 0."""
+        steps = np.diff(self.grid.filled[column], axis=0)
+        binary = self.model.encoder.supports[column].binary
+        return binary * (int((steps > 0).any()) - int((steps < 0).any()))
 
     def _measure(self) -> Effect:
         return Effect(
@@ -182,7 +188,7 @@ class PanelSubject(Subject):
 
     @cached_property
     def _comparison(self) -> ComparedCells:
-        return self.effect.contrast.on(self.grid, self.engine.lags)
+        return self.engine.compared(self.grid, self.effect.contrast)
 
     @cached_property
     def _history(self) -> list[Floats]:

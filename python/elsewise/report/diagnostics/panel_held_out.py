@@ -15,6 +15,7 @@ from elsewise.report.diagnostics.regression import mean_of, shifted
 from elsewise.report.diagnostics.subject import DRAWS, HeldOut, folds
 
 _MOST_PERIODS = 5
+_MOST_DRAWN_CELLS = 2**22
 
 
 def held_out(
@@ -55,11 +56,13 @@ def _forecast(engine: PanelEngine, grid: Grid, outcome: int, period: int) -> Flo
     """
     known = _without(grid, (np.arange(grid.periods) > period)[:, None])
     known.values[: grid.outcomes, period] = np.nan
-    begun = Plan(start=period).begun(known, engine.lags)[period]
-    actual = np.where(begun, grid.values[outcome, period], np.nan)
-    means, draws = engine.forecast(known, period, DRAWS)
-    gaps = draws[:, outcome] - actual
-    return np.array([actual, means[outcome], *np.sum([gaps < -1e-9, np.abs(gaps) <= 1e-9], axis=1)])
+    plan, parts = Plan(start=period), []
+    actual = np.where(plan.begun(known, engine.lags)[period], grid.values[outcome, period], np.nan)
+    pieces = -(-DRAWS * grid.outcomes * grid.rows.size // _MOST_DRAWN_CELLS)
+    for units in np.array_split(np.arange(grid.units), min(pieces, grid.units)):
+        gaps = engine.draws(known.take(units), plan, DRAWS, 0)[:, outcome, period] - actual[units]
+        parts.append(np.sum([gaps < -1e-9, np.abs(gaps) <= 1e-9], axis=1))
+    return np.array([actual, engine.means(known, plan)[outcome, period], *np.hstack(parts)])
 
 
 def _baselines(every: Floats, kept: Floats) -> dict[str, Floats]:
