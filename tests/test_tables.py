@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import elsewise as ew
-from elsewise.data import tables
+from elsewise.data import design, tables
 from studies import LONG, WIDE, A, long, wide, with_gaps
 
 close = functools.partial(assert_allclose, rtol=1e-5, atol=1e-6)
@@ -181,6 +181,59 @@ def test_a_panel_s_series_go_by_their_index(panel):
     close(panel.effect({"a": plan[::-1]}, units=mask[::-1]).estimate, expected)
     by_id = frame.set_axis(frame["id"].to_numpy())  # Repeated labels cannot be matched.
     close(panel.effect({"a": plan}, units=mask, data=by_id).estimate, expected)
+
+
+def test_a_column_of_zeros_and_ones_is_a_mask(model):
+    member = (wide()["v"] > 0) * 1
+    expected = model.effect({"a": 1}, units=np.flatnonzero(member)).estimate
+    for units in (member[::-1], member.to_numpy(float), pl.Series(member), pa.array(member)):
+        assert model.effect({"a": 1}, units=units).estimate == expected
+    for units, message in (
+        (member + 1, "column of labels"),
+        (member[:50].to_numpy(), "needs 211 entries"),
+        (member.mask(member.index == 3), "missing entry"),
+        (member.to_dict(), "got a dict"),
+    ):
+        with pytest.raises((ValueError, TypeError), match=message):
+            model.effect({"a": 1}, units=units)
+
+
+@pytest.mark.parametrize(
+    ("fit", "frame", "outcome"),
+    [
+        (functools.partial(ew.fit, **WIDE), wide(), "y0"),
+        (functools.partial(ew.fit_panel, **LONG), long(), "y"),
+    ],
+)
+def test_labels_that_are_not_yes_and_no_must_be_named(fit, frame, outcome):
+    frame = recast(lambda y: y > 0.5, "y")(frame)
+    worded = recast(lambda y: y.map({True: "well", False: "ill"}), "y")(frame)
+    model = fit(spelled("placebo", "drug")(worded))
+    effects = model.effect({"a": "drug"}, {"a": "placebo"}), fit(frame).effect({"a": 1}, {"a": 0})
+    assert effects[0].estimate == pytest.approx(effects[1].estimate, rel=0.01)
+    assert f"{outcome} counts 'well' as 1 and 'ill' as 0" in model.summary()
+    for plan in (1, True, np.ones(len(frame))):
+        with pytest.raises(ValueError, match=r"'drug' and 'placebo'.*Name the label"):
+            model.effect({"a": plan})
+    with pytest.raises(ValueError, match="Name the label"):
+        model.counterfactual("observed", data=worded)
+
+
+def test_a_lazy_query_is_refused_with_the_way_to_run_it():
+    with pytest.raises(TypeError, match=r"LazyFrame.*collect\(\)"):
+        ew.fit(pl.from_pandas(wide()).lazy())
+
+
+def test_a_table_too_wide_for_memory_is_refused(monkeypatch):
+    monkeypatch.setattr(design, "_MATRICES", 2**45)
+    with pytest.raises(ValueError, match=r"7 columns needs about \d+ GB"):
+        ew.fit(wide())
+
+
+def test_couplings_are_summarised_in_standard_deviations():
+    x = wide()[["y0", "y1"]] * [100, 1]
+    model = ew.fit(x, unit_fields=ew.Shared())
+    assert f"y0 ~ y1: {model.coupling[0, 1] * x.std(ddof=0).prod():.3g}" in model.summary()
 
 
 def test_plans_go_by_the_names_of_sites(model):

@@ -1,6 +1,7 @@
 """Tables as people hold them, and bad input."""
 
 import datetime as dt
+from pathlib import Path
 
 import narwhals as nw
 import numpy as np
@@ -46,6 +47,10 @@ FORMS = {
     "polars dates": (
         pl.from_pandas(FRAME).with_columns(time=pl.date(2000 + pl.col("time"), 1, 1)),
         dt.date(2003, 1, 1),
+    ),
+    "128-bit ids and times": (
+        pl.from_pandas(FRAME).cast({"unit": pl.Int128, "time": pl.Int128}),
+        3,
     ),
     "arrow": (pa.table(FRAME), 3),
     "every fifth year": timed(np.arange(1960, 2000, 5)),
@@ -98,6 +103,66 @@ def test_dates_keep_their_gaps(places, frequency, first):
     assert Timeline.learn("time", times).periods(times).tolist() == places
 
 
+@pytest.mark.parametrize(
+    "codes",
+    [
+        [*range(201831, 201852), *range(201902, 201939)],
+        [*range(1801, 1853), *range(1901, 1953)],
+        [*range(900, 960), *range(1000, 1060)],
+        [*range(2018001, 2018366), *range(2019001, 2019366)],
+        [20181, 20182, 20183, 20184, 20191, 20192, 20193, 20194],
+        [2018.1, 2018.2, 2018.3, 2018.4, 2019.1, 2019.2, 2019.3, 2019.4],
+        [f"{year}.{week:02}" for year in (2018, 2019) for week in range(1, 53)],
+        [20180130, 20180131, 20180201],
+    ],
+)
+def test_calendar_codes_are_refused(codes):
+    with pytest.raises(ValueError, match="calendar codes"):
+        Timeline.learn("time", codes)
+
+
+def test_calendar_codes_are_refused_in_a_table_and_in_later_rows():
+    frame = pd.read_csv(Path(__file__).parents[1] / "cases" / "year_week_codes.csv")
+    with pytest.raises(ValueError, match="from 201852 to 201901, like calendar codes"):
+        fit(frame)
+    with pytest.raises(ValueError, match="calendar codes"):
+        fit(frame[frame.time < 201900]).counterfactual({"a": 1}, data=frame)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        [*range(1990, 1999), *range(2003, 2010)],
+        [*range(90), *range(110, 200)],
+        [2018, 2018.5, 2019, 2019.5],
+        [201801, 201901, 202001],
+    ],
+)
+def test_an_ordinary_gap_is_no_calendar_code(times):
+    assert Timeline.learn("time", times).labels[-1] == str(times[-1])
+
+
+def test_units_are_read_as_meant_or_refused(clean):
+    def effect(units):
+        return clean.effect({"a": 1}, {"a": 0}, units=units).estimate
+
+    member = FRAME.unit % 3 == 0
+    by_id = member.groupby(FRAME.unit).any()
+    for units in (member * 1, member[::-1] * 1.0, by_id[::-1], by_id * 1, FRAME.unit[member]):
+        assert effect(units) == effect(range(0, 60, 3))
+    assert effect(FRAME.unit[FRAME.unit < 2]) == effect([0, 1])
+    for labels in (FRAME.unit % 3, np.arange(60) % 3):
+        with pytest.raises(ValueError, match="column of labels"):
+            effect(labels)
+
+
+@pytest.mark.parametrize("frequency", ["D", "MS"])
+def test_local_days_stored_as_utc_are_refused_with_the_remedy(frequency):
+    times = pd.date_range("2020-03-01", periods=40, freq=frequency, tz="Europe/Paris")
+    with pytest.raises(ValueError, match="their own time zone"):
+        Timeline.learn("time", times.tz_convert("UTC").tolist())
+
+
 def test_weekends_are_no_gap_among_weekdays():
     times = pd.bdate_range("2024-01-01", periods=20).delete(7).tolist()
     assert Timeline.learn("time", times).periods(times).tolist() == [*range(7), *range(8, 20)]
@@ -110,6 +175,7 @@ def test_weekends_are_no_gap_among_weekdays():
         (timed([0, 2, 4, 7, 9, 11, 13, 15])[0], {}, "irregular.*4 to 7"),
         (timed([*range(202009, 202013), *range(202101, 202105)])[0], {}, "irregular"),
         (timed([f"03/0{day}/2020" for day in range(1, 9)])[0], {}, "ambiguous"),
+        (pl.from_pandas(FRAME).with_columns(unit=pl.struct("unit")), {}, "'unit' holds Struct"),
         (FRAME[FRAME.time == 0], {}, "only one period"),
         (FRAME[FRAME.unit == 0], {}, "two units"),
         (FRAME.assign(time=FRAME.time.mask(FRAME.index == 5)), {}, "missing in row 5"),
@@ -131,7 +197,7 @@ def test_weekends_are_no_gap_among_weekdays():
     ],
 )
 def test_a_bad_table_is_refused_with_its_cause(frame, options, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises((ValueError, TypeError), match=message):
         fit(frame, **options)
 
 

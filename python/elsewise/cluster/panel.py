@@ -164,7 +164,8 @@ class DaskPanel(Composite, Panel):
 
     def keys_of(self, units: Any) -> Any:
         table = self.table
-        given = units if is_dask_collection(units) else as_selection(units, table)
+        ids: Any = {"column": self.roles.unit, "count": self.count}
+        given = units if is_dask_collection(units) else as_selection(units, table, **ids)
         if given.dtype == object and isinstance(given, np.ndarray):
             if not (found := self.grids.sum(_has_ids, given)).all():
                 raise no_such_unit(given[found.argmin()])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, Protocol
 
 import narwhals.stable.v2 as nw
@@ -10,6 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from elsewise.base.arrays import Booleans
+from elsewise.data.cells import is_missing
+
+_MASK = "The mask of `units`"
 
 
 class Indexed(Protocol):
@@ -47,20 +50,37 @@ def by_id(given: Mapping[Any, Any], table: Indexed, what: str) -> list[Any]:
         raise ValueError(f"{what} has no value for unit {error}. Give every unit one.") from None
 
 
-def as_selection(units: Any, table: Indexed) -> NDArray[Any]:
-    """A mask as booleans, whatever type held them; or else ids, as objects."""
+def as_selection(
+    units: Any, table: Indexed, *, column: Hashable = None, count: int | None = None
+) -> NDArray[Any]:
+    """A mask as booleans, whatever type held them; or else ids, as objects.
+
+    A panel has `count` units, whose ids are in `column`. Part of that column may repeat ids.
+    """
+    if isinstance(units, Mapping):
+        raise TypeError("`units` takes ids or a mask, but got a dict. List the ids that you want.")
     if isinstance(units, str) or not isinstance(units, Iterable):
         units = [units]
-    series = nw.from_native(units, series_only=True, pass_through=True)
-    if isinstance(series, nw.Series) and series.dtype == nw.Boolean:
-        if series.is_null().any():
-            raise ValueError("The mask of `units` has a missing entry. Fill it with True or False.")
-        return np.asarray(by_row(units, table, "The mask of `units`"), dtype=bool)
     if isinstance(units, np.ndarray) and units.dtype == bool:
         return units
-    ids = [_plain(unit) for unit in units]
-    is_mask = bool(ids) and all(isinstance(unit, bool | np.bool_) for unit in ids)
-    return np.fromiter(ids, bool if is_mask else object, len(ids))
+    series = nw.from_native(units, series_only=True, pass_through=True)
+    if isinstance(series, nw.Series) and series.dtype == nw.Boolean and not series.null_count():
+        return np.asarray(by_row(units, table, _MASK), bool)
+    values = [_plain(unit) for unit in units]
+    distinct, count = {value for value in values if not is_missing(value)}, count or table.rows
+    named = column is not None and getattr(units, "name", None) == column
+    repeats = len(values) > len(distinct) and not (named and len(values) < table.rows)
+    if distinct and distinct <= {0, 1} and (repeats or isinstance(min(distinct), bool)):
+        if any(map(is_missing, values)):
+            raise ValueError(f"{_MASK} has a missing entry. Fill it with True or False.")
+        aligned = by_row(units, table, _MASK)
+        return np.array(values if aligned is units else aligned, bool)
+    if repeats and len(values) in (table.rows, count) and len(distinct) < count:
+        raise ValueError(
+            f"`units` has {len(values)} entries but only {len(distinct)} distinct values, so it "
+            f"looks like a column of labels, not ids. Pass a mask, as in `column == {values[0]!r}`."
+        )
+    return np.fromiter(values, object, len(values))
 
 
 def chosen_rows(units: Any, table: Indexed) -> Booleans:

@@ -22,6 +22,7 @@ from elsewise.spec.families import SupportTable
 
 LEAST_UNITS = 10
 MOST_COLUMNS = 20_000  # A (p, p) matrix of that size takes 3 GB.
+_MATRICES = 6  # How many of those a fit holds at its peak.
 _COLLINEAR = 1e-10  # The share of a column's variance that others must leave unexplained.
 MOST_INVERTED = 1500
 _VARIETY_BUCKETS = 4096
@@ -53,6 +54,7 @@ class Design:
     @classmethod
     def of_rows(cls, rows: Blocks[Rows], encoder: Encoder, roles: Roles) -> Design:
         """A unit whose cells all weigh less than one counts as that fraction of a unit."""
+        _require_memory(len(encoder.columns))
         missing, counts, units, products = rows.sum(_first_sums, encoder, roles)
         variety = round(round(units) ** 2 / float(counts @ counts))
         design = cls(encoder, roles, rows, round(units), products / units, variety, missing)
@@ -150,6 +152,16 @@ class Design:
                     "other columns, so they have no density. Leave one of them out, or, if they "
                     "are covariates, pass them in `condition_on`."
                 )
+
+
+def _require_memory(columns: int) -> None:
+    try:
+        np.empty((_MATRICES, columns, columns))  # Only reserved, so it costs nothing.
+    except MemoryError:
+        raise ValueError(
+            f"A fit of {columns} columns needs about {8e-9 * _MATRICES * columns**2:.0f} GB of "
+            "memory, however few its rows, and that is not available. Fit fewer columns."
+        ) from None
 
 
 def support_table(encoder: Encoder, roles: Roles) -> SupportTable:

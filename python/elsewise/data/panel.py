@@ -40,9 +40,14 @@ class Labels:
     @classmethod
     def of(cls, table: Table, name: Hashable) -> Labels:
         series = column_or_level(table, name)
-        missing = (
-            series.is_null() | series.is_nan() if series.dtype.is_float() else series.is_null()
-        )
+        if series.dtype.is_nested():
+            raise TypeError(
+                f"Column {name!r} holds {series.dtype}, but a unit or a time is one plain value. "
+                "Join the parts into text, or number the distinct values."
+            )
+        missing = series.is_null()
+        if series.dtype.is_float():
+            missing |= series.is_nan()
         if missing.any():
             raise ValueError(
                 f"Every row needs a unit and a time, but {name!r} is missing in row "
@@ -87,7 +92,7 @@ class Panel:
         units = Labels.of(table, roles.unit)
         periods = timeline.periods(times.distinct())
         rows = _arrange(table, units, times, periods, max(len(timeline), int(periods.max()) + 1))
-        ids = units.series[units.examples].to_numpy()
+        ids = _as_array(units.series[units.examples])
         keys, x = _keys(ids), encoder.encode(table)
         width = max(_BLOCK_CELLS // len(rows) // 8, 32) * 8
         grids = []
@@ -125,8 +130,13 @@ class Panel:
 
     def keys_of(self, units: Any) -> Keys:
         """Of the units named by their ids, or by a mask over the rows or over the sorted ids."""
-        given = as_selection(units, self.table)
         ids = self.units.series[self.units.examples]
+        known = {value: place for place, value in enumerate(ids.to_list())}
+        if nw.dependencies.is_pandas_series(units) and len(units) == len(ids):
+            index = units.index
+            if set(index) == set(known) and (index.name or list(index) != [*range(len(ids))]):
+                units = units.loc[list(known)].to_numpy()
+        given = as_selection(units, self.table, column=ids.name, count=len(ids))
         if given.dtype == bool and given.shape == (self.table.rows,):
             places = self.units.codes[given]
         elif given.dtype == bool and given.shape == (len(ids),):
@@ -137,7 +147,6 @@ class Panel:
                 f"units, but got {given.dtype} values of shape {given.shape}."
             )
         else:
-            known = {value: place for place, value in enumerate(ids.to_list())}
             names = given.tolist()
             if unknown := [name for name in names if name not in known]:
                 raise ValueError(
@@ -146,7 +155,7 @@ class Panel:
             places = np.array([known[name] for name in names], np.int64)
         if not len(places):
             raise ValueError(NO_UNIT_PICKED)
-        return _keys(ids.to_numpy()[np.unique(places)])
+        return _keys(_as_array(ids)[np.unique(places)])
 
     def flags(self, name: str, flag: Callable[[Grid], Booleans]) -> Any:
         """`flag` for every unit, in the order of the sorted ids. `name` labels it in a frame."""
@@ -172,9 +181,14 @@ def column_or_level(table: Table, name: Hashable) -> nw.Series[Any]:
     return table.series(name)
 
 
+def _as_array(series: nw.Series[Any]) -> NDArray[Any]:
+    wide = series.dtype in (nw.Int128, nw.UInt128)  # NumPy has no such integers.
+    return np.array(series.to_list(), object) if wide else series.to_numpy()
+
+
 def _rank(series: nw.Series[Any], name: Hashable) -> tuple[Integers, Integers]:
     """Each value's place among the distinct ones, and a row that holds each of those."""
-    values = series.to_numpy()
+    values = _as_array(series)
     if values.dtype.kind in "iu" and np.can_cast(values.dtype, np.int64):
         low = int(values.min())
         if (span := int(values.max()) - low + 1) <= 4 * len(values):

@@ -277,7 +277,8 @@ def _as_matrix(data: Any) -> NDArray[Any]:
         shape = "" if array is None else f" of shape {array.shape}"
         raise TypeError(
             "Expected a 2-D array or an eager pandas, Polars or PyArrow table, "
-            f"or a Dask DataFrame, but got {type(data).__name__}{shape}."
+            f"or a Dask DataFrame, but got {type(data).__name__}{shape}. "
+            "Run a lazy query first, as with `.collect()` in Polars or `.pl()` in DuckDB."
         )
     return array
 

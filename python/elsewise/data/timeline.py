@@ -52,6 +52,8 @@ class Timeline:
                 f"A panel needs at least two periods, but {name!r} has only one period, "
                 f"{_label(times[0])}. For one row a unit, use `fit`."
             )
+        if clock == "number":
+            _refuse_calendar_codes(name, distinct)
         gaps = np.diff(distinct)
         least = 1.0 if order else gaps.min()
         step = (distinct[-1] - distinct[0]) / np.rint(gaps / least).sum()
@@ -79,6 +81,9 @@ class Timeline:
         """The period of each time, which may lie after the last one."""
         readings = _read(self.clock, times, list(map(self._like_own, times)), self.categories)
         places = (readings - self.origin) / self.step
+        if self.clock == "number" and len(times) > 1 and places.max() > len(self):
+            own = self.origin + self.step * np.arange(len(self))
+            _refuse_calendar_codes(self.name, np.union1d(own.round(6), readings))
         fits = (np.abs(places - np.rint(places)) <= _SLACK) & (places > -0.5)
         fits &= places < MOST_PERIODS - 0.5
         if not fits.all():
@@ -185,6 +190,28 @@ def _label(time: Any) -> str:
     return str(time).removesuffix(" 00:00:00")
 
 
+def _refuse_calendar_codes(name: Hashable, distinct: Floats) -> None:
+    """Such as 201852, 2018.4 or 0959, whose last digits start again well before they run out.
+
+    They cannot be read without a guess: 201812 may be a month or a week, of a year with 52 or 53.
+    """
+    decimals = next((d for d in range(4) if np.array_equal(distinct.round(d), distinct)), None)
+    if decimals is None or len(distinct) < 3:
+        return
+    digits = np.rint(distinct * 10**decimals)
+    gaps = np.diff(digits)
+    # Plain years and counts often skip a few at the turn of a ten, so one digit needs a year.
+    for base in (10, 100, 1000, 10_000)[int(not 18_000 < digits[0] < 22_000) :]:
+        turns = np.diff(digits // base) > 0
+        if turns.any() and gaps[turns].min() >= max(0.4 * base, 3 * gaps.min()):
+            before, after = (f"{value:.15g}" for value in distinct[turns.argmax() :][:2])
+            raise ValueError(
+                f"The times in {name!r} are irregular: they jump from {before} to {after}, like "
+                "calendar codes such as a year and a week. Turn them into dates, or number the "
+                "periods. If the periods between do exist, give one of them a row."
+            )
+
+
 def _irregular(name: Hashable, times: Sequence[Any], readings: Floats) -> ValueError:
     distinct, first = np.unique(readings, return_index=True)
     gaps = np.diff(distinct)
@@ -197,5 +224,6 @@ def _irregular(name: Hashable, times: Sequence[Any], readings: Floats) -> ValueE
     return ValueError(
         f"The times in {name!r} are irregular: one step goes from {near} and another from {far}. "
         "Periods must be evenly spaced, and at least half of them must have a row. Round the "
-        "times to a regular spacing, turn codes such as 202012 into dates, or number the periods."
+        "times to a regular spacing, or number the periods. Local days that are stored as UTC "
+        "move when the clocks change, so convert those to their own time zone."
     )

@@ -94,6 +94,11 @@ class Variable:
             return tuple(f"{self.name}={label}" for label in self.labels[1:])
         return (self.name,)
 
+    @property
+    def arbitrary(self) -> bool:
+        """Whether it has two labels that say nothing of which is 0 and which is 1."""
+        return len(self.labels) == 2 and tuple(map(meaning, self.labels)) != self.codes
+
     def numbers(self, cells: Cells) -> Floats:
         """The cells as the model's columns in the user's units: (rows, columns), NaN if missing."""
         values = cells.values
@@ -106,6 +111,11 @@ class Variable:
             distinct, positions = np.unique(values, return_inverse=True)
             codes = [np.nan if math.isnan(v) else self._code(v) for v in distinct.tolist()]
             values = np.array(codes)[positions]
+        elif self.arbitrary and not np.isnan(values).all():
+            raise ValueError(
+                f"Column {self.name!r} has the labels {self.labels[0]!r} and {self.labels[1]!r}, "
+                f"so the number {np.nanmax(values):g} could mean either. Name the label."
+            )
         if not self.one_hot:
             return values[:, None]
         return np.where(np.isnan(values)[:, None], np.nan, values[:, None] == self.codes[1:])

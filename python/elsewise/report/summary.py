@@ -56,6 +56,7 @@ def _panel(fitted: FittedPanel) -> Iterator[str]:
     yield from (
         f"  {n} {fate}" for n, fate in zip(counts, _FATES, strict=True) if n and fate != "used"
     )
+    yield from _codings(fitted)
     yield from engine.describe()
     if fitted.screen:
         marked, set_aside = panel.grids.sum(count_outliers), panel.size - engine.units
@@ -70,6 +71,13 @@ def _panel(fitted: FittedPanel) -> Iterator[str]:
         )
         if step.left_out:
             yield f"  {step.describe_left_out()}"
+
+
+def _codings(fitted: FittedRows | FittedPanel) -> Iterator[str]:
+    """Which label counts, for the outcomes and interventions whose labels do not say."""
+    for name in (*fitted.roles.outcomes.names, *fitted.roles.interventions.names):
+        if (variable := fitted.encoder.variable(name)).arbitrary:
+            yield f"{name} counts {variable.labels[1]!r} as 1 and {variable.labels[0]!r} as 0"
 
 
 def _count_rows(grid: Grid, engine: PanelEngine, needed: list[int]) -> Integers:
@@ -97,6 +105,7 @@ def _one_row(model: FittedRows) -> Iterator[str]:
     found = "" if options.joint else f", with {factors} hidden factors found"
     yield f"Unit fields: {type(options.unit_fields).__name__}{found}"
     yield f"Couplings: {type(options.couplings).__name__}, with {count} edges"
+    yield from _codings(model)
     yield from model.estimates[0].describe()
     yield from describe_width(width(parameters.coupling, encoder), encoder)
     if model.contamination:
