@@ -17,7 +17,7 @@ struct HeldSupports {
     const Contiguous<std::int64_t> layout(table.attr("layout"));
     const auto rows = input(layout);
     const auto names = table.attr("names").cast<std::vector<std::optional<std::string>>>();
-    require(rows.columns == 3, "a support is a name's index, and counts of values and tables");
+    require(rows.columns == 3, "a support is a name's index, and counts of knots and tables");
     Index used = 0;
     for (Index t = 0; t < rows.rows; ++t) {
       require(rows(t, 0) >= 0 && rows(t, 0) < static_cast<Index>(names.size()),

@@ -13,7 +13,7 @@ void check_variables(const Conditionals& model, const Records& records) {
   for (Index v = 0; v < records.variables; ++v) {
     require(records.rates[v] >= 0 && records.rates[v] < 1, "a rate is not a probability");
     for (Index t = edges[v]; edges[v + 1] > edges[v] + 1 && t < edges[v + 1]; ++t) {
-      require(model.supports[t].count == 2, "a category's columns need two levels");
+      require(model.supports[t].binary, "a category's columns need two levels");
     }
   }
 }

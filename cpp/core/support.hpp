@@ -15,25 +15,26 @@ constexpr Index kMostStatistics = 12;
 struct Support {
   static constexpr double kRounding = 1e-7;  // Of the range: how far off a value may lie.
 
-  Index count = 0;                 // Of levels, 2 for the ends of an interval, or 0 if unbounded.
+  // Knots are the numbers that define the support. In an undirected model they are its levels in
+  // rising order, or the two ends of an interval, or none for the real line.
+  Index count = 0;                 // Of knots.
   Index tables = 0;                // Of tabulated statistics, each with mean zero over the levels.
-  const double* values = nullptr;  // Levels or ends in rising order, then one row for each table.
+  const double* values = nullptr;  // The knots, then one row for each table.
 
   // From the family's class. See families/family.hpp.
   Index family = -1;  // Its place in the registry.
   Index shapes = 0;
-  bool gaussian = false, discrete = false, undirected = true;
+  bool gaussian = false, binary = false, discrete = false, undirected = true;
 
   bool given() const { return family < 0; }
-  bool two_levels() const { return discrete && count == 2; }
-  bool interval() const { return !discrete && count == 2; }
+  bool interval() const { return undirected && !discrete && count == 2; }
   double low() const { return values[0]; }
   double high() const { return values[count - 1]; }
   double tabulated(Index table, Index level) const { return values[(table + 1) * count + level]; }
 };
 
 // `family` is the name of a Python class. Throws std::invalid_argument unless a registered family
-// of that name takes so many values and tables.
+// of that name takes so many knots and tables.
 Support make_support(std::string_view family, Index count, Index tables, const double* values);
 
 }  // namespace elsewise

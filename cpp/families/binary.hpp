@@ -50,7 +50,7 @@ class Binary : public ExponentialFamily<Binary> {
     const Vec likelier = 1. / (1. + odds);
     const Vec chance = select(logit > Vec(0.), likelier, odds * likelier);
     Moments<kCapacity> m;
-    m.log_normaliser = (field + curvature_ * low_) * low_ + max(logit, Vec(0.));
+    m.log_normaliser = fma(field, Vec(low_), Vec(curvature_ * low_ * low_)) + max(logit, Vec(0.));
     m.mean[0] = fma(chance, Vec(gap()), Vec(low_));
     m.mean[1] = fma(chance, Vec(gap() * sum), Vec(low_ * low_));
     if constexpr (Second) {

@@ -4,7 +4,7 @@
 //
 //   kName                        that of its Python class
 //   kDiscrete                    whether values have probabilities, and not a density
-//   accepts(support)             whether it takes that many values and tables
+//   accepts(support)             whether it takes that many knots and tables
 //   shapes(support)              how many shape parameters a directed equation has
 //   Class(support, shape)        from those parameters, which must outlive it
 //   evaluate<Derivatives>(x, h)  an `Evaluation`

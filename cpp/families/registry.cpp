@@ -3,6 +3,7 @@
 
 #include <stdexcept>
 #include <string>
+#include <type_traits>
 
 namespace elsewise {
 namespace {
@@ -13,7 +14,7 @@ template <std::size_t Place = 0>
 Support classify(std::string_view name, Support support) {
   if constexpr (Place == std::tuple_size_v<Families>) {
     throw std::invalid_argument("no family '" + std::string(name) + "' takes " +
-                                std::to_string(support.count) + " values and " +
+                                std::to_string(support.count) + " knots and " +
                                 std::to_string(support.tables) + " tables");
   } else {
     using Each = FamilyAt<Place>;
@@ -21,6 +22,7 @@ Support classify(std::string_view name, Support support) {
     support.family = Place;
     support.shapes = Each::shapes(support);
     support.gaussian = Each::kGaussian;
+    support.binary = std::is_same_v<Each, Binary>;
     support.discrete = Each::kDiscrete;
     support.undirected = Each::kUndirected;
     return support;

@@ -34,7 +34,7 @@ struct DenseCoefficients {
         by_target[t * width + model.sources[slot]] = model.coefficients[slot];
       }
     }
-    const auto two_levels = [](const Support& each) { return each.two_levels(); };
+    const auto two_levels = [](const Support& each) { return each.binary; };
     if (p < kLeastBits || !std::all_of(model.supports.begin(), model.supports.end(), two_levels)) {
       return;
     }

@@ -182,6 +182,7 @@ class Cells {
   template <class Conditional>
   void add_shape_scores(const Conditional& family, Vec* scores) const {
     for (Index t = 0; t < periods_; ++t) {
+      if (xsimd::all(active_[t] == Vec(0.))) continue;
       family.for_each_shape(target_[t], mode_[t], [&](Index a, const ShapeDerivatives& of) {
         scores[a] += active_[t] *
                      (of.log_density + shift_[t] * of.score - 0.5 * variance_[t] * of.curvature);

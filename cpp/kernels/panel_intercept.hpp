@@ -14,7 +14,7 @@ class InterceptSearch {
     const auto is_random = [](const Term& term) { return term.random_effect >= 0; };
     const auto& terms = equation.terms;
     const auto intercept = std::find_if(terms.begin(), terms.end(), is_random);
-    return equation.support.two_levels() && std::count_if(intercept, terms.end(), is_random) == 1 &&
+    return equation.support.binary && std::count_if(intercept, terms.end(), is_random) == 1 &&
            intercept->column < 0 && intercept->step == 0 &&
            model.parameters[intercept->parameter] == 1;
   }
