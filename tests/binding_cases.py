@@ -152,6 +152,13 @@ CASES = {
         rng.normal(size=(n, p * rng.choice([1, 19]))),
         maybe(rng, rng.normal(size=(n, rng.choice([0, 3, 200])))),
     ),
+    "solve_submatrices": lambda rng, n, p: (
+        np.eye(p) + 0.5,
+        rng.random((n, p)) < rng.choice([0.5, 0.95]),
+        positive(rng, n),
+        rng.normal(size=(n, rng.integers(3), p)),
+        rng.permutation(n)[: n - n // 4],
+    ),
     "column_major": lambda rng, n, p: (rng.normal(size=(n, p)),),
     "profile_columns": lambda rng, n, p: (list(rng.normal(size=(p + 1, n))), n),
     "standardise_columns": lambda rng, n, p: (
