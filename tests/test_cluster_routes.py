@@ -72,7 +72,7 @@ def test_a_shuffle_gives_no_partition_its_own_copy_of_the_graph(monkeypatch):
 def test_only_the_rows_that_must_move_do(order, ends, pieces, ids):
     frame = order(long().assign(id=lambda f: (f["id"] + 100).astype(ids)))
     lazy = cut(frame, ends)
-    stages = route_by_unit(DaskTable.kept(lazy), "id")
+    stages = route_by_unit(DaskTable.kept(lazy), ("id",))
     assert sum(len(each) for stage in stages for each in stage.targets.values()) == pieces
     model, expected = ew.fit_panel(lazy, **FIXED), ew.fit_panel(frame, **FIXED)
     assert model.fitted.panel.size == 53
@@ -107,7 +107,7 @@ def test_a_shuffled_index_with_no_repeats_still_names_the_units():
 
 @pytest.mark.parametrize(
     ("fit", "frame", "roles", "column"),
-    [(ew.fit, wide(4000), WIDE, "a0"), (ew.fit_panel, long(700), FIXED, "a")],
+    [(ew.fit, wide(8000), WIDE, "a0"), (ew.fit_panel, long(700), FIXED, "a")],
 )
 def test_pickles_hold_no_rows(fit, frame, roles, column, monkeypatch):
     monkeypatch.setattr("elsewise.data.design._LEAST_PILOT_ROWS", 1500)

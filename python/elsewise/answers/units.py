@@ -106,7 +106,7 @@ class PanelUnits:
         return self._ids(np.arange(self.table.rows))
 
     def unit_labels(self, rows: Integers) -> Labels:
-        return {self.roles.unit: self.panel.units.at(rows)}
+        return self.panel.units.at(rows)
 
     def periods(self, contrast: Contrast) -> int:
         return self.panel.length

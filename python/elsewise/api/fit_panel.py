@@ -29,7 +29,7 @@ MOST_DYNAMIC_COLUMNS = 12
 def fit_panel(
     data: Any,
     *,
-    unit: Hashable,
+    unit: Hashable | list[Any],
     time: Hashable,
     outcomes: Selection,
     interventions: Selection = None,
@@ -44,7 +44,7 @@ def fit_panel(
 
     Args:
         data: A pandas, Polars, PyArrow or Dask table. Columns that are not named are ignored.
-        unit: The column or index level of unit ids.
+        unit: The column or index level of unit ids, or a list of those that make one together.
         time: The column or index level of times: numbers, dates or periods, evenly spaced.
         outcomes: Real, binary, ordered or bounded columns.
         interventions: Binary, continuous or categorical columns. With none, the model only

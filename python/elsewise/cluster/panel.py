@@ -37,8 +37,8 @@ from elsewise.data.alignment import as_selection, no_such_unit
 from elsewise.data.blocks import Blocks
 from elsewise.data.encoding import Encoder
 from elsewise.data.grid import Grid
-from elsewise.data.panel import NO_UNIT_PICKED, Labels, Panel, column_or_level
-from elsewise.data.roles import Roles
+from elsewise.data.panel import NO_UNIT_PICKED, Ids, Labels, Panel, column_or_level
+from elsewise.data.roles import Names, Roles
 from elsewise.data.tables import Table, new_frame, side_by_side
 from elsewise.data.timeline import MOST_PERIODS, Timeline
 
@@ -77,7 +77,7 @@ class UnitTable(DaskTable):
     """The model's columns, by unit. A partition's index holds its rows' positions in `source`."""
 
     def __init__(self, arrangement: _Arrangement, roles: Roles, rows: Spread) -> None:
-        self._arrangement, self._ids = arrangement, (roles.unit, roles.time)
+        self._arrangement, self._ids = arrangement, (*roles.unit, roles.time)
         assert rows.view is not None
         blank = _positioned(Table(self.source.blank), _columns(roles))
         super().__init__(blank, rows.partitioning, rows.parts, rows.view)
@@ -91,8 +91,8 @@ class UnitTable(DaskTable):
         return self.following(self.source.beside(given, what, read, *args))
 
     def following(self, values: Any) -> Any:
-        parts = self._arrangement.moved(_with_values, self.source, self._ids[0], values)
-        return Spread(self.partitioning, parts, _values)
+        parts = self._arrangement.moved(_with_values, self.source, self._ids[:-1], values)
+        return Spread(self.partitioning, parts, partial(_values, len(self._ids) - 1))
 
     def _by_row(self, function: Callable[..., Any], *args: Any) -> list[Delayed]:
         if not self._arrangement.stages:
@@ -107,7 +107,7 @@ class UnitTable(DaskTable):
         return {name: self.blank[name].array for name in self._ids}
 
     def _unit_labels(self) -> dict[Hashable, Any]:
-        return {self._ids[0]: self.blank[self._ids[0]].array}
+        return {name: self.blank[name].array for name in self._ids[:-1]}
 
 
 class _UnitPartition(Table):
@@ -164,7 +164,7 @@ class DaskPanel(Composite, Panel):
 
     def keys_of(self, units: Any) -> Any:
         table = self.table
-        ids: Any = {"column": self.roles.unit, "count": self.count}
+        ids: Any = {"column": self.roles.unit[0], "count": self.count}
         given = units if is_dask_collection(units) else as_selection(units, table, **ids)
         if given.dtype == object and isinstance(given, np.ndarray):
             if not (found := self.grids.sum(_has_ids, given)).all():
@@ -181,7 +181,7 @@ class DaskPanel(Composite, Panel):
 
     def flags(self, name: str, flag: Callable[[Grid], Booleans]) -> Any:
         """The ids have no order, so they come with their flags in a frame."""
-        return self.table.unit_frame({name: bool}, _flagged, self, self.roles.unit, name, flag)
+        return self.table.unit_frame({name: bool}, _flagged, self, name, flag)
 
     def on_worker(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         return _panel, (self.table, self.grids, self.roles, self.timeline, self.length)
@@ -206,7 +206,7 @@ def _by_unit(source: DaskTable, roles: Roles) -> tuple[_Arrangement, Spread]:
 
 
 def _columns(roles: Roles) -> tuple[Hashable, ...]:
-    return roles.unit, roles.time, *roles.used
+    return *roles.unit, roles.time, *roles.used
 
 
 def _in_place(names: Sequence[Hashable], frame: pd.DataFrame, first_row: int) -> Table:
@@ -218,7 +218,7 @@ def _panel(
 ) -> Panel | Absent:
     if isinstance(table, Absent):
         return table
-    units, times = Labels.of(table, roles.unit), Labels.of(table, roles.time)
+    units, times = Ids.of(table, roles.unit), Labels.of(table, roles.time)
     return Panel(table, units, times, timeline.periods(times.distinct()), length, grids)
 
 
@@ -231,13 +231,13 @@ def _grids(
     return Panel.read(table, Labels.of(table, roles.time), roles, padded, encoder).grids
 
 
-def _flagged(panel: Panel, unit: Hashable, name: str, flag: Callable[[Grid], Booleans]) -> Any:
+def _flagged(panel: Panel, name: str, flag: Callable[[Grid], Booleans]) -> Any:
     ids = panel.units.at(panel.units.examples)
-    return new_frame(side_by_side({unit: ids}, {name: panel.flags(name, flag)}), "pandas")
+    return new_frame(side_by_side(ids, {name: panel.flags(name, flag)}), "pandas")
 
 
 def _check(table: Table, roles: Roles, encoder: Encoder) -> int:
-    Labels.of(table, roles.unit)
+    Ids.of(table, roles.unit)
     return len(encoder.encode(table))
 
 
@@ -261,13 +261,13 @@ def _origin(starts: Integers, frame: pd.DataFrame) -> Integers:
     return np.searchsorted(starts, frame.index, side="right") - 1
 
 
-def _with_values(table: Table, unit: Hashable, window: Any) -> pd.DataFrame:
-    frame = _positioned(table, [unit])
+def _with_values(table: Table, unit: Names, window: Any) -> pd.DataFrame:
+    frame = _positioned(table, unit)
     return frame.assign(**{f"{unit}{k}": values for k, values in enumerate(window.values.T)})
 
 
-def _values(frame: pd.DataFrame, _: int) -> NDArray[Any]:
-    return frame.iloc[:, 1:].to_numpy()
+def _values(ids: int, frame: pd.DataFrame, _: int) -> NDArray[Any]:
+    return frame.iloc[:, ids:].to_numpy()
 
 
 def _mask_as_column(given: Any, table: Table) -> NDArray[Any]:
@@ -275,7 +275,7 @@ def _mask_as_column(given: Any, table: Table) -> NDArray[Any]:
 
 
 def _has_ids(grid: Grid, ids: NDArray[Any]) -> NDArray[Any]:
-    return pd.Index(ids.tolist()).isin(grid.ids)
+    return pd.Index(ids.tolist(), tupleize_cols=False).isin(grid.ids)
 
 
 def _keys_of_ids(grid: Grid, ids: NDArray[Any]) -> Keys:

@@ -15,12 +15,13 @@ from elsewise.base.arrays import Integers
 from elsewise.cluster.exchange import Stage, all_to_all
 from elsewise.cluster.table import DaskTable
 from elsewise.data.panel import column_or_level
+from elsewise.data.roles import Names
 from elsewise.data.tables import Table
 
 
-def route_by_unit(source: DaskTable, unit: Hashable) -> list[Stage]:
-    """No stage at all if the partitions' ranges of ids lie apart. It takes one round to see."""
-    ranges, count = source.total(_id_range, source, unit), len(source.parts)
+def route_by_unit(source: DaskTable, unit: Names) -> list[Stage]:
+    """No stage at all if the partitions' ranges of ids, in their first column, lie apart."""
+    ranges, count = source.total(_id_range, source, unit[0]), len(source.parts)
     homes = [0] if count == 1 else _homes_of_least(ranges)
     if homes is None:
         return all_to_all(count, count, partial(_hashed, unit, count))
@@ -29,7 +30,7 @@ def route_by_unit(source: DaskTable, unit: Hashable) -> list[Stage]:
     targets: dict[int, Sequence[int]] = {
         number: [number] if home == number else [number, home] for number, home in enumerate(homes)
     }
-    return [Stage(targets, partial(_is_least, unit))]
+    return [Stage(targets, partial(_is_least, unit[0]))]
 
 
 @dataclass(frozen=True, order=True)
@@ -78,9 +79,10 @@ def _is_least(unit: Hashable, frame: pd.DataFrame, _: int) -> Integers:
     return (ids == ids.min()).to_numpy(np.int64)
 
 
-def _hashed(unit: Hashable, count: int, frame: pd.DataFrame) -> Integers:
+def _hashed(unit: Names, count: int, frame: pd.DataFrame) -> Integers:
     """Numbers go as floats, because one partition may hold 7 where another holds 7.0."""
-    ids = frame[unit]
-    if pd.api.types.is_numeric_dtype(getattr(ids.dtype, "categories", ids)):
-        ids = ids.astype(float) + 0.0
+    ids = frame[list(unit)].copy()
+    for name in unit:
+        if pd.api.types.is_numeric_dtype(getattr(ids[name].dtype, "categories", ids[name])):
+            ids[name] = ids[name].astype(float) + 0.0
     return (pd.util.hash_pandas_object(ids, index=False).to_numpy() % count).astype(np.int64)

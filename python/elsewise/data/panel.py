@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from elsewise.data.blocks import Blocks
 from elsewise.data.cells import ordered_categories
 from elsewise.data.encoding import Encoder
 from elsewise.data.grid import Grid
-from elsewise.data.roles import Roles
+from elsewise.data.roles import Names, Roles
 from elsewise.data.tables import Table, suggestion
 from elsewise.data.timeline import Timeline
 
@@ -67,11 +68,42 @@ class Labels:
 
 
 @dataclass(frozen=True)
+class Ids:
+    """The columns that identify a unit, as `Labels`. With several, an id is a tuple."""
+
+    columns: dict[Hashable, Labels]
+    codes: Integers
+    examples: Integers
+
+    @classmethod
+    def of(cls, table: Table, names: Names) -> Ids:
+        first, *others = columns = [Labels.of(table, name) for name in names]
+        codes, examples = first.codes, first.examples
+        for other in others:
+            pairs = codes * len(other.examples) + other.codes
+            _, examples, codes = np.unique(pairs, return_index=True, return_inverse=True)
+        return cls(dict(zip(names, columns, strict=True)), codes, examples)
+
+    def distinct(self) -> list[Any]:
+        parts = [column.series[self.examples].to_list() for column in self.columns.values()]
+        return list(zip(*parts, strict=True)) if len(parts) > 1 else parts[0]
+
+    def at(self, rows: Integers) -> dict[Hashable, Any]:
+        return {name: column.at(rows) for name, column in self.columns.items()}
+
+    def keyed(self) -> tuple[NDArray[Any], Keys]:
+        """The distinct ids as an array, and the key of each."""
+        parts = [_as_array(column.series[self.examples]) for column in self.columns.values()]
+        keys = functools.reduce(lambda first, second: mix(first) + second, map(_keys, parts))
+        return np.fromiter(self.distinct(), object) if len(parts) > 1 else parts[0], keys
+
+
+@dataclass(frozen=True)
 class Panel:
     """A table, and the same values as grids."""
 
     table: Table
-    units: Labels
+    units: Ids
     times: Labels
     periods: Integers
     """The period of each distinct time."""
@@ -89,11 +121,10 @@ class Panel:
         cls, table: Table, times: Labels, roles: Roles, timeline: Timeline, encoder: Encoder
     ) -> Panel:
         """The grids run past the timeline's end if the table does."""
-        units = Labels.of(table, roles.unit)
+        units = Ids.of(table, roles.unit)
         periods = timeline.periods(times.distinct())
         rows = _arrange(table, units, times, periods, max(len(timeline), int(periods.max()) + 1))
-        ids = _as_array(units.series[units.examples])
-        keys, x = _keys(ids), encoder.encode(table)
+        (ids, keys), x = units.keyed(), encoder.encode(table)
         width = max(_BLOCK_CELLS // len(rows) // 8, 32) * 8
         grids = []
         for first in range(0, len(ids), width):
@@ -130,13 +161,13 @@ class Panel:
 
     def keys_of(self, units: Any) -> Keys:
         """Of the units named by their ids, or by a mask over the rows or over the sorted ids."""
-        ids = self.units.series[self.units.examples]
-        known = {value: place for place, value in enumerate(ids.to_list())}
+        ids, column = self.units.distinct(), next(iter(self.units.columns))
+        known = {value: place for place, value in enumerate(ids)}
         if nw.dependencies.is_pandas_series(units) and len(units) == len(ids):
             index = units.index
             if set(index) == set(known) and (index.name or list(index) != [*range(len(ids))]):
                 units = units.loc[list(known)].to_numpy()
-        given = as_selection(units, self.table, column=ids.name, count=len(ids))
+        given = as_selection(units, self.table, column=column, count=len(ids))
         if given.dtype == bool and given.shape == (self.table.rows,):
             places = self.units.codes[given]
         elif given.dtype == bool and given.shape == (len(ids),):
@@ -155,7 +186,7 @@ class Panel:
             places = np.array([known[name] for name in names], np.int64)
         if not len(places):
             raise ValueError(NO_UNIT_PICKED)
-        return _keys(_as_array(ids)[np.unique(places)])
+        return self.units.keyed()[1][np.unique(places)]
 
     def flags(self, name: str, flag: Callable[[Grid], Booleans]) -> Any:
         """`flag` for every unit, in the order of the sorted ids. `name` labels it in a frame."""
@@ -211,9 +242,7 @@ def _places(values: NDArray[Any], name: Hashable) -> Integers:
     return np.fromiter(map(places.__getitem__, objects), np.int64, len(objects))
 
 
-def _arrange(
-    table: Table, units: Labels, times: Labels, periods: Integers, length: int
-) -> Integers:
+def _arrange(table: Table, units: Ids, times: Labels, periods: Integers, length: int) -> Integers:
     """The table's row for each period and unit, or −1."""
     count, width = len(units.codes), len(units.examples)
     if length * width > max(MOST_EMPTY_CELLS, 10 * count):
@@ -226,7 +255,7 @@ def _arrange(
     if row >= 0:
         earlier = rows[periods[times.codes[row]], units.codes[row]]
         raise ValueError(
-            f"Unit {units.series[[row]].to_list()[0]!r} is repeated in period "
+            f"Unit {units.distinct()[units.codes[row]]!r} is repeated in period "
             f"{times.series[[row]].to_list()[0]}, in rows {table.row_number(earlier)} and "
             f"{table.row_number(row)}. A panel "
             "has one row a unit and period: drop the duplicates, or average them."

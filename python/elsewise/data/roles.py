@@ -55,7 +55,7 @@ class Roles:
     covariates: Role
     proxies: Names = ()
     conditioning: Names = ()
-    unit: Hashable = None
+    unit: Names = ()
     time: Hashable = None
     """These two are a panel's alone."""
 
@@ -100,19 +100,21 @@ class Roles:
         return parsed_roles
 
     @classmethod
-    def parse_panel(cls, table: Table, unit: Hashable, time: Hashable, **given: Selection) -> Roles:
+    def parse_panel(cls, table: Table, unit: Any, time: Hashable, **given: Selection) -> Roles:
         if any(isinstance(selection, Mapping) for selection in given.values()):
             raise TypeError("A panel takes lists of columns, not groups: its rows are the sites.")
         names = {role: _names(selection, table) for role, selection in given.items()}
         if not names["outcomes"]:
             raise ValueError("`outcomes` is empty. Name at least one column.")
-        _role_of_each({"unit": (unit,), "time": (time,), **names})
+        if not (unit := tuple(unit) if isinstance(unit, list) else (unit,)):
+            raise ValueError("`unit` is empty. Name the column or columns that identify a unit.")
+        _role_of_each({"unit": unit, "time": (time,), **names})
         return cls.of_panel(unit, time, **names)
 
     @classmethod
     def of_panel(
         cls,
-        unit: Hashable,
+        unit: Names,
         time: Hashable,
         outcomes: Names,
         interventions: Names,

@@ -52,7 +52,7 @@ def model_html(fitted: FittedRows | FittedPanel) -> str:
         facts |= {"Proxies": roles.proxies, "Fit": fitted.estimates[0].describe()}
     else:
         span = f"from {fitted.timeline.labels[0]} to {fitted.timeline.labels[-1]}"
-        facts = {"Unit": [roles.unit], "Time": [roles.time, span], **facts}
+        facts = {"Unit": roles.unit, "Time": [roles.time, span], **facts}
     rows = ((heading, listed(values)) for heading, values in facts.items() if len(values))
     hint = "<p><small>See summary(), effect(), counterfactual() and diagnose().</small></p>"
     return _view(_heading(repr(fitted)), _table((), rows), hint)

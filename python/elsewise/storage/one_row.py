@@ -76,7 +76,7 @@ def describe_rows(fitted: FittedRows, *, keep_data: bool) -> tuple[Description, 
 
 def restore_rows(saved: Description, data: Description | None) -> Any:
     encoder = ENCODER.restore(saved["encoder"])
-    roles = _ROLES.restore(saved["roles"], unit=None, time=None)
+    roles = _ROLES.restore(saved["roles"], unit=(), time=None)
     options = _OPTIONS.restore(saved["options"])
     contamination, correction = _CONTAMINATION.restore(saved["contamination"]), saved["correction"]
     table: Any = Absent()

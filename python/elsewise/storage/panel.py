@@ -23,12 +23,12 @@ class _PanelRoles:
 
     def describe(self, value: Roles) -> Description:
         lists = "outcomes", "interventions", "covariates"
-        return {"unit": value.unit, "time": value.time} | {
-            k: getattr(value, k).names for k in lists
-        }
+        unit = {"units": value.unit} if len(value.unit) > 1 else {"unit": value.unit[0]}
+        return unit | {"time": value.time} | {k: getattr(value, k).names for k in lists}
 
     def restore(self, saved: Description, **_: Any) -> Roles:
-        return Roles.of_panel(**saved)
+        rest = dict(saved)
+        return Roles.of_panel(rest.pop("units", None) or (rest.pop("unit"),), **rest)
 
 
 _COURSE = Fields(

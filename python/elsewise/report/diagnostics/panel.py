@@ -115,7 +115,7 @@ class PanelSubject(Subject):
     def unit_labels(self, units: Integers) -> tuple[dict[Hashable, Any], Integers]:
         rows, labels = self.grid.rows.max(axis=0)[units], self.model.panel.units
         order = np.argsort(labels.codes[rows])
-        return {self.model.roles.unit: labels.at(rows[order])}, order
+        return labels.at(rows[order]), order
 
     def placebo_estimates(self) -> PlaceboEstimates:
         leads = Leads(self.grid, self.outcome, self.intervention, self.model.encoder.scale)
