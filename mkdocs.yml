@@ -12,6 +12,7 @@ nav:
       - one-row.md
       - measurement-errors.md
       - contamination.md
+      - effects.md
       - diagnostics.md
       - plots.md
       - tables.md

@@ -7,12 +7,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
+from elsewise.answers.coefficients import Terms
 from elsewise.answers.plans import GivenPlan, panel_plan
 from elsewise.answers.units import PanelUnits, decode, outcome_columns
 from elsewise.base.threads import serial_blas
 from elsewise.data.contrasts import Averages, Contrast
 from elsewise.data.encoding import Encoder
-from elsewise.data.engines import PanelEngine
+from elsewise.data.engines import Coefficient, PanelEngine
 from elsewise.data.panel import Panel
 from elsewise.data.plans import Plan
 from elsewise.data.roles import Names, Roles
@@ -53,6 +56,23 @@ class FittedPanel:
             for outcome in self.encoder.positions(self.roles.outcomes.names).tolist()
             for column in self.encoder.positions(self.roles.interventions.names).tolist()
         }
+
+    @property
+    def table(self) -> Table:
+        return self.panel.table
+
+    @cached_property
+    @serial_blas
+    def terms(self) -> Terms:
+        """An intervention for which the engine has no one coefficient shows its mean effect."""
+        found, scale = list(self.engine.coefficients()), self.encoder.scale
+        given = {each.source for each in found}
+        if not given.issuperset(self.encoder.positions(self.roles.interventions.names)):
+            for (y, a), step in self.steps.items():
+                if a not in given and len(step.groups):
+                    value, error = np.r_[step.estimates, step.errors] * scale[a] / scale[y]
+                    found.append(Coefficient(y, a, 0, value, error**2, np.min(step.freedom)))
+        return Terms.of(found, self.encoder)
 
     def read(self, table: Table, kind: type[Panel]) -> Panel:
         times = kind.times_of(table, self.roles.time)

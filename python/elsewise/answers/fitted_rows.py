@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from elsewise.answers.coefficients import Terms
 from elsewise.answers.plans import GivenPlan, one_row_plan
 from elsewise.answers.units import RowUnits, outcome_columns
 from elsewise.base.arrays import Booleans, Floats
@@ -95,6 +96,14 @@ class FittedRows(LocalCaches):
         if self.contamination is None:
             raise ValueError(NOT_ROBUST)
         return self.table.row_array((-1,), self._outliers, self.table, dtype=bool)
+
+    @cached_property
+    @serial_blas
+    def terms(self) -> Terms:
+        if not self.roles.causal:
+            raise ValueError("A graphical model has no outcomes, so see `coupling` for its terms.")
+        require_assumptions(self.design, self.options)
+        return Terms.of(self.engine.coefficients(), self.encoder)
 
     def coupling(self) -> Floats:
         """Θ in the user's units."""

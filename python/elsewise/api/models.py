@@ -9,11 +9,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from elsewise import plot
+from elsewise.answers.coefficients import Terms
 from elsewise.answers.fitted_panel import FittedPanel
 from elsewise.answers.fitted_rows import FittedRows
 from elsewise.answers.plans import GivenPlan
 from elsewise.api.results import Counterfactual, Effect, PanelEffect
 from elsewise.api.tables import as_long_table, as_table
+from elsewise.base.absent import Absent
 from elsewise.base.arrays import Booleans, Floats
 from elsewise.base.caching import LocalCaches
 from elsewise.data.panel import Panel
@@ -22,7 +24,8 @@ from elsewise.report.diagnostics.diagnosis import Diagnosis
 from elsewise.report.diagnostics.one_row import OneRowSubject
 from elsewise.report.diagnostics.panel import PanelSubject
 from elsewise.report.notebook import Text, model_html
-from elsewise.report.summary import summarise
+from elsewise.report.summary import count_used, summarise
+from elsewise.report.tables import Tabulated, describe_fit
 from elsewise.robust.bound import NOT_ROBUST
 from elsewise.robust.panel import is_outlier
 from elsewise.robust.width import width
@@ -33,8 +36,20 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Model(LocalCaches):
+class _Model(Tabulated, LocalCaches):
     fitted: FittedRows | FittedPanel
+
+    @property
+    def coefficients(self) -> Any:
+        """A frame of "outcome", "term", "estimate", "se", "lower" and "upper" (95%).
+
+        Each is what one unit of the term adds to a real outcome's mean, or to the log odds of a
+        bounded one, with the other terms and the hidden confounder held fixed.
+        """
+        fitted = self.fitted
+        held = fitted.panel if isinstance(fitted, FittedPanel) else fitted.table
+        table = Table([[]]) if isinstance(held, Absent) else fitted.table
+        return fitted.terms.frame(table.library)
 
     def summary(self) -> Text:
         """What was fitted and chosen, and the effect of each intervention."""
@@ -46,6 +61,12 @@ class _Model(LocalCaches):
         `keep_data=False` leaves that out, and the loaded model then answers only for `data=`.
         """
         files.save(self.fitted, path, keep_data=keep_data)
+
+    def _terms(self) -> Terms:
+        return self.fitted.terms
+
+    def _statistics(self) -> dict[str, Any]:
+        return describe_fit(self.fitted.roles, count_used(self.fitted))
 
     def __repr__(self) -> str:
         return repr(self.fitted)

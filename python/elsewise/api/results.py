@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from elsewise import plot
 from elsewise.answers import counterfactual, effect
+from elsewise.answers.coefficients import Terms
 from elsewise.report.notebook import counterfactual_html, effect_html
+from elsewise.report.tables import Tabulated, describe_fit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,12 +33,20 @@ class Counterfactual(counterfactual.Counterfactual):
         return counterfactual_html(self)
 
 
-class Effect(effect.Effect):
+class Effect(effect.Effect, Tabulated):
     """The mean outcome under one plan less that under another."""
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """The effect by period or site, or by unit if there is one site. See `elsewise.plot`."""
         return (plot.effect_by_time if len(self.by_time) > 1 else plot.unit_effects)(self, ax)
+
+    def _terms(self) -> Terms:
+        return Terms([None], ["Average effect"], self.overall)
+
+    def _statistics(self) -> dict[str, Any]:
+        names = [self.units.encoder.columns[column] for column in self.contrast.outcomes]
+        found = describe_fit(self.units.roles, round(self.overall.counts.item()))
+        return found | ({"outcome": str(names[0])} if len(names) == 1 else {})
 
     def _repr_html_(self) -> str:
         return effect_html(self._printed(), self.overall.describe_left_out())

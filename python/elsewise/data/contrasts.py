@@ -176,6 +176,8 @@ class Averages:
 
     @property
     def errors(self) -> Floats:
+        if not self.alternatives:
+            return np.sqrt(self.variances)
         fits = self, *self.alternatives
         squares = [fit.variances + (fit.estimates - self.estimates) ** 2 for fit in fits]
         return np.sqrt(np.nanmean(squares, axis=0))

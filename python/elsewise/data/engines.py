@@ -8,13 +8,30 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from elsewise.base.arrays import Booleans, Floats
 from elsewise.data.blocks import Block, Blocks
 from elsewise.data.contrasts import OVERALL, Averages, ComparedCells, Contrast, Grouping
 from elsewise.data.grid import Grid
 from elsewise.data.plans import Plan
+
+
+class Coefficient(NamedTuple):
+    """Of an encoded model column at a lag, in an outcome's linear predictor, for the mean unit.
+
+    That predictor is the encoded mean of a real outcome, and the field of a bounded one.
+    """
+
+    outcome: int
+    source: int
+    lag: int
+    estimate: float
+    variance: float
+    """NaN if the fit did not find it."""
+    freedom: float
+    form: str = ""
+    """A function of the column that the term holds in its place, such as "log1p"."""
 
 
 class Engine(Protocol[Block]):
@@ -28,6 +45,8 @@ class Engine(Protocol[Block]):
 
     def unit_effects(self, block: Block, contrast: Contrast, overall: Averages) -> Averages:
         """A group for each unit that counts, named by any of its rows in the table."""
+
+    def coefficients(self) -> Iterable[Coefficient]: ...
 
     def means(self, block: Block, plan: Plan) -> Floats: ...
 

@@ -143,6 +143,11 @@ def effect_targets(system: System) -> tuple[int, Integers]:
         if effect.equation.kind == "outcome" and (effect.kind == "slope" or not design.linear)
     ]
     others = set(system.random_effect_map(every)[rows].ravel().tolist())  # type: ignore[arg-type]
+    others.update(  # For the table of coefficients.
+        term.parameter
+        for term in outcomes.terms
+        if term.source in design.covariates and term.parameter < system.size
+    )
     for name, place in system.places.items() if not design.linear else ():
         if name[0] == "factor" or any(part in outcomes.equations for part in name[1:2]):
             others.update(every[place].tolist())

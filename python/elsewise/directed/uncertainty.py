@@ -44,7 +44,7 @@ class EffectCovariance:
 
     def variance(self, gradient: Floats, outcome: int, columns: Iterable[int]) -> Floats:
         """Of quantities with these (quantities, targets) gradients, as effects of the `columns`."""
-        share = max((self.concentration * self.noisiness[outcome])[list(columns)])
+        share = max((self.concentration * self.noisiness[outcome])[list(columns)], default=0)
         covariance = sandwich(self.products + share * self.modelled, self.units)
         return np.maximum(np.sum(gradient @ covariance * gradient, axis=-1), 0)
 

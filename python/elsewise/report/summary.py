@@ -11,6 +11,7 @@ from scipy import sparse
 from elsewise.answers.effect import Effect
 from elsewise.answers.fitted_panel import FittedPanel
 from elsewise.answers.fitted_rows import FittedRows
+from elsewise.base.absent import Absent
 from elsewise.base.arrays import Integers
 from elsewise.base.threads import serial_blas
 from elsewise.data.contrasts import Averages
@@ -45,11 +46,7 @@ def _panel(fitted: FittedPanel) -> Iterator[str]:
         fitted.panel,
         fitted.encoder.columns,
     )
-    needed = [
-        *fitted.encoder.positions(fitted.roles.dynamic),
-        *engine.covariates,
-    ]
-    counts = panel.grids.sum(_count_rows, engine, needed)
+    counts = _fates(fitted)
     span = f"{timeline.label(0)} to {timeline.labels[-1]}"
     yield f"Panel of {panel.size} units and {len(timeline)} periods, {span}"
     yield f"Rows: {counts.sum()}, of which {counts[1]} used"
@@ -78,6 +75,18 @@ def _codings(fitted: FittedRows | FittedPanel) -> Iterator[str]:
     for name in (*fitted.roles.outcomes.names, *fitted.roles.interventions.names):
         if (variable := fitted.encoder.variable(name)).arbitrary:
             yield f"{name} counts {variable.labels[1]!r} as 1 and {variable.labels[0]!r} as 0"
+
+
+def count_used(fitted: FittedRows | FittedPanel) -> int | None:
+    """The rows that the fit explains, unless a panel was saved without them."""
+    if isinstance(fitted, FittedRows):
+        return fitted.design.units
+    return None if isinstance(fitted.panel, Absent) else int(_fates(fitted)[1])
+
+
+def _fates(fitted: FittedPanel) -> Integers:
+    needed = [*fitted.encoder.positions(fitted.roles.dynamic), *fitted.engine.covariates]
+    return fitted.panel.grids.sum(_count_rows, fitted.engine, needed)
 
 
 def _count_rows(grid: Grid, engine: PanelEngine, needed: list[int]) -> Integers:

@@ -11,7 +11,7 @@ import numpy as np
 from elsewise.base.arrays import Booleans, Floats
 from elsewise.data.blocks import Blocks
 from elsewise.data.contrasts import OVERALL, Averages, ComparedCells, Contrast, Grouping
-from elsewise.data.engines import Residuals
+from elsewise.data.engines import Coefficient, Residuals
 from elsewise.data.grid import Grid
 from elsewise.data.plans import Plan
 from elsewise.data.roles import Roles
@@ -132,6 +132,33 @@ class DynamicEngine(Effects):
             f"The solver converged on {self.units} units and {size} parameters",
             f"What-ifs {how}, so there is no chain to mix",
         )
+
+    def coefficients(self) -> Iterator[Coefficient]:
+        """An intervention's are those of the mean unit in which it varies."""
+        system, point, known = self.fit.system.outcomes_only, self.fit.parameters, self.estimate
+        count, jacobian = system.design.outcomes, system.jacobian(point)
+        expanded = system.expand(point)
+        places = system.random_effect_map(np.arange(system.size, dtype=float)).astype(int)
+        found: dict[tuple[int, int, int], Floats] = {}  # The value, and then its gradient.
+        for term in (term for term in system.terms if term.source != NONE):
+            own = found.setdefault((term.equation, term.source, term.lag), np.zeros(1 + len(point)))
+            factor = 1.0
+            if term.random_effect != NONE:
+                average = known.switcher_averages[system.sources[term.source][1] - count]
+                factor = point[places[term.random_effect]] @ average
+                own[1 + places[term.random_effect]] += expanded[term.parameter] * average
+            own += factor * np.r_[expanded[term.parameter], jacobian[[term.parameter]].toarray()[0]]
+        for (equation, source, lag), own in found.items():
+            outcome, (kind, column, *_) = system.equations[equation].column, system.sources[source]
+            variance, freedom, errors = np.nan, self.units - 1.0, known.uncertainty
+            if errors and np.isin(np.flatnonzero(own[1:]), errors.targets).all():
+                changed = [
+                    a.column - count for a in system.design.assignments if a.column == column
+                ]
+                variance = errors.variance(own[1:][errors.targets], outcome, changed).item()
+                freedom = errors.freedom(changed) if changed else freedom
+            form = "" if kind == "value" else kind
+            yield Coefficient(outcome, column, lag, own[0], variance, freedom, form)
 
     def couplings(self) -> dict[tuple[int, int], Floats]:
         """Half of each term's coefficient in an outcome's field."""

@@ -15,6 +15,7 @@ from elsewise.data.blocks import Blocks, add
 from elsewise.data.contrasts import NO_AVERAGES, Averages, Contrast, Grouping
 from elsewise.data.design import Design
 from elsewise.data.encoding import Encoder
+from elsewise.data.engines import Coefficient
 from elsewise.data.plans import Plan
 from elsewise.data.rows import Rows
 from elsewise.graphical.answers.identification import IMITATED
@@ -71,6 +72,32 @@ class GraphicalEngine:
         rows, estimates, variances = np.hstack(found)
         variances += overall.errors**2
         return Averages(rows.astype(np.int64), np.ones(len(rows)), estimates, variances)
+
+    def coefficients(self) -> Iterator[Coefficient]:
+        """Of each outcome given the rest of its row and the unit's field: one for each edge."""
+        best = self.laws[0]
+        for place, t in enumerate(best.outcomes):
+            for u in np.unique(best.estimate.parameters.coupling[[t]].nonzero()[1]):
+                if u != t:
+                    values, variances = np.array([self._slope(w, place, u) for w in self.laws]).T
+                    if not np.isfinite(variances[0]):
+                        raise ValueError(IMITATED)
+                    squares = variances + (values - values[0]) ** 2
+                    variance = squares[np.isfinite(squares)].mean()
+                    yield Coefficient(t, u, 0, values[0], variance, best.estimate.freedom)
+
+    def _slope(self, law: OutcomeLaw, place: int, u: int) -> tuple[float, float]:
+        """2Θ_tu, times a real outcome's variance −1 / 2Θ_tt; and its sampling variance."""
+        t, coupling = law.outcomes[place], law.estimate.parameters.coupling
+        real = self.encoder.supports[t].gaussian
+        factor = -0.5 / coupling[t, t] if real else 1.0
+        slope, planned = (
+            2 * coupling[t, u] * factor,
+            np.zeros((len(law.outcomes), coupling.shape[1])),
+        )
+        planned[place, [u, t]] = factor, real * factor * slope
+        gradient = OutcomeGradient(law.outcomes, np.zeros(len(planned)), planned, 0 * planned)
+        return slope, law.estimate.variance(gradient)
 
     def means(self, block: Rows, plan: Plan) -> Floats:
         return np.vstack([self.laws[0].means(units) for units in self._clamped(block, plan, 1)])
