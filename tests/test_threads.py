@@ -56,6 +56,8 @@ def three_blas_threads():
 
 @pytest.mark.parametrize("limit", [lambda: serial_blas, single_threaded])
 def test_blas_has_one_thread_until_the_last_of_overlapping_calls_ends(limit, three_blas_threads):
+    before = blas_threads()  # Other tests may have loaded a BLAS that has only one thread.
+    assert 3 in before
     with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
         calls, seen = [(first, limit()), (second, limit())], []
         for thread, call in calls:
@@ -63,7 +65,7 @@ def test_blas_has_one_thread_until_the_last_of_overlapping_calls_ends(limit, thr
         for thread, call in calls:  # The first in is the first out.
             thread.submit(call.__exit__, None, None, None).result()
             seen.append(blas_threads())
-    assert seen == [{1}, {3}]
+    assert seen == [{1}, before]
 
 
 @pytest.fixture

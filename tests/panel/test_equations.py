@@ -109,7 +109,8 @@ def test_a_rule_marks_the_cells_that_it_describes(rule, gaps):
     rng = np.random.default_rng(0)
     values = rng.choice([-1, 1, np.nan] if gaps else [-1.0, 1.0], (3, 6, 12))
     ids = np.arange(12)
-    grid = Grid(values, np.arange(72).reshape(6, 12), ids, ids.astype(np.uint64), np.ones(12), 1)
+    by_unit = ids, ids.astype(np.uint64), np.ones(12), np.ones(12, bool)
+    grid = Grid(values, np.arange(72).reshape(6, 12), *by_unit, 1)
     expected = np.zeros((6, 12), bool)
     for t, unit in itertools.product(rule.periods, ids):
         entry = np.argmax(~np.isnan(values[0, :, unit]))
@@ -161,7 +162,7 @@ def test_a_weight_of_two_fits_as_a_repeated_unit_does():
     repeated = grid.take(np.repeat(np.arange(UNITS), weights.astype(int)))
     first, second = (
         maximise(Blocks([prepare(each, fit.system)]), fit.system, fit.parameters, tolerance=1e-10)
-        for each in (replace(grid, weights=weights), repeated)
+        for each in (replace(grid, sampling_weights=weights), repeated)
     )
     place = fit.system.places["period", fit.system.equations[0]]
     assert_allclose(first.parameters[place], second.parameters[place], atol=1e-5)
