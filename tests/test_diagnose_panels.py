@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -6,11 +7,17 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from matplotlib.figure import Figure
+from scipy.optimize import approx_fprime
 
 import elsewise as ew
 import panel_scenarios as scenarios
 import placebo
 from diagnosed import assert_sound, figures
+from elsewise.report.diagnostics.adoption import Adoption
+from elsewise.report.diagnostics.confounding import confounding
+from elsewise.report.diagnostics.distributed_lags import DistributedLags
+from elsewise.report.diagnostics.prediction import prediction
+from elsewise.report.diagnostics.subject import HeldOut
 
 ROLES = {"unit": "unit", "time": "time", "outcomes": ["y"], "interventions": ["a"]}
 
@@ -25,7 +32,8 @@ def feedback():
 
 
 def test_a_right_model_under_feedback_gets_no_warning():
-    found = fitted(scenarios.feedback(0).frame).diagnose()
+    study = scenarios.feedback(0)
+    found = fitted(study.frame).diagnose({"a": 1}, {"a": 0}, start=study.start)
     assert not found.warnings
     assert found.placebo.excused[0].lower > 0.3
     assert "reacts to them" in found.placebo.verdict
@@ -33,7 +41,7 @@ def test_a_right_model_under_feedback_gets_no_warning():
     assert found.prediction.rmse < min(found.prediction.baselines.values())
     assert found.calibration.coverage[0.8].estimate == pytest.approx(0.8, abs=0.04)
     assert found.confounding.share == pytest.approx(0.5, abs=0.05)
-    assert found.confounding.other.estimate == pytest.approx(1, abs=0.08)
+    assert found.confounding.other.estimate == pytest.approx(study.truth, rel=0.08)
 
 
 def test_drift_that_is_found_moves_the_effect():
@@ -184,3 +192,74 @@ def test_the_checks_compare_the_labels_asked_about_whichever_sorts_first():
         assert figure.estimate == pytest.approx(0.5, abs=0.15)
     assert found.confounding.model.reach == pytest.approx(first.confounding.model.reach, rel=0.15)
     assert found.sensitivity.to_erase == pytest.approx(first.sensitivity.to_erase, abs=0.01)
+
+
+def test_a_doubled_effect_is_not_said_to_agree():
+    """As when persistent noise is taken for carry-over, which leaves the same period's right."""
+    rng, noise = np.random.default_rng(0), np.zeros((30, 400))
+    for t in range(1, 30):
+        noise[t] = 0.8 * noise[t - 1] + rng.normal(size=400)
+    a = 1.0 * (rng.random(noise.shape) < 0.5)
+    subject = fitted(scenarios.long_table(a=a, y=a + noise)).diagnose()._subject
+    doubled = replace(subject.effect.overall, estimates=np.array([2.0]))
+    subject.effect.overall = doubled
+    found = confounding(subject)
+    assert [other.estimate for other in found.others] == pytest.approx([1, 1, 1], abs=0.25)
+    assert (found.status, found.agrees) == ("warning", False)
+    assert found.estimates["estimate"].tolist()[0] == 2
+
+
+def test_a_regression_is_rolled_forward_with_the_right_gradient():
+    rng = np.random.default_rng(0)
+    y, a, v, change = rng.normal(size=(4, 7, 5))
+    lags = DistributedLags(y, [a], [change], [v], rng.random(y.shape) < 0.5, 2, 1)
+    slopes, gaps = np.array([0.5, -0.2, 1, 0.3, 9]), np.zeros((9, 5))
+    for t in range(7):
+        gaps[t + 2] = slopes[:4] @ [gaps[t + 1], gaps[t], change[t], change[t - 1] * (t > 0)]
+    value, gradient = lags.effect(slopes)
+    assert value == pytest.approx(gaps[2:][lags.counted].mean())
+    assert gradient == pytest.approx(approx_fprime(slopes, lambda s: lags.effect(s)[0]), abs=1e-6)
+
+
+@pytest.mark.parametrize("adopters", [1, 40])
+def test_the_estimators_for_adoption_cover_when_it_is_at_random(adopters):
+    scores = []
+    for seed in range(100):
+        rng = np.random.default_rng(seed)
+        since = np.arange(12)[:, None] - np.r_[rng.integers(5, 10, adopters), [99] * 30]
+        effects, v = (since + 1).clip(0), rng.normal(size=since.shape)
+        y = effects + 3 * v + rng.normal(size=since.shape).cumsum(axis=0) + rng.normal(size=(12, 1))
+        y[rng.random(y.shape) < 0.05] = np.nan
+        design = Adoption.of(y, since >= 0, since >= 0, [v])
+        found = [design.from_last_period(), design.from_all_periods(), design.on_the_past()]
+        found += [design.synthetic_control()] if adopters == 1 else []
+        truth = effects[design.counted].mean()
+        scores.append([1.96 * (f.estimate - truth) / f.reach for f in found])
+    assert np.mean(scores, axis=0) == pytest.approx(0, abs=0.3)
+    assert np.std(scores, axis=0) == pytest.approx(1, abs=0.25)
+
+
+def test_one_treated_unit_stands_out_among_the_donors_gaps():
+    frame = scenarios.common_date(0, drifts=False).frame
+    model = fitted(frame.assign(y=frame.y + 4 * frame.a))
+    found, effect = model.diagnose(), model.effect("observed", {"a": 0})
+    assert found.confounding.other.label == "synthetic control"
+    assert found.confounding.agrees
+    assert found.gaps.p_value == 1 / 40
+    late = found.gaps.by_row.query("time >= 20")
+    assert late["gap"][late["treated"]].tolist() == pytest.approx(effect.by_time["estimate"])
+    assert late["gap"][~late["treated"]].mean() == pytest.approx(0, abs=0.3)
+    assert len(ew.plot.gaps(found, Figure().subplots()).lines) == 41
+    assert fitted(feedback()).diagnose().gaps.status == "skipped"
+
+
+def test_one_period_before_adoption_leaves_nothing_to_test():
+    frame = scenarios.common_date(0, units=200, periods=4, treated=60, before=1).frame
+    assert fitted(frame).diagnose().placebo.status == "skipped"
+
+
+def test_a_few_wild_forecasts_are_a_warning():
+    observed, predicted = np.zeros((2, 1, 100))
+    predicted[0, 0] = 50
+    held_out = HeldOut(observed, predicted, observed, observed, {"the mean": observed + 1})
+    assert prediction([held_out], "").status == "warning"

@@ -6,7 +6,7 @@ import os
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from elsewise import plot
 from elsewise.answers.coefficients import Terms
@@ -20,6 +20,7 @@ from elsewise.base.arrays import Booleans, Floats
 from elsewise.base.caching import LocalCaches
 from elsewise.data.panel import Panel
 from elsewise.data.tables import Table
+from elsewise.report.canvas import Axes
 from elsewise.report.diagnostics.diagnosis import Diagnosis
 from elsewise.report.diagnostics.one_row import OneRowSubject
 from elsewise.report.diagnostics.panel import PanelSubject
@@ -30,9 +31,6 @@ from elsewise.robust.bound import NOT_ROBUST
 from elsewise.robust.panel import is_outlier
 from elsewise.robust.width import width
 from elsewise.storage import files
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from elsewise import plot
 from elsewise.answers import counterfactual, effect
 from elsewise.answers.coefficients import Terms
+from elsewise.report.canvas import Axes
 from elsewise.report.notebook import counterfactual_html, effect_html
 from elsewise.report.tables import Tabulated, describe_fit
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 class Counterfactual(counterfactual.Counterfactual):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -15,10 +15,7 @@ from elsewise.base.arrays import Floats
 from elsewise.base.intervals import tail_of
 from elsewise.plot import one_row, panel
 from elsewise.report import canvas
-from elsewise.report.canvas import BLUE, DARK, GREY, ORANGE
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from elsewise.report.canvas import BLUE, DARK, GREY, ORANGE, Axes
 
 _MOST_NAMED_UNITS = 30
 _BINS = 100

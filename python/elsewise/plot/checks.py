@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from elsewise.report import canvas
+from elsewise.report.canvas import Axes
 from elsewise.report.diagnostics.check import Check
 from elsewise.report.diagnostics.confounding import Confounding, Sensitivity
 from elsewise.report.diagnostics.convergence import Convergence
 from elsewise.report.diagnostics.dependence import Dependence
 from elsewise.report.diagnostics.diagnosis import Diagnosis
+from elsewise.report.diagnostics.gaps import Gaps
 from elsewise.report.diagnostics.overlap import Overlap
 from elsewise.report.diagnostics.placebo import Placebo
 from elsewise.report.diagnostics.prediction import Calibration, Prediction
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 def check(checked: Check, ax: Axes | None = None) -> Axes:
@@ -62,6 +59,11 @@ def overlap(checked: Diagnosis | Check, ax: Axes | None = None) -> Axes:
 def convergence(checked: Diagnosis | Check, ax: Axes | None = None) -> Axes:
     """How fast a chain forgets its start, by its relaxation time."""
     return _plot("convergence", Convergence, checked, ax)
+
+
+def gaps(checked: Diagnosis | Check, ax: Axes | None = None) -> Axes:
+    """One treated unit's gap from its what-if, among every donor's placebo gap."""
+    return _plot("gaps", Gaps, checked, ax)
 
 
 def _plot(name: str, kind: type[Check], checked: Diagnosis | Check, ax: Axes | None) -> Axes:

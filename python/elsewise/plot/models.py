@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -13,10 +13,7 @@ from elsewise.base.arrays import Floats
 from elsewise.data.tables import suggestion
 from elsewise.plot import one_row, panel
 from elsewise.report import canvas
-from elsewise.report.canvas import BLUE
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from elsewise.report.canvas import BLUE, Axes
 
 _MOST_NAMES = 30
 _MOST_NUMBERED = 9

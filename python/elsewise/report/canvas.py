@@ -12,8 +12,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from matplotlib.axes import Axes as Axes
     from matplotlib.axis import Axis
+else:
+    Axes = Any
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
 BLUE, ORANGE, GREY, DARK = "#0072b2", "#d55e00", "#999999", "#222222"

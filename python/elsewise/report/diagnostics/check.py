@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Literal, TypeAlias
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal, TypeAlias
 
 from elsewise.base.intervals import critical_value
 from elsewise.data.contrasts import Averages
 from elsewise.report import canvas
+from elsewise.report.canvas import Axes
 from elsewise.report.notebook import check_html
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 Status: TypeAlias = Literal["ok", "warning", "note", "skipped"]
 SIGNIFICANCE = 0.05
@@ -32,6 +30,8 @@ class Figure:
     estimate: float
     lower: float
     upper: float
+    bias: float = 0.0
+    """About the most that the estimator is expected to be off by, as a share of the effect."""
 
     @classmethod
     def around(cls, label: str, estimate: float, reach: float) -> Figure:
@@ -40,6 +40,10 @@ class Figure:
     @classmethod
     def of(cls, label: str, effect: Averages) -> Figure:
         return cls(label, *(each.item() for each in (effect.estimates, *effect.interval())))
+
+    def times(self, factor: float) -> Figure:
+        found = Figure.around(self.label, self.estimate * factor, self.reach * abs(factor))
+        return replace(found, bias=self.bias)
 
     @property
     def reach(self) -> float:

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from elsewise.base.arrays import Floats
+from elsewise.data.tables import new_frame
 from elsewise.report import canvas
-from elsewise.report.canvas import BLUE, DARK, GREY, ORANGE
+from elsewise.report.canvas import BLUE, DARK, GREY, ORANGE, Axes
 from elsewise.report.diagnostics.check import Check, Figure, Inapplicable, Status, forest
 from elsewise.report.diagnostics.regression import centred, correlation, partial_out, seen
-from elsewise.report.diagnostics.subject import Opinion, Subject
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from elsewise.report.diagnostics.subject import Subject
 
 _CLOSE = 0.1  # Estimators this near, relative to the effect, agree however precise they are.
 
@@ -28,17 +26,27 @@ class Confounding(Check):
     """Of the outcome's variance that the covariates and the past leave: the confounder's part."""
     correlation: float
     """Between that part of the outcome and the intervention."""
-    quantity: str
-    """What the next three estimate."""
     model: Figure
     unadjusted: Figure
-    other: Figure | None
+    others: tuple[Figure, ...]
+    """The same effect by the usual estimators for the design, the best suited first."""
     agrees: bool | None
+    """Whether those that are precise enough to tell do. None if there is none, or they differ."""
+    estimates: Any
+    """All of these as a frame: "estimator", "estimate", "lower" and "upper"."""
+    quantity = "effect"
+
+    @property
+    def other(self) -> Figure | None:
+        return next(iter(self.others), None)
 
     def _draw(self, ax: Axes) -> None:
-        figures = [self.unadjusted, self.model, *filter(None, [self.other])]
-        forest(ax, figures, [GREY, BLUE, DARK])
-        ax.set_xlabel(canvas.plain(self.quantity))
+        forest(
+            ax,
+            [self.unadjusted, self.model, *self.others],
+            [GREY, BLUE, *[DARK] * len(self.others)],
+        )
+        ax.set_xlabel(self.quantity)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -82,31 +90,35 @@ class Sensitivity(Check):
 
 
 def confounding(subject: Subject) -> Confounding:
-    hidden, compared = subject.hidden, subject.comparison()
-    model, unadjusted = compared.model, compared.unadjusted
+    hidden, unadjusted = subject.hidden, subject.unadjusted()
+    model = Figure.of("this model", subject.effect.overall)
     share = _share(hidden.outcome, hidden.noise)
     linked = correlation(hidden.outcome, subject.cells.intervention)
     if share:
         verdict = (
             f"The confounder makes up {share:.0%} of the outcome's unexplained variance, and has a "
             f"correlation of {linked:.2f} with the intervention. Allowing for it moves the "
-            f"{compared.quantity} from {unadjusted} to {model}."
+            f"effect from {unadjusted} to {model}."
         )
     else:
-        verdict = f"The model holds no hidden confounder, and the {compared.quantity} is {model}."
-    other, agrees = None, None
+        verdict = f"The model holds no hidden confounder, and the effect is {model}."
     try:
-        opinion = subject.second_opinion()
+        others = subject.second_opinions()
     except Inapplicable as reason:
-        verdict += f" There is no second opinion, as {reason}."
-    else:
-        other, agrees = opinion.figure, _agrees(model, opinion)
-        finding = {True: "agrees", False: "disagrees", None: "is too imprecise to tell"}[agrees]
-        verdict += f" An estimator with other assumptions, {other.label}, {finding}: {other}."
+        others, verdict = [], f"{verdict} There is no second opinion, as {reason}."
+    findings = [_agrees(model, other) for other in others]
+    if others:
+        words = {True: "agrees", False: "disagrees", None: "is too imprecise to tell"}
+        said = (f"{o.label} {words[f]}, with {o}" for o, f in zip(others, findings, strict=True))
+        verdict += f" On other assumptions, {'; '.join(said)}."
+    told = set(findings) - {None}
+    agrees = told.pop() if len(told) == 1 else None
     status: Status = "note" if agrees is None else "ok" if agrees else "warning"
-    return Confounding(
-        status, verdict, share, linked, compared.quantity, model, unadjusted, other, agrees
-    )
+    rows = [(f.label, f.estimate, f.lower, f.upper) for f in (model, unadjusted, *others)]
+    columns = zip(("estimator", "estimate", "lower", "upper"), zip(*rows, strict=True), strict=True)
+    frame = new_frame({name: list(values) for name, values in columns}, subject.library)
+    found = share, linked, model, unadjusted, tuple(others), agrees, frame
+    return Confounding(status, verdict, *found)
 
 
 def sensitivity(subject: Subject) -> Sensitivity:
@@ -139,9 +151,9 @@ def sensitivity(subject: Subject) -> Sensitivity:
     return Sensitivity("note", verdict, to_erase, to_doubt, found)
 
 
-def _agrees(model: Figure, opinion: Opinion) -> bool | None:
-    other, size = opinion.figure, abs(model.estimate)
-    allowed = max(math.hypot(model.reach, other.reach) + opinion.bias * size, _CLOSE * size)
+def _agrees(model: Figure, other: Figure) -> bool | None:
+    size = abs(model.estimate)
+    allowed = max(math.hypot(model.reach, other.reach) + other.bias * size, _CLOSE * size)
     if abs(other.estimate - model.estimate) > allowed:
         return False
     return None if other.reach > max(size, 3 * model.reach) else True

@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from elsewise.report import canvas
-from elsewise.report.canvas import BLUE, GREY
+from elsewise.report.canvas import BLUE, GREY, Axes
 from elsewise.report.diagnostics.check import Check
 from elsewise.report.diagnostics.subject import Subject
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -36,11 +32,11 @@ class Convergence(Check):
 
 
 def convergence(subject: Subject) -> Convergence:
-    run = subject.run()
-    verdict = f"{run.solver}. {run.sampler}."
-    if run.relaxation:
+    solver, sampler, relaxation, burn_in = subject.run()
+    verdict = f"{solver}. {sampler}."
+    if relaxation:
         verdict += (
-            f" A chain has a relaxation time of {run.relaxation:.3g} steps, and runs for "
-            f"{run.burn_in} before it is used."
+            f" A chain has a relaxation time of {relaxation:.3g} steps, and runs for {burn_in} "
+            "before it is used."
         )
-    return Convergence("ok", verdict, run.relaxation, run.burn_in)
+    return Convergence("ok", verdict, relaxation, burn_in)

@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from elsewise.base.intervals import critical_value
-from elsewise.report.canvas import BLUE, GREY
+from elsewise.report.canvas import BLUE, GREY, Axes
 from elsewise.report.diagnostics.check import SIGNIFICANCE, Check, Figure, Inapplicable, forest
 from elsewise.report.diagnostics.subject import Subject
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 NEGLIGIBLE = 0.05
 

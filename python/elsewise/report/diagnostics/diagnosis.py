@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from elsewise.base.errors import ConvergenceError
 from elsewise.base.progress import progress
 from elsewise.base.threads import serial_blas
+from elsewise.report.canvas import Axes
 from elsewise.report.diagnostics.check import Check, Figure, Inapplicable, Skipped
 from elsewise.report.diagnostics.confounding import (
     Confounding,
@@ -18,14 +19,12 @@ from elsewise.report.diagnostics.confounding import (
 )
 from elsewise.report.diagnostics.convergence import Convergence, convergence
 from elsewise.report.diagnostics.dependence import Dependence, dependence
+from elsewise.report.diagnostics.gaps import Gaps, gaps
 from elsewise.report.diagnostics.overlap import Overlap, overlap
 from elsewise.report.diagnostics.placebo import Placebo, placebo
 from elsewise.report.diagnostics.prediction import Calibration, Prediction, calibration, prediction
 from elsewise.report.diagnostics.subject import HeldOut, Subject
 from elsewise.report.notebook import check_html
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 Kind = TypeVar("Kind", bound=Check)
 
@@ -67,6 +66,11 @@ class Diagnosis:
     @cached_property
     def convergence(self) -> Convergence | Skipped:
         return self._run(Convergence, convergence)
+
+    @cached_property
+    def gaps(self) -> Gaps | Skipped:
+        """With one treated unit. It finds no fault, and so is not among the printed checks."""
+        return self._run(Gaps, gaps)
 
     @property
     def warnings(self) -> list[Check]:

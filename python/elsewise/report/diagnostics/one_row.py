@@ -24,13 +24,10 @@ from elsewise.report.diagnostics.one_row_sample import Sample, Sites
 from elsewise.report.diagnostics.regression import centred, mean_of
 from elsewise.report.diagnostics.subject import (
     Cells,
-    Comparison,
     HeldOut,
     Hidden,
     Moments,
-    Opinion,
     PlaceboEstimates,
-    Run,
     Subject,
     named,
     usual_values,
@@ -179,15 +176,14 @@ class OneRowSubject(Subject):
         scales = np.linalg.norm(residuals[t], axis=1) * np.linalg.norm(others[u], axis=1)
         return Moments(labels, residuals[t] * others[u], scales), examined
 
-    def comparison(self) -> Comparison:
-        own = Figure.of("this model", self.effect.overall)
+    def unadjusted(self) -> Figure:
         try:
             plain = Effect(*self.model.adjusted.contrast(*self.plans, outcome=self.outcome_name))
         except ValueError as refusal:
             raise Inapplicable(f"There is no plain adjustment to compare. {refusal}") from refusal
-        return Comparison("effect", own, Figure.of("with nothing hidden", plain.overall))
+        return Figure.of("with nothing hidden", plain.overall)
 
-    def second_opinion(self) -> Opinion:
+    def second_opinions(self) -> list[Figure]:
         model, cells, sites = self.model, self.cells, self.sites
         factors = model.estimates[0].parameters.loadings.shape[1]
         moved = np.flatnonzero(np.abs(self._planned[0] - self._planned[1]).max(axis=0) > 1e-12)
@@ -205,18 +201,17 @@ class OneRowSubject(Subject):
         else:
             raise Inapplicable("one needs several sites, or two proxies for each hidden factor")
         gaps = mean_of(cells.plans[0] - cells.plans[1], 0)[0]
-        step = float(gaps[cells.asked.any(axis=0)].mean())
-        return Opinion(Figure.around(found.label, found.estimate * step, found.reach * abs(step)))
+        return [found.times(gaps[cells.asked.any(axis=0)].mean())]
 
-    def run(self) -> Run:
+    def run(self) -> tuple[str, str, float, int]:
         solver = next(line for line in self.model.estimates[0].describe() if "onverged" in line)
         if not self._causal:
-            return Run(solver, "There are no what-ifs, so no chain is run")
+            return solver, "There are no what-ifs, so no chain is run", 0, 0
         law = self.model.engine.laws[0]
         if law.gaussian:
-            return Run(solver, "What-ifs are Gaussian and have a closed form")
+            return solver, "What-ifs are Gaussian and have a closed form", 0, 0
         sampler = law.sampler
-        return Run(solver, sampler.describe(), sampler.relaxation, sampler.burn_in)
+        return solver, sampler.describe(), sampler.relaxation, sampler.burn_in
 
     def _usual_plans(self) -> tuple[GivenPlan, GivenPlan]:
         """For the first intervention that varies."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -11,13 +11,10 @@ import numpy as np
 from elsewise.base.arrays import Floats
 from elsewise.data.tables import new_frame, side_by_side
 from elsewise.report import canvas
-from elsewise.report.canvas import BLUE, ORANGE
+from elsewise.report.canvas import BLUE, ORANGE, Axes
 from elsewise.report.diagnostics.check import Check
 from elsewise.report.diagnostics.regression import chances, mean_of, partial_out
 from elsewise.report.diagnostics.subject import Cells, Subject
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 RARE = 0.05
 _TOO_MANY = 0.2

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,24 +14,30 @@ from elsewise.answers.effect import Effect
 from elsewise.answers.fitted_panel import FittedPanel
 from elsewise.answers.plans import GivenPlan
 from elsewise.answers.units import outcome_columns
-from elsewise.base.arrays import Floats, Integers
-from elsewise.data.contrasts import ComparedCells
+from elsewise.base.arrays import Booleans, Floats, Integers
+from elsewise.data.contrasts import ComparedCells, Grouping, by_period
 from elsewise.data.engines import Residuals
 from elsewise.data.grid import Grid
-from elsewise.report.diagnostics import estimators
+from elsewise.data.plans import Plan
+from elsewise.report.diagnostics.adoption import Adoption
 from elsewise.report.diagnostics.check import Figure, Inapplicable
+from elsewise.report.diagnostics.distributed_lags import (
+    DistributedLags,
+    fixed_effects,
+    forward_demeaned,
+    pooled,
+)
 from elsewise.report.diagnostics.panel_held_out import held_out
 from elsewise.report.diagnostics.panel_placebo import Leads
 from elsewise.report.diagnostics.regression import centred, shifted
 from elsewise.report.diagnostics.subject import (
+    FOLDS,
     Cells,
-    Comparison,
+    GapPaths,
     HeldOut,
     Hidden,
     Moments,
-    Opinion,
     PlaceboEstimates,
-    Run,
     Subject,
     usual_values,
 )
@@ -86,13 +93,13 @@ class PanelSubject(Subject):
         def planned(c: int) -> tuple[Floats, Floats]:
             return self.values(c, first[c]), self.values(c, second[c])
 
-        asked = self._comparison.counted & (np.abs(self._comparison.changes[column]) > 1e-6)
+        asked = self._counted & (np.abs(self._changes[column]) > 1e-6)
         return Cells(
             self.values(self.outcome),
             self.values(column),
             [self.values(c) for c in others],
             planned(column),
-            np.broadcast_to(asked, self.grid.rows.shape),
+            asked,
             {place: planned(c) for place, c in enumerate(others) if owners[c] == owners[column]},
         ).against_traded_label()
 
@@ -109,7 +116,7 @@ class PanelSubject(Subject):
             centred(draw.confounding.get(self.intervention, np.zeros(self.grid.rows.shape))),
             draw.values[self.outcome] * scale,
             self._history,
-            self._step.estimate,
+            self._step,
         )
 
     def unit_labels(self, units: Integers) -> tuple[dict[Hashable, Any], Integers]:
@@ -147,22 +154,94 @@ class PanelSubject(Subject):
         scores, scales = (np.array([pair[k] for pair in found.values()]) for k in (0, 1))
         return Moments(list(found), scores, scales), len(found)
 
-    def comparison(self) -> Comparison:
-        pooled = estimators.pooled(self.cells, self._history)
-        return Comparison("same-period effect", self._step, pooled)
+    def unadjusted(self) -> Figure:
+        return pooled(self._regression(self.engine.lags, self.engine.lags))
 
-    def second_opinion(self) -> Opinion:
-        """The past says too little of an intervention that switches once, or in few units."""
-        column, factors = self.intervention, self.engine.factors
-        if column in self.draws[0].values and not self._absorbing(column) and not factors:
-            return Opinion(estimators.forward_demeaned(self.cells, self._history))
-        # Lags and feedback bias it by about one part in the periods for each effect a unit has.
-        periods = np.isfinite(self.hidden.noise).sum() / self.grid.units
-        figure = estimators.fixed_effects(self.cells, self._history, factors)
-        return Opinion(figure, 1.5 * (1 + factors) / periods)
+    def second_opinions(self) -> list[Figure]:
+        found, sign, factors = [], 1.0, self.engine.factors
+        ways: list[Callable[[], Figure]]
+        if self._adoption:
+            design, sign = self._adoption
+            ways = [design.from_last_period, design.from_all_periods, design.on_the_past]
+            if design.counted.any(axis=0).sum() == 1:
+                ways.insert(0, design.synthetic_control)
+        else:
+            # One lets the outcome's persistence carry an effect over, and the other does not.
+            dynamic = self._regression(max(self.engine.lags, 1), max(self.engine.lags, 1))
+            static = self._regression(0, min(self.grid.periods // 4, _LAGS))
+            ways = [partial(fixed_effects, lags, factors) for lags in (dynamic, static)]
+            if not factors and not self._absorbing(self.intervention):
+                ways.insert(0, partial(forward_demeaned, dynamic))
+        for way in ways:
+            with suppress(Inapplicable):
+                found.append(way().times(sign))
+        if not found:
+            raise Inapplicable("the data are too few for the usual estimators")
+        return found
 
-    def run(self) -> Run:
-        return Run(*self.engine.describe_run())
+    def run(self) -> tuple[str, str, float, int]:
+        return *self.engine.describe_run(), 0, 0
+
+    def gaps(self) -> GapPaths:
+        """A donor is forecast from the adoption on, by a refit that has not seen those outcomes."""
+        if not self._adoption or (ever := self._adoption[0].treated.any(axis=0)).sum() != 1:
+            return super().gaps()
+        (design, sign), grid, y, panel = self._adoption, self.grid, self.outcome, self.model.panel
+        start, scale = int(design.treated.any(axis=1).argmax()), self.model.encoder.scale[y]
+        values = self.engine.residuals(grid, 0)[0].values[y] * scale
+        values[start:] = np.nan
+        known = np.isfinite(values).any(axis=0)
+        if not known[ever].all() or not (donors := np.flatnonzero(known & ~ever)).size:
+            raise Inapplicable("Placebo gaps need outcomes from before adoption to compare with.")
+        for held in np.array_split(donors, min(FOLDS, len(donors))):
+            hidden = replace(grid, values=grid.values.copy())
+            hidden.values[: grid.outcomes, start:, held] = np.nan
+            means = self.engine.refit(hidden).means(hidden.take(held), Plan(start=start))
+            values[start:, held] = (grid.values[y][:, held] - means[y])[start:] * scale
+        own = self.engine.averages(
+            panel.grids, self.effect.contrast, Grouping(grid.periods, by_period)
+        )
+        values[own.groups, ever] = sign * own.estimates
+        units, shown = np.r_[np.flatnonzero(ever), donors], np.sort(panel.periods)
+        values = values[np.ix_(shown, units)]
+        rows = grid.rows[np.ix_(shown, units)].T[np.isfinite(values.T)]
+        times = panel.times.at(panel.times.examples[np.argsort(panel.periods)]).to_list()
+        ids = panel.units.at(rows) | {self.model.roles.time: panel.times.at(rows)}
+        return GapPaths(values, int(np.searchsorted(shown, start)), ids, times)
+
+    @cached_property
+    def _adoption(self) -> tuple[Adoption, float] | None:
+        """If the effect is that on the treated of an absorbing intervention, and with what sign."""
+        column, counted = self.intervention, self._counted
+        direction = self._absorbing(column)
+        treated = direction * (self.grid.filled[column] - self.grid.filled[column].mean()) > 0
+        signs = np.unique(np.sign(self._changes[column][counted].round(6)))
+        if len(self._changes) > 1 or len(signs) > 1 or not treated[counted].all():
+            return None
+        design = Adoption.of(self.cells.outcome, treated, counted, self.cells.covariates)
+        return design, direction * signs[0]
+
+    def _regression(self, outcome_lags: int, intervention_lags: int) -> DistributedLags:
+        changes, scale = self._changes, self.model.encoder.scale
+        return DistributedLags(
+            self.values(self.outcome),
+            [self.values(column) for column in changes],
+            [cells * scale[column] for column, cells in changes.items()],
+            [self.values(column) for column in self._others if column not in changes],
+            self._counted,
+            outcome_lags,
+            intervention_lags,
+        )
+
+    @property
+    def _changes(self) -> dict[int, Floats]:
+        """In the columns where the plans do differ."""
+        changes, shape = self._comparison.changes, self.grid.rows.shape
+        return {c: np.broadcast_to(d, shape) for c, d in changes.items() if np.abs(d).max() > 1e-6}
+
+    @property
+    def _counted(self) -> Booleans:
+        return np.broadcast_to(self._comparison.counted, self.grid.rows.shape)
 
     def _usual_plans(self) -> tuple[GivenPlan, GivenPlan]:
         """An absorbing intervention is judged on those who had it."""
@@ -201,12 +280,12 @@ class PanelSubject(Subject):
         return [column for column in columns if column != self.intervention]
 
     @cached_property
-    def _step(self) -> Figure:
+    def _step(self) -> float:
         base = None if self.cells.base is None else self._others[self.cells.base]
         step = self.engine.same_period(
             self.model.panel.grids, self.outcome, self.intervention, base
         )
-        return Figure.of("this model", step)
+        return step.estimates.item()
 
 
 def _ago(periods: int) -> str:

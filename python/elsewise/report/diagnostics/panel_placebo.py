@@ -10,7 +10,7 @@ import numpy as np
 
 from elsewise.base.arrays import Floats
 from elsewise.data.engines import Residuals
-from elsewise.data.grid import Grid
+from elsewise.data.grid import Grid, from_first
 from elsewise.report.diagnostics.check import SIGNIFICANCE, Inapplicable
 from elsewise.report.diagnostics.regression import centred, partial_out, shifted
 from elsewise.report.diagnostics.subject import Moments, PlaceboEstimates
@@ -81,8 +81,10 @@ class Leads:
         switchers, usable = np.flatnonzero(switches.any(axis=0)), np.isfinite(noise)
         contrasts = np.array([centred(np.where(usable, each, np.nan)) for each in exposures])
         scales = np.square(contrasts).sum(axis=(1, 2))
-        if not scales.any():
-            raise Inapplicable("No outcome that the model explains comes before an intervention.")
+        # A lead shows only against another period that the switch has not reached.
+        earlier = grid.seen[self.outcome] & ~from_first(switches != 0)
+        if not scales.any() or earlier[:, switchers].sum(axis=0).max() < 2:
+            raise Inapplicable("The test needs two outcomes from before a unit's intervention.")
         cells, shuffled, remark = centred(noise), None, ""
         if len(switchers) <= _MOST_SHUFFLED_UNITS:
             pool = np.flatnonzero(usable.any(axis=0) | switches.any(axis=0))

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from elsewise.report.canvas import BLUE, GREY
+from elsewise.report.canvas import BLUE, GREY, Axes
 from elsewise.report.diagnostics.check import (
     SIGNIFICANCE,
     Check,
@@ -18,9 +17,6 @@ from elsewise.report.diagnostics.check import (
     forest,
 )
 from elsewise.report.diagnostics.subject import Moments, Subject
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _REDUNDANT = 1e-8
 

@@ -4,23 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from elsewise.base.arrays import Floats
 from elsewise.report import canvas
-from elsewise.report.canvas import BLUE, DARK, GREY
-from elsewise.report.diagnostics.check import Check, Figure, Inapplicable, Z
+from elsewise.report.canvas import BLUE, DARK, GREY, Axes
+from elsewise.report.diagnostics.check import Check, Figure, Inapplicable, Status, Z
 from elsewise.report.diagnostics.subject import DRAWS, HeldOut
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 MODEL = "this model"
 LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 _JUDGED = (0.5, 0.8, 0.95)
 _WORSE = 1.05  # A ratio of errors that matters.
+_FAR_WORSE = 2.0  # One that matters whatever the chance of it.
 _MISCOVERED = 0.15  # A gap in coverage that matters, in standard deviations of one cell's.
 
 
@@ -70,12 +67,17 @@ def prediction(parts: Sequence[HeldOut], description: str) -> Prediction:
     errors = {name: float(np.sqrt(np.nanmean(each))) for name, each in squares.items()}
     rmse, cells = errors.pop(MODEL), int(np.isfinite(observed).sum())
     best = min(errors, key=errors.__getitem__)
-    beaten = rmse > _WORSE * errors[best] and _mean("", squares[MODEL] - squares[best]).lower > 0
+    worse = rmse > _WORSE * errors[best]
+    # A few wild forecasts make the squares so noisy that no gap between them looks clear.
+    clear = rmse > _FAR_WORSE * errors[best] or _mean("", squares[MODEL] - squares[best]).lower > 0
     others = ", ".join(f"{error:.3g} for {name}" for name, error in errors.items())
     verdict = f"The RMSE is {rmse:.3g} on {cells} {description}, against {others}."
-    if beaten:
-        verdict += " A simple baseline does better, so the model misses some of the structure."
-    return Prediction("warning" if beaten else "ok", verdict, rmse, errors, cells)
+    if worse:
+        verdict += " A simple baseline does better, " + (
+            "so the model misses some of the structure." if clear else "though that may be chance."
+        )
+    status: Status = "ok" if not worse else "warning" if clear else "note"
+    return Prediction(status, verdict, rmse, errors, cells)
 
 
 def calibration(parts: Sequence[HeldOut]) -> Calibration:

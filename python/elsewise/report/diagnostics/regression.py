@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -80,10 +80,11 @@ def slope(
     regressors: Sequence[Floats],
     *,
     instruments: Sequence[Floats] | None = None,
-    combination: Sequence[float] = (1,),
+    combination: Sequence[float] | Callable[[Floats], tuple[float, Floats]] = (1,),
 ) -> Figure:
     """A combination of the first coefficients, with an interval clustered by unit.
 
+    A `combination` that is not linear gives its value and gradient at the coefficients.
     With `instruments` the fit is by two-stage least squares.
     """
     used = seen(outcome, *regressors, *(instruments or ()))
@@ -96,18 +97,23 @@ def slope(
     if instruments is not None:
         z = matrix(instruments)
         fitted = solve(z @ z.T, z @ x.T).T @ z
-    products, wanted = fitted @ fitted.T, np.pad(combination, (0, len(x) - len(combination)))
+    slopes = solve(products := fitted @ fitted.T, fitted @ y)
+    if callable(combination):
+        value, wanted = combination(slopes)
+    else:
+        wanted = np.pad(combination, (0, len(x) - len(combination)))
+        value = float(wanted @ slopes)
     weights = (direction := solve(products, wanted)) @ fitted
     spread = np.sqrt(products.diagonal()).clip(1e-300)
     unmet = np.abs((products @ direction - wanted) / spread).max()
     if used.sum() <= len(x) + len(outcome) or unmet > 1e-4 * np.abs(wanted / spread).max():
         raise Inapplicable(f"the data are too few for {label}")
-    scores = (weights * (y - solve(products, fitted @ y) @ x)).reshape(used.shape).sum(axis=0)
+    scores = (weights * (y - slopes @ x)).reshape(used.shape).sum(axis=0)
     # A few units may hold most of the weight, and then the scores show too little of the variance.
     shares = np.square(weights).reshape(used.shape).sum(axis=0)
     freedom = max(shares.sum() ** 2 / (shares @ shares) - 1, 1)
     error = np.sqrt(scores @ scores * (1 + 1 / freedom))
-    return Figure.around(label, weights @ y, critical_value(SIGNIFICANCE / 2, freedom) * error)
+    return Figure.around(label, value, critical_value(SIGNIFICANCE / 2, freedom) * error)
 
 
 def chances(on: Floats, predictors: Sequence[Floats]) -> Floats:

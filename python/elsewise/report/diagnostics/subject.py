@@ -24,7 +24,7 @@ from elsewise.report.diagnostics.check import Figure, Inapplicable
 
 Answer = TypeVar("Answer")
 DRAWS = 199
-_FOLDS = 5
+FOLDS = 5
 _ENOUGH_HELD_CELLS = 500
 _MOST_HELD_UNITS = 2000
 
@@ -141,31 +141,14 @@ class HeldOut:
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """One quantity by the model, and on the assumption that nothing is hidden."""
+class GapPaths:
+    """Outcomes less their predictions: of the one unit that adopts, and then of each donor."""
 
-    quantity: str
-    model: Figure
-    unadjusted: Figure
-
-
-@dataclass(frozen=True)
-class Opinion:
-    """The quantity of a `Comparison` by an estimator with other assumptions."""
-
-    figure: Figure
-    bias: float = 0.0
-    """About the most that it is expected to be off by, as a share of the effect."""
-
-
-@dataclass(frozen=True)
-class Run:
-    """How the solver ended, and how the outcomes are drawn."""
-
-    solver: str
-    sampler: str
-    relaxation: float = 0.0
-    burn_in: int = 0
+    values: Floats
+    adoption: int
+    ids: dict[Hashable, Any]
+    """The unit and time of each cell that is not NaN, unit by unit."""
+    times: list[Any]
 
 
 class Subject(ABC):
@@ -244,20 +227,26 @@ class Subject(ABC):
         """Of residuals with what they should be independent of; and how many were looked at."""
 
     @abstractmethod
-    def comparison(self) -> Comparison: ...
+    def unadjusted(self) -> Figure:
+        """The effect on the assumption that nothing is hidden."""
 
     @abstractmethod
-    def second_opinion(self) -> Opinion: ...
+    def second_opinions(self) -> list[Figure]:
+        """The effect by the usual estimators for the design, the best suited first."""
 
     @abstractmethod
-    def run(self) -> Run: ...
+    def run(self) -> tuple[str, str, float, int]:
+        """How the solver ended, how outcomes are drawn, and a chain's relaxation and burn-in."""
+
+    def gaps(self) -> GapPaths:
+        raise Inapplicable("Placebo gaps need a panel in which one unit adopts an intervention.")
 
 
 def folds(units: int, cells_a_unit: int) -> Iterator[Booleans]:
     """Masks of the units to hold out: as many folds as it takes to have enough cells."""
-    stride = max(_FOLDS, units // _MOST_HELD_UNITS)
+    stride = max(FOLDS, units // _MOST_HELD_UNITS)
     wanted = -(-_ENOUGH_HELD_CELLS * stride // (units * cells_a_unit))
-    for fold in range(min(wanted, _FOLDS, units)):
+    for fold in range(min(wanted, FOLDS, units)):
         yield np.arange(units) % stride == fold
 
 
