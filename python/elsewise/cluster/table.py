@@ -82,7 +82,7 @@ class DaskTable(Spread, Table):
         given = as_selection(units, self)
         if given.dtype == bool:
             return self.beside(chosen_rows(given, self), "The mask of `units`", read_mask)
-        self._settle_ids()
+        self._choose_ids()
         if not (found := self.total(_has_ids, self, given)).all():
             raise no_such_unit(given[found.argmin()])
         return self.keep(_rows_of_ids, self, given)
@@ -159,13 +159,13 @@ class DaskTable(Spread, Table):
         plain = index.name is None and index.dtype.kind in "iu"
         return plain and index_repeats(self.parts, self.rows)
 
-    def _settle_ids(self) -> None:
+    def _choose_ids(self) -> None:
         """That takes a round, so it waits for the first question that involves ids."""
         if self._numbered:
             self.view = _NumberedPartition
 
     def _row_labels(self) -> dict[Hashable, Any]:
-        self._settle_ids()
+        self._choose_ids()
         return Table(self.blank).row_labels()
 
     def _unit_labels(self) -> dict[Hashable, Any]:

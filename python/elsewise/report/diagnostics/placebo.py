@@ -28,17 +28,22 @@ class Placebo(Check):
     title = "Placebo"
     p_value: float
     effects: tuple[Figure, ...]
-    excused: tuple[Figure, ...]
-    """The untested leads, as an intervention that reacts to outcomes would show here too."""
+    untested: tuple[Figure, ...]
+    """The last leads, as an intervention that reacts to outcomes would show here too."""
+
+    @property
+    def excused(self) -> tuple[Figure, ...]:
+        """What 0.1.0 called `untested`."""
+        return self.untested
 
     @property
     def rejected(self) -> bool:
         return self.p_value <= SIGNIFICANCE
 
     def _draw(self, ax: Axes) -> None:
-        colours = [GREY] * len(self.excused) + [BLUE] * len(self.effects)
-        forest(ax, [*self.excused, *self.effects], colours)
-        note = "; grey is not tested" * bool(self.excused)
+        colours = [GREY] * len(self.untested) + [BLUE] * len(self.effects)
+        forest(ax, [*self.untested, *self.effects], colours)
+        note = "; grey is not tested" * bool(self.untested)
         ax.set_xlabel(f"placebo effect (p = {self.p_value:.2g}{note})")
 
 

@@ -98,12 +98,13 @@ def calibration(parts: Sequence[HeldOut]) -> Calibration:
     ]
     found = ", ".join(f"{coverage[level].estimate:.0%}" for level in _JUDGED)
     verdict = f"Predictive intervals of 50%, 80%, 95% hold {found} of the held-out outcomes."
+    narrow = [level for level in off if gaps[level] < 0]
     if off:
         verdict += (
-            f" The {off[-1]:.0%} intervals are too {'wide' if gaps[off[-1]] > 0 else 'narrow'}. "
+            f" The {(narrow or off)[-1]:.0%} intervals are too {'narrow' if narrow else 'wide'}. "
             "That concerns the intervals of what-ifs; those of average effects do not rest on it."
         )
-    return Calibration("warning" if off else "ok", verdict, coverage)
+    return Calibration("warning" if narrow else "note" if off else "ok", verdict, coverage)
 
 
 def _joined(parts: Iterable[Floats]) -> Floats:
