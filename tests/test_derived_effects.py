@@ -93,6 +93,14 @@ def test_a_lift_between_two_plans_allows_for_both_means(panel, frame):
     assert effect.lift.se == pytest.approx(slope * effect.se, rel=0.02)
 
 
+@pytest.mark.parametrize("none", ["a", "z"])
+def test_a_categorys_treatments_do_not_depend_on_which_label_sorts_first(none, frame):
+    labels = np.where(frame["a"] == 1, np.where(frame["t"] % 2, "u", "v"), none)
+    model = ew.fit_panel(frame.assign(a=labels), **LONG, lags=0, factors=0)
+    effect = model.effect("observed", {"a": none})
+    assert effect.per_treatment.estimate == pytest.approx(effect.total.estimate / frame["a"].sum())
+
+
 def test_one_row_totals_run_over_units_and_sites(model, rows):
     effect = model.effect("observed", OFF)
     counted = rows[rows[A].any(axis=1)]

@@ -81,7 +81,13 @@ class Effect(Estimate, LocalCaches):
                 f"The plans differ in both {changed[0]!r} and {changed[1]!r}, whose treatments "
                 "cannot be added up. Change one at a time, or divide `total` by their cost."
             )
-        if abs(added := float(net @ encoder.scale)) <= _ROUNDING * (gross @ encoder.scale):
+        added = 0.0
+        for variable in encoder.variables:
+            amounts = (net * encoder.scale)[encoder.positions([variable.name])]
+            if variable.one_hot:  # No label stands for none, so count the rows that change label.
+                amounts = np.append(amounts, -amounts.sum()).clip(0)
+            added += float(amounts.sum())
+        if abs(added) <= _ROUNDING * (gross @ encoder.scale):
             raise ValueError(
                 f"Both plans give the same amount of {changed[0]!r} in all, so there is no effect "
                 "per treatment. Use `total`."
