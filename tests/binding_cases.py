@@ -11,7 +11,7 @@ from elsewise.spec.families import SupportTable
 SUPPORTS = [ew.Real(), ew.Interval(-1, 2), *(ew.Levels(range(k)) for k in (2, 3, 5, 12, 30))]
 LOSS_RESULTS = ["cell_gradient", "cell_curvature", "row_value", "row_gradient", "off_support"]
 PANEL_RESULTS = ["values", "scores", "standardised", "covariance", "information"]
-PANEL_RESULTS += ["prior_score", "mode_score", "gradient", "curvature", "residual"]
+PANEL_RESULTS += ["prior_score", "mode_score", "gradient", "curvature", "residual", "means"]
 
 
 def maybe(rng, value):
@@ -110,7 +110,9 @@ def panel(rng, n, p):
         supports=table,
         random_effects=[None] * effects,
         averaged=[False] * equations + [rng.random() < 0.5],
-        equation_table=np.array([[e, first + e] for e in range(equations)]),
+        equation_table=np.array([[e, first + e, -1, -1] for e in range(equations)]),
+        rolling_order=list(range(equations)),
+        log_table=np.ones((equations, 3)),
         term_table=np.array(terms, np.int64).reshape(-1, 6),
     )
     inputs = SimpleNamespace(

@@ -35,7 +35,8 @@ struct HeldPanel {
     data.averaged.resize(columns.size());
     model.parameters = to_vector(parameters);
     model.random_effects = static_cast<Index>(py::len(system.attr("random_effects")));
-    read_equations(Contiguous<std::int64_t>(system.attr("equation_table")));
+    read_equations(Contiguous<std::int64_t>(system.attr("equation_table")),
+                   Contiguous<>(system.attr("log_table")));
     read_terms(Contiguous<std::int64_t>(system.attr("term_table")));
   }
 
@@ -43,14 +44,20 @@ struct HeldPanel {
     return first >= 0 && first + count <= static_cast<Index>(model.parameters.size());
   }
 
-  void read_equations(const Contiguous<std::int64_t>& array) {
+  void read_equations(const Contiguous<std::int64_t>& array, const Contiguous<>& log_array) {
     const auto rows = input(array);
-    require(rows.rows == active.shape(0) && rows.columns == 2, "expected a target and a shape");
+    const auto logs = input(log_array);
+    require(rows.rows == active.shape(0) && rows.columns == 4,
+            "an equation is a target, shape, gate and logged column");
+    require(logs.rows == rows.rows && logs.columns == 3, "expected a shift, centre and scale");
+    const auto width = static_cast<Index>(columns.size());
     for (Index e = 0; e < rows.rows; ++e) {
-      const Equation equation{table.supports[e], rows(e, 0), rows(e, 1), {}};
-      require(!equation.support.given() && equation.target >= 0 &&
-                  equation.target < static_cast<Index>(columns.size()) &&
-                  has_parameters(equation.shape, equation.support.shapes),
+      const LogColumn logged{rows(e, 3), logs(e, 0), logs(e, 1), logs(e, 2)};
+      const Equation equation{table.supports[e], rows(e, 0), rows(e, 1), {}, rows(e, 2), logged};
+      require(!equation.support.given() && equation.target >= 0 && equation.target < width &&
+                  has_parameters(equation.shape, equation.support.shapes) &&
+                  logged.column < width &&
+                  (equation.gate < 0 || (equation.gate < rows.rows && rows(equation.gate, 2) < 0)),
               "an equation is out of range");
       model.equations.push_back(equation);
     }
@@ -116,6 +123,7 @@ py::dict integrate(const py::handle& system, const Contiguous<>& parameters,
   job.mode_score = offer("mode_score", {d});
   job.curvature = offer("curvature", held.cell_shape());
   job.residual = offer("residual", held.cell_shape());
+  job.means = offer("means", held.cell_shape());
   job.differentiated = asked("gradient") || job.scores || job.prior_score || job.residual;
   if (asked("linearisation")) {
     require(!known, "a linearisation is at the mode, and not at known random effects");
@@ -147,6 +155,10 @@ py::dict roll(const py::handle& system, const Contiguous<>& parameters, const py
   const HeldPanel held(system, parameters, inputs);
   require(!keys || keys->size() == held.data.units, "expected a key for each unit");
   Rollout job;
+  job.order = system.attr("rolling_order").cast<std::vector<Index>>();
+  for (const Index e : job.order) {
+    require(e >= 0 && e < held.active.shape(0), "the order names no such equation");
+  }
   job.random_effects =
       input(OptionalContiguous(random_effects), held.model.random_effects, held.data.units);
   job.keys = keys ? keys->data() : nullptr;

@@ -20,6 +20,12 @@ struct Term {
   Index column, lag, parameter, step, random_effect;
 };
 
+// A column that holds (log(target + shift) − centre) / scale, and so must follow each draw.
+struct LogColumn {
+  Index column = -1;  // Negative if there is none.
+  double shift = 0, centre = 0, scale = 1;
+};
+
 // The conditional of one column, whose terms sum to its family's linear predictor. That of a
 // Gaussian is the mean, with the log precision for a shape.
 struct Equation {
@@ -27,6 +33,10 @@ struct Equation {
   Index target = 0;
   Index shape = 0;  // Where its `support.shapes` shape parameters start.
   std::vector<Term> terms;
+
+  // The next two matter only in a rollout.
+  Index gate = -1;  // A 0/1 equation that is drawn first, and where it is 0 makes this one 0.
+  LogColumn logged;
 };
 
 // A unit's random effects are M · (r, z), where r holds its initial-condition regressors, and its
@@ -75,7 +85,8 @@ struct Integration {
   Output prior_score;   // (d, units): the derivative in the random effects' prior mean.
   Output mode_score;    // The same, of the cells' log-density at the mode alone.
   Output curvature;     // Like `active`: minus the second derivative in the linear predictor.
-  Output residual;      // Like `active`: the value less its conditional mean.
+  Output residual;      // Like `active`: the derivative in it, over a Gaussian's precision.
+  Output means;         // Like `active`: each cell's conditional mean, at the mode.
 
   // Optional, all or none: the parts of Gauss-Newton's matrix. J and Z are the predictors'
   // derivatives in the parameters and the random effects, at the mode; W is `curvature`; HHᵀ is the
@@ -95,6 +106,7 @@ void integrate_panel(const PanelModel& model, const PanelData& data, const Integ
 
 // Steps through the periods, replacing each active cell by a draw, or else by its conditional mean.
 struct Rollout {
+  std::vector<Index> order;             // Of the equations within a period, without the gates.
   Input random_effects;                 // (d, units)
   const std::uint64_t* keys = nullptr;  // With the seed, they fix the draws. None: use means.
   std::uint64_t seed = 0;

@@ -61,7 +61,7 @@ class Binary : public ExponentialFamily<Binary> {
     return m;
   }
 
-  // The default, with shared logarithms. With no shape parameter there is no `log_base` to add.
+  // The default, with shared logarithms.
   [[gnu::flatten]] Vec log_likelihood(const CellRun run) const {
     const Binary local = *this;  // A store of a vector could alias the members.
     Vec total(0.), *odds = run.scratch;

@@ -54,7 +54,7 @@ class Family {
  public:
   static constexpr bool kGaussian = false, kUndirected = false;
 
-  // Returns Σ ℓ over the active cells, and keeps their derivatives.
+  // Returns Σ ℓ over the active cells, less `log_base`, and keeps their derivatives.
   [[gnu::flatten]] Vec log_likelihood(const CellRun run) const {
     Vec total(0.);
     for (Index t = 0; t < run.count; ++t) {
@@ -64,7 +64,7 @@ class Family {
         continue;
       }
       const Evaluation cell = self().template evaluate<true>(x, run.predictor[t]);
-      total = fma(active, cell.log_density + self().log_base(x), total);
+      total = fma(active, cell.log_density, total);
       run.keep(t, cell);
     }
     return total;

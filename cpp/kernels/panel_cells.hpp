@@ -16,6 +16,7 @@ class Cells {
         index_(index),
         periods_(group.periods()),
         predictor_(model, equation_, group),
+        family_(equation_.support, model.shape(equation_)),
         target_(group.column(equation_.target)),
         active_(group.active(index)),
         information_(predictor_.width() * predictor_.width()) {
@@ -37,7 +38,7 @@ class Cells {
   // Call once the group has been read.
   void update() {
     predictor_.update();
-    if (!gaussian()) return;
+    if (!gaussian()) return update_base();
     noise_ = group_.noise(index_);
     const Vec precision = noise_.precision(), *active = active_;
     Vec count(0.), *curvature = curvature_.data();
@@ -55,8 +56,8 @@ class Cells {
     const CellRun run{periods_,      target_,           mode_.data(),  active_,
                       score_.data(), curvature_.data(), third_.data(), scratch_.data()};
     Vec value(0.);
-    with_family([&](const auto& family) { value = family.log_likelihood(run); });
-    return value;
+    family_.visit([&](const auto& family) { value = family.log_likelihood(run); });
+    return base_ + value;
   }
 
   // Adds the gradient of Σ ℓ in the random effects.
@@ -127,7 +128,7 @@ class Cells {
     }
     if (gaussian()) return add_precision_score(covariance, scores + equation_.shape);
     if (equation_.support.shapes == 0) return;
-    with_family([&](const auto& family) { add_shape_scores(family, scores + equation_.shape); });
+    family_.visit([&](const auto& family) { add_shape_scores(family, scores + equation_.shape); });
   }
 
   // Call after `add_parameter_scores`.
@@ -138,15 +139,26 @@ class Cells {
     for (Index t = 0; job.residual && t < periods_; ++t) {
       group_.put(job.residual, index_ * periods_ + t, adjoint_[t] / noise_.precision());
     }
+    for (Index t = 0; job.means && t < periods_; ++t) {
+      Vec mean = target_[t] - score_[t] / noise_.precision();
+      family_.visit([&](const auto& family) {
+        mean = family.template evaluate<false>(target_[t], mode_[t]).mean;
+      });
+      group_.put(job.means, index_ * periods_ + t, mean);
+    }
   }
 
  private:
   // Added to each squared residual, so that a column with no noise has a finite precision.
   static constexpr double kLeastVariance = 1e-8;
 
-  template <class Action>
-  void with_family(Action&& action) const {
-    with_directed(equation_.support, model_.shape(equation_), action);
+  void update_base() {
+    if (equation_.support.shapes == 0) return;
+    base_ = 0.;
+    family_.visit([&](const auto& family) {
+      for (Index t = 0; t < periods_; ++t)
+        base_ = fma(active_[t], family.log_base(target_[t]), base_);
+    });
   }
 
   void multiply(const Vec* a, const Vec* b, Vec* out) const {
@@ -195,11 +207,13 @@ class Cells {
   UnitGroup& group_;
   const Index index_, periods_;
   LinearPredictor predictor_;
+  Directed family_;
   const Vec *const target_, *const active_;
 
   // Of a Gaussian equation. `squares_` is the precision times the sum of squared residuals.
   GaussianNoise noise_{1.};
   Vec count_ = 0., squares_ = 0.;
+  Vec base_ = 0.;  // Of any other: the part of Σ ℓ that is free of h.
 
   Vectors information_;                // The part last added, by slot.
   Vectors mode_, shift_, variance_;    // h at the mode; its mean less that; and its variance.

@@ -17,7 +17,11 @@ class Roller {
         periods_(data.periods),
         group_(model, data),
         random_effects_(model.random_effects + 1, Vec(1.)),
-        noise_(model.equations.size()) {}
+        noise_(model.equations.size()) {
+    for (const Equation& equation : model.equations) {
+      families_.emplace_back(equation.support, model.shape(equation));
+    }
+  }
 
   void run(Index first) {
     group_.read(first);
@@ -31,7 +35,10 @@ class Roller {
       }
     }
     for (Index t = 0; t < periods_; ++t) {
-      for (Index e = 0; e < static_cast<Index>(model_.equations.size()); ++e) advance(e, t);
+      for (const Index e : job_.order) {
+        const Index gate = model_.equations[e].gate;
+        advance(e, t, gate < 0 ? Cell{1., 1., 0.} : advance(gate, t, {1., 1., 0.}));
+      }
     }
   }
 
@@ -41,7 +48,7 @@ class Roller {
   };
 
   // Held cells use up random numbers too, so that two plans with one seed share their noise.
-  void advance(Index e, Index t) {
+  [[gnu::always_inline]] Cell advance(Index e, Index t, const Cell& gate) {
     const Equation& equation = model_.equations[e];
     Vec predictor(0.);
     for (const Term& term : equation.terms) {
@@ -50,16 +57,21 @@ class Roller {
       predictor = fma(weight, group_.source(term)[t], predictor);
     }
     Vec& x = group_.column(equation.target)[t];
-    const Cell cell = equation.support.gaussian ? gaussian_cell(e, predictor, x)
-                                                : other_cell(equation, predictor, x);
+    const Cell cell =
+        equation.support.gaussian ? gaussian_cell(e, predictor, x) : other_cell(e, predictor, x);
     const Mask active = group_.active(e)[t] != Vec(0.);
     const Index row = e * periods_ + t;
-    group_.put(job_.means, row, select(active, cell.mean, x));
-    x = select(active, cell.value, x);
+    group_.put(job_.means, row, select(active, gate.mean * cell.mean, x));
+    x = select(active, gate.value * cell.value, x);
     group_.put(job_.values, row, x);
-    if (job_.log_density) {
-      group_.put(job_.log_density, row, select(active, Vec(0.), cell.log_density));
+    if (const LogColumn& logged = equation.logged; logged.column >= 0) {
+      Vec& follower = group_.column(logged.column)[t];
+      follower = select(active, (log(x + logged.shift) - logged.centre) / logged.scale, follower);
     }
+    if (job_.log_density) {
+      group_.put(job_.log_density, row, select(active, Vec(0.), gate.value * cell.log_density));
+    }
+    return {cell.mean, x, 0.};
   }
 
   Cell gaussian_cell(Index e, Vec mean, Vec x) {
@@ -67,9 +79,9 @@ class Roller {
     return {mean, noise_[e].draw(mean, random_), noise_[e].log_kernel(x - mean)};
   }
 
-  Cell other_cell(const Equation& equation, Vec predictor, Vec x) {
+  Cell other_cell(Index e, Vec predictor, Vec x) {
     Cell cell{0., 0., 0.};
-    with_directed(equation.support, model_.shape(equation), [&](const auto& conditional) {
+    families_[e].visit([&](const auto& conditional) {
       const Evaluation at = conditional.template evaluate<false>(x, predictor);
       cell = {at.mean, job_.keys ? conditional.draw(predictor, random_) : at.mean, at.log_density};
     });
@@ -80,7 +92,8 @@ class Roller {
   const Rollout& job_;
   const Index periods_;
   UnitGroup group_;
-  Vectors random_effects_;            // A leading 1 serves the terms that have no random effect.
+  Vectors random_effects_;  // A leading 1 serves the terms that have no random effect.
+  std::vector<Directed> families_;
   std::vector<GaussianNoise> noise_;  // By equation, and set only for the Gaussian ones.
   Random random_;
 };

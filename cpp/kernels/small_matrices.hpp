@@ -23,14 +23,17 @@ template <class A, class B>
 }
 
 // Overwrites the lower triangle with its Cholesky factor, whose diagonal is stored inverted.
-// The matrix must be at least the identity, which also bounds pivots that rounding has spoilt.
+// The matrix is a posterior precision, which is at least the identity if the likelihood is concave.
+// A floor on the pivots keeps Newton's step uphill where it is not, or where rounding has spoilt
+// one.
 [[gnu::always_inline]] inline void factorise(Index d, Vec* matrix) {
+  constexpr double kLeastPivot = 0.1;
   for (Index j = 0; j < d; ++j) {
     Vec* row = matrix + j * d;
     for (Index k = 0; k < j; ++k) {
       row[k] = (row[k] - dot(k, row, matrix + k * d)) * matrix[k * d + k];
     }
-    row[j] = 1. / sqrt(max(row[j] - dot(j, row, row), Vec(1.)));
+    row[j] = 1. / sqrt(max(row[j] - dot(j, row, row), Vec(kLeastPivot)));
   }
 }
 

@@ -10,7 +10,7 @@ from .paper.primitives import sample, screening_loss
 from .report.diagnostics.check import Check
 from .report.diagnostics.diagnosis import Diagnosis
 from .spec.couplings import Graph, MaxDegree, RowBall, Sparse, Tied
-from .spec.families import Interval, Levels, Real
+from .spec.families import Count, Event, Interval, Levels, NonNegative, Real
 from .spec.unit_fields import Box, LowRank, Shared, SparseCombination, Subspace
 
 __version__: str
@@ -20,16 +20,19 @@ __all__ = [
     "Check",
     "ConvergenceError",
     "Correction",
+    "Count",
     "Counterfactual",
     "Diagnosis",
     "Effect",
     "Estimate",
+    "Event",
     "Graph",
     "Interval",
     "Levels",
     "LowRank",
     "MaxDegree",
     "Model",
+    "NonNegative",
     "PanelEffect",
     "PanelModel",
     "Real",

@@ -26,7 +26,7 @@ def at_random(frame, order, **options):
     model = ew.fit_panel(frame, **ROLES, lags=0, factors=0, **options)
     system = build_system(model.fitted.estimate.fit.design, order)
     (grid,) = model.fitted.panel.grids.collect()
-    return grid, system, 0.3 * np.random.default_rng(0).normal(size=system.size)
+    return system.design.read(grid), system, 0.3 * np.random.default_rng(0).normal(size=system.size)
 
 
 def mixed_frame():
@@ -39,6 +39,10 @@ def mixed_frame():
         a=rng.integers(2, size=shape),
         dose=rng.normal(size=shape),
         x=rng.normal(size=shape),
+        clicks=rng.poisson(2, shape) * (rng.random(shape) < 0.7),
+        visits=rng.integers(1, 9, size=shape),
+        spend=rng.gamma(2, size=shape) * (rng.random(shape) < 0.5),
+        left=np.where(np.arange(9)[:, None] == 8, rng.integers(2, size=shape), 0),
     )
 
 
@@ -51,6 +55,15 @@ CASES = {
             "interventions": ["a", "dose"],
             "covariates": "x",
             "support": {"grade": ew.Levels(range(5)), "share": ew.Interval(0, 1)},
+        },
+    ),
+    "counts, amounts and events": (
+        mixed_frame,
+        Order(1, 1, 0, 1),
+        {
+            "outcomes": ["clicks", "spend", "left"],
+            "interventions": "a",
+            "support": {"clicks": ew.Count(exposure="visits"), "spend": ew.NonNegative()},
         },
     ),
     "autocorrelated": (

@@ -21,7 +21,7 @@ class Terms(NamedTuple):
 
     @classmethod
     def of(cls, coefficients: Iterable[Coefficient], encoder: Encoder) -> Terms:
-        found = sorted(coefficients, key=lambda c: (c.outcome, c.lag > 0, c.source, c.lag))
+        found = sorted(coefficients, key=lambda c: (c.outcome, c.gate, c.lag > 0, c.source, c.lag))
         names, scale, terms = encoder.columns, np.ones(len(found)), []
         for k, each in enumerate(found):
             family, name = encoder.supports[each.outcome], str(names[each.source])
@@ -37,7 +37,8 @@ class Terms(NamedTuple):
         estimates, variances, freedom = np.reshape([each[3:6] for each in found], (-1, 3)).T
         groups, ones = np.arange(len(found)), np.ones(len(found))
         figures = Averages(groups, ones, estimates * scale, variances * scale**2, freedom)
-        return cls([names[each.outcome] for each in found], terms, figures)
+        outcomes = [f"{names[c.outcome]} > 0" if c.gate else names[c.outcome] for c in found]
+        return cls(outcomes, terms, figures)
 
     def frame(self, library: str) -> Any:
         figures = self.figures

@@ -73,6 +73,11 @@ class Effect(Estimate, LocalCaches):
     @property
     def per_treatment(self) -> Estimate:
         """`total` over the net amount of the intervention that the first plan adds."""
+        if self.overall.baseline:
+            raise ValueError(
+                "With an event, the number of treatments depends on how long each unit lasts "
+                "under a plan, so there is no effect per treatment. Use `total`."
+            )
         encoder, (_, net, gross) = self.units.encoder, self._tally
         variables = self.units.roles.interventions.variables.items()
         changed = [name for name, columns in variables if gross[encoder.positions(columns)].any()]
@@ -97,6 +102,8 @@ class Effect(Estimate, LocalCaches):
     @cached_property
     def lift(self) -> Estimate:
         """The mean outcome under the first plan over that under the second, less one."""
+        if self.overall.baseline:
+            return Ratio(self.overall, *(each.item() for each in self.overall.baseline))
         # The second plan's mean is the observed one less an effect, so any engine can give it, and
         # it is as robust as effects are. The three contrasts' variances give their covariance.
         first, second = self.contrast.first, self.contrast.second

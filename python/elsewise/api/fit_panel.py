@@ -15,12 +15,14 @@ from elsewise.base.threads import serial_blas
 from elsewise.data.encoding import DeclaredSupport, Encoder
 from elsewise.data.options import check_robust
 from elsewise.data.roles import Roles, Selection
-from elsewise.data.tables import Table
+from elsewise.data.tables import Table, suggestion
 from elsewise.data.timeline import Timeline
 from elsewise.directed.design import learn_design, refuse_copied_lags
 from elsewise.directed.estimation import estimate
+from elsewise.directed.outcome_types import choose_families, require_possible
 from elsewise.directed.pilot import draw_pilot
 from elsewise.robust.panel import screen_panel
+from elsewise.spec.families import Family, NonNegative
 
 MOST_DYNAMIC_COLUMNS = 12
 
@@ -46,7 +48,7 @@ def fit_panel(
         data: A pandas, Polars, PyArrow or Dask table. Columns that are not named are ignored.
         unit: The column or index level of unit ids, or a list of those that make one together.
         time: The column or index level of times: numbers, dates or periods, evenly spaced.
-        outcomes: Real, binary, ordered or bounded columns.
+        outcomes: Real, binary, ordered or bounded columns, counts, amounts or events.
         interventions: Binary, continuous or categorical columns. With none, the model only
             forecasts and imputes.
         covariates: Columns to adjust for, which the interventions and outcomes do not affect.
@@ -65,7 +67,9 @@ def fit_panel(
     )
     times = kind.times_of(table, time)
     timeline = Timeline.learn(time, times.distinct(), times.categories())
-    encoder = _learn_encoder(table, roles, support)
+    declared = _declared(support, roles)
+    roles = _with_exposures(table, roles, declared)
+    encoder = _learn_encoder(table, roles, declared)
     read, screen = partial(kind.read, table, times, roles, timeline), None
     if robust:
         panel, encoder, screen = screen_panel(read, encoder, roles, robust)
@@ -74,6 +78,9 @@ def fit_panel(
         panel = read(encoder)
         grids = panel.grids
     with progress("Fitting"):
+        require_possible(grids, encoder)
+        undeclared = [name for name in roles.outcomes.names if declared.get(name) is None]
+        encoder = choose_families(grids, encoder, undeclared)
         design = learn_design(grids, roles, encoder)
         if design.covariates:
             refuse_copied_lags(design, draw_pilot(grids, design), encoder.columns)
@@ -87,15 +94,42 @@ def _order(name: str, value: object) -> int | None:
     return None if isinstance(value, str) else count(name, value, least=0)
 
 
-def _learn_encoder(table: Table, roles: Roles, support: DeclaredSupport) -> Encoder:
+def _declared(support: Any, roles: Roles) -> dict[Hashable, Any]:
+    return dict(
+        support if hasattr(support, "items") else dict.fromkeys(roles.outcomes.names, support)
+    )
+
+
+def _exposures(declared: dict[Hashable, Any]) -> list[Hashable]:
+    named = (each.exposure for each in declared.values() if isinstance(each, Family))
+    return [name for name in dict.fromkeys(named) if name is not None]
+
+
+def _with_exposures(table: Table, roles: Roles, declared: dict[Hashable, Any]) -> Roles:
+    """An exposure stays as observed under every plan, and so is a covariate."""
+    for name in _exposures(declared):
+        if name not in table.names:
+            raise ValueError(
+                f"The exposure {name!r} is not a column. {suggestion(name, table.names)}"
+            )
+        if name in (*roles.dynamic, *roles.unit, roles.time):
+            raise ValueError(
+                f"The exposure {name!r} has another role, but must be a column that a what-if "
+                "can hold as observed. Use Count() without it."
+            )
+    covariates = tuple(dict.fromkeys((*roles.covariates.names, *_exposures(declared))))
+    names = roles.outcomes.names, roles.interventions.names, covariates
+    return Roles.of_panel(roles.unit, roles.time, *names)
+
+
+def _learn_encoder(table: Table, roles: Roles, declared: dict[Hashable, Any]) -> Encoder:
     """Outcomes, interventions, then covariates, in an order that the caller's lists do not sway.
 
     Real outcomes come last in their chain: given discrete ones, they are then exactly Gaussian.
     """
-    declared = (
-        support if hasattr(support, "items") else dict.fromkeys(roles.outcomes.names, support)
-    )
-    learned = Encoder.learn(table.blocks(), roles.used, declared)  # type: ignore[arg-type]
+    exposures = dict.fromkeys(_exposures(declared), NonNegative())
+    directed = (*roles.outcomes.names, *exposures)
+    learned = Encoder.learn(table.blocks(), roles.used, declared | exposures, directed=directed)
     for variable in map(learned.variable, roles.outcomes.names):
         if variable.one_hot:
             raise ValueError(
@@ -103,8 +137,14 @@ def _learn_encoder(table: Table, roles: Roles, support: DeclaredSupport) -> Enco
                 "Make it an ordered categorical, or use one yes/no column for each category."
             )
         if not variable.deviations[0]:
+            fault = (
+                "never happens"
+                if variable.support.terminal and not variable.means[0]
+                else "never varies"
+            )
             raise ValueError(
-                f"The outcome {variable.name!r} never varies, so nothing can explain it."
+                f"The outcome {variable.name!r} {fault}: it is {variable.means[0]:g} in every row, "
+                "so nothing can explain it."
             )
     outcomes = sorted(
         roles.outcomes.names, key=lambda n: (learned.variable(n).support.gaussian, str(n))

@@ -86,7 +86,7 @@ class Contrast:
             differ = differ | (np.abs(change) > _SAME)
         exposed = from_first(differ)
         counted, labels = exposed & narrowed(grid.rows >= 0), grouping.label(exposed, grid.rows)
-        cells = ComparedCells(grid, changes, counted, labels, grouping.size, {})
+        cells = ComparedCells(grid, changes, counted, labels, grouping.size, {}, exposed)
         return cells.without("whose unit is an outlier", ~grid.included)
 
     def among(self, rows: Rows) -> Iterator[tuple[Integers, Rows, Floats, Floats]]:
@@ -126,6 +126,8 @@ class ComparedCells:
     groups: int
     left_out: Mapping[str, Booleans]
     """The rows that would have counted, by the reason that they do not."""
+    exposed: Booleans
+    """Each unit's periods from the first in which its plans differ, rows or not."""
 
     def without(self, reason: str, cells: Booleans) -> ComparedCells:
         """Leaves out rows on which the data says nothing. `reason` reads on from "12 rows"."""
@@ -173,6 +175,9 @@ class Averages:
     """By other fits that the data cannot rule out, with a variance of NaN where one cannot say."""
     left_out: Mapping[str, int] = field(default_factory=dict)
     """How many rows no group averages, by reason."""
+    baseline: tuple[Floats, Floats, Floats] | None = None
+    """Where rows do not show it: the second plan's mean, its variance, and its covariance with
+    `estimates`."""
 
     @property
     def errors(self) -> Floats:

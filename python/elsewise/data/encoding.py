@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -30,8 +30,14 @@ class Encoder:
 
     @classmethod
     def learn(
-        cls, tables: Blocks[Table], names: Sequence[Hashable], support: DeclaredSupport = None
+        cls,
+        tables: Blocks[Table],
+        names: Sequence[Hashable],
+        support: DeclaredSupport = None,
+        *,
+        directed: Collection[Hashable] = (),
     ) -> Encoder:
+        """Only the `directed` columns may have a family that serves in no undirected model."""
         declared = support if isinstance(support, Mapping) else dict.fromkeys(names, support)
         for name, value in declared.items():
             if name not in names:
@@ -41,7 +47,13 @@ class Encoder:
                 )
             if not isinstance(value, Family | None):
                 raise TypeError(
-                    f"A support is Levels(...), Interval(...) or Real(), but got {value!r}."
+                    "A support is Real(), Levels(...), Interval(...), Count(), NonNegative() or "
+                    f"Event(), but got {value!r}."
+                )
+            if value and not value.undirected and name not in directed:
+                raise ValueError(
+                    f"{value!r} serves only for an outcome of `fit_panel`, but was declared for "
+                    f"{name!r}. Leave it out."
                 )
         profiles = tables.sum(profile_columns, names)
         return cls(

@@ -32,6 +32,8 @@ class Coefficient(NamedTuple):
     freedom: float
     form: str = ""
     """A function of the column that the term holds in its place, such as "log1p"."""
+    gate: bool = False
+    """Whether it is in the log odds that the outcome is above zero, and not in its amount."""
 
 
 class Engine(Protocol[Block]):

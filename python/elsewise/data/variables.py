@@ -84,7 +84,7 @@ class Variable:
         seen = codes[shares > 0]
         mean = float(shares @ codes if np.ptp(seen) else seen[0])
         deviation = math.sqrt(shares @ (codes - mean) ** 2)
-        if support is None or not numeric:
+        if support is None or not (numeric or (support.terminal and len(labels) <= 2)):
             support = Levels(codes) if np.ptp(codes) else Real()
         return cls(name, support, (mean,), (deviation,), labels, tuple(codes.tolist()))
 

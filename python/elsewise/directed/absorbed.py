@@ -8,9 +8,8 @@ import numpy as np
 
 from elsewise.data.blocks import Blocks
 from elsewise.data.grid import Grid
-from elsewise.directed.design import PanelDesign, count_varying, two_way_products
+from elsewise.directed.design import CONSTANT, PanelDesign, count_varying, two_way_products
 
-_CONSTANT = "constant within units"
 _UNEXPLAINED = 1e-8  # Looser than the fit's own test, which a part of its table must pass too.
 
 
@@ -25,13 +24,14 @@ def require_absorbed(grids: Blocks[Grid], design: PanelDesign, names: Sequence[H
 
 def _freed(grids: Blocks[Grid], design: PanelDesign) -> Iterator[int]:
     """The absorbed columns that have variation of their own here."""
-    constant = [column for column, reason in design.absorbed if reason == _CONSTANT]
-    if constant:
+    exposures = {link.exposure for link in design.links}  # These need no coupling.
+    absorbed = [(column, reason) for column, reason in design.absorbed if column not in exposures]
+    if constant := [column for column, reason in absorbed if reason == CONSTANT]:
         yield from np.compress(grids.sum(count_varying, constant) > 0, constant).tolist()
-    if determined := [column for column, reason in design.absorbed if reason != _CONSTANT]:
+    if determined := [column for column, reason in absorbed if reason != CONSTANT]:
         # The interventions are there so that the same rows count as in the fit.
         columns = [*design.covariates, *determined, *design.interventions]
-        within, both = two_way_products(grids, columns)
+        within, both = two_way_products(grids.map(design.read), columns)
         kept = slice(len(design.covariates))
         left = both - both[:, kept] @ np.linalg.lstsq(both[kept, kept], both[kept])[0]
         free = left.diagonal() > _UNEXPLAINED * (within.diagonal() + 1)

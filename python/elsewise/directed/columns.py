@@ -8,11 +8,11 @@ from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 
-from elsewise.base.arrays import Floats
-from elsewise.data.grid import Grid
+from elsewise.base.arrays import Floats, Integers
+from elsewise.data.grid import Grid, from_first
 from elsewise.directed.design import PanelDesign
 
-Source: TypeAlias = tuple[str, int, *tuple[int, ...]]
+Source: TypeAlias = tuple[str, int, *tuple[float, ...]]
 """A derived column: a kind in `DERIVED`, then the model columns that it is computed from."""
 
 
@@ -31,6 +31,26 @@ def _period_mean(columns: Columns, design: PanelDesign, column: int) -> Floats:
     return design.period_means[column, :, None].repeat(columns.values[column].shape[1], axis=1)
 
 
+def _natural(columns: Columns, design: PanelDesign, column: int) -> Floats:
+    link = design.link(column)
+    assert link is not None
+    x = link.natural(columns.values[column])
+    return np.rint(x) if design.supports[column].discrete else x
+
+
+def _offset(columns: Columns, design: PanelDesign, column: int) -> Floats:
+    link = design.link(column)
+    assert link is not None
+    if link.exposure is None:
+        return np.full(columns.values[column].shape, link.level)
+    return link.level + np.log(np.maximum(_natural(columns, design, link.exposure), 1e-100))
+
+
+def _tenure(columns: Columns, design: PanelDesign, column: int) -> Floats:
+    """The log of the number of periods since the unit's first value, this one included."""
+    return np.log(from_first(columns.seen[column]).cumsum(axis=0).clip(1))
+
+
 DERIVED: dict[str, Callable[..., Floats]] = {
     "value": lambda columns, _, column: columns.values[column],
     "carried": lambda columns, _, column: columns.carried[column],
@@ -38,11 +58,18 @@ DERIVED: dict[str, Callable[..., Floats]] = {
     # The core averages these as it goes: see `System.averaged`.
     "running mean": lambda columns, _, column: columns.values[column],
     "period mean": _period_mean,
+    "natural": _natural,
+    "positive": lambda columns, _, column: (columns.values[column] > 0).astype(float),
+    "offset": _offset,
+    "log tenure": _tenure,
+    "response": lambda columns, _, column, group, reference: (
+        (columns.values[column] - reference) * columns.values[group]
+    ),
 }
 """Saved files name these kinds, so one may be added but none may change its meaning.
 
-A what-if derives an outcome equation's columns again before it draws the outcomes, so those may
-depend on interventions and covariates alone.
+A what-if derives an outcome equation's columns again before it draws the outcomes, so only
+"natural" and "positive", which the core draws, may depend on an outcome's value.
 """
 
 
@@ -61,14 +88,16 @@ class Regressor:
 
     - "first": d.
     - "magnitude": √(1 + (d / scale)²).
+    - "any": whether a gated column's first value there is above zero.
     - "ever": whether the column is on in the end.
     - "mean": the unit's mean of the column.
+    - "initial": the column's value at entry.
     - "entry": the period of entry, over `scale`.
 
     The constants are no part of its identity, so that fits of different orders share it.
     """
 
-    kind: Literal["first", "magnitude", "ever", "mean", "entry"]
+    kind: Literal["first", "magnitude", "any", "ever", "mean", "initial", "entry"]
     column: int = -1
     age: int = 0
     span: int = field(default=1, compare=False)
@@ -81,16 +110,24 @@ class Regressor:
                 values = self._distance(grid, design)
             case "magnitude":
                 values = np.sqrt(1 + (self._distance(grid, design) / self.scale) ** 2)
+            case "any":
+                values = self._cells(grid)[0][0] > 0
             case "ever":
                 values = grid.filled[self.column, -1] > 0
             case "mean":
                 values = grid.unit_mean(self.column)
+            case "initial":
+                values = self._cells(grid)[0][0]
             case "entry":
                 values = grid.origin / self.scale
         return values - self.centre
 
-    def _distance(self, grid: Grid, design: PanelDesign) -> Floats:
+    def _cells(self, grid: Grid) -> tuple[Floats, Integers]:
+        """The (span, units) values, and their periods."""
         ages = np.arange(self.age, self.age + self.span)[:, None]
         periods = np.minimum(grid.origin + ages, grid.periods - 1)
-        values = grid.filled[self.column].take(periods * grid.units + np.arange(grid.units))
+        return grid.filled[self.column].take(periods * grid.units + np.arange(grid.units)), periods
+
+    def _distance(self, grid: Grid, design: PanelDesign) -> Floats:
+        values, periods = self._cells(grid)
         return np.mean(values - design.period_means[self.column].take(periods), axis=0)

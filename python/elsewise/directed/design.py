@@ -15,10 +15,12 @@ from elsewise.data.demeaning import PeriodEquations, less_unit_means
 from elsewise.data.encoding import Encoder
 from elsewise.data.grid import Grid, count_along_units, from_first, lagged
 from elsewise.data.roles import Roles
+from elsewise.directed.links import Link, learn_links, linked
 from elsewise.spec.families import Family
 
 LEAST_SWITCHERS = 20
 """With fewer units whose intervention varies, neither its model nor random slopes are learned."""
+CONSTANT = "constant within units"
 _LEAST_BUSY_SWITCHERS, _LEAST_SWITCHES = 8, 60  # Fewer will do for the model if they often switch.
 _LEAST_ADOPTION_DATES = 3
 _MOST_COPIED_LAG = 4
@@ -26,7 +28,7 @@ _LEAST_COPIED_CELLS = 30
 _COLLINEAR = 1e-9
 _LEAST_VARIANCE = 1e-9
 
-_PeriodSums: TypeAlias = tuple[float, int, Floats, Floats]
+_PeriodSums: TypeAlias = tuple[float, int, int, Floats, Floats]
 _Switches: TypeAlias = tuple[Integers, Integers, int]
 
 
@@ -67,11 +69,38 @@ class PanelDesign:
     observed: tuple[bool, ...]
     """The periods in which some outcome was seen."""
     complete: bool
+    late_entry: bool
     units: int
     across: Floats
     """Each outcome's and intervention's deviation about its period means. See `with_deviations`."""
     within: Floats
     """The same about period and unit means."""
+    links: tuple[Link, ...]
+    zeros: tuple[float, ...]
+    """Where zero lies in each outcome, which is its value once an event has ended it."""
+
+    def read(self, grid: Grid) -> Grid:
+        """What the equations, and all else in this folder, take for a grid."""
+        return linked(grid, self.supports, self.links)
+
+    def link(self, column: int) -> Link | None:
+        return next((link for link in self.links if link.column == column), None)
+
+    def all_treated_from(self, assignment: Assignment) -> float:
+        """The first period from which no unit is seen without an absorbing intervention."""
+        support = self.supports[assignment.column]
+        end = support.high if assignment.absorbing > 0 else support.low
+        some = np.abs(self.period_means[assignment.column] - end) > _COLLINEAR
+        return np.inf if some[-1] else float(np.flatnonzero(some)[-1] + 1)
+
+    @property
+    def events(self) -> tuple[int, ...]:
+        return tuple(c for c in range(self.outcomes) if self.supports[c].terminal)
+
+    @property
+    def constants(self) -> tuple[int, ...]:
+        """The covariates that are constant within units."""
+        return tuple(column for column, reason in self.absorbed if reason == CONSTANT)
 
     @property
     def periods(self) -> int:
@@ -89,7 +118,8 @@ class PanelDesign:
     @property
     def sequence(self) -> tuple[int, ...]:
         """The order of the columns within a period: each may depend on those before it."""
-        return (*self.covariates, *self.interventions, *range(self.outcomes))
+        others = (column for column in range(self.outcomes) if column not in self.events)
+        return (*self.covariates, *self.interventions, *self.events, *others)
 
     def before(self, column: int) -> tuple[int, ...]:
         """The columns that precede one within a period, by their numbers."""
@@ -104,7 +134,9 @@ def learn_design(grids: Blocks[Grid], roles: Roles, encoder: Encoder) -> PanelDe
     """Raises an error that names the cause if some effect cannot be identified."""
     outcomes = len(roles.outcomes.names)
     dynamic = outcomes + len(encoder.positions(roles.interventions.names))
-    (units, incomplete, counts, totals), varying, switches = grids.sum(_first_sums, dynamic)
+    links = learn_links(grids, encoder)
+    grids = grids.map(linked, encoder.supports, links)
+    (units, incomplete, late, counts, totals), varying, switches = grids.sum(_first_sums, dynamic)
     if units < 2:
         raise ValueError("A panel needs at least two units to tell a unit from a period's effect.")
     means = np.array([_bridge(*pair) for pair in zip(totals, counts, strict=True)])
@@ -122,9 +154,12 @@ def learn_design(grids: Blocks[Grid], roles: Roles, encoder: Encoder) -> PanelDe
         means,
         observed,
         not incomplete,
+        bool(late),
         round(units),
         np.ones(dynamic),
         np.ones(dynamic),
+        links,
+        tuple((-encoder.centre / encoder.scale)[:outcomes].tolist()),
     )
 
 
@@ -172,7 +207,7 @@ def count_varying(grid: Grid, columns: Sequence[int]) -> Integers:
 def _period_sums(grid: Grid, dynamic: int) -> _PeriodSums:
     totals = np.array([grid.zeroed(column) @ grid.weights for column in range(dynamic)])
     counts = np.array([grid.seen[column] @ grid.weights for column in range(dynamic)])
-    return grid.weights.sum(), int(not grid.complete), counts, totals
+    return grid.weights.sum(), int(not grid.complete), int(grid.origin.any()), counts, totals
 
 
 def _bridge(totals: Floats, counts: Floats) -> Floats:
@@ -256,12 +291,12 @@ def _identify(
     for column, count in enumerate(varying[:outcomes]):
         if not count:
             raise ValueError(
-                f"The outcome {names[column]!r} varies within no unit, so a unit's traits explain "
-                "all of it. For one outcome a unit, use `fit`."
+                f"The outcome {names[column]!r} varies within no unit, so a unit's own level "
+                "explains all of it. For one outcome a unit, use `fit`."
             )
     given = [assignment.column for assignment in assignments]
     candidates = list(range(outcomes + len(given), len(names)))
-    absorbed = {c: "constant within units" for c in candidates if not varying[c]}
+    absorbed = {c: CONSTANT for c in candidates if not varying[c]}
     columns = given + [column for column in candidates if column not in absorbed]
     if not columns:
         return (), tuple(absorbed.items())
@@ -296,6 +331,6 @@ def _identify(
 def _never_varies(name: object) -> ValueError:
     return ValueError(
         f"The intervention {name!r} varies within no unit, over the rows that have an outcome, so "
-        "its effect cannot be told from a unit's hidden traits. Add periods in which it changes, "
-        "or use `fit` with proxies."
+        "its effect cannot be told from a unit's hidden confounder. Add periods in which it "
+        "changes, or use `fit` with proxies."
     )

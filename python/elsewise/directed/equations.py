@@ -5,6 +5,9 @@ An outcome's field at period t, for a unit with random effects c, is
     period effect + Σ coupling × (earlier outcomes, interventions and their lags, covariates)
     + c[intercept] + Σ_k c[loading k] × factor k at t + Σ c[slope] × intervention
 
+A count or an amount has that for its log mean, and enters other fields as a log. An amount's zeros
+have a gate: a yes/no equation of the same form. An event has no random effects of its own.
+
 Each column is modelled given those before it in `PanelDesign.sequence`. Two kinds of working
 equation inform the random effects and play no part in a counterfactual: one for each intervention,
 and one for an outcome whose lags are lost in a gap.
@@ -29,24 +32,50 @@ def build_system(design: PanelDesign, order: Order) -> System:
 
 
 def outcome_equations(design: PanelDesign, order: Order) -> list[Equation]:
-    """An outcome is at risk where all that it is conditioned on was seen."""
-    periods, equations = _periods(design.observed), []
+    """An outcome is at risk where all that it is conditioned on was seen. The gates come last."""
+    periods, equations, gates = _periods(design.observed), [], []
     for column in range(design.outcomes):
-        when = Condition("seen", (column,)), *_history(design, order, column)
-        equations.append(Equation("outcome", column, AtRisk(periods, order.window, when)))
-    return equations
+        when = _present(design, column), *_history(design, order, column)
+        if _is_gated(design, column):
+            gates.append(Equation("gate", column, AtRisk(periods, order.window, when)))
+        at_risk = AtRisk(periods, order.window, (*when, *_possible(design, column)))
+        equations.append(Equation("outcome", column, at_risk))
+    return equations + gates
 
 
 def restart_equation(design: PanelDesign, order: Order, column: int) -> Equation:
     """For the outcomes that were seen without their history."""
-    seen, history = Condition("seen", (column,)), _history(design, order, column)
-    at_risk = AtRisk(_periods(design.observed), order.window, (seen,), history)
-    return Equation("restart", column, at_risk)
+    when, history = (
+        (_present(design, column), *_possible(design, column)),
+        _history(design, order, column),
+    )
+    return Equation(
+        "restart", column, AtRisk(_periods(design.observed), order.window, when, history)
+    )
+
+
+def _is_gated(design: PanelDesign, column: int) -> bool:
+    return any(link.gated for link in design.links if link.column == column)
+
+
+def _exposures(design: PanelDesign, column: int) -> tuple[int, ...]:
+    return tuple(k.exposure for k in design.links if k.column == column and k.exposure is not None)
+
+
+def _present(design: PanelDesign, column: int) -> Condition:
+    return Condition("seen", (column, *_exposures(design, column)))
+
+
+def _possible(design: PanelDesign, column: int) -> tuple[Condition, ...]:
+    """An amount needs an open gate, and an event needs that no competing one came first."""
+    if column in design.events:
+        return (Condition("off", design.events[: design.events.index(column)]),)
+    return (Condition("on", (column,)),) if _is_gated(design, column) else ()
 
 
 def _assignment_equation(design: PanelDesign, order: Order, assignment: Assignment) -> Equation:
     column, others = assignment.column, assignment.exclusive
-    when = [Condition("seen", (column, *others)), Condition("off", others)]
+    when = [Condition("seen", (column, *others, *design.events[:1])), Condition("off", others)]
     if assignment.absorbing:
         when.append(Condition("off" if assignment.absorbing > 0 else "on", (column,), (1,)))
     periods = _periods(design.observed, assignment.periods)
@@ -65,22 +94,28 @@ def _periods(*masks: tuple[bool, ...]) -> tuple[int, ...]:
 
 
 def _regressors(design: PanelDesign, order: Order) -> Iterator[Regressor]:
-    outcomes, window = range(design.outcomes), order.window
+    outcomes, window = [c for c in range(design.outcomes) if c not in design.events], order.window
     yield from (Regressor("first", column, age) for column in outcomes for age in range(window))
+    for column in (c for c in outcomes if _is_gated(design, c)):
+        yield from (Regressor("any", column, age, centre=0.5) for age in range(window))
     for each in design.assignments:
         ages = range(max(window, 1) if each.modelled or each.absorbing else 0)
         yield from (Regressor("first", each.column, age) for age in ages)
-        if not each.modelled and each.absorbing:
-            yield Regressor("ever", each.column, centre=0.5)
-        elif not each.modelled:
-            yield Regressor("mean", each.column)
+        if not (each.modelled or design.events):
+            yield (
+                Regressor("ever", each.column, centre=0.5)
+                if each.absorbing
+                else Regressor("mean", each.column)
+            )
     modelled = any(assignment.modelled for assignment in design.assignments)
     if window and modelled and design.units >= _LEAST_UNITS_FOR_MAGNITUDE:
         # Skewed random effects make their mean a curved function of the first outcomes.
         for column in (c for c in outcomes if design.supports[c].gaussian):
             scale = float(design.across[column])
             yield Regressor("magnitude", column, 0, window, scale, _USUAL_MAGNITUDE)
-    yield from (Regressor("mean", column) for column in design.covariates)
+    # A mean over the rows that a unit lived to have would give away when it ended.
+    yield from (Regressor("initial" if design.events else "mean", c) for c in design.covariates)
+    yield from (Regressor("initial", column) for column in design.constants)
     if not design.complete:
         yield Regressor("entry", scale=float(design.periods))
 
@@ -91,19 +126,24 @@ class _Builder:
     def __init__(self, design: PanelDesign, order: Order) -> None:
         self.design, self.order = design, order
         outcomes = outcome_equations(design, order)
+        recurring = [c for c in range(design.outcomes) if c not in design.events]
         self.equations = [
             *outcomes,
             *(_assignment_equation(design, order, a) for a in design.assignments if a.modelled),
-            *(restart_equation(design, order, e.column) for e in outcomes if order.restarts),
+            *(restart_equation(design, order, column) for column in recurring if order.restarts),
         ]
-        absorbing = [a.column for a in design.assignments if a.absorbing]
+        once = [*design.events, *(a.column for a in design.assignments if a.absorbing)]
         self.effects: list[RandomEffect] = []
-        for equation in (e for e in self.equations if e.column not in absorbing):
+        for equation in (e for e in self.equations if e.column not in once):
             self.effects += [RandomEffect("intercept", equation)]
             self.effects += [RandomEffect("loading", equation, k) for k in range(order.factors)]
         for assignment in design.assignments:
             if order.slopes and assignment.switchers >= LEAST_SWITCHERS:
-                self.effects += [RandomEffect("slope", e, assignment.column) for e in outcomes]
+                self.effects += [
+                    RandomEffect("slope", e, assignment.column)
+                    for e in outcomes
+                    if e.column not in once
+                ]
         self.sources: list[Source] = [("value", c) for c in range(len(design.supports))]
         self.formula: list[Summand] = []
         self.lengths: dict[Name, int] = {}
@@ -115,8 +155,13 @@ class _Builder:
         )
         for self.number, self.equation in enumerate(self.equations):  # noqa: B020
             column = self.equation.column
-            self.name("shape", self.equation, length=design.supports[column].shape_parameters)
-            if self.equation.kind == "outcome":
+            self.name("shape", self.equation, length=self.equation.support(design).shape_parameters)
+            self.place(target := self.equation.target(design))
+            if target[0] == "natural":
+                self.add(source=("offset", column))
+            if column in design.events:
+                self.add_event()
+            elif not self.equation.working:
                 self.add_outcome()
             elif self.equation.kind == "restart":
                 self.add_restart()
@@ -138,6 +183,11 @@ class _Builder:
         self.lengths.setdefault(name, length)
         return name
 
+    def place(self, source: Source) -> int:
+        if source not in self.sources:
+            self.sources.append(source)
+        return self.sources.index(source)
+
     def add(
         self,
         *coefficients: Name,
@@ -146,9 +196,7 @@ class _Builder:
         effect: RandomEffect | None = None,
         sign: int = 1,
     ) -> None:
-        if source is not None and source not in self.sources:
-            self.sources.append(source)
-        column = NONE if source is None else self.sources.index(source)
+        column = NONE if source is None else self.place(source)
         which = NONE if effect is None else self.effects.index(effect)
         self.formula.append(Summand(self.number, coefficients, column, lag, which, sign))
 
@@ -169,7 +217,9 @@ class _Builder:
 
     def add_slopes(self, *coefficients: Name, lag: int = 0, sign: int = 1) -> None:
         for effect in self.effects:
-            if effect.kind == "slope" and effect.equation.column == self.equation.column:
+            if effect.kind == "slope" and effect.equation.target(
+                self.design
+            ) == self.equation.target(self.design):
                 source = ("value", effect.which)
                 self.add(*coefficients, source=source, lag=lag, effect=effect, sign=sign)
 
@@ -177,12 +227,10 @@ class _Builder:
         design, order, own = self.design, self.order, self.equation.column
         self.add_periods()
         self.add_intercept_and_loadings()
-        current = {column: self.add_coupling("value", column) for column in design.before(own)}
+        offsets = _exposures(design, own) if self.equation.kind == "outcome" else ()
+        current = {c: self.add_values(c) for c in design.before(own) if c not in offsets}
         self.add_slopes()
-        for column in design.dynamic:
-            lags = order.outcome_lags if column < design.outcomes else order.intervention_lags
-            for lag in range(1, lags + 1):
-                self.add_coupling("value", column, lag)
+        self.add_lags()
         # If only the noise persists, then y_t − φ y_{t−1} = m_t − φ m_{t−1} + fresh noise.
         for lag in range(1, order.outcome_lags + 1) if order.autocorrelated else ():
             memory = ("coupling", self.equation, ("value", own), lag)
@@ -190,12 +238,51 @@ class _Builder:
                 self.add(coupling, memory, source=("value", column), lag=lag, sign=-1)
             self.add_slopes(memory, lag=lag, sign=-1)
 
+    def add_values(self, column: int, lag: int = 0) -> Name:
+        if _is_gated(self.design, column) and column < self.design.outcomes:
+            self.add_coupling("positive", column, lag)
+        return self.add_coupling("value", column, lag)
+
+    def add_lags(self) -> None:
+        design, order = self.design, self.order
+        for column in (c for c in design.dynamic if c not in design.events):
+            lags = order.outcome_lags if column < design.outcomes else order.intervention_lags
+            for lag in range(1, lags + 1):
+                self.add_values(column, lag)
+
+    def add_event(self) -> None:
+        """With no intercept of a unit's own, nothing absorbs a covariate, or its time at risk."""
+        design, own = self.design, self.equation.column
+        self.add_periods()
+        self.add_selection()
+        for column in (c for c in design.before(own) if c not in design.events):
+            self.add_values(column)
+        self.add_lags()
+        for column, _ in design.absorbed:
+            self.add_coupling("carried", column)
+        if design.late_entry:
+            self.add_coupling("log tenure", own)
+
+    def add_selection(self) -> None:
+        """On other equations' random effects: one event a unit is too little to learn its own."""
+        for effect in self.effects:
+            if self.equation.working and effect.equation.working:
+                continue
+            if effect.kind == "slope" and not self.equation.working:
+                continue
+            self.add(self.name("selection", self.equation, effect), effect=effect)
+            if effect.kind == "loading":
+                selection = self.name("factor selection", self.equation, effect.equation)
+                self.add(("factor", effect.which), selection, effect=effect)
+
     def add_history(self, lags: int, *, running: bool, without: int = NONE) -> None:
         for column in self.design.dynamic:
-            if column == without:
+            if column == without or column in self.design.events:
                 continue
             for lag in range(1, lags + 1):
                 self.add_coupling("carried", column, lag)
+                if _is_gated(self.design, column):
+                    self.add_coupling("positive", column, lag)
                 if not self.design.complete and column < self.design.outcomes:
                     self.add_coupling("seen", column, lag)
             if running:
@@ -210,17 +297,11 @@ class _Builder:
             self.add_hazard(assignment)
         else:
             self.add_intercept_and_loadings()
-            self.add_history(_WORKING_LAGS, running=True)
+            # A running mean could stand in for the intercept, which a hazard must select on.
+            self.add_history(_WORKING_LAGS, running=not self.design.events)
 
     def add_hazard(self, assignment: Assignment) -> None:
-        """In the outcomes' random effects: one event a unit is too little to learn others."""
-        for effect in self.effects:
-            if effect.equation.kind != "outcome":
-                continue
-            self.add(self.name("selection", self.equation, effect), effect=effect)
-            if effect.kind == "loading":
-                selection = self.name("factor selection", self.equation, effect.equation)
-                self.add(("factor", effect.which), selection, effect=effect)
+        self.add_selection()
         # Selection on random effects shows only in the outcomes left out here, so some must be.
         lags = min(_WORKING_LAGS, assignment.lead - self.order.window - 1)
         self.add_history(lags, running=False, without=assignment.column)

@@ -51,8 +51,12 @@ class MixedEstimate:
     """The mean over units of their regressors and standardised random effects."""
     switcher_averages: tuple[Floats, ...]
     """The same over the units in which an intervention column varies, for each."""
+    informed_averages: tuple[Floats, ...]
+    """The same for each random effect, with units weighted by what their rows say of it."""
     forecasters: tuple[Fit, ...]
     """The fits whose imputations are averaged."""
+    model_based: bool = False
+    """Whether every average is the model's own and leaves no row out, as in a file of format 1."""
 
 
 def estimate(
@@ -67,6 +71,7 @@ def estimate(
 
     The `outcomes` that are named are first checked for having any noise to fit.
     """
+    grids = grids.map(design.read)
     pilot = draw_pilot(grids, design)
     design = with_deviations(design, pilot)
     _require_noise(design, outcomes)
@@ -78,7 +83,7 @@ def estimate(
         optimum = search.fit(order, optimum, tolerance=ROUGH if sampled else _TIGHT)
     system = optimum.system
     inputs, pilot_inputs = grids.map(prepare, system), prepare(pilot, system)
-    error = 0.0 if design.linear else laplace_error(pilot_inputs, system, optimum.parameters)[0]
+    error = 0.0 if system.exact else laplace_error(pilot_inputs, system, optimum.parameters)[0]
     finely = error < -_MOST_LAPLACE_ERROR * pilot.weights.sum()
     finish = _finish_finely if finely else _finish
     parameters, optimum, solved = finish(optimum, pilot_inputs, inputs if sampled else None)
@@ -86,8 +91,11 @@ def estimate(
     products, totals, counts = inputs.sum(_closing_sums, system, optimum.parameters, solved, finely)
     if design.assignments:
         uncertainty = EffectCovariance.of(fit, pilot, products, solved)
-    everyone, *switchers = totals / counts[:, None]
-    return MixedEstimate(fit, uncertainty, everyone, tuple(switchers), forecasters or (fit,))
+    everyone, *others = totals / counts[:, None].clip(1e-300)
+    switchers, informed = others[: len(design.assignments)], others[len(design.assignments) :]
+    return MixedEstimate(
+        fit, uncertainty, everyone, tuple(switchers), tuple(informed), forecasters or (fit,)
+    )
 
 
 class _Finish(NamedTuple):
@@ -107,13 +115,13 @@ def _finish(optimum: Optimum, pilot: Inputs, everyone: Blocks[Inputs] | None) ->
         start, curvature = optimum.parameters, hessian.for_solver()
         optimum = maximise(everyone, system, start, tolerance=_TIGHT_IF_LARGE, curvature=curvature)
     parameters = optimum.parameters
-    if not design.linear:
+    if not system.exact:
         error = laplace_error(pilot, system, parameters)[1] / pilot.weights.sum()
         step = Hessian.at(optimum, pilot).solve(error, least=_LEAST_CURVATURE)
         parameters = parameters + step / np.sqrt(max(step @ error / _LONGEST_STEP, 1))
     if not design.assignments:
         return _Finish(parameters, optimum, np.empty((system.size, 0)))
-    if design.linear:
+    if system.exact:
         solved = (hessian or Hessian.at(optimum, pilot)).solve_for_targets(optimum, everyone)
     else:  # Few discrete outcomes leave an effect leaning on the random effects' variances.
         optimum = off_the_bound(optimum, pilot)
@@ -153,10 +161,13 @@ def _closing_sums(
     inputs: Inputs, system: System, parameters: Floats, solved: Floats, finely: bool
 ) -> tuple[Floats, Floats, Floats]:
     """Products of the units' influences, and the totals and counts for `MixedEstimate`'s means."""
-    integral = inputs.integrate(system, parameters, "scores", "standardised")
+    integral = inputs.integrate(system, parameters, "scores", "standardised", "information")
     scores = integrate_finely(inputs, system, parameters, parameters)[1] if finely else None
     influences = (solved.T @ (integral.scores if scores is None else scores)).T
     columns = (inputs.columns[column] for column in system.design.interventions)
-    weights = np.array([inputs.weights, *(inputs.weights * varies(cells) for cells in columns)])
+    everyone = np.ones_like(inputs.weights)
+    weights = inputs.weights * np.vstack(
+        [everyone, *map(varies, columns), integral.information.diagonal().T]
+    )
     totals = weights @ np.concatenate([inputs.regressors, integral.standardised]).T
     return influence_products(influences, inputs.weights), totals, weights.sum(axis=1)

@@ -106,7 +106,7 @@ class Fit:
         parameters = np.zeros(system.size)
         parameters[self.places_in(system)] = self.parameters
         known = np.array(design.observed) & (np.arange(periods) >= self.order.window)
-        counts = np.tile(known, (design.outcomes, 1))
+        counts = np.tile(known, (len(system.outcomes_only.equations), 1))
         return replace(self, system=system, parameters=_fill_periods(system, parameters, counts))
 
     def places_in(self, system: System) -> Integers:

@@ -140,7 +140,8 @@ def effect_targets(system: System) -> tuple[int, Integers]:
     rows = [
         k
         for k, effect in enumerate(system.random_effects)
-        if effect.equation.kind == "outcome" and (effect.kind == "slope" or not design.linear)
+        if any(term.random_effect == k for term in outcomes.terms)
+        and (effect.kind == "slope" or not design.linear)
     ]
     others = set(system.random_effect_map(every)[rows].ravel().tolist())  # type: ignore[arg-type]
     others.update(  # For the table of coefficients.

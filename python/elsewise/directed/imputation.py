@@ -22,7 +22,7 @@ def impute(grid: Grid, fits: Sequence[Fit], seed: int) -> Floats:
     cells = np.full(seen.shape, np.nan)
     units = np.flatnonzero((~seen & (grid.rows >= 0)).any(axis=(0, 1)))
     if len(units):
-        few = grid.take(units)
+        few = fits[0].design.read(grid.take(units))
         simulators = [Simulator(few, fit, grid.periods) for fit in fits]
         means = [_smoothed(s) if s.fit.design.linear else _weighted(s, seed) for s in simulators]
         mean = np.average(means, axis=0, weights=[fit.weight for fit in fits])
@@ -71,9 +71,9 @@ def _weighted(simulator: Simulator, seed: int) -> Floats:
         for lag in range(1, simulator.fit.order.outcome_lags + 1):
             evidence[:-lag] += by_period[lag:]
         old, top = top, np.maximum(top, evidence.max(axis=1))
-        weight, values = np.exp(evidence - top[:, None]), batch.split(paths.values)
+        weight, values = np.exp(evidence - top[:, None]), batch.split(simulator.drawn(paths))
         weighted = weighted * np.exp(old - top) + (weight * values).sum(axis=2)
         weights = weights * np.exp(old - top) + weight.sum(axis=1)
-        means += batch.split(paths.means).sum(axis=2) / DRAWS
+        means += batch.split(simulator.expected(paths)).sum(axis=2) / DRAWS
         plain += values.sum(axis=2) / DRAWS
     return means + weighted / weights - plain

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from elsewise.base.arrays import Floats, sum_by
 from elsewise.base.errors import ConvergenceError
-from elsewise.directed.kernel import Inputs, Integral
+from elsewise.directed.kernel import Inputs, Integral, Wanted
 from elsewise.directed.system import System, is_real
 from elsewise.solve.arrow import Arrow
 from elsewise.solve.low_rank import ArrowPlusLowRank, Symmetric, plus_diagonal
@@ -21,9 +21,10 @@ _DENSE_SIZE = 300
 
 def information(inputs: Inputs, system: System, parameters: Floats) -> tuple[Integral, Symmetric]:
     """The log-likelihood, and the matrix."""
-    integral = inputs.integrate(
-        system, parameters, "standardised", "prior_score", "mode_score", "linearisation"
-    )
+    wanted: list[Wanted] = ["standardised", "prior_score", "mode_score", "linearisation"]
+    if any(system.lengths["shape", e] and not is_real(system, e) for e in system.equations):
+        wanted.append("scores")
+    integral = inputs.integrate(system, parameters, *wanted)
     if not np.isfinite(integral.value + integral.gradient.sum()):
         raise ConvergenceError("The likelihood is not finite at the starting parameters.")
     root, weights = system.root(parameters), inputs.weights
@@ -64,10 +65,13 @@ def _shape_curvature(inputs: Inputs, system: System, integral: Integral) -> Floa
     diagonal, counts = np.zeros(system.size), inputs.counts @ inputs.weights
     for equation, count in zip(system.equations, counts, strict=True):
         shape = system.places["shape", equation]
-        # A log precision then steps straight to where the residuals would put it.
-        surplus = 2 * integral.gradient[shape] / max(count, 1) if is_real(system, equation) else 0
-        step = np.log(np.maximum(1 - surplus, 1e-9)) + 1e-100
-        diagonal[shape] = count / 2 * np.expm1(step) / step
+        gradient = integral.gradient[shape]
+        if is_real(system, equation):  # A log precision steps straight to where residuals put it.
+            step = np.log(np.maximum(1 - 2 * gradient / max(count, 1), 1e-9)) + 1e-100
+            diagonal[shape] = count / 2 * np.expm1(step) / step
+        elif len(gradient):  # The scores' variance, and enough more to keep a step below 1.
+            centred = integral.scores[shape] - gradient[:, None] / inputs.weights.sum()
+            diagonal[shape] = centred**2 @ inputs.weights + np.abs(gradient)
     return diagonal
 
 

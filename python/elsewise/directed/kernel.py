@@ -26,6 +26,7 @@ Wanted: TypeAlias = Literal[
     "mode_score",
     "curvature",
     "residual",
+    "means",
     "linearisation",
 ]
 
@@ -45,6 +46,7 @@ class Integral:
     mode_score: Floats = field(default_factory=no_values)
     curvature: Floats = field(default_factory=no_values)
     residual: Floats = field(default_factory=no_values)
+    means: Floats = field(default_factory=no_values)
     products: Floats = field(default_factory=no_values)
     places: Integers = field(default_factory=lambda: np.empty((0, 2), np.int64))
     absorbed: Floats = field(default_factory=no_values)
@@ -54,7 +56,7 @@ class Integral:
 
 @dataclass(frozen=True)
 class Paths:
-    """Each is (outcomes, periods, units)."""
+    """Each is (equations, periods, units)."""
 
     values: Floats
     means: Floats

@@ -21,7 +21,7 @@ from elsewise.solve.low_rank import Symmetric, plus_diagonal, plus_low_rank
 from elsewise.solve.smooth import Evaluation, minimise
 
 # Prior precisions. They only keep parameters finite where the data would send them to infinity, as
-# in a period when every unit had the same outcome. For two levels they are on the log odds.
+# in a period when every unit had the same outcome. They are on log odds, or a log mean.
 _FAINT = 1e-6
 _OUTCOME_ODDS = 1 / 10**2
 _WORKING_ODDS = 1 / 5**2
@@ -146,8 +146,8 @@ def _orthonormality(factors: Floats) -> tuple[Floats, Floats]:
 
 
 def outcome_counts(blocks: Blocks[Inputs], system: System) -> Integers:
-    """How many cells each outcome has in each period."""
-    return blocks.fixed_sum(_totals)[1][: system.design.outcomes]
+    """How many cells each outcome and gate has in each period."""
+    return blocks.fixed_sum(_totals)[1][: len(system.outcomes_only.equations)]
 
 
 def _totals(inputs: Inputs) -> tuple[float, Integers]:
@@ -177,10 +177,10 @@ def _sums(
 
 
 def _precision(system: System, equation: Equation) -> float:
-    support = system.design.supports[equation.column]
+    support = equation.support(system.design)
+    odds = _WORKING_ODDS if equation.working else _OUTCOME_ODDS
     if not support.levels:
-        return _FAINT
-    odds = _OUTCOME_ODDS if equation.kind == "outcome" else _WORKING_ODDS
+        return odds if system.design.link(equation.column) else _FAINT
     return odds * (support.high - support.low) ** 2 if support.binary else odds / 10
 
 
@@ -209,9 +209,11 @@ def _frailty_precisions(system: System) -> Floats:
     design, ridge = system.design, np.zeros(system.size)
     for name, place in system.places.items():
         match name:
-            case "selection", Equation(column=column), RandomEffect(equation=outcome):
-                adopters = design.assignments[column - design.outcomes].switchers / design.units
-                ridge[place] = _FRAILTY * adopters * design.within[outcome.column] ** 2
+            case "selection", Equation(column=column), RandomEffect(equation=other):
+                adopters = 1.0
+                if column >= design.outcomes:
+                    adopters = design.assignments[column - design.outcomes].switchers / design.units
+                ridge[place] = _FRAILTY * adopters * design.within[other.column] ** 2
     return ridge
 
 

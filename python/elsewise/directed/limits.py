@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from elsewise.base.arrays import Booleans
 from elsewise.data.grid import Grid, varies
 from elsewise.directed.design import PanelDesign
 from elsewise.directed.equations import build_system, outcome_equations, restart_equation
@@ -23,8 +24,13 @@ _DISCRETE_ROWS = 4  # For each factor. With fewer, loadings separate a unit's ou
 
 def modelled_rows(pilot: Grid, design: PanelDesign, order: Order) -> int:
     """Of the outcome that has the fewest."""
-    equations = outcome_equations(design, order)
-    return min(int(np.count_nonzero(equation.at_risk.cells(pilot))) for equation in equations)
+    return min(int(np.count_nonzero(used)) for used in _rows(pilot, design, order))
+
+
+def _rows(pilot: Grid, design: PanelDesign, order: Order) -> list[Booleans]:
+    """Those that each outcome is modelled in, which are its gate's if it has one."""
+    last = {equation.column: equation for equation in outcome_equations(design, order)}
+    return [equation.at_risk.cells(pilot) for equation in last.values()]
 
 
 def with_window(pilot: Grid, design: PanelDesign, order: Order) -> Order:
@@ -61,7 +67,8 @@ def most_factors(pilot: Grid, design: PanelDesign, order: Order) -> int:
         MOST_SEARCHED_FACTORS,
         (_span(pilot) - order.window - 1) // (3 if design.linear else 2 * _DISCRETE_ROWS),
         pilot.units // 8,
-        (_MOST_SEARCHED_RANDOM_EFFECTS - len(random_effects)) // intercepts,
+        (_MOST_SEARCHED_RANDOM_EFFECTS - len(random_effects)) // max(intercepts, 1),
+        MOST_SEARCHED_FACTORS * (len(design.events) < design.outcomes),
         *((a.lead - order.window - 1) // 2 for a in design.assignments if a.absorbing),
     ]
     return max(min(limits), 0)
@@ -83,8 +90,7 @@ def _refusal(
         return f"the limits are {MOST_LAGS} and {MOST_FACTORS}"
     if factors and not design.linear and _span(pilot) - lags - 1 < _DISCRETE_ROWS * factors:
         return f"outcomes that are not real need {_DISCRETE_ROWS} more periods for each factor"
-    for equation in outcome_equations(design, Order(window=lags)):
-        used = equation.at_risk.cells(pilot)
+    for used in _rows(pilot, design, Order(window=lags)):
         # What is left of the rows once each unit and each period has had its share.
         shares = sum(np.minimum(used.sum(axis=axis), 1 + factors).sum() for axis in (0, 1))
         spare = used.sum() - shares + (1 + factors) ** 2

@@ -68,7 +68,7 @@ class OrderSearch:
         if (
             self._dispersion < _UNEVEN
             or self.sampled
-            or best.system.random_effects[-1].kind != "slope"
+            or not any(effect.kind == "slope" for effect in best.system.random_effects)
         ):
             return best
         plain = self.fit(replace(best.system.order, slopes=False), best)
@@ -175,17 +175,21 @@ class OrderSearch:
         terms = [
             term
             for term in system.outcomes_only.terms
-            if term.random_effect == NONE and term.parameter < system.size
+            if term.random_effect == NONE != term.source and term.parameter < system.size
         ]
-        outcome_lags = range(self.lags or int(longest.autocorrelated), longest.outcome_lags + 1)
+        # Persistence that is too faint to show in noisy counts or amounts still moves an effect.
+        least = min(longest.autocorrelated or bool(self.design.links), longest.outcome_lags)
+        outcome_lags = range(self.lags or least, longest.outcome_lags + 1)
         for own, given in itertools.product(outcome_lags, range(longest.intervention_lags + 1)):
             # All the units of a sampled panel can show a lagged effect that its pilot cannot.
-            if self.sampled and given < min(own, longest.intervention_lags):
+            # And an outcome that merely persists must not pass for an effect that carries over.
+            if (self.sampled or self.design.links) and given < min(own, longest.intervention_lags):
                 continue
             cut = [
                 term.parameter
                 for term in terms
-                if term.lag > (own if term.source < self.design.outcomes else given)
+                if term.lag
+                > (own if system.sources[term.source][1] < self.design.outcomes else given)
             ]
             order = replace(longest, outcome_lags=own, intervention_lags=given)
             yield wald(cut) / self._dispersion + _penalty(fitted, order), order
@@ -249,10 +253,11 @@ def _penalty(fitted: Optimum, order: Order) -> float:
     system, design = fitted.system, fitted.system.design
     # A slow factor can be traded for further lags at little cost in fit, so those count double.
     doubled = max(order.outcome_lags - 1, 0) if order.factors else 0
-    lagged = (order.outcome_lags + doubled) * design.outcomes
+    parts = len(system.outcomes_only.equations)  # An amount's gate is an equation, and a lag.
+    lagged = (order.outcome_lags + doubled) * parts
     lagged += order.intervention_lags * len(design.assignments)
     series = order.factors * (sum(design.observed) - order.window - 1 - order.factors)
-    for_lags = max(math.log(fitted.units), 4) * lagged * design.outcomes
+    for_lags = max(math.log(fitted.units), 4) * lagged * parts
     return for_lags + _FACTOR_PENALTY * series + 2 * _moments(system)
 
 

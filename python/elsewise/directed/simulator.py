@@ -12,13 +12,14 @@ import numpy as np
 from elsewise.base.arrays import Booleans, Floats, Keys
 from elsewise.base.keys import mix
 from elsewise.base.progress import advance
-from elsewise.data.grid import Grid
+from elsewise.data.grid import Grid, from_first, lagged
 from elsewise.data.plans import Plan
 from elsewise.directed.columns import derive
 from elsewise.directed.fit import Fit, RandomEffectPosterior
 from elsewise.directed.kernel import Inputs, Paths
 from elsewise.directed.quadrature import covariance_root
-from elsewise.directed.system import System
+from elsewise.directed.system import NONE, System
+from elsewise.spec.families import Logged
 
 DRAWS = 256
 _BATCH_CELLS = 2**15
@@ -34,7 +35,10 @@ class _Planned(NamedTuple):
 
 @dataclass(frozen=True)
 class Simulator:
-    """Outcomes are drawn afresh from period `start` on, and wherever they are missing."""
+    """Outcomes are drawn afresh from period `start` on, and wherever they are missing.
+
+    The core rolls a unit on past an event, and what it draws there is discarded here.
+    """
 
     grid: Grid
     fit: Fit
@@ -72,7 +76,11 @@ class Simulator:
 
     @cached_property
     def free(self) -> Booleans:
-        return self.begun | (self.modelled & ~self.grid.seen[: self.grid.outcomes])
+        seen = self.grid.seen[: self.grid.outcomes]
+        free = self.begun | (self.modelled & ~seen)
+        for e in self.fit.design.events:  # It did not happen before entry, or before a later value.
+            free[e] &= (self.grid.age >= 0) & (self.begun | ~from_first(seen[e, ::-1])[::-1])
+        return free
 
     @cached_property
     def history(self) -> list[Floats]:
@@ -97,7 +105,9 @@ class Simulator:
             memory = np.clip(self.fit.system.persistence(self.fit.parameters, e), 0, 1)
             nearness = memory ** np.abs(np.arange(grid.periods)[:, None] - first)
             guess = means + usual + nearness * (distance[first, np.arange(grid.units)] - usual)
-            columns.append(np.where(seen, values, design.supports[e].clip(guess)))
+            support = design.supports[e]
+            guess = guess if design.link(e) else support.clip(guess)
+            columns.append(np.where(seen, values, support.low if support.terminal else guess))
         return columns
 
     def columns(self, plan: Plan) -> list[Floats]:
@@ -109,7 +119,7 @@ class Simulator:
 
     def derived_changes(self, first: Plan, second: Plan) -> dict[int, Floats]:
         """The first plan less the second, in each source beyond the model's own columns."""
-        derived = range(len(self.grid.values), len(self.fit.system.outcomes_only.sources))
+        derived = range(len(self.fit.design.supports), len(self.fit.system.outcomes_only.sources))
         if not derived:
             return {}
         own, other = self.columns(first), self.columns(second)
@@ -117,10 +127,58 @@ class Simulator:
 
     def inputs(self, plan: Plan) -> Inputs:
         columns = self.columns(plan) + (self.columns(Plan()) if self.immediate else [])
-        posterior = self.posterior
-        return Inputs(
-            columns, self.free, posterior.regressors, self.grid.weights, posterior.precision
+        posterior, drawn = self.posterior, [equation.column for equation in self.system.equations]
+        precision = None if posterior.precision is None else posterior.precision[drawn]
+        return Inputs(columns, self.free[drawn], posterior.regressors, self.grid.weights, precision)
+
+    def expected(self, paths: Paths) -> Floats:
+        """Each outcome's mean given the path before it, encoded: (outcomes, periods, units).
+
+        Where events are all there is, no hazard depends on a draw, so none is needed.
+        """
+        design, means = self.fit.design, self._encoded(paths.means)
+        if not design.events or self.immediate:
+            return means
+        return self._until_ended(means, means if len(design.events) == len(means) else paths.values)
+
+    def drawn(self, paths: Paths) -> Floats:
+        """The same for the draws."""
+        values = self._encoded(paths.values)
+        return (
+            self._until_ended(values, values)
+            if self.fit.design.events and not self.immediate
+            else values
         )
+
+    def _encoded(self, cells: Floats) -> Floats:
+        design = self.fit.design
+        cells = cells[: design.outcomes].copy() if design.links else cells
+        for outcome, support in zip(cells, design.supports, strict=False):
+            if isinstance(support, Logged):
+                outcome *= support.step
+                outcome += support.low
+        return cells
+
+    def _until_ended(self, cells: Floats, outcomes: Floats) -> Floats:
+        """An event becomes whether it has happened by then, and the rest are zero after one.
+
+        `outcomes` holds what became of each event in the earlier periods.
+        """
+        design = self.fit.design
+        low, high = np.array([design.supports[e].levels for e in design.events]).T[..., None, None]
+        chances, happens = (
+            (x[list(design.events)] - low) / (high - low) for x in (cells, outcomes)
+        )
+        alive = np.ones(cells.shape[1:])
+        for t, survives in enumerate(np.prod(1 - happens, axis=0)[:-1]):
+            alive[t + 1] = alive[t] * survives
+        zeros = np.array(design.zeros)[:, None, None]
+        result = zeros + alive * (cells - zeros)
+        for k, e in enumerate(design.events):
+            earlier = lagged(np.cumsum(alive * happens[k], axis=0), 1)
+            result[e] = low[k] + (high[k] - low[k]) * (earlier + alive * chances[k])
+            alive = alive * (1 - happens[k])  # A competing event can no longer happen.
+        return result
 
     def linear_means(self, inputs: Inputs) -> Floats:
         """Exact if every outcome is real: (outcomes, periods, units)."""
@@ -148,7 +206,10 @@ class Simulator:
             )
             standardised = standardised.repeat(2, axis=1) if paired else standardised
             yield Replicas(
-                self, len(numbers), standardised.reshape(len(root), -1), (base + numbers).ravel()
+                self,
+                len(numbers),
+                standardised.reshape(len(root), len(numbers) * grid.units),
+                (base + numbers).ravel(),
             )
             advance()
 
@@ -178,6 +239,21 @@ class Replicas:
             [tiled.regressors, self.standardised]
         )
         return tiled.roll(system, parameters, random_effects, self.keys, densities=densities)
+
+    def scores(self, tiled: Inputs, paths: Paths) -> Floats:
+        """Of the drawn cells' log density, given the random effects: (parameters, units)."""
+        system, columns, active = self.simulator.system, list(tiled.columns), tiled.active.copy()
+        for e, (target, _, gate, logged) in enumerate(system.equation_table):
+            columns[target] = paths.values[e]
+            if link := system.design.link(logged):
+                columns[logged] = link.read(paths.values[e])
+            if gate != NONE:
+                active[e] &= paths.values[gate] > 0
+        drawn, parameters = (
+            replace(tiled, columns=columns, active=active),
+            self.simulator.fit.parameters,
+        )
+        return drawn.integrate(system, parameters, "scores", known=self.standardised).scores
 
     def split(self, cells: Floats) -> Floats:
         """Gives the copies an axis of their own, before that of the units."""

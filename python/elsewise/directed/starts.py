@@ -19,6 +19,8 @@ from elsewise.solve.low_rank import plus_diagonal
 
 _HELD = 1e30
 _NARROW = 0.2
+_MOST_HALVINGS = 20
+_FARTHEST = 3  # Deviations.
 
 
 def cold_start(inputs: Inputs, system: System) -> Floats:
@@ -38,7 +40,12 @@ def cold_start(inputs: Inputs, system: System) -> Floats:
     for _ in range(2):
         integral, matrix = information(inputs, system, parameters)
         held = plus_diagonal(matrix, np.where(free, ridge, _HELD))
-        parameters += free * Curvature(held).solve(integral.gradient - ridge * parameters)
+        step = free * Curvature(held).solve(integral.gradient - ridge * parameters)
+        for _ in range(_MOST_HALVINGS if system.design.links else 0):  # A log link can overshoot.
+            if inputs.integrate(system, parameters + step).value > integral.value:
+                break
+            step /= 2
+        parameters += step
         _match_variances(inputs, system, parameters)
     return parameters
 
@@ -150,16 +157,20 @@ class Pattern:
             scores[equation] = score, curvature
             if equation.kind == "restart":
                 continue
-            pattern = _leading(score, curvature, inputs)
+            information = curvature @ inputs.weights
+            if system.design.link(equation.column):  # Heavy tails must not pass for a pattern.
+                score = np.minimum(score, _FARTHEST * score[inputs.active[e]].std())
+                information = np.maximum(information, score**2 @ inputs.weights)
+            pattern = _leading(score, information, inputs)
             # A pattern in how interventions are given out confounds only if outcomes share it.
             loadings = [pattern.series @ cells for cells, _ in scores.values()]
             links = (loadings[-1] * outcome for outcome in loadings[: system.design.outcomes])
-            if equation.kind == "outcome" or any(p.sum() ** 2 > 9 * (p @ p) for p in links):
+            if not equation.working or any(p.sum() ** 2 > 9 * (p @ p) for p in links):
                 strongest = max(strongest, pattern, key=_prominence)
         series, spreads = strongest.series, {}
         for equation, (score, curvature) in scores.items():
-            information = np.mean(series**2 @ curvature) + 1e-12
-            spreads[equation] = 0.8 * float(np.std(series @ score) / information)
+            along = np.mean(series**2 @ curvature) + 1e-12
+            spreads[equation] = 0.8 * float(np.std(series @ score) / along)
         return replace(strongest, spreads=spreads)
 
     def add_to(self, system: System, parameters: Floats) -> None:
@@ -175,8 +186,7 @@ def _prominence(pattern: Pattern) -> float:
     return pattern.prominence
 
 
-def _leading(score: Floats, curvature: Floats, inputs: Inputs) -> Pattern:
-    information = curvature @ inputs.weights
+def _leading(score: Floats, information: Floats, inputs: Inputs) -> Pattern:
     used = information > 0
     scaled = score[used] * np.sqrt(inputs.weights) / np.sqrt(information[used, None])
     series = np.zeros(len(score))

@@ -15,13 +15,14 @@ from elsewise.base.arrays import Booleans, Floats, Integers
 from elsewise.directed.columns import Regressor, Source
 from elsewise.directed.design import PanelDesign
 from elsewise.directed.risk import AtRisk
-from elsewise.spec.families import SupportTable
+from elsewise.spec.families import Family, Levels, SupportTable
 
 Name: TypeAlias = tuple[Hashable, ...]
 """Of a coefficient: its kind, then what it belongs to. docs/saving.md lists the kinds."""
 
 NONE = -1
 _BY_PERIOD = ("period", "factor")
+_ZERO_OR_NOT = Levels((0, 1))
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,23 @@ class Order:
 class Equation:
     """Its kind and column identify it, so that fits of different orders share their names."""
 
-    kind: Literal["outcome", "assignment", "restart"]
+    kind: Literal["outcome", "gate", "assignment", "restart"]
     column: int
     at_risk: AtRisk = field(compare=False, repr=False)
+
+    @property
+    def working(self) -> bool:
+        """Whether it only informs the random effects, and plays no part in a counterfactual."""
+        return self.kind in ("assignment", "restart")
+
+    def support(self, design: PanelDesign) -> Family:
+        return _ZERO_OR_NOT if self.kind == "gate" else design.supports[self.column]
+
+    def target(self, design: PanelDesign) -> Source:
+        """The source whose values it explains."""
+        if self.kind == "gate":
+            return "positive", self.column
+        return "natural" if design.link(self.column) else "value", self.column
 
 
 class RandomEffect(NamedTuple):
@@ -85,7 +100,7 @@ class Term(NamedTuple):
 
 @dataclass(frozen=True)
 class System:
-    """All that gives a vector of parameters its meaning. The outcomes' equations come first."""
+    """All that gives a vector of parameters its meaning. Outcomes come first, then their gates."""
 
     design: PanelDesign
     order: Order
@@ -109,6 +124,11 @@ class System:
     @cached_property
     def size(self) -> int:
         return sum(self.lengths.values())
+
+    @property
+    def exact(self) -> bool:
+        """Whether the outcomes' likelihood needs no approximate integral."""
+        return self.design.linear or not self.random_effects
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:
@@ -145,7 +165,7 @@ class System:
 
     @cached_property
     def supports(self) -> SupportTable:
-        return SupportTable.of([self.design.supports[e.column] for e in self.equations])
+        return SupportTable.of([e.support(self.design) for e in self.equations])
 
     @cached_property
     def term_table(self) -> Integers:
@@ -153,7 +173,25 @@ class System:
 
     @cached_property
     def equation_table(self) -> Integers:
-        return np.array([(e.column, self.places["shape", e].start) for e in self.equations])
+        """See `Equation` in `cpp/core/panel.hpp`."""
+        rows = []
+        for e in self.equations:
+            logged = e.kind == "outcome" and self.design.link(e.column)
+            gate = self.equation("gate", e.column) if logged else None
+            target, shape = self.sources.index(e.target(self.design)), self.places["shape", e].start
+            number = self.equations.index(gate) if gate else NONE
+            rows.append((target, shape, number, e.column if logged else NONE))
+        return np.array(rows)
+
+    @cached_property
+    def rolling_order(self) -> list[int]:
+        """The outcomes, as they come within a period."""
+        return [column for column in self.design.sequence if column < self.design.outcomes]
+
+    @cached_property
+    def log_table(self) -> Floats:
+        links = (self.design.link(e.column) for e in self.equations)
+        return np.array([(k.shift, k.centre, k.scale) if k else (0.0, 0.0, 1.0) for k in links])
 
     @cached_property
     def by_period(self) -> Integers:
@@ -169,16 +207,20 @@ class System:
     @cached_property
     def outcomes_only(self) -> System:
         """Without the working equations, over the same parameters."""
-        count = self.design.outcomes
+        count = sum(not equation.working for equation in self.equations)
         formula = tuple(summand for summand in self.formula if summand.equation < count)
-        width = max(len(self.design.supports), *(summand.source + 1 for summand in formula))
+        sources = *self.equation_table[:count, 0], *(summand.source for summand in formula)
+        width = max(len(self.design.supports), max(sources) + 1)
         return replace(
             self, equations=self.equations[:count], sources=self.sources[:width], formula=formula
         )
 
     def random_effect_map(self, parameters: Floats) -> Floats:
         """A view of M in: random effects = M · (regressors, standardised random effects)."""
-        return parameters[self.places["random effects",]].reshape(len(self.random_effects), -1)
+        count = len(self.random_effects)
+        return parameters[self.places["random effects",]].reshape(
+            count, len(self.regressors) + count
+        )
 
     def root(self, parameters: Floats) -> Floats:
         return self.random_effect_map(parameters)[:, len(self.regressors) :]
@@ -226,4 +268,4 @@ class System:
 
 
 def is_real(system: System, equation: Equation) -> bool:
-    return system.design.supports[equation.column].gaussian
+    return equation.support(system.design).gaussian

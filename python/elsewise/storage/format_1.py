@@ -70,6 +70,7 @@ class _Migration:
     def panel(self, old: Any) -> dict[str, Any]:
         model = _pick(old, "seed encoder roles timeline screen")
         model["estimate"] = {"kind": "mixed model"} | old["estimate"]
+        model["estimate"] |= {"model_based": True, "informed_averages": []}
         data = old["panel"] and _pick(old["panel"], "table")
         return {"kind": "panel", "model": model, "data": data}
 
@@ -139,7 +140,8 @@ def _panel_fit(old: Any, array: Any) -> dict[str, Any]:
         start += length
     if start != len(parameters):
         raise ValueError("its parameters do not match its equations")
-    return _pick(old, "design order offset weight") | {
+    return _pick(old, "order offset weight") | {
+        "design": design | {"links": [], "zeros": [], "late_entry": False},
         "equations": [
             {"kind": kind, "column": column, "at_risk": table.at_risk(kind, column)}
             for kind, column in table.equations

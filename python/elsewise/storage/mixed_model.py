@@ -10,6 +10,7 @@ from elsewise.directed.columns import Regressor
 from elsewise.directed.design import Assignment, PanelDesign
 from elsewise.directed.estimation import MixedEstimate
 from elsewise.directed.fit import Fit, NoiseSpread
+from elsewise.directed.links import Link
 from elsewise.directed.risk import AtRisk, Condition
 from elsewise.directed.system import Equation, Order, RandomEffect, Summand, System
 from elsewise.directed.uncertainty import EffectCovariance
@@ -18,8 +19,10 @@ from elsewise.storage.shared import FAMILY
 
 _DESIGN = Fields(
     PanelDesign,
-    "outcomes covariates absorbed period_means observed complete units across within",
+    "outcomes covariates absorbed period_means observed complete late_entry units "
+    "across within zeros",
     supports=Each(FAMILY),
+    links=Each(Fields(Link, "column shift centre scale level exposure gated")),
     assignments=Each(
         Fields(Assignment, "column switchers modelled absorbing periods lead exclusive")
     ),
@@ -92,7 +95,7 @@ def _spelled(name: Any) -> Any:
 
 MIXED_MODEL = Fields(
     MixedEstimate,
-    "average switcher_averages",
+    "average switcher_averages informed_averages model_based",
     fit=_Fits(),
     covariance=(
         "uncertainty",

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from elsewise.base.arrays import Floats
-from elsewise.data.blocks import Blocks
+from elsewise.data.blocks import Blocks, add
 from elsewise.data.contrasts import (
     NO_AVERAGES,
     OVERALL,
@@ -18,16 +20,21 @@ from elsewise.data.contrasts import (
     ComparedCells,
     Contrast,
     Grouping,
+    by_exposure,
+    by_period,
     narrowed,
 )
 from elsewise.data.encoding import Encoder
-from elsewise.data.grid import Grid, lagged
+from elsewise.data.grid import Grid, from_first, lagged
+from elsewise.directed.answers.groups import GroupFit, Groups, labels_of
 from elsewise.directed.estimation import MixedEstimate
 from elsewise.directed.fit import Fit
+from elsewise.directed.links import ended
 from elsewise.directed.simulator import DRAWS, Simulator, with_tiles
 from elsewise.directed.system import NONE
 from elsewise.directed.uncertainty import EffectCovariance
 
+_PATHS, _LEAST_DRAWS = 2**16, 4  # These leave an average a small part of its standard error.
 _SCORED_PATHS = 8192
 
 
@@ -42,6 +49,13 @@ class StepContrast(Contrast):
     def on(self, grid: Grid, lags: int, grouping: Grouping = OVERALL) -> ComparedCells:
         cells = super().on(grid, lags, grouping)
         return replace(cells, counted=cells.counted & narrowed(cells.grid.varies(self.column)))
+
+
+class Draws(NamedTuple):
+    """For each unit: how many paths give its means, and how many their gradient."""
+
+    means: int
+    scored: int
 
 
 @dataclass(frozen=True)
@@ -61,80 +75,164 @@ class Effects:
         assert self.estimate.uncertainty is not None
         return self.estimate.uncertainty
 
+    def compared(
+        self, grid: Grid, contrast: Contrast, grouping: Grouping = OVERALL
+    ) -> ComparedCells:
+        design, lags = self.fit.design, self.fit.order.window
+        cells = contrast.on(grid, lags, grouping)
+        if design.events:
+            cells = _at_risk(cells, contrast, grouping, design.events, lags)
+        if self.estimate.model_based or isinstance(contrast, StepContrast):
+            return cells
+        for each in (a for a in design.assignments if a.absorbing and a.column in contrast.changed):
+            untreated = each.absorbing * cells.grid.values[each.column] < 0
+            untreated &= cells.grid.seen[: design.outcomes].any(axis=0)
+            cells = cells.without("whose unit is never seen untreated", ~untreated.any(axis=0))
+            if not design.events:
+                late = np.arange(grid.periods)[:, None] >= design.all_treated_from(each)
+                cells = cells.without("in a period with no untreated unit", late)
+        return cells
+
     def averages(self, blocks: Blocks[Grid], contrast: Contrast, grouping: Grouping) -> Averages:
-        scored = 0
-        if not self.fit.design.linear:
-            units = blocks.fixed_sum(_units) if contrast.chosen is None else len(contrast.chosen)
-            scored = min(math.ceil(_SCORED_PATHS / units), DRAWS)
-        sums = blocks.sum(self._sums, contrast, grouping, scored)
-        counts, effects, moments, gradient, left_out = sums
+        units, (periods, *_) = blocks.fixed_sum(_size)
+        fit = self.fit.extended(periods)
+        freed = self._free(blocks, fit, contrast, grouping)
+        sums = blocks.sum(self._sums, contrast, grouping, self._draws(units, contrast), freed)
+        counts, means, moments, gradients, left_out = sums
         if not len(groups := np.flatnonzero(counts)):
             return replace(NO_AVERAGES, left_out=left_out)
         (outcome,), counts = contrast.outcomes, counts[groups]
         scale = self.encoder.scale[outcome] / counts
         changed = [column - self.fit.design.outcomes for column in contrast.changed]
-        shared = self.uncertainty.variance((gradient[:, groups] * scale).T, outcome, changed)
+        effects, baselines = means[:, groups] * scale
+        of_effects, of_baselines = gradients[..., groups] * scale
+        targets = self.fit.places_in(fit.system)[self.uncertainty.targets]
+
+        def variance(gradient: Floats) -> Floats:
+            shared = self.uncertainty.variance(gradient[targets].T, outcome, changed)
+            return shared + freed.variance(gradient) if freed else shared
+
         # The parameters already answer for a plain mean over the fitted units, so a unit's random
         # effects add variance only as far as its weight differs from that.
-        even = counts / self.uncertainty.units
+        even, shared = counts / self.uncertainty.units, variance(of_effects)
         own = np.sum(moments[:, groups] * [even**0, -2 * even, even**2], axis=0)
         variances, freedom = shared + own.clip(0) * scale**2, self.uncertainty.freedom(changed)
-        estimates = effects[groups] * scale
-        return Averages(groups, counts, estimates, variances, freedom, shared, left_out=left_out)
+        found = Averages(groups, counts, effects, variances, freedom, shared, left_out=left_out)
+        if not self.fit.design.events:
+            return found
+        doubt = variance(of_baselines)
+        covariance = (variance(of_effects + of_baselines) - shared - doubt) / 2
+        return replace(
+            found, baseline=(baselines + self.encoder.centre[outcome], doubt, covariance)
+        )
 
     def unit_effects(self, block: Grid, contrast: Contrast, overall: Averages) -> Averages:
-        comparison = self._compare(block, contrast, OVERALL)
-        (counts,), (effects,), (variances,), _ = comparison.totals(0)
+        cells, fit = self.compared(block, contrast), self.fit.extended(block.periods)
+        totals = Comparison(cells, fit, contrast, self.seed).totals(Draws(DRAWS, 0))
+        (counts,), ((effects,), _), (variances,), _ = totals
         kept = counts > 0
-        rows = comparison.grid.rows.max(axis=0)[kept]
-        scale = self.encoder.scale[comparison.outcome] / counts[kept]
+        rows = cells.grid.rows.max(axis=0)[kept]
+        scale = self.encoder.scale[contrast.outcomes[0]] / counts[kept]
         variances = variances[kept] * scale**2 + overall.shared
         return Averages(rows, counts[kept], effects[kept] * scale, variances, overall.freedom)
 
-    def _compare(self, grid: Grid, contrast: Contrast, grouping: Grouping) -> Comparison:
-        return Comparison(grid, self.fit.extended(grid.periods), contrast, grouping, self.seed)
+    def _free(
+        self, blocks: Blocks[Grid], fit: Fit, contrast: Contrast, grouping: Grouping
+    ) -> GroupFit | None:
+        """A linear model was asked for by its order, and so answers as that order implies."""
+        design = self.fit.design
+        if self.estimate.model_based or design.linear or isinstance(contrast, StepContrast):
+            return None
+        if design.events and grouping is OVERALL:  # So that it is the end of the curve.
+            grouping = Grouping(design.periods, by_period)
+        if grouping is OVERALL and contrast.chosen is None:
+            return None
+        return GroupFit.of(blocks, Groups(fit, contrast, grouping))
+
+    def _draws(self, units: int, contrast: Contrast) -> Draws:
+        units = units if contrast.chosen is None else len(contrast.chosen)
+        enough = max(2 * math.ceil(_PATHS / units / 2), _LEAST_DRAWS)
+        means = DRAWS if self.estimate.model_based else min(enough, DRAWS)
+        return Draws(means, min(math.ceil(_SCORED_PATHS / units), DRAWS))
 
     def _sums(
-        self, grid: Grid, contrast: Contrast, grouping: Grouping, scored: int
+        self,
+        grid: Grid,
+        contrast: Contrast,
+        grouping: Grouping,
+        draws: Draws,
+        freed: GroupFit | None,
     ) -> tuple[Floats, Floats, Floats, Floats, Counter[str]]:
-        comparison = self._compare(grid, contrast, grouping)
-        counts, effects, variances, gradient = comparison.totals(scored)
-        moments = [(variances / np.maximum(counts, 1) ** power).sum(axis=1) for power in range(3)]
-        targets = self.fit.places_in(comparison.simulator.fit.system)[self.uncertainty.targets]
-        sums = counts.sum(axis=1), effects.sum(axis=1), np.array(moments), gradient[targets]
-        return *sums, comparison.cells.omitted
+        fit, parts = freed.fit if freed else self.fit.extended(grid.periods), []
+        for piece in freed.groups.pieces(grid) if freed else [grid]:
+            cells = self.compared(piece, contrast, grouping)
+            counts, means, variances, gradients = Comparison(
+                cells, fit, contrast, self.seed
+            ).totals(draws)
+            moments = np.array([(variances / counts.clip(1) ** k).sum(axis=1) for k in range(3)])
+            parts.append(
+                (counts.sum(axis=1), means.sum(axis=-1), moments, gradients, cells.omitted)
+            )
+        return functools.reduce(add, parts)
+
+
+def _at_risk(
+    cells: ComparedCells, contrast: Contrast, grouping: Grouping, events: Sequence[int], lags: int
+) -> ComparedCells:
+    """With events, a unit that is at risk at the start counts from then on, rows or not.
+
+    An event's own average is of whether it has happened by the last period, unless it is by period.
+    """
+    grid = cells.grid
+    over = ended(grid, events)
+    if isinstance(contrast, StepContrast) and contrast.immediate:
+        return replace(cells, counted=cells.counted & ~over)
+    begun = contrast.first.begun(grid, lags) & (grid.age >= 0)
+    followed = from_first(grid.seen[events[0], ::-1])[::-1]
+    units = (begun & ~over & (followed | lagged(followed, 1))).any(axis=0) & grid.included
+    if isinstance(contrast, StepContrast):
+        units &= grid.varies(contrast.column)
+    counted = cells.exposed & begun & units
+    if contrast.outcomes[0] in events and grouping.label is not by_exposure:
+        periods = np.arange(grid.periods)[:, None]
+        first = contrast.first.start if grouping.label is by_period else grid.periods - 1
+        counted = counted[-1] & (periods >= first)
+    return replace(cells, counted=counted, labels=labels_of(cells, grouping))
 
 
 class Totals(NamedTuple):
-    """Each is (groups, units), but the gradient, which is summed over units."""
+    """Of each unit's cells in each group: (groups, units)."""
 
     counts: Floats
-    effects: Floats
+    means: Floats
+    """The effects and then, if they were simulated, the second plan's outcomes."""
     variances: Floats
-    """Of each unit's total, from not knowing its random effects."""
-    gradient: Floats
-    """(parameters, groups), with each unit's standardised random effects held."""
+    """Of each unit's effect, from not knowing its random effects."""
+    gradients: Floats
+    """(2, parameters, groups): of the sums of `means`, with standardised random effects held."""
 
 
 class Comparison:
     """A contrast on one grid. Where units are treated alike, one column stands for them all."""
 
-    def __init__(
-        self, grid: Grid, fit: Fit, contrast: Contrast, grouping: Grouping, seed: int
-    ) -> None:
-        self.cells = contrast.on(grid, fit.order.window, grouping)
-        self.grid, self.contrast, self.seed = self.cells.grid, contrast, seed
+    def __init__(self, cells: ComparedCells, fit: Fit, contrast: Contrast, seed: int) -> None:
+        self.cells, self.grid, self.contrast, self.seed = cells, cells.grid, contrast, seed
         (self.outcome,) = contrast.outcomes
         immediate = isinstance(contrast, StepContrast) and contrast.immediate
-        self.simulator = Simulator(self.grid, fit, contrast.first.start, immediate)
+        self.simulator = Simulator(fit.design.read(self.grid), fit, contrast.first.start, immediate)
 
-    def totals(self, scored_draws: int) -> Totals:
+    def totals(self, draws: Draws) -> Totals:
         counts = self.cells.total(self.cells.counted) * np.ones(self.grid.units)
+        means, gradients = (
+            np.zeros((2, *counts.shape)),
+            np.zeros((2, self.simulator.system.size, len(counts))),
+        )
         if not self.cells.counted.any():
-            gradient = np.zeros((self.simulator.system.size, len(counts)))
-            return Totals(counts, counts, counts, gradient)
-        linear = self.simulator.fit.design.linear
-        return Totals(counts, *(self._exact() if linear else self._simulated(scored_draws)))
+            return Totals(counts, means, counts, gradients)
+        if not self.simulator.fit.design.linear:
+            return Totals(counts, *self._simulated(draws))
+        means[0], variances, gradients[0] = self._exact()
+        return Totals(counts, means, variances, gradients)
 
     def _exact(self) -> tuple[Floats, Floats, Floats]:
         """With real outcomes the difference follows a linear recursion, as do its derivatives."""
@@ -194,38 +292,39 @@ class Comparison:
         variances = np.einsum("jgn,jkn,kgn->gn", slopes, covariance, slopes)
         return effects, variances, system.contract(gradient, parameters)
 
-    def _simulated(self, scored_draws: int) -> tuple[Floats, Floats, Floats]:
+    def _simulated(self, draws: Draws) -> tuple[Floats, Floats, Floats]:
         """Both plans share each draw's random effects and noise; conditional means are averaged.
 
         Two draws with the same random effects give the variance due to those alone. The gradient
         of a mean is its covariance with the score of the path.
         """
-        simulator, contrast = self.simulator, self.contrast
+        simulator, contrast, total = self.simulator, self.contrast, self.cells.total
         inputs = simulator.inputs(contrast.first), simulator.inputs(contrast.second)
         means = np.zeros((2, self.cells.groups, self.grid.units))
         paired = np.zeros_like(means[0])
-        for batch, tiled in with_tiles(simulator.replicas(DRAWS, self.seed, paired=True), *inputs):
-            paths = (batch.roll(each).means[self.outcome] for each in tiled)
-            first, second = (self.cells.total(batch.split(cells)) for cells in paths)
-            means += np.array([first.sum(axis=1), second.sum(axis=1)]) / DRAWS
+        batches = simulator.replicas(draws.means, self.seed, paired=True)
+        for batch, tiled in with_tiles(batches, *inputs):
+            paths = (simulator.expected(batch.roll(each))[self.outcome] for each in tiled)
+            first, second = (total(batch.split(cells)) for cells in paths)
+            means += np.array([first.sum(axis=1), second.sum(axis=1)]) / draws.means
             first -= second
-            paired += (first[:, ::2] * first[:, 1::2]).sum(axis=1) * (2 / DRAWS)
+            paired += (first[:, ::2] * first[:, 1::2]).sum(axis=1) * (2 / draws.means)
 
-        gradient = np.zeros((simulator.system.size, self.cells.groups))
-        for batch, tiled in with_tiles(simulator.replicas(scored_draws, self.seed), *inputs):
-            for sign, each, mean in zip((1, -1), tiled, means, strict=True):
-                values = batch.roll(each).values
-                drawn = replace(each, columns=[*values, *each.columns[len(values) :]])
-                integral = drawn.integrate(
-                    simulator.system, simulator.fit.parameters, "scores", known=batch.standardised
-                )
-                surprise = self.cells.total(batch.split(values[self.outcome])) - mean[:, None]
+        gradients = np.zeros((2, simulator.system.size, self.cells.groups))
+        # A mean of few draws would share much of its noise with any one of them.
+        batches = simulator.replicas(draws.scored, self.seed + (draws.means < DRAWS))
+        for batch, tiled in with_tiles(batches, *inputs):
+            for gradient, each, mean in zip(gradients, tiled, means, strict=True):
+                drawn = batch.roll(each)
+                surprise = total(batch.split(simulator.drawn(drawn)[self.outcome])) - mean[:, None]
                 gradient += (
-                    sign / scored_draws * integral.scores @ surprise.reshape(len(mean), -1).T
+                    batch.scores(each, drawn) @ surprise.reshape(len(mean), -1).T / draws.scored
                 )
-        effects = means[0] - means[1]
-        return effects, np.maximum(paired - effects**2, 0), gradient
+        means[0] -= means[1]
+        gradients[0] -= gradients[1]
+        return means, np.maximum(paired - means[0] ** 2, 0), gradients
 
 
-def _units(grid: Grid) -> int:
-    return grid.units
+def _size(grid: Grid) -> tuple[int, list[int]]:
+    """The number of units, and of periods in each block."""
+    return grid.units, [grid.periods]

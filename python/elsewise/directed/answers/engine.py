@@ -10,7 +10,7 @@ import numpy as np
 
 from elsewise.base.arrays import Booleans, Floats
 from elsewise.data.blocks import Blocks
-from elsewise.data.contrasts import OVERALL, Averages, ComparedCells, Contrast, Grouping
+from elsewise.data.contrasts import Averages
 from elsewise.data.engines import Coefficient, Residuals
 from elsewise.data.grid import Grid
 from elsewise.data.plans import Plan
@@ -46,11 +46,6 @@ class DynamicEngine(Effects):
     @property
     def covariates(self) -> tuple[int, ...]:
         return self.fit.design.covariates
-
-    def compared(
-        self, grid: Grid, contrast: Contrast, grouping: Grouping = OVERALL
-    ) -> ComparedCells:
-        return contrast.on(grid, self.lags, grouping)
 
     def require_answerable(self, grids: Blocks[Grid]) -> None:
         require_absorbed(grids, self.fit.design, self.encoder.columns)
@@ -89,11 +84,14 @@ class DynamicEngine(Effects):
         return None, "no limit: the outcomes never forget a shock"
 
     def used(self, grid: Grid) -> Booleans:
-        system = self.fit.system
+        system, grid = self.fit.system, self.fit.design.read(grid)
         return np.any([e.at_risk.cells(grid) for e in system.outcomes_only.equations], 0)
 
     def describe(self) -> Iterator[str]:
         design, order, names = self.fit.design, self.fit.order, self.encoder.columns
+        for name, support in zip(names, design.supports[: design.outcomes], strict=False):
+            if not support.undirected:
+                yield f"Outcome {name} is modelled as {support!r}"
         lags = f"Lags: {order.outcome_lags} of the outcomes"
         if order.autocorrelated:
             yield f"Lags: {order.outcome_lags}, of the noise alone"
@@ -122,8 +120,10 @@ class DynamicEngine(Effects):
                     f"  Too few {few} to model how it is given out: "
                     "assumed not to react to outcomes"
                 )
-        for column, reason in design.absorbed:
-            yield f"Covariate {names[column]} is absorbed: it is {reason}"
+        informative = {regressor.column for regressor in self.fit.system.regressors}
+        for column, reason in () if design.events else design.absorbed:
+            also = ", and informs their random effects" * (column in informative)
+            yield f"Covariate {names[column]} is absorbed: it is {reason}{also}"
 
     def describe_run(self) -> tuple[str, str]:
         linear, size = self.fit.design.linear, len(self.fit.parameters)
@@ -134,17 +134,24 @@ class DynamicEngine(Effects):
         )
 
     def coefficients(self) -> Iterator[Coefficient]:
-        """An intervention's are those of the mean unit in which it varies."""
+        """An intervention's are those of the mean unit in which it varies.
+
+        With a log link units count by their information, as in a Poisson regression.
+        """
         system, point, known = self.fit.system.outcomes_only, self.fit.parameters, self.estimate
         count, jacobian = system.design.outcomes, system.jacobian(point)
         expanded = system.expand(point)
         places = system.random_effect_map(np.arange(system.size, dtype=float)).astype(int)
         found: dict[tuple[int, int, int], Floats] = {}  # The value, and then its gradient.
-        for term in (term for term in system.terms if term.source != NONE):
+        for term in system.terms:
+            if term.source == NONE or system.sources[term.source][0] == "offset":
+                continue
             own = found.setdefault((term.equation, term.source, term.lag), np.zeros(1 + len(point)))
             factor = 1.0
             if term.random_effect != NONE:
                 average = known.switcher_averages[system.sources[term.source][1] - count]
+                if system.design.link(system.equations[term.equation].column):
+                    average = known.informed_averages[term.random_effect]
                 factor = point[places[term.random_effect]] @ average
                 own[1 + places[term.random_effect]] += expanded[term.parameter] * average
             own += factor * np.r_[expanded[term.parameter], jacobian[[term.parameter]].toarray()[0]]
@@ -157,8 +164,13 @@ class DynamicEngine(Effects):
                 ]
                 variance = errors.variance(own[1:][errors.targets], outcome, changed).item()
                 freedom = errors.freedom(changed) if changed else freedom
-            form = "" if kind == "value" else kind
-            yield Coefficient(outcome, column, lag, own[0], variance, freedom, form)
+            form, scale = "" if kind in ("value", "carried") else kind, 1.0
+            if not form and (link := system.design.link(column)):
+                form, scale = "log1p" if link.shift == 1 else "log", link.scale
+            gate = system.equations[equation].kind == "gate"
+            yield Coefficient(
+                outcome, column, lag, own[0] / scale, variance / scale**2, freedom, form, gate
+            )
 
     def couplings(self) -> dict[tuple[int, int], Floats]:
         """Half of each term's coefficient in an outcome's field."""
@@ -172,13 +184,16 @@ class DynamicEngine(Effects):
         ]
         found: dict[tuple[int, int], Floats] = {}
         for term in system.terms:
-            if term.source != NONE:
+            if NONE < term.source < len(system.design.supports):
                 values = found.setdefault((term.source, term.lag), np.zeros(len(precisions)))
                 values[term.equation] += expanded[term.parameter] * effects[term.random_effect] / 2
-        return {source: values * precisions for source, values in found.items()}
+        return {
+            source: (values * precisions)[: system.design.outcomes]
+            for source, values in found.items()
+        }
 
     def residuals(self, grid: Grid, draws: int) -> list[Residuals]:
-        return residuals(self.fit, grid, draws, self.seed)
+        return residuals(self.fit, self.fit.design.read(grid), draws, self.seed)
 
     def refit(self, grid: Grid) -> DynamicEngine:
         grids, lags = Blocks([grid]), self.fit.order.outcome_lags
@@ -188,6 +203,7 @@ class DynamicEngine(Effects):
     def _predict(
         self, predict: Callable[..., Floats], grid: Grid, plan: Plan, *args: Any
     ) -> Floats:
-        simulator = Simulator(grid, self.fit.extended(grid.periods), plan.start)
-        held = ~simulator.free & grid.seen[: grid.outcomes]
+        fit = self.fit.extended(grid.periods)
+        simulator = Simulator(fit.design.read(grid), fit, plan.start)
+        held = ~(simulator.begun & simulator.free) & grid.seen[: grid.outcomes]
         return np.where(held, np.nan, predict(simulator, plan, *args))

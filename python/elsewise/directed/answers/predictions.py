@@ -22,14 +22,15 @@ def means(simulator: Simulator, plan: Plan, seed: int) -> Floats:
         return simulator.linear_means(inputs)
     total = np.zeros(simulator.free.shape)
     for batch, (tiled,) in with_tiles(simulator.replicas(DRAWS, seed), inputs):
-        total += batch.split(batch.roll(tiled).means).sum(axis=2)
+        total += batch.split(simulator.expected(batch.roll(tiled))).sum(axis=2)
     return total / DRAWS
 
 
 def samples(simulator: Simulator, plan: Plan, draws: int, seed: int) -> Floats:
     batches = with_tiles(simulator.replicas(draws, seed), simulator.inputs(plan))
     paths = [
-        np.moveaxis(batch.split(batch.roll(tiled).values), 2, 0) for batch, (tiled,) in batches
+        np.moveaxis(batch.split(simulator.drawn(batch.roll(tiled))), 2, 0)
+        for batch, (tiled,) in batches
     ]
     return np.concatenate(paths)
 

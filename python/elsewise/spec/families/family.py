@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from elsewise.base.arrays import Booleans, Floats
 
 ROUNDING = 1e-7  # Of the range. A level of 0.1 must still match after a trip through float32.
+FAMILIES: dict[str, type[Family]] = {}
 
 
 class Family(ABC):
@@ -23,6 +25,15 @@ class Family(ABC):
     """Whether the conditional mean is linear in the other columns, with Gaussian noise."""
     discrete: ClassVar[bool] = False
     """Whether values have probabilities, and not a density."""
+    undirected: ClassVar[bool] = True
+    """Whether such conditionals fit together into a joint density, as a graphical model needs."""
+    terminal: ClassVar[bool] = False
+    """Whether a unit's outcomes end once it has had the upper value."""
+    exposure: Hashable | None = None
+    """A column that the mean is proportional to."""
+
+    def __init_subclass__(cls) -> None:
+        FAMILIES[cls.__name__] = cls
 
     if TYPE_CHECKING:  # At run time a property would hide a subclass's field of the same name.
 
@@ -30,6 +41,11 @@ class Family(ABC):
         def low(self) -> float: ...
         @property
         def high(self) -> float: ...
+
+    @property
+    def conditional(self) -> str:
+        """The name of its class in the core."""
+        return type(self).__name__
 
     @property
     def bounded(self) -> bool:

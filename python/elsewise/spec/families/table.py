@@ -58,7 +58,7 @@ class SupportTable:
 
     @cached_property
     def names(self) -> tuple[str | None, ...]:
-        """Those of the families' classes, once each."""
+        """Those of the families' conditionals, once each."""
         return tuple(dict.fromkeys(map(_name, self.families)))
 
     @cached_property
@@ -85,4 +85,4 @@ class SupportTable:
 
 
 def _name(family: Family | None) -> str | None:
-    return None if family is None else type(family).__name__
+    return None if family is None else family.conditional

@@ -1,0 +1,223 @@
+"""Free parameters for the groups that an effect is averaged over.
+
+A fit shares one response among all periods and, but for shrinkage, all units, so a group's average
+would be imposed by the others. Here each group gets a response of its own, and the mean parameters
+are fitted again around those, on the rows at hand, with the variances held.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from elsewise.base.arrays import Booleans, Floats, Integers
+from elsewise.data.blocks import Blocks, add
+from elsewise.data.contrasts import (
+    ComparedCells,
+    Contrast,
+    Grouping,
+    by_cohort,
+    by_exposure,
+    by_period,
+)
+from elsewise.data.grid import Grid, carry_forward
+from elsewise.directed.columns import Source
+from elsewise.directed.fit import Fit
+from elsewise.directed.information import information
+from elsewise.directed.kernel import Inputs, prepare
+from elsewise.directed.likelihood import prior_precisions
+from elsewise.directed.system import NONE, Name, Summand, System
+from elsewise.solve.curvature import Curvature
+from elsewise.solve.smooth import Evaluation, minimise
+from elsewise.solve.variance import influence_products
+
+_PRECISION = 1.0  # On a field, for each deviation of an intervention: it tells only on a few rows.
+_TOLERANCE = 1e-5  # In squared standard errors.
+_PIECE_CELLS = 2**22
+
+
+@dataclass(frozen=True)
+class Groups:
+    """The model with a response for each group, over grids that end in the groups' indicators."""
+
+    fit: Fit
+    contrast: Contrast
+    grouping: Grouping
+
+    @property
+    def width(self) -> int:
+        """Periods need only one indicator, for the chosen units."""
+        return 1 if self.grouping.label is by_period else self.grouping.size
+
+    def pieces(self, grid: Grid) -> Iterator[Grid]:
+        """With the indicators, in parts small enough to hold them all."""
+        step = max(_PIECE_CELLS // grid.periods // len(self.system.sources), 1)
+        for first in range(0, grid.units, step):
+            piece = grid.take(np.arange(first, min(first + step, grid.units)))
+            yield replace(piece, values=np.concatenate([piece.values, self._indicators(piece)]))
+
+    def _indicators(self, grid: Grid) -> Booleans:
+        chosen = self.contrast.chosen
+        inside = np.ones(grid.rows.shape, bool) & (chosen is None or np.isin(grid.keys, chosen))
+        if self.grouping.label is by_period:
+            return inside[None]
+        cells = replace(self.contrast, chosen=None).on(grid, self.fit.order.window, self.grouping)
+        if self.grouping.label in (by_exposure, by_cohort):
+            inside &= cells.exposed
+        return (labels_of(cells, self.grouping) == np.arange(self.width)[:, None, None]) & inside
+
+    @cached_property
+    def system(self) -> System:
+        """Its parameters start with the fit's."""
+        system, design = self.fit.system, self.fit.design
+        sources, formula, lengths = list(system.sources), list(system.formula), dict(system.lengths)
+        periods = self.grouping.label is by_period
+        # Groups that past interventions define differ in nothing else, or the fit could not tell.
+        shifted = self.grouping.label not in (by_exposure, by_cohort)
+
+        def add_term(number: int, kind: str, source: Source) -> None:
+            if source not in sources:
+                sources.append(source)
+            name: Name = kind, system.equations[number], source
+            lengths[name] = design.periods if kind == "period" else 1
+            formula.append(Summand(number, (name,), sources.index(source), 0, NONE, 1))
+
+        for group in range(len(design.supports), len(design.supports) + self.width):
+            for number, equation in enumerate(system.equations):
+                if shifted and (self.contrast.chosen is not None or not periods):
+                    add_term(number, "group", ("value", group))
+                for column in sorted(self.contrast.changed) if not equation.working else ():
+                    source = "response", column, group, 0.0 if shifted else self._reference(column)
+                    add_term(number, "period" if periods else "group", source)
+        return replace(system, sources=tuple(sources), formula=tuple(formula), lengths=lengths)
+
+    def _reference(self, column: int) -> float:
+        """The constant that a plan sets an intervention to, if there is one, or else its mean."""
+        for setting in (*self.contrast.second.settings, *self.contrast.first.settings):
+            if len(setting.values) == 1 and column in setting.columns:
+                return float(setting.values[0, setting.columns == column][0])
+        return 0.0
+
+
+@dataclass(frozen=True)
+class GroupFit:
+    """`fit` has the groups' parameters, and `directions` says how all others move with each."""
+
+    groups: Groups
+    fit: Fit
+    directions: Floats
+    covariances: tuple[Floats, Floats]
+    """Of the groups' parameters: the model's own, and a sandwich over units."""
+
+    @classmethod
+    def of(cls, grids: Blocks[Grid], groups: Groups) -> GroupFit:
+        objective = _Objective(grids, groups)
+        found = minimise(
+            objective,
+            objective.start[objective.free],
+            tolerance=_TOLERANCE,
+            curvature=Curvature(objective.matrix),
+        )
+        parameters, directions = objective.placed(found.point), objective.directions
+        products = grids.sum(_score_products, groups, parameters, directions)
+        moved = directions[objective.free]
+        modelled = np.linalg.inv(moved.T @ objective.matrix @ moved)
+        sandwich = modelled @ (products + _PRECISION * np.eye(len(products))) @ modelled
+        fit = replace(groups.fit, system=groups.system, parameters=parameters)
+        return cls(groups, fit, directions, (modelled, sandwich))
+
+    def variance(self, gradient: Floats) -> Floats:
+        """What freeing the groups adds, for (parameters, quantities) gradients.
+
+        Their efficient scores are uncorrelated with the fit's estimates. A sandwich is too small in
+        a group of few units, and the model's variance where rows are noisier than it says.
+        """
+        along = self.directions.T @ gradient
+        return np.max([np.sum(along * (each @ along), axis=0) for each in self.covariances], axis=0)
+
+
+class _Objective:
+    """Minus the log-likelihood and the groups' prior, tilted so that the fit is its minimum in the
+    fit's own parameters. On fewer units than were fitted, those are held as firmly as before.
+    """
+
+    def __init__(self, grids: Blocks[Grid], groups: Groups) -> None:
+        self.grids, self.groups, system = grids, groups, groups.system
+        size = groups.fit.system.size
+        self.start = np.append(groups.fit.parameters, np.zeros(system.size - size))
+        self.free = _mean_parameters(system)
+        units, score, matrix = grids.sum(_linearised, groups, self.start)
+        score, matrix = score[self.free], matrix[np.ix_(self.free, self.free)]
+        old, new = np.flatnonzero(self.free < size), np.flatnonzero(self.free >= size)
+        self.prior = np.diag(
+            np.where(self.free < size, prior_precisions(system)[self.free], _PRECISION)
+        )
+        block = np.ix_(old, old)
+        self.prior[block] += max(system.design.units / units - 1, 0) * matrix[block]
+        self.matrix = matrix + self.prior
+        follow = Curvature(self.matrix[block]).solve(self.matrix[np.ix_(old, new)])
+        self.tilt = np.append(score[old], follow.T @ score[old])
+        self.directions = np.zeros((system.size, len(new)))
+        self.directions[self.free] = np.vstack([-follow, np.eye(len(new))])
+
+    def placed(self, point: Floats) -> Floats:
+        parameters = self.start.copy()
+        parameters[self.free] = point
+        return parameters
+
+    def evaluate(self, point: Floats, *, curvature: bool) -> Evaluation:
+        value, score = self.grids.sum(_likelihood, self.groups, self.placed(point))
+        step = point - self.start[self.free]
+        pull = self.prior @ step
+        value = step @ (self.tilt + pull / 2) - value
+        return Evaluation(
+            value if np.isfinite(value) else np.inf, self.tilt + pull - score[self.free]
+        )
+
+
+def _mean_parameters(system: System) -> Integers:
+    free = np.zeros(system.size, bool)
+    system.random_effect_map(free)[:, : len(system.regressors)] = True
+    for name, place in system.places.items():
+        free[place] |= name[0] in ("period", "coupling", "constant", "group")
+    return np.flatnonzero(free)
+
+
+def _inputs(grid: Grid, groups: Groups) -> Iterator[Inputs]:
+    return (prepare(groups.fit.design.read(piece), groups.system) for piece in groups.pieces(grid))
+
+
+def _linearised(grid: Grid, groups: Groups, parameters: Floats) -> tuple[float, Floats, Floats]:
+    total = 0.0, 0.0, 0.0
+    for inputs in _inputs(grid, groups):
+        integral, matrix = information(inputs, groups.system, parameters)
+        dense = matrix @ np.eye(len(parameters))
+        total = add(total, (inputs.weights.sum(), integral.gradient, dense))
+    return total  # type: ignore[return-value]
+
+
+def _likelihood(grid: Grid, groups: Groups, parameters: Floats) -> tuple[float, Floats]:
+    parts = [
+        each.integrate(groups.system, parameters, "gradient") for each in _inputs(grid, groups)
+    ]
+    return sum(part.value for part in parts), np.sum([part.gradient for part in parts], axis=0)
+
+
+def _score_products(grid: Grid, groups: Groups, parameters: Floats, directions: Floats) -> Floats:
+    products = []
+    for inputs in _inputs(grid, groups):
+        scores = inputs.integrate(groups.system, parameters, "scores").scores
+        products.append(influence_products(scores.T @ directions, inputs.weights))
+    return np.sum(products, axis=0)
+
+
+def labels_of(cells: ComparedCells, grouping: Grouping) -> Integers:
+    """Where a unit has no row, labels that were read off rows keep their last value."""
+    labels, grid = cells.labels, cells.grid
+    if labels.shape != grid.rows.shape or grouping.label is by_exposure or grid.rows.min() >= 0:
+        return labels
+    forward = carry_forward(np.where(grid.rows >= 0, labels, np.nan))
+    return carry_forward(forward[::-1])[::-1].astype(np.int64)
