@@ -1,6 +1,7 @@
 """`fit(robust=...)` on tables whose bad rows are known."""
 
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -81,13 +82,15 @@ def test_a_large_confounder_is_no_outlier():
     assert ew.fit(x, **given, robust=True).outliers[:21].tolist() == [False] * 20 + [True]
 
 
+@pytest.mark.parametrize(("n", "p", "most"), [(30_000, 12, 0), (2000, 40, 0.005)])
 @pytest.mark.parametrize(
     "draw", [lambda r, n: 3 * r.normal(size=n), lambda r, n: r.choice([-1, 1.5], n)]
 )
-def test_peaks_and_classes_that_a_confounder_makes_are_kept(draw):
+def test_peaks_and_classes_that_a_confounder_makes_are_kept(draw, n, p, most):
     rng = np.random.default_rng(0)
-    x = rng.logistic(size=(30_000, 12)) < draw(rng, 30_000)[:, None]
-    assert not ew.fit(x, unit_fields=ew.Subspace(np.ones((12, 1))), robust=True).outliers.any()
+    x = rng.logistic(size=(n, p)) < draw(rng, n)[:, None]
+    marked = ew.fit(x, unit_fields=ew.Subspace(np.ones((p, 1))), robust=True).outliers
+    assert marked.mean() <= most
 
 
 def test_a_rare_intervention_with_a_huge_effect_is_no_outlier():
@@ -259,6 +262,40 @@ def test_a_long_tail_is_kept_and_a_heap_beyond_it_is_not(tails):
     marked = ew.fit(x, **given, robust=True).outliers
     assert marked[:300].all()
     assert marked[300:].mean() < 0.02
+
+
+def test_point_masses_and_the_people_at_them_are_kept():
+    rng, n = np.random.default_rng(0), 2500
+    skill = rng.normal(size=n)
+    idle = skill[:, None] + 0.5 * rng.normal(size=(n, 3)) < -1.3
+    pay = np.exp(skill[:, None] / 2 + rng.normal(0, 0.3, (n, 3))) * ~idle
+    trained = rng.random(n) < np.where(idle[:, :2].all(axis=1), 0.7, 0.02)
+    x = np.column_stack([trained, pay, idle[:, :2], skill + rng.normal(size=n)])
+    model = ew.fit(x, interventions=[0], outcomes=[3], **SHARED, robust=True)
+    assert model.outliers[trained].mean() < 0.02
+    assert model.outliers.mean() < 0.02
+
+
+@pytest.mark.parametrize("described", [True, False])
+def test_a_heap_is_kept_only_if_other_columns_predict_it(described):
+    x, given = adjusted_table()
+    heap = x[:, 3] + x[:, 4] > 2 if described else np.arange(3000) < 400
+    x[heap, 2] = 15
+    marked = ew.fit(x, **given, robust=True).outliers
+    assert marked[heap].mean() == pytest.approx(1 - described, abs=0.01)
+    assert marked[~heap].mean() < 0.01
+
+
+def test_wild_values_among_the_treated_alone_are_found_and_summarised():
+    x, given = adjusted_table()
+    bad = (x[:, 5] == 1) & (np.arange(3000) < 600)
+    x[bad, 6] += 12
+    summary = str(ew.fit(x, **given, robust=True).summary())
+    marked, treated = map(int, re.search(r"(\d+) of the (\d+) with 5 = 1, and", summary).groups())
+    assert treated == x[:, 5].sum()
+    assert marked == pytest.approx(bad.sum(), abs=5)
+    plain = ew.fit(x, **given).effect({5: 1}, {5: 0}).estimate
+    assert re.search(f"unscreened +{plain:.4g} ", summary)
 
 
 def test_a_missing_cell_does_not_hide_a_wild_outcome():

@@ -57,6 +57,46 @@ def test_a_large_confounder_or_a_lone_strong_effect_is_no_outlier():
     assert not fit(frame).outliers.any()
 
 
+def adopters(treated=60, units=200, periods=14):
+    rng = np.random.default_rng(0)
+    a = np.arange(periods)[:, None] >= np.where(
+        np.arange(units) < treated, rng.integers(5, 11, units), periods
+    )
+    y = a + rng.normal(size=units) + rng.normal(size=a.shape)
+    return panel_scenarios.long_table(y=y, a=a * 1.0)
+
+
+@pytest.mark.parametrize(("treated", "effect"), [(1, 1e4), (60, 15)])
+def test_a_large_lasting_effect_is_no_outlier(treated, effect):
+    frame = adopters(treated)
+    frame["y"] += effect * frame["a"] * (frame["unit"] == 0)
+    assert not fit(frame).outliers.any()
+
+
+def test_wild_treated_outcomes_mark_a_unit_and_leave_the_untreated_cells_to_the_fit():
+    frame = adopters()
+    frame.loc[frame["unit"] == 199, "y"] *= 30
+    wild = frame["a"] * (frame["unit"] < 4) * np.random.default_rng(1).normal(0, 50, len(frame))
+    models = fit(frame), fit(frame.assign(y=frame["y"] + wild))
+    assert [np.flatnonzero(m.outliers).tolist() for m in models] == [[199], [0, 1, 2, 3, 199]]
+    seen = []
+    for fitted in (model.fitted for model in models):
+        (grid,) = fitted.panel.grids.map(fitted.screen.weighed).collect()
+        assert np.nanmax(np.abs(grid.values[0])) < 5
+        seen.append(fitted.encoder.decode(grid.values[0][grid.values[1] < 0], np.array([0])))
+    np.testing.assert_allclose(*seen, atol=1e-9)
+    summary = str(models[1].summary())
+    assert "4 of the 60 with a = 1 at some time, and 1 of the other 140" in summary
+    plain = fit(frame.assign(y=frame["y"] + wild), robust=False).same_period
+    assert float(summary.split("unscreened")[1].split()[0]) == pytest.approx(plain, rel=0.01)
+
+
+def test_units_of_very_unequal_size_are_all_fitted():
+    frame = adopters()
+    frame["y"] += 5 * np.random.default_rng(2).lognormal(0, 1.3, 200)[frame["unit"]]
+    assert fit(frame).fitted.engine.units >= 198
+
+
 def test_stuck_sensors_pasted_units_and_wild_covariates():
     frame = STUDY.frame.assign(v=np.random.default_rng(0).normal(size=len(STUDY.frame)))
     frame.loc[frame["unit"] < 20, "y"] = 1.5

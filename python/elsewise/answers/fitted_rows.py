@@ -92,6 +92,12 @@ class FittedRows(LocalCaches):
         return fit_design(self.design, options, self.table, self.contamination)
 
     @cached_property
+    def unscreened(self) -> FittedRows:
+        """The same analysis with no row set aside."""
+        support = {v.name: v.support for v in self.encoder.variables if not v.one_hot}
+        return fit_table(self.table, self.roles, support, replace(self.options, robust=False))
+
+    @cached_property
     def outliers(self) -> Booleans:
         if self.contamination is None:
             raise ValueError(NOT_ROBUST)
@@ -143,7 +149,7 @@ class FittedRows(LocalCaches):
         if chosen is not None:
             chosen = units.table.chosen_rows(chosen)
         elif self.contamination:
-            chosen = units.table.keep(self._inliers, units.table)
+            chosen = units.table.keep(self.inliers, units.table)
         columns = outcome_columns(outcome, self.roles.outcomes, self.encoder)
         return units, Contrast(first, second, columns, chosen)
 
@@ -189,7 +195,7 @@ class FittedRows(LocalCaches):
         marks = table.blocks().map(self.contamination.outliers, self.encoder, moves)
         return np.concatenate(marks.collect())
 
-    def _inliers(self, table: Table) -> Booleans:
+    def inliers(self, table: Table) -> Booleans:
         return ~(self.outliers if table is self.table else self._outliers(table))
 
 

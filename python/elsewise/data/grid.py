@@ -103,6 +103,11 @@ class Grid:
     def varies(self, column: int) -> Booleans:
         return varies(self.values[column])
 
+    def direction(self, column: int) -> int:
+        """1 if a column only ever rises, −1 if it only ever falls, and else 0."""
+        steps = np.diff(self.filled[column], axis=0)
+        return int((steps > 0).any()) - int((steps < 0).any())
+
     def take(self, units: Integers) -> Grid:
         return replace(self, **{n: getattr(self, n).take(units, axis=-1) for n in _BY_UNIT})
 

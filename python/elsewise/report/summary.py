@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,14 +13,18 @@ from elsewise.answers.fitted_panel import FittedPanel
 from elsewise.answers.fitted_rows import FittedRows
 from elsewise.base.absent import Absent
 from elsewise.base.arrays import Integers
+from elsewise.base.errors import ConvergenceError
 from elsewise.base.threads import serial_blas
 from elsewise.data.contrasts import Averages
 from elsewise.data.engines import PanelEngine
 from elsewise.data.grid import Grid
 from elsewise.data.variables import Variable
 from elsewise.report.notebook import Text, listed
-from elsewise.robust.bound import describe_outliers
-from elsewise.robust.panel import count_outliers
+from elsewise.report.outliers import (
+    describe_panel_outliers,
+    describe_row_outliers,
+    refit_unscreened,
+)
 from elsewise.robust.width import describe_width, width
 
 _MOST_LISTED = 8
@@ -56,13 +60,15 @@ def _panel(fitted: FittedPanel) -> Iterator[str]:
     yield from _codings(fitted)
     yield from engine.describe()
     if fitted.screen:
-        marked, set_aside = panel.grids.sum(count_outliers), panel.size - engine.units
-        yield from describe_outliers(marked, panel.size, set_aside, fitted.screen.cutoff)
+        yield from describe_panel_outliers(fitted, fitted.screen.cutoff)
+    unscreened = refit_unscreened(fitted) if fitted.screen and fitted.roles.causal else None
     for (outcome, column), step in fitted.steps.items() if fitted.roles.causal else ():
         limit, remark = engine.long_run(panel.grids, outcome, column)
         yield ""
         yield f"Effect on {names[outcome]} of one unit of {names[column]}, where it varies:"
         yield f"  same-period  {_figures(step)}"
+        if unscreened:
+            yield f"  unscreened   {_attempted(unscreened, outcome, column)}"
         yield "  long-run     " + ", ".join(
             filter(None, [_figures(limit) if limit else "", remark])
         )
@@ -118,7 +124,7 @@ def _one_row(model: FittedRows) -> Iterator[str]:
     yield from model.estimates[0].describe()
     yield from describe_width(width(parameters.coupling, encoder), encoder)
     if model.contamination:
-        yield from model.contamination.describe(int(model.outliers.sum()))
+        yield from describe_row_outliers(model, model.contamination)
     if constant := [names[t] for t in np.flatnonzero(encoder.constant)]:
         yield f"Constant, so given no couplings: {listed(constant, _MOST_LISTED)}"
     if count:
@@ -136,6 +142,9 @@ def _effects(model: FittedRows) -> Iterator[str]:
     pairs = [
         (*a, y) for a in roles.interventions.variables.items() for y in roles.outcomes.variables
     ]
+    fits = {"this model": lambda: model, "plain adjustment": lambda: model.adjusted}
+    if model.contamination:
+        fits["unscreened"] = lambda: model.unscreened
     for name, columns, outcome in pairs[:_MOST_LISTED]:
         varying = [c for c in columns if any(model.encoder.variable(c).deviations)]
         if not varying:
@@ -147,16 +156,24 @@ def _effects(model: FittedRows) -> Iterator[str]:
         for high, low in _comparisons([model.encoder.variable(column) for column in varying]):
             yield f"Effect on {outcome} of {name} = {high} against {low}{where}:"
             plans = dict.fromkeys(varying, high), dict.fromkeys(varying, low)
-            for title, each in (("this model", model), ("plain adjustment", model.adjusted)):
-                try:
-                    effect = Effect(*each.contrast(*plans, outcome=outcome))
-                    yield f"  {title:<17} {_figures(effect.overall)}"
-                except ValueError as refusal:
-                    yield f"  {title:<17} {refusal}"
+            for title, fit in fits.items():
+                yield f"  {title:<17} {_attempted(_overall, fit, plans, outcome)}"
     if len(pairs) > _MOST_LISTED:
         yield f"{len(pairs) - _MOST_LISTED} more pairs are not shown: ask `effect` for them"
     if len(model.estimates) > 1:
         yield f"Intervals span {len(model.estimates)} fits that the data cannot tell apart"
+
+
+def _overall(fit: Callable[[], FittedRows], plans: Sequence[Any], outcome: Hashable) -> Averages:
+    return Effect(*fit().contrast(*plans, outcome=outcome)).overall
+
+
+def _attempted(estimate: Callable[..., Averages], *args: Any) -> str:
+    """The figures, or why there are none: wild values may well break a fit that keeps them."""
+    try:
+        return _figures(estimate(*args))
+    except (ValueError, ConvergenceError) as refusal:
+        return str(refusal)
 
 
 def _comparisons(variables: Sequence[Variable]) -> list[tuple[Any, Any]]:

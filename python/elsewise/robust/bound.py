@@ -47,14 +47,3 @@ def held_to_bound(
         )
     last = log_odds[order[max(int(np.searchsorted(shares, allowed)) - 1, 0)]]
     return float(last - 1e-9 * abs(last))  # Equal rows stay together, whatever the rounding.
-
-
-def describe_outliers(outliers: int, units: int, set_aside: float, cutoff: float) -> list[str]:
-    """Lines for a summary."""
-    lines = [
-        f"Outliers: {outliers} of {units} units ({outliers / units:.1%}); "
-        f"the fit left out {set_aside / units:.1%} of the data by weight"
-    ]
-    if math.isfinite(cutoff):
-        lines.append("More units looked contaminated than the bound in `robust` allows")
-    return lines

@@ -10,8 +10,9 @@ import numpy as np
 
 from elsewise.base.arrays import Booleans, Floats
 from elsewise.base.progress import advance
-from elsewise.robust.mixture import BACKGROUNDS, LEAST_COPIES, MixtureFit
-from elsewise.robust.patterns import Patterns, moments
+from elsewise.robust.mixture import BACKGROUNDS, MixtureFit
+from elsewise.robust.patterns import Patterns
+from elsewise.robust.sample import LEAST_COPIES
 from elsewise.robust.seeds import seeds
 from elsewise.solve.em import Round, run_em
 
@@ -20,18 +21,17 @@ _MOST_STEPS = 60
 _LEAST_RISE = 1.0  # In log-likelihood.
 _SHARE_TOLERANCE = 5e-4
 _WARM_UP = 4  # Steps for a seed to take shape before it is judged.
-_REPEATED_SEEDS = 3
-_LARGE_SHARE = 0.02
-_LEAST_GAIN = 0.2  # Log-likelihood a row. Confounders' peaks gain under 0.1, and faults about 1.
-_LEAST_PURITY, _CLEAR_PURITY = 0.75, 0.95
-_LEAST_STUCK = 3
+_STUCK = 0.85  # The share of a cluster's rows at one level.
+_ONE_FACTOR = 0.8  # Its share of the squared correlations.
+_TOGETHER = 0.5  # A shift's squared Mahalanobis length, over that among independent columns.
+_FEW_COLUMNS = 6.5
 
 
 def search(patterns: Patterns, counts: Floats) -> MixtureFit:
     """Adds clusters while BIC improves, and then the backgrounds if it does."""
     state = bare = _fit(MixtureFit.step(patterns, counts, counts[:, None]))
     for _ in range(_MOST_ROUNDS):
-        wider = _needed(_fit(state.advance(_seeded(state))))
+        wider = _fit(state.advance(_seeded(state)))
         if len(wider.own) <= len(state.own) or _score(wider) <= _score(state):
             break
         state = wider
@@ -50,11 +50,6 @@ def _score(state: MixtureFit) -> float:
 def _seeded(state: MixtureFit) -> Floats:
     """Memberships with new clusters, which take most of their rows' weight from the model."""
     clean, added = state.members[:, 0].copy(), []
-    # In few columns the model can bend round a much repeated row, so that it never looks pasted.
-    for row in np.argsort(-clean, kind="stable")[:_REPEATED_SEEDS]:
-        if clean[row] >= _LARGE_SHARE * state.counts.sum():
-            added.append(0.99 * clean * (np.arange(len(clean)) == row))
-            clean -= added[-1]
     for rows in seeds(state.patterns, clean, state.mixture.regression):
         added.append(0.9 * clean * rows)
         clean -= added[-1]
@@ -82,23 +77,8 @@ def _keeping(state: MixtureFit, kept: Booleans) -> MixtureFit:
     return state.advance(members)
 
 
-def _needed(state: MixtureFit) -> MixtureFit:
-    """Drops the large clusters that the model, once refitted, explains nearly as well.
-
-    A model that has lost a peak to a cluster learns to avoid it, which makes the cluster look
-    distinct. Units with a large confounder form such peaks, as at all ones.
-    """
-    for k in np.argsort(state.mixture.shares[1:], kind="stable")[::-1]:
-        if (size := state.members[:, 1 + k].sum()) < _LARGE_SHARE * state.counts.sum():
-            break
-        without = _keeping(state, np.arange(len(state.own)) != k)
-        if _score(state) - _score(without) < _LEAST_GAIN * size * (1 - state.mixture.shares[1 + k]):
-            return _needed(without)
-    return state
-
-
 def _retained(state: MixtureFit, step: int) -> Booleans:
-    """A cluster must outweigh its penalty, and stand apart from the model's own tail."""
+    """A cluster must outweigh its penalty."""
     chances, members = state.chances[:, 1:], state.members[:, 1:]
     sizes, kept = members.sum(axis=0), state.own.any(axis=1)
     # Twins share their rows, which hides the worth of each. The smaller gives way.
@@ -109,9 +89,8 @@ def _retained(state: MixtureFit, step: int) -> Booleans:
     kept &= ~smaller & (sizes >= LEAST_COPIES)
     if step < _WARM_UP or smaller.any():
         return kept
-    gains = -state.credited @ np.log((1 - chances).clip(1e-20)) - sizes
-    apart = _purity(state) > _LEAST_PURITY * min(step / (2 * _WARM_UP), 1)
-    return kept & (gains > state.penalties) & apart
+    gains = -state.counts @ np.log((1 - chances).clip(1e-20)) - sizes
+    return kept & (gains > state.penalties)
 
 
 def _with_backgrounds(state: MixtureFit, incumbent: MixtureFit) -> MixtureFit:
@@ -143,39 +122,37 @@ def _with_backgrounds(state: MixtureFit, incumbent: MixtureFit) -> MixtureFit:
 def _reshared(state: MixtureFit) -> Floats:
     """Memberships after more steps on the shares alone, which are cheap and converge slowly."""
     ratios, shares = state.chances / state.mixture.shares, state.mixture.shares
-    weights = state.credited / state.credited.sum()
+    weights = state.counts / state.counts.sum()
     for _ in range(20):
         shares = shares * (weights / (ratios @ shares) @ ratios)
-    return ratios * shares * (state.credited / (ratios @ shares))[:, None]
+    return ratios * shares * (state.counts / (ratios @ shares))[:, None]
 
 
-def genuine_clusters(state: MixtureFit, *, hidden: bool) -> Booleans:
-    """Which clusters are just a kind of unit. `hidden` says whether units have fields of their own.
+def genuine_components(state: MixtureFit) -> Booleans:
+    """Which components are the model, or kinds of unit that the model lacks.
 
-    One that is stuck in several columns is a fault. Any other is genuine if it shades into the
-    rest, or if it keeps the model's couplings and so differs only as a unit field would make it.
+    Real tables hold point masses, subpopulations and curved relations, each in a few columns. A
+    fault departs from the model in many: a background in any way, and a cluster by being stuck.
     """
-    first = 1 + state.mixture.backgrounds
-    # The larger a cluster, the more it takes to call it stuck.
-    level = np.where(state.mixture.shares[first:] < 0.15, 0.9, 0.98)
-    stuck = (state.own & (state.marginals[1:].max(axis=2) > level[:, None])).sum(axis=1)
-    genuine = stuck < np.maximum(state.own.sum(axis=1) / 3, _LEAST_STUCK)
-    for k in np.flatnonzero(genuine & (_purity(state)[first - 1 :] > _CLEAR_PURITY)):
-        genuine[k] = hidden and _keeps_couplings(state, state.members[:, first + k], state.own[k])
-    return genuine
+    mixture, members, model = state.mixture, state.members, state.mixture.regression
+    tally = state.patterns.tally(model.places(state.patterns, state.chances[:, 0]), members)
+    gains = (tally * (mixture.tables - mixture.tables[0])).sum(axis=(2, 3)).clip(0)
+    gains[1 + mixture.backgrounds :] *= _stuck(state)
+    excess = np.square(np.linalg.eigvalsh(model.covariance) - model.covariance.diagonal().mean())
+    if excess[-1] > _ONE_FACTOR * excess.sum():
+        # Units in the middle of a strong confounder's range have independent columns too.
+        gains[1 : 1 + mixture.backgrounds : 2] = 0
+    # The effective number of columns, as for a weighted sample.
+    return gains.sum(axis=1) ** 2 <= _FEW_COLUMNS * np.square(gains).sum(axis=1)
 
 
-def _purity(state: MixtureFit) -> Floats:
-    """For each other component, the chance that a row of it is not taken for the model's."""
-    members = state.members[:, 1:]
-    return 1 - state.chances[:, 0] @ members / members.sum(axis=0).clip(1e-300)
-
-
-def _keeps_couplings(state: MixtureFit, members: Floats, own: Booleans) -> bool:
-    overall = state.mixture.regression.covariance
-    couplings = np.triu(-np.linalg.inv(overall + 0.05 * np.eye(len(own))) * np.outer(own, own), 1)
-    _, within = moments(state.patterns.scores, members)
-    # Under weak couplings a covariance is about the coupling times the two variances.
-    expected = within.diagonal() @ couplings**2 @ within.diagonal()
-    noise = np.sqrt(max(expected, 0) / members.sum())
-    return bool((couplings * within).sum() + 3 * noise >= expected / 3)
+def _stuck(state: MixtureFit) -> Booleans:
+    """(clusters, columns). A large confounder pins units at the ends of related columns."""
+    model, members = state.mixture.regression, state.members[:, 1 + state.mixture.backgrounds :]
+    shifts = (members / members.sum(axis=0)).T @ state.patterns.scores - model.centre
+    covariance = model.covariance + 0.05 * np.eye(len(model.centre))
+    joint = (shifts * np.linalg.solve(covariance, shifts.T).T).sum(axis=1)
+    together = joint < _TOGETHER * (shifts**2 / covariance.diagonal()).sum(axis=1)
+    level, last = state.marginals[1:].argmax(axis=2), (state.marginals[0] > 1e-8).sum(axis=1) - 1
+    pinned = together[:, None] & ((level == 0) | (level == last))
+    return (state.marginals[1:].max(axis=2) > _STUCK) & ~pinned

@@ -130,13 +130,14 @@ class Course:
         middle, spread = centres_and_spreads(np.log(sizes + 1e-9))
         noise, (most_noise, most_residual) = np.exp(middle[0]), np.exp(middle + far * spread)
         level, breadth = centres_and_spreads(fits.level[:, None])
+        tail = past_long_tails(np.abs(fits.level[:, None] - level) / breadth, np.array([far]))
         pairs = zip(fits.responses.T, noise**2 * fits.variances.T, strict=True)
         course = replace(
             self,
             noise=noise,
             most_noise=max(most_noise, 2 * noise),
             most_residual=max(most_residual, 1.25 * far * noise),
-            level=(level[0], max(breadth[0], noise)),
+            level=(level[0], max(breadth[0] * tail[0] / far, noise)),
             responses=np.reshape([_usual_response(*pair, noise) for pair in pairs], (-1, 2)).T,
         )
         widest = past_long_tails(course._response_sizes(fits)[:, None], np.array([far]))

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr, ndtri, pdtrc, stdtrit
+from scipy.special import chdtri, ndtr, ndtri, pdtrc, stdtrit
 
 from elsewise.base.arrays import Booleans, Floats, Integers
 from elsewise.robust.patterns import moments
@@ -14,11 +15,12 @@ _FALSE_ALARMS = 1e-3  # The share of Gaussian rows that cross the fence.
 _LARGEST_TAIL = 3e-5  # Four standard deviations.
 _MARGINAL_REACH = 1.5  # A column's own spread holds the confounder, whose tails are unknown.
 _ROWS_A_PREDICTOR = 5
-_MOST_ROUNDS = 8
 _FARTHEST = 1e30
 _SHELL, _MOST_SHELLS = 1.5, 12  # A long tail is followed outwards, half as far again at each step.
 _THINNING = 0.85  # The most that a step may hold, give or take chance, beside the one before.
 _HEAVY = 0.02  # The chance that a Gaussian tail is taken for a long one.
+_ORDINARY = 3.0  # In deviations.
+_DESCRIBED = 0.004  # The R² that a subpopulation needs for each deviation that it lies out.
 _UNSEEN_REACH = 4.5  # How far out, in deviations, a missing value might have been.
 
 
@@ -39,37 +41,33 @@ class Fence:
     complete: Booleans
 
     @classmethod
-    def learn(cls, values: Floats, slack: Floats) -> Fence:
+    def learn(cls, values: Floats, slack: Floats, arms: Sequence[int] = ()) -> Fence:
         """`slack` widens each column's fence, and is zero for a discrete column."""
         continuous = np.flatnonzero(slack)
-        centre = medians(values)
-        middle = _middle_ranks(values, centre)
-        scale = _spreads(values - centre, middle)
+        centre, scale = centres_and_spreads(values)
         z, missing = _standardised(values, centre, scale), np.isnan(values)
-        whole = ~missing.any(axis=1)
+        whole, predictors = ~missing.any(axis=1), describers(z, arms)
         twice = whole.sum() >= _ROWS_A_PREDICTOR * len(centre)
         targets = np.tile(continuous, 1 + twice)
         complete = np.arange(len(targets)) >= len(continuous)
+        tied = _share_at(values, centre)[targets]
         reaches = slack[targets] * np.where(complete, 1, _MARGINAL_REACH)
         reaches *= reach(len(values) - twice * len(centre), len(continuous))
 
         distances = np.abs(z[:, continuous] / reaches[~complete]).max(axis=1)
-        for _ in range(_MOST_ROUNDS):
+        # More rounds would home in on any exact relation that just over half the rows obey.
+        for _ in range(2):
             # No weight is zero, so a group that a strong effect puts far out is still fitted.
             weights = np.maximum(distances, 1) ** -8.0 * (whole | ~twice) + 1e-300
             residuals = _residuals(moments(z, weights)[1], slack > 0)[:, : len(targets)]
             found = np.where(missing[:, targets], np.nan, z @ residuals)
-            exact = np.where(missing.any(axis=1, keepdims=True) & complete, np.nan, found)
-            offsets = medians(exact)
-            limits = np.maximum(_spreads(exact - offsets, middle[targets]), 1e-7)
-            found -= offsets
-            if not whole.all():  # The whole rows may be few, and tamer than the rest.
-                found *= _attenuation(missing, residuals * complete / (limits * reaches))
-                limits = np.maximum(limits, _spreads(found, middle[targets]))
-            limits *= past_long_tails(np.abs(found / limits), reaches)
-            wild, distances = distances > 1, _largest(found / limits)
-            if np.array_equal(wild, distances > 1):
-                break
+            unseen = _UNSEEN_REACH * missing @ np.abs(residuals * complete)
+            offsets, spread = centres_and_spreads(np.where(unseen > 0, np.nan, found), tied)
+            sizes = np.sqrt((np.square(found - offsets) - unseen**2).clip(0))
+            spread = np.maximum(spread, 1e-7)
+            limits = past_subpopulations(sizes, spread * reaches, predictors, targets)
+            limits = spread * past_long_tails(sizes / spread, limits / spread)
+            distances = _largest(sizes / limits)
         return cls(centre, scale, residuals / limits, offsets / limits, targets, complete)
 
     def distances(self, values: Floats, shifts: Floats | None = None) -> Floats:
@@ -109,21 +107,19 @@ def medians(values: Floats) -> Floats:
     return _order_statistics(values, np.full(values.shape[1], 0.5))
 
 
-def centres_and_spreads(values: Floats) -> tuple[Floats, Floats]:
-    """Each column's median, and its standard deviation from the absolute deviations."""
+def centres_and_spreads(values: Floats, tied: Floats | None = None) -> tuple[Floats, Floats]:
+    """Each column's median, and its standard deviation from the absolute deviations, or else one.
+
+    The share of values that are `tied` at the median says nothing of the spread of the others.
+    """
     centre = medians(values)
-    return centre, _spreads(values - centre, _middle_ranks(values, centre))
+    ranks = (1 + (_share_at(values, centre) if tied is None else tied)) / 2
+    spread = _order_statistics(np.abs(values - centre), ranks) / ndtri(0.75)
+    return centre, np.where(spread > 0, spread, 1)
 
 
-def _middle_ranks(values: Floats, centre: Floats) -> Floats:
-    """The rank, as a share, of the median deviation among values that are not at the centre."""
-    return (1 + (values == centre).sum(axis=0) / (~np.isnan(values)).sum(axis=0).clip(1)) / 2
-
-
-def _spreads(deviations: Floats, ranks: Floats) -> Floats:
-    """Standard deviations from the absolute deviations at these ranks; one for a constant."""
-    found = _order_statistics(np.abs(deviations), ranks) / ndtri(0.75)
-    return np.where(found > 0, found, 1)
+def _share_at(values: Floats, centre: Floats) -> Floats:
+    return (values == centre).sum(axis=0) / (~np.isnan(values)).sum(axis=0).clip(1)
 
 
 def _order_statistics(values: Floats, ranks: Floats) -> Floats:
@@ -156,6 +152,39 @@ def past_long_tails(sizes: Floats, reaches: Floats) -> Floats:
     most = _THINNING * np.minimum(inner, counts[0] * _THINNING ** np.arange(_MOST_SHELLS)[:, None])
     thins = (inner > 0) & (outer <= most + 2 * np.sqrt(most + outer))
     return reaches * _SHELL ** (heavy * thins.cumprod(axis=0).sum(axis=0))
+
+
+def describers(z: Floats, arms: Sequence[int] = ()) -> Floats:
+    """What may tell a subpopulation from a fault, in standardised columns that have no NaN.
+
+    A fault may strike several cells of a row, so only ordinary values count. It may strike only the
+    treated, so what the columns of the `arms` explain is taken out.
+    """
+    usual = np.abs(z) <= _ORDINARY
+    ordinary = usual * (z - (z * usual).sum(axis=0) / usual.sum(axis=0).clip(1))
+    given = ordinary[:, list(arms)]
+    return ordinary - given @ np.linalg.lstsq(given, ordinary)[0]
+
+
+def past_subpopulations(sizes: Floats, limits: Floats, predictors: Floats, own: Integers) -> Floats:
+    """The limits, each moved out while columns other than its `own` predict who lies beyond it.
+
+    Both are in deviations of that column. The farther out rows are, the better that must be. A
+    subpopulation is taken in whole, up to the next gap.
+    """
+    (rows, columns), limits, moving = predictors.shape, limits.copy(), np.arange(len(own))
+    precision = np.linalg.inv(predictors.T @ predictors + 1e-6 * rows * np.eye(columns))
+    begun = False
+    while len(moving):
+        beyond, t = sizes[:, moving] > limits[moving], own[moving]
+        products = predictors.T @ beyond
+        slopes = precision @ products
+        explained = (products * slopes).sum(axis=0) - slopes[t].diagonal() ** 2 / precision[t, t]
+        needed = chdtri(columns, _FALSE_ALARMS) + rows * _DESCRIBED * limits[moving]
+        unbroken = begun & (beyond & (sizes[:, moving] <= _SHELL * limits[moving])).any(axis=0)
+        moving, begun = moving[unbroken | (explained > needed * beyond.var(axis=0))], True
+        limits[moving] *= _SHELL
+    return limits
 
 
 def _attenuation(missing: Booleans, residuals: Floats) -> Floats:

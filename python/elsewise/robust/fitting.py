@@ -16,12 +16,12 @@ from elsewise.data.options import Options
 from elsewise.data.roles import Roles
 from elsewise.data.rows import Rows
 from elsewise.data.tables import Table
-from elsewise.robust.bound import describe_outliers, held_to_bound
+from elsewise.robust.bound import held_to_bound
 from elsewise.robust.fence import medians
 from elsewise.robust.sample import Sample
 from elsewise.robust.scaling import rescaled, unscaled
 from elsewise.robust.screen import Screen
-from elsewise.spec.unit_fields import Shared, Subspace, UnitFields
+from elsewise.spec.unit_fields import Subspace, UnitFields
 
 MOST_COLUMNS = 2000
 
@@ -38,9 +38,6 @@ class Contamination:
         """Which rows are more likely contaminated than not. See `field_moves` for `shifts`."""
         return self.screen.log_odds(_numbers(table, encoder), shifts) > 0
 
-    def describe(self, outliers: int) -> list[str]:
-        return describe_outliers(outliers, self.units, self.set_aside, self.screen.cutoff)
-
 
 def screened_design(
     tables: Blocks[Table], units: int, encoder: Encoder, roles: Roles, options: Options
@@ -49,9 +46,9 @@ def screened_design(
     if (columns := len(encoder.columns)) > MOST_COLUMNS:
         raise ValueError(f"A robust fit may have {MOST_COLUMNS} columns, but this has {columns}.")
     sample = Sample.draw(tables, partial(_numbers, encoder=encoder), units, columns)
-    hidden = not isinstance(options.unit_fields, Shared)
+    arms = [t for t in encoder.positions(roles.interventions.names) if encoder.supports[t].discrete]
     with progress("Screening"):
-        screen = Screen.learn(sample, _slack(encoder, roles), encoder.owners, hidden=hidden)
+        screen = Screen.learn(sample, _slack(encoder, roles), encoder.owners, arms)
     cutoff = held_to_bound(screen.log_odds(sample.values), sample.counts, options.robust, units)
     screen = replace(screen, cutoff=cutoff)
 

@@ -11,13 +11,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import gammaln
 
 from elsewise.base.arrays import Booleans, Floats
 from elsewise.robust.patterns import Patterns, Regression, smooth_link
 
 BACKGROUNDS = 3
-LEAST_COPIES = 8  # A resampled table repeats rows too, but hardly ever this often.
 _NEGLIGIBLE = 1e-4
 
 
@@ -50,10 +48,7 @@ def posterior(log_joint: Floats) -> tuple[Floats, Floats]:
 
 @dataclass(frozen=True)
 class MixtureFit:
-    """A mixture on a sample, after one step from some memberships.
-
-    `credited` is how many of a row's copies the mixture accounts for: the rest were pasted.
-    """
+    """A mixture on a sample, after one step from some memberships."""
 
     patterns: Patterns
     counts: Floats
@@ -61,8 +56,8 @@ class MixtureFit:
     own: Booleans
     marginals: Floats
     chances: Floats
-    credited: Floats
-    log_probability: Floats
+    value: float
+    """The log-likelihood."""
 
     @classmethod
     def step(
@@ -89,12 +84,13 @@ class MixtureFit:
         shares = members.sum(axis=0).clip(1e-9) / members.sum()
         chances, log_probability = posterior(patterns.total(places, tables) + np.log(shares))
         mixture = Mixture(regression, tables, shares, backgrounds)
-        credited = _credited(counts, log_probability, members.sum())
-        return cls(patterns, counts, mixture, own, marginals, chances, credited, log_probability)
+        return cls(
+            patterns, counts, mixture, own, marginals, chances, float(counts @ log_probability)
+        )
 
     @cached_property
     def members(self) -> Floats:
-        return self.chances * self.credited[:, None]
+        return self.chances * self.counts[:, None]
 
     def advance(self, members: Floats | None = None, backgrounds: int | None = None) -> MixtureFit:
         return MixtureFit.step(
@@ -103,14 +99,6 @@ class MixtureFit:
             self.members if members is None else members,
             self.mixture.backgrounds if backgrounds is None else backgrounds,
         )
-
-    @cached_property
-    def value(self) -> float:
-        """The log-likelihood, in which each pasted row has just the probability that it shows."""
-        units, pasted = self.counts.sum(), self.credited < self.counts
-        copies = self.counts[pasted]
-        rest = self.log_probability[~pasted] + np.log(self.credited.sum() / units)
-        return float(self.counts[~pasted] @ rest + copies @ np.log(copies / units))
 
     @cached_property
     def penalties(self) -> Floats:
@@ -122,13 +110,3 @@ class MixtureFit:
 def column_penalties(present: Booleans, units: float) -> Floats:
     """What a cluster must gain in each column to have it as its own."""
     return (present.sum(axis=1) - 1).clip(1) * np.log(units) / 2
-
-
-def _credited(counts: Floats, log_probability: Floats, total: float) -> Floats:
-    """All of a row's copies, unless no row of the table should have had nearly so many."""
-    credited, rows = counts.copy(), np.flatnonzero(counts >= LEAST_COPIES)
-    copies, log_expected = counts[rows], log_probability[rows] + np.log(total)
-    log_chance = np.log(total) + (copies - 1) * log_expected - gammaln(copies + 1)
-    pasted = (log_chance - np.exp(log_expected) < -5) & (log_expected < np.log(copies / 5))
-    credited[rows[pasted]] = np.exp(log_expected[pasted])
-    return credited

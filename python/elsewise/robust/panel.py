@@ -17,7 +17,6 @@ from elsewise.data.sampling import draw_units
 from elsewise.robust.bound import CERTAIN, clean_chances, held_to_bound
 from elsewise.robust.courses import Course, CourseCells
 from elsewise.robust.fence import centres_and_spreads
-from elsewise.robust.mixture import LEAST_COPIES
 from elsewise.robust.sample import Sample, exact_keys
 from elsewise.robust.scaling import rescaled, unscaled
 from elsewise.robust.screen import Screen
@@ -28,6 +27,7 @@ _ABSURD = 50.0  # Robust deviations, for a covariate or a dose, whose tails are 
 _FAR_LEVEL = 6.0  # A unit this far out is left out of the fit, but may well be genuine.
 _ABSURD_LEVEL = 20.0
 _MOST_PATTERN_CELLS = 500
+_LEAST_PEERS = 10
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,10 @@ class Watch:
     restless: bool
 
     @classmethod
-    def learn(cls, grid: Grid, column: int, dynamic: int, sane: Booleans) -> Watch:
+    def learn(
+        cls, grid: Grid, column: int, dynamic: int, sane: Booleans, *, any_effect: bool = False
+    ) -> Watch:
+        """With `any_effect`, no response is too large, nor is the jump that it makes in a lag."""
         values, varies = grid.values[column], grid.varies(column)
         steps = np.abs(np.diff(values, axis=0))
         ties = (steps[:, varies] == 0).sum() / max((~np.isnan(steps[:, varies])).sum(), 1)
@@ -57,6 +60,7 @@ class Watch:
             # Factors come in late, or the wild units' own pattern would pass for a factor.
             kept |= kept.sum() < 2
             courses = tuple(Course.learn(each, kept, with_factors=round_ > 0) for each in cells)
+            courses = (replace(courses[0], responses=None),) if any_effect else courses
             strays = _strays(courses, cells)
             usual = np.median(strays[:, switches], axis=1) if switches.any() else np.zeros(4)
             allowance = np.maximum(usual * [2, 2, 0, 3], 1)[:, None]
@@ -87,8 +91,8 @@ class Watch:
 
 
 def _strays(courses: tuple[Course, ...], cells: list[CourseCells]) -> Floats:
-    static, dynamic = (course.strays(each) for course, each in zip(courses, cells, strict=True))
-    return np.vstack([np.maximum(static[:-1], dynamic[:-1]), static[-1] / _FAR_LEVEL])
+    found = [course.strays(each) for course, each in zip(courses, cells, strict=False)]
+    return np.vstack([np.max(found, axis=0)[:-1], found[0][-1] / _FAR_LEVEL])
 
 
 @dataclass(frozen=True)
@@ -97,12 +101,18 @@ class PanelScreen:
 
     A value of the columns `bounded` is absurd beyond its entry of `limits`. `patterns` screens the
     histories of discrete outcomes, and `pasted` holds the keys of much repeated continuous ones.
+
+    Outcomes under an intervention that never switches back must not sway the baseline, so all those
+    checks see them blank. They mark a unit only if it is also far from its peers, by `treated`.
+    `absorbing` has 1 for an intervention that never switches off, and −1 if never on.
     """
 
     periods: int
     bounded: Integers
     limits: Floats
+    absorbing: tuple[int, ...]
     watches: tuple[Watch, ...] = ()
+    treated: tuple[Watch, ...] = ()
     patterns: Screen | None = None
     pasted: Keys | None = None
     cutoff: float = -math.inf
@@ -111,34 +121,41 @@ class PanelScreen:
     def learn(cls, grid: Grid, encoder: Encoder, dynamic: int, limits: Floats) -> PanelScreen:
         continuous = _continuous(encoder)
         bounded = continuous[continuous >= grid.outcomes]
-        screen = cls(grid.periods, bounded, limits[bounded])
-        watched = continuous[continuous < grid.outcomes]
+        watched = continuous[continuous < grid.outcomes].tolist()
+        absorbing = tuple(
+            encoder.supports[t].binary * grid.direction(t) for t in range(grid.outcomes, dynamic)
+        )
+        screen = cls(grid.periods, bounded, limits[bounded], absorbing)
+
+        def watches(units: Grid, *, any_effect: bool = False) -> tuple[Watch, ...]:
+            wild = (np.abs(units.values[watched]) > limits[watched, None, None]).any(axis=(0, 1))
+            sane = (screen._absurdity(units) <= 1) & ~wild
+            return tuple(
+                Watch.learn(units, t, dynamic, sane, any_effect=any_effect) for t in watched
+            )
+
+        treated = screen._treated_cells(grid)
+        if len(peers := np.flatnonzero(treated.any(axis=0))) >= _LEAST_PEERS:
+            screen = replace(screen, treated=watches(grid.take(peers), any_effect=True))
+        grid = _blanked(grid, treated)
         # A unit whose outcomes never change may just have a large confounder, however many agree.
-        histories = _histories(grid)[_changing(grid)]
-        if not len(histories):
+        if not len(histories := _histories(grid)[_changing(grid)]):
             return screen
-        sample = Sample.merged(histories, exact_keys(histories))
-        if len(watched):
-            largest = np.fmax.reduce(np.abs(grid.values[watched]), axis=1) / limits[watched, None]
-            sane = (screen._absurdity(grid) <= 1) & ~(largest > 1).any(axis=0)
-            watches = tuple(Watch.learn(grid, int(t), dynamic, sane) for t in watched)
-            repeated = (sample.counts >= LEAST_COPIES) & any(watch.restless for watch in watches)
-            return replace(screen, watches=watches, pasted=sample.keys[repeated])
-        if (width := histories.shape[1]) > _MOST_PATTERN_CELLS:
-            return replace(screen, pasted=sample.keys[sample.counts >= LEAST_COPIES])
-        patterns = Screen.learn(sample, np.zeros(width), np.arange(width), hidden=True)
-        return replace(screen, patterns=patterns)
+        sample, width = Sample.merged(histories, exact_keys(histories)), histories.shape[1]
+        if watched or width > _MOST_PATTERN_CELLS:
+            return replace(screen, watches=watches(grid), pasted=sample.keys[sample.pasted()])
+        return replace(screen, patterns=Screen.learn(sample, np.zeros(width), np.arange(width)))
 
     def log_odds(self, grid: Grid, *, marking: bool = False) -> Floats:
         """Of each unit's being contaminated: enough to be left out of a fit, or to be marked."""
-        if grid.periods > self.periods:
-            grid = replace(
-                grid, values=grid.values[:, : self.periods], rows=grid.rows[: self.periods]
-            )
-        distances = [
-            self._absurdity(grid),
-            *(w.distances(grid, marking=marking) for w in self.watches),
-        ]
+        span = slice(self.periods)
+        whole = replace(grid, values=grid.values[:, span], rows=grid.rows[span])
+        treated = self._treated_cells(whole)
+        grid, distances = _blanked(whole, treated), [self._absurdity(whole)]
+        distances += [watch.distances(grid, marking=marking) for watch in self.watches]
+        for pair in zip(self.watches, self.treated, strict=False) if marking else ():
+            nearer = np.minimum(*(watch.distances(whole, marking=True) for watch in pair))
+            distances.append(nearer * treated.any(axis=0))
         if self.pasted is not None and len(self.pasted):
             distances.append(np.where(np.isin(exact_keys(_histories(grid)), self.pasted), 2.0, 0))
         worst = np.max(distances, axis=0)
@@ -149,16 +166,25 @@ class PanelScreen:
         return np.where(found < self.cutoff, -np.inf, found)
 
     def weighed(self, grid: Grid) -> Grid:
-        """For fitting. Outliers are dropped, so that their values touch no sum."""
-        chances = clean_chances(self.log_odds(grid)) * grid.included
+        """A `marked` grid, for fitting. Outliers are dropped, so that their values touch no sum.
+
+        A unit that is an outlier only once treated keeps its earlier outcomes.
+        """
+        chances = clean_chances(self.log_odds(grid))
+        grid = _blanked(grid, self._treated_cells(grid) & ~grid.included)
+        grid = replace(grid, included=chances > 0)
         if not chances.any():  # A block may not be empty.
-            return replace(grid, values=grid.values.clip(-_ABSURD, _ABSURD), included=chances > 0)
+            return replace(grid, values=grid.values.clip(-_ABSURD, _ABSURD))
         weighed = replace(grid, sampling_weights=grid.sampling_weights * chances)
         return weighed.take(np.flatnonzero(chances))
 
     def marked(self, grid: Grid) -> Grid:
         """For answering: outliers stay, but effects do not average over them."""
         return replace(grid, included=self.log_odds(grid, marking=True) <= 0)
+
+    def _treated_cells(self, grid: Grid) -> Booleans:
+        given = grid.filled[grid.outcomes :][: len(self.absorbing)]
+        return (given * np.reshape(self.absorbing, (-1, 1, 1)) > 0).any(axis=0)
 
     def _absurdity(self, grid: Grid) -> Floats:
         sizes = np.abs(grid.values[self.bounded]) / self.limits[:, None, None]
@@ -192,7 +218,8 @@ def screen_panel(
     sample = _encoded(sample, encoder)
     dynamic = len(encoder.positions(roles.dynamic))
     screen = PanelScreen.learn(sample, encoder, dynamic, limits)
-    cutoff = held_to_bound(screen.log_odds(sample), sample.weights, robust, units, least=2)
+    log_odds = np.maximum(screen.log_odds(sample), screen.log_odds(sample, marking=True))
+    cutoff = held_to_bound(log_odds, sample.weights, robust, units, least=2)
     screen = replace(screen, cutoff=cutoff)
     grids = panel.grids.map(_encoded, encoder).map(screen.marked)
     return replace(panel, grids=grids), encoder, screen
@@ -202,10 +229,6 @@ def is_outlier(grid: Grid) -> Booleans:
     return ~grid.included
 
 
-def count_outliers(grid: Grid) -> int:
-    return int(is_outlier(grid).sum())
-
-
 def _continuous(encoder: Encoder) -> Integers:
     return np.flatnonzero(~encoder.constant & [not s.discrete for s in encoder.supports])
 
@@ -213,6 +236,12 @@ def _continuous(encoder: Encoder) -> Integers:
 def _encoded(grid: Grid, encoder: Encoder) -> Grid:
     centre, scale = encoder.centre[:, None, None], encoder.scale[:, None, None]
     return replace(grid, values=(grid.values - centre) / scale)
+
+
+def _blanked(grid: Grid, cells: Booleans) -> Grid:
+    values = grid.values.copy()
+    values[: grid.outcomes, cells] = np.nan
+    return replace(grid, values=values)
 
 
 def _histories(grid: Grid) -> Floats:

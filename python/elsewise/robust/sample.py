@@ -10,10 +10,13 @@ import numpy as np
 
 from elsewise.base import _core
 from elsewise.base.arrays import Booleans, Floats, Keys
+from elsewise.base.keys import mix
 from elsewise.data.blocks import Block, Blocks
 from elsewise.data.rows import Rows
 from elsewise.data.sampling import draw_rows
 
+LEAST_COPIES = 8  # A resampled table repeats rows too, but hardly ever this often.
+_FEW_NEIGHBOURS = 0.05  # As a share of a row's copies, and of all the other rows.
 _CELLS = 2**21
 _LEAST_ROWS, _MOST_ROWS = 4_000, 50_000
 
@@ -39,6 +42,22 @@ class Sample:
     def merged(cls, values: Floats, keys: Keys) -> Sample:
         distinct, first, counts = np.unique(keys, return_index=True, return_counts=True)
         return cls(np.ascontiguousarray(values[first]), distinct, counts.astype(float))
+
+    def pasted(self) -> Booleans:
+        """Which rows are much repeated, though hardly any other is just one value away.
+
+        A row that repeats because its values are common has such neighbours.
+        """
+        counts = self.counts
+        if not (repeated := counts >= LEAST_COPIES * np.median(counts)).any():
+            return repeated
+        columns = np.nan_to_num(self.values.T + 0.0, nan=np.inf).view(np.uint64)
+        cells = mix(mix(columns) + np.arange(len(columns), dtype=np.uint64)[:, None])
+        neighbours = np.zeros(len(counts))
+        for others, seen in zip(cells.sum(axis=0) - cells, ~np.isnan(self.values.T), strict=True):
+            _, kinds = np.unique(others, return_inverse=True)
+            neighbours += seen * (np.bincount(kinds, counts * seen)[kinds] - counts)
+        return repeated & (neighbours < _FEW_NEIGHBOURS * np.minimum(counts, counts.sum() - counts))
 
     def take(self, kept: Booleans) -> Sample:
         return Sample(self.values[kept], self.keys[kept], self.counts[kept])

@@ -16,9 +16,8 @@ _GAUSSIAN_TAIL = 1.5  # The mean of max(s, 0)⁴ for a standard normal s.
 def seeds(patterns: Patterns, weights: Floats, regression: Regression) -> list[Booleans]:
     """Sets of rows: the far ends of directions along which a cluster would show.
 
-    A large one shows in the first principal component, a distant one as a heavy tail, and one that
-    is neither as many weak couplings, once the few strong ones are clipped. Readings that
-    hardly move sit at the centre instead.
+    A distant one shows as a heavy tail, and a large one as many weak couplings, once the few strong
+    ones are clipped. Readings that hardly move sit at the centre instead.
     """
     scores = patterns.scores
     variances, axes = np.linalg.eigh(regression.covariance)
@@ -29,13 +28,10 @@ def seeds(patterns: Patterns, weights: Floats, regression: Regression) -> list[B
     np.fill_diagonal(couplings, 0)
     limit = 3 * np.median(np.abs(couplings))
     weak = np.linalg.eigh(couplings.clip(-limit, limit)).eigenvectors[:, -1]
-    for along in (white[:, -1], scores @ weak):
-        for signed in (along, -along):
-            cut = np.quantile(signed, 1 - _TAIL, weights=weights, method="inverted_cdf")
-            found.append(signed >= cut - 1e-9)
-    if patterns.width > 3:
-        sizes = np.square(white).sum(axis=1)
-        found.append(sizes <= np.quantile(sizes, _TAIL, weights=weights, method="inverted_cdf"))
+    central = [-np.square(white).sum(axis=1)] if patterns.width > 3 else []
+    for along in (scores @ weak, scores @ -weak, *central):
+        cut = np.quantile(along, 1 - _TAIL, weights=weights, method="inverted_cdf")
+        found.append(along >= cut - 1e-9)
     return found
 
 

@@ -34,6 +34,7 @@ class _PanelRoles:
 _COURSE = Fields(
     Course, "periods slopes factors noise most_noise most_residual level responses reach"
 )
+_WATCHES = Each(Fields(Watch, "column dynamic allowance restless", courses=Each(_COURSE)))
 _PANEL = Fields(
     FittedPanel,
     "seed",
@@ -43,11 +44,9 @@ _PANEL = Fields(
     estimate=OneOf({"mixed model": MIXED_MODEL}),
     screen=Fields(
         PanelScreen,
-        "periods bounded limits pasted cutoff",
-        outcomes=(
-            "watches",
-            Each(Fields(Watch, "column dynamic allowance restless", courses=Each(_COURSE))),
-        ),
+        "periods bounded limits absorbing pasted cutoff",
+        outcomes=("watches", _WATCHES),
+        treated=_WATCHES,
         patterns=SCREEN,
     ),
     given="panel",

@@ -256,9 +256,7 @@ class PanelSubject(Subject):
 
     def _absorbing(self, column: int) -> int:
         """1 if a yes or no never switches off, −1 if it never switches on, and else 0."""
-        steps = np.diff(self.grid.filled[column], axis=0)
-        binary = self.model.encoder.supports[column].binary
-        return binary * (int((steps > 0).any()) - int((steps < 0).any()))
+        return self.model.encoder.supports[column].binary * self.grid.direction(column)
 
     def _measure(self) -> Effect:
         return Effect(
