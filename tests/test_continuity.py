@@ -191,9 +191,6 @@ THRESHOLDS = {
 }
 GRAPHS = {"50 columns": weak_graph, "60 columns": lambda: scenarios.hidden_graph(1000, 60)}
 KNOWN = {
-    "spreading: blank": "A table with a blank skips the shear, which a spreading effect needs.",
-    "60 covariates with a blank": "Past 60, edges among the covariates are selected, not free.",
-    "32 outcomes": "Past 32 outcomes, no regression is tried for an effect that spreads.",
     "a pilot of rows": "The structure is selected on the pilot, where another one wins.",
     "a pilot of units": "The lags are selected on the pilot, which picks one more.",
     "20 adopters": "With fewer than 20 adopters, adoption has no equation.",

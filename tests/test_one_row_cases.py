@@ -135,14 +135,14 @@ def test_a_very_strong_effect_that_the_hidden_field_can_imitate_is_refused():
         treatment_effect(ew.fit(np.hstack([a, y]), **GROUPS))
 
 
-def test_a_very_strong_effect_is_refused_with_proxies_and_missing_cells():
+def test_a_very_strong_effect_needs_no_complete_table():
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(300, 1)) + rng.normal(size=(300, 5))
+    x = rng.normal(size=(1000, 1)) + rng.normal(size=(1000, 5))
     x[:, 0] = x[:, 0] > 0
-    x[:, 1] += 200 * x[:, 0]
-    x[:10, 4] = np.nan
-    with pytest.raises(ValueError, match="times its noise"):
-        ew.fit(x, interventions=0, outcomes=1, proxies=[2, 3, 4]).effect({0: 1}, {0: 0})
+    x[:, 1] += 2000 * x[:, 0]
+    x[rng.random(x.shape) < 0.05] = np.nan
+    effect = ew.fit(x, interventions=0, outcomes=1, proxies=[2, 3, 4]).effect({0: 1}, {0: 0})
+    assert abs(effect.estimate - 2000) < 3 * effect.se < 0.5
 
 
 def adjusted(a, y, x):

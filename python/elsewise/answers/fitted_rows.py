@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -27,12 +27,16 @@ from elsewise.data.rows import Rows
 from elsewise.data.tables import Table
 from elsewise.graphical.answers.engine import GraphicalEngine
 from elsewise.graphical.answers.identification import require_assumptions, require_evidence
+from elsewise.graphical.answers.plausibility import require_plausible
+from elsewise.graphical.causal.fitting import fit_directed, is_directed
+from elsewise.graphical.causal.moments import Moments
 from elsewise.graphical.estimate import Estimate, Parameters, pooled_conditionals
 from elsewise.graphical.marginal.fitting import fit_marginal
 from elsewise.graphical.marginal.hypotheses import with_covariates_given
 from elsewise.graphical.missing.faint import with_faint_edges
 from elsewise.graphical.missing.fitting import fit_incomplete
 from elsewise.graphical.missing.imputation import impute_table
+from elsewise.graphical.missing.overlap import check_overlap
 from elsewise.paper.joint_estimate import fit_joint
 from elsewise.robust.bound import NOT_ROBUST
 from elsewise.robust.fitting import Contamination, field_moves, screened_design
@@ -53,6 +57,8 @@ class FittedRows(LocalCaches):
     """What a robust fit learned of it. `design` then holds only the rows that passed."""
     imputing: Parameters | None = None
     """Parameters with faint edges added, if those predict missing cells better."""
+    legacy: bool = field(default=False, kw_only=True)
+    """From a file of the first release, which keeps the answers that it gave then."""
 
     @property
     def encoder(self) -> Encoder:
@@ -135,6 +141,8 @@ class FittedRows(LocalCaches):
         interventions = self.roles.interventions
         plans = [one_row_plan(plan, interventions, self.encoder, units.table) for plan in given]
         require_evidence(self.design, self.options, self.estimates[0], plans)
+        if not self.legacy and any(plan.changed for plan in plans):
+            require_plausible(self.design, self.options, self.estimates)
         return units, plans
 
     @serial_blas
@@ -146,10 +154,10 @@ class FittedRows(LocalCaches):
         table: Table | None = None,
     ) -> tuple[RowUnits, Contrast]:
         units, (first, second) = self.plans(*given, table=table)
-        if chosen is not None:
-            chosen = units.table.chosen_rows(chosen)
-        elif self.contamination:
-            chosen = units.table.keep(self.inliers, units.table)
+        inliers = units.table.keep(self.inliers, units.table) if self.contamination else None
+        chosen = inliers if chosen is None else units.table.chosen_rows(chosen)
+        if not (self.legacy or self.options.joint):
+            units = replace(units, engine=replace(self.engine, subgroups=True, inliers=inliers))
         columns = outcome_columns(outcome, self.roles.outcomes, self.encoder)
         return units, Contrast(first, second, columns, chosen)
 
@@ -218,8 +226,15 @@ def fit_design(
     design: Design, options: Options, table: Table, contamination: Contamination | None = None
 ) -> FittedRows:
     imputing = None
+    estimates: tuple[Estimate, ...]
     with progress("Fitting"):
         if design.missing:
+            check_overlap(design, options)
+        if is_directed(design, options):
+            moments = Moments.of(design, options.seed)
+            estimates = fit_directed(moments, options)
+            design = replace(design, correlation=moments.completed.correlation)
+        elif design.missing:
             estimates = fit_incomplete(design, options)
             imputing = with_faint_edges(estimates[0].parameters, design, options)
         else:

@@ -14,7 +14,7 @@ from elsewise.base.arrays import Booleans, Floats, Integers
 from elsewise.data.blocks import Blocks
 from elsewise.data.encoding import Encoder
 from elsewise.data.repeats import count_buckets
-from elsewise.data.roles import Roles
+from elsewise.data.roles import Names, Roles
 from elsewise.data.rows import Rows
 from elsewise.data.sampling import draw_rows
 from elsewise.data.tables import Table
@@ -41,7 +41,7 @@ class Design:
     variety: int
     """How many distinct rows there are in effect, up to a few thousand."""
     missing: int = 0
-    """How many cells are NaN in `rows`. They count as zeros in `correlation`."""
+    """How many cells are NaN in `rows`. `correlation` takes them for zeros until a fit knows."""
 
     @classmethod
     def of(cls, tables: Blocks[Table], encoder: Encoder, roles: Roles) -> Design:
@@ -120,6 +120,11 @@ class Design:
         """The columns with a density of their own, whose couplings cannot run off to infinity."""
         levels = np.array([support.discrete for support in self.encoder.supports])
         return self.supports.modelled & ~levels
+
+    def varying(self, names: Names) -> Integers:
+        """The model columns of these variables, but for the constant ones."""
+        columns = self.encoder.positions(names)
+        return columns[~self.encoder.constant[columns]]
 
     def can_couple(self, t: Integers, u: Integers) -> Booleans:
         """Constants, two given columns, and two labels of one category have no coupling."""

@@ -74,6 +74,27 @@ class Estimate(ABC):
         """None if the method has no covariance of its parameters."""
         return None
 
+    def links(self, outcomes: Integers) -> tuple[Integers, Integers]:
+        """Each outcome, beside each column in its equation: here, given the rest of its row."""
+        places, u = np.nonzero(self.parameters.coupling[outcomes].toarray())
+        return outcomes[places][outcomes[places] != u], u[outcomes[places] != u]
+
+    def slope(self, t: int, u: int, *, real: bool) -> tuple[float, float]:
+        """2Θ_tu, times a real outcome's variance −1 / 2Θ_tt; and its sampling variance."""
+        coupling = self.parameters.coupling
+        factor = -0.5 / coupling[t, t] if real else 1.0
+        slope, planned = 2 * coupling[t, u] * factor, np.zeros((1, coupling.shape[1]))
+        planned[0, [u, t]] = factor, real * factor * slope
+        gradient = OutcomeGradient(np.array([t]), np.zeros(1), planned, 0 * planned)
+        return slope, self.variance(gradient)
+
+    def influences(self, rows: Rows, sensitivity: OutcomeGradient) -> tuple[Floats, Floats]:
+        """Each row's score for the quantity, and its information, up to one common factor.
+
+        The ratio of their totals over some rows is a Newton step to those rows' own estimate.
+        """
+        return np.zeros(len(rows)), np.zeros(len(rows))
+
     @abstractmethod
     def describe(self) -> list[str]:
         """Lines for the summary: what was chosen, and how well the solver converged."""

@@ -19,6 +19,8 @@ from elsewise.data.options import Options
 from elsewise.data.roles import Role, Roles
 from elsewise.data.rows import Rows
 from elsewise.data.tables import Table
+from elsewise.graphical.causal.equations import Equations
+from elsewise.graphical.causal.estimate import DirectedEstimate
 from elsewise.graphical.estimate import Estimate, Parameters
 from elsewise.graphical.marginal.constrained import ClippedFields
 from elsewise.graphical.marginal.edges import Edges
@@ -55,6 +57,15 @@ _CONTAMINATION = Fields(Contamination, "units set_aside", screen=SCREEN)
 _PARAMETERS = Fields(Parameters, "field coupling table_weights loadings")
 _EDGES = Fields(Edges, "t u label weight names")
 _COVARIANCE = Fields(SandwichCovariance, "matrix scale null_space")
+_DIRECTED = Fields(
+    DirectedEstimate,
+    "notes",
+    equations=Fields(
+        Equations, "outcomes coefficients left right bread", terms=_EDGES, pairs=_EDGES
+    ),
+    parameters=_PARAMETERS,
+    covariance=_COVARIANCE,
+)
 _JOINT = Fields(JointSolution, "coupling table_weights loss", given="units")
 
 
@@ -68,6 +79,7 @@ def describe_rows(fitted: FittedRows, *, keep_data: bool) -> tuple[Description, 
         "moments": _MOMENTS.describe(design),
         "fits": [_describe_fit(estimate) for estimate in fitted.estimates],
         "imputing": _PARAMETERS.describe(fitted.imputing),
+        "legacy": fitted.legacy,
         "contamination": _CONTAMINATION.describe(fitted.contamination),
         "correction": _describe_correction(fitted) if isinstance(fitted, CorrectedRows) else None,
     }
@@ -98,7 +110,8 @@ def restore_rows(saved: Description, data: Description | None) -> Any:
     design = _MOMENTS.restore(saved["moments"], encoder=encoder, roles=roles, rows=rows)
     estimates = tuple(_restore_fit(fit, design, options, data) for fit in saved["fits"])
     imputing = _PARAMETERS.restore(saved["imputing"])
-    fitted = FittedRows(design, options, estimates, table, contamination, imputing)
+    legacy = saved.get("legacy", True)
+    fitted = FittedRows(design, options, estimates, table, contamination, imputing, legacy=legacy)
     return _restore_correction(correction, fitted, data) if correction else fitted
 
 
@@ -131,6 +144,8 @@ def _by_key(design: Design) -> list[Any]:
 def _describe_fit(estimate: Estimate) -> Description:
     if isinstance(estimate, JointEstimate):
         return {"kind": "joint"} | _JOINT.describe(estimate.solution)
+    if isinstance(estimate, DirectedEstimate):
+        return {"kind": "directed"} | _DIRECTED.describe(estimate)
     if isinstance(estimate, ClippedFields):
         return _describe_fit(estimate.inner) | {"field_bounds": (estimate.low, estimate.high)}
     assert isinstance(estimate, MarginalEstimate)
@@ -157,10 +172,12 @@ def _describe_fit(estimate: Estimate) -> Description:
 def _restore_fit(
     saved: Description, design: Design, options: Options, data: Description | None
 ) -> Estimate:
+    rest = {key: part for key, part in saved.items() if key != "kind"}
+    if saved["kind"] == "directed":
+        return _DIRECTED.restore(rest)
     if saved["kind"] == "joint":
         units = Absent() if data is None else _restore_units(data["unit_fields"], design)
-        solution = {key: part for key, part in saved.items() if key != "kind"}
-        return JointEstimate(design, options, _JOINT.restore(solution, units=units))
+        return JointEstimate(design, options, _JOINT.restore(rest, units=units))
     terms, coefficients = saved["terms"], saved["coefficients"]
     columns = zip(design.encoder.supports, terms["modelled"], terms["gaussian"], strict=True)
     supports = [Real() if real else own if modelled else None for own, modelled, real in columns]
@@ -216,4 +233,5 @@ def _restore_correction(saved: Description, plain: FittedRows, data: Description
         estimator=estimator,
         clean_column=saved["clean_column"],
         clean_mask=mask,
+        legacy=plain.legacy,
     )

@@ -24,6 +24,7 @@ from elsewise.graphical.answers.row_uncertainty import count_differing
 from elsewise.graphical.estimate import Estimate, OutcomeGradient
 
 _PIECE_CELLS = 2**20
+_PRIOR_UNITS = 10
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,9 @@ class GraphicalEngine:
     laws: tuple[OutcomeLaw, ...]
     """By the best fit, and by the others that the data cannot rule out."""
     encoder: Encoder
+    subgroups: bool = False
+    """Whether chosen units get an estimate of their own, beside all the table's `inliers`."""
+    inliers: Any = None
 
     @classmethod
     def of(cls, design: Design, estimates: Sequence[Estimate], seed: int) -> GraphicalEngine:
@@ -74,30 +78,16 @@ class GraphicalEngine:
         return Averages(rows.astype(np.int64), np.ones(len(rows)), estimates, variances)
 
     def coefficients(self) -> Iterator[Coefficient]:
-        """Of each outcome given the rest of its row and the unit's field: one for each edge."""
-        best = self.laws[0]
-        for place, t in enumerate(best.outcomes):
-            for u in np.unique(best.estimate.parameters.coupling[[t]].nonzero()[1]):
-                if u != t:
-                    values, variances = np.array([self._slope(w, place, u) for w in self.laws]).T
-                    if not np.isfinite(variances[0]):
-                        raise ValueError(IMITATED)
-                    squares = variances + (values - values[0]) ** 2
-                    variance = squares[np.isfinite(squares)].mean()
-                    yield Coefficient(t, u, 0, values[0], variance, best.estimate.freedom)
-
-    def _slope(self, law: OutcomeLaw, place: int, u: int) -> tuple[float, float]:
-        """2Θ_tu, times a real outcome's variance −1 / 2Θ_tt; and its sampling variance."""
-        t, coupling = law.outcomes[place], law.estimate.parameters.coupling
-        real = self.encoder.supports[t].gaussian
-        factor = -0.5 / coupling[t, t] if real else 1.0
-        slope, planned = (
-            2 * coupling[t, u] * factor,
-            np.zeros((len(law.outcomes), coupling.shape[1])),
-        )
-        planned[place, [u, t]] = factor, real * factor * slope
-        gradient = OutcomeGradient(law.outcomes, np.zeros(len(planned)), planned, 0 * planned)
-        return slope, law.estimate.variance(gradient)
+        """One for each column that an outcome's equation holds."""
+        estimates = [law.estimate for law in self.laws]
+        for t, u in zip(*estimates[0].links(self.laws[0].outcomes), strict=True):
+            real = self.encoder.supports[t].gaussian
+            values, variances = np.array([each.slope(t, u, real=real) for each in estimates]).T
+            if not np.isfinite(variances[0]):
+                raise ValueError(IMITATED)
+            squares = variances + (values - values[0]) ** 2
+            variance = squares[np.isfinite(squares)].mean()
+            yield Coefficient(t, u, 0, values[0], variance, estimates[0].freedom)
 
     def means(self, block: Rows, plan: Plan) -> Floats:
         return np.vstack([self.laws[0].means(units) for units in self._clamped(block, plan, 1)])
@@ -153,7 +143,46 @@ class GraphicalEngine:
             own[:] = estimate + (total - sums[0][0]) / count, variance
         if not np.isfinite(found[0, 1]):
             raise ValueError(IMITATED)
+        if self.subgroups and contrast.chosen is not None and found[0, 1] > among_units / count:
+            best = OutcomeGradient(self.laws[0].outcomes, *(part / count for part in sums[0][1:]))
+            totals = blocks.sum(
+                _influences, self.laws[0].estimate, best, contrast.chosen, self.inliers
+            )
+            found += _own_estimate(*totals)
         return np.where(np.isfinite(found), found, np.nan)
+
+
+def _influences(
+    rows: Rows, estimate: Estimate, sensitivity: OutcomeGradient, chosen: Any, inliers: Any
+) -> Floats:
+    """Sums of the products of (1, score, information): over the chosen units, and over all."""
+    totals = np.zeros((2, 3, 3))
+    for piece in rows.pieces(_PIECE_CELLS // rows.x.shape[1]):
+        positions = np.arange(len(piece)) + piece.first_row
+        terms = np.array([np.ones(len(piece)), *estimate.influences(piece, sensitivity)])
+        terms *= True if inliers is None else inliers[positions]
+        totals += (terms * chosen[positions]) @ terms.T, terms @ terms.T
+    return totals
+
+
+def _own_estimate(some: Floats, every: Floats) -> tuple[float, float]:
+    """What some units' own rows add to the model's effect on them, and to its variance.
+
+    They get a parameter of their own, by one Newton step. Its prior is worth a few average units.
+    """
+    units, score, information = every[0]
+    if information <= 0:  # The table has no outcomes.
+        return 0.0, 0.0
+    prior, overall = _PRIOR_UNITS / units, score / information
+
+    def step_and_variance(totals: Floats) -> tuple[float, float]:
+        own = max(totals[0, 2], 0) + prior * information
+        step = (totals[0, 1] - overall * totals[0, 2]) / own
+        left = np.array([0, 1, -overall - step])
+        return step, (left @ totals @ left + prior * every[1, 1]) / own**2
+
+    step, variance = step_and_variance(some)
+    return step, max(variance - step_and_variance(every)[1], 0)
 
 
 def _moments(rows: Rows, law: OutcomeLaw, contrast: Contrast) -> tuple[float, Floats, Floats]:

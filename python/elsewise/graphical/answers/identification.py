@@ -10,13 +10,13 @@ from elsewise.base.arrays import Integers
 from elsewise.data.design import MOST_INVERTED, Design
 from elsewise.data.options import Options
 from elsewise.data.plans import Plan
+from elsewise.graphical.causal.estimate import DirectedEstimate
 from elsewise.graphical.estimate import Estimate, OutcomeGradient
 from elsewise.graphical.marginal.hypotheses import covariate_selection
 from elsewise.graphical.marginal.inference import MarginalEstimate
 from elsewise.spec.couplings import Graph, Sparse, Tied
 from elsewise.spec.unit_fields import Shared
 
-_STRONGEST_CONTINUOUS, _STRONGEST_DISCRETE = 300, 15  # Noise deviations for one of its own.
 IMITATED = (
     "The effect is not identified: the hidden field can imitate the outcomes' couplings exactly. "
     "Free fewer couplings, lower the rank, or add proxies or sites."
@@ -69,9 +69,10 @@ def require_evidence(
         _require_overlap(design, moved)
     if isinstance(options.couplings, Sparse):
         _require_few_confounders(design, options, moved, outcomes)
-    if design.missing and design.roles.proxies and not isinstance(options.unit_fields, Shared):
-        _require_noise(design, estimate, moved, outcomes[design.supports.gaussian[outcomes]])
-    if isinstance(estimate, MarginalEstimate) and estimate.covariance is not None:
+    if (
+        isinstance(estimate, MarginalEstimate | DirectedEstimate)
+        and estimate.covariance is not None
+    ):
         # Arbitrary weights on those couplings, so that no flat direction cancels by symmetry.
         weights = np.zeros((len(outcomes), len(encoder.columns)))
         weights[:, moved] = np.random.default_rng(0).uniform(1, 2, (len(outcomes), len(moved)))
@@ -109,20 +110,6 @@ def _require_few_confounders(
             f"{design.units} units, and those that cannot be singled out still predict both the "
             "intervention and the outcome, so the effect would be biased. Pass fewer `covariates`, "
             "or summaries of them such as principal components."
-        )
-
-
-def _require_noise(design: Design, estimate: Estimate, moved: Integers, real: Integers) -> None:
-    """An incomplete table is not sheared, so a very strong effect hides the proxies' factor."""
-    coupling = estimate.parameters.coupling
-    sizes = 2 * np.abs(coupling[moved][:, real].toarray()) / np.sqrt(-2 * coupling.diagonal()[real])
-    limits = np.where(design.continuous[moved], _STRONGEST_CONTINUOUS, _STRONGEST_DISCRETE)
-    for t, u in np.argwhere(sizes > limits[:, None]):
-        intervention, outcome = (design.encoder.columns[v] for v in (moved[t], real[u]))
-        raise ValueError(
-            f"Intervention {intervention!r} moves {outcome!r} by {sizes[t, u]:.0f} times its "
-            "noise, too much to tell from confounding with proxies and missing cells. Fit the "
-            "complete rows, or subtract a rough multiple of the intervention from the outcome."
         )
 
 

@@ -70,6 +70,9 @@ class ClippedFields(Estimate):
     def field_errors(self, outcomes: Integers) -> FieldErrors | None:
         return self.inner.field_errors(outcomes)
 
+    def influences(self, rows: Rows, sensitivity: OutcomeGradient) -> tuple[Floats, Floats]:
+        return self.inner.influences(rows, sensitivity)
+
     def describe(self) -> list[str]:
         return self.inner.describe()
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -53,10 +53,14 @@ class Edges:
     def __or__(self, other: Edges) -> Edges:
         """These parameters, followed by those of `other` that are new."""
         other = other.without(self.names)
+        return self.joined(replace(other, label=other.label + len(self)))
+
+    def joined(self, other: Edges) -> Edges:
+        """With more entries, whose labels count from the first of these parameters."""
         return Edges(
             np.concatenate([self.t, other.t]),
             np.concatenate([self.u, other.u]),
-            np.concatenate([self.label, other.label + len(self)]),
+            np.concatenate([self.label, other.label]),
             np.concatenate([self.weight, other.weight]),
             np.concatenate([self.names, other.names]),
         )

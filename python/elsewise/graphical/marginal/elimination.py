@@ -28,7 +28,7 @@ def worth_keeping(
         kept[fixed:] = minimum[free] ** 2 > needed * _local_variances(block)
     elif len(free):
         covariance = curvature.inverse()[np.ix_(free, free)]
-        kept[fixed:] = _drop_in_turn(minimum[free], covariance, needed)
+        kept[fixed:] = drop_in_turn(minimum[free], covariance, needed)
     return kept
 
 
@@ -53,7 +53,7 @@ def without_weakest(trial: Trial, fixed: int, worth: float) -> list[Edges]:
     return [edges.select(np.arange(len(edges)) != edge) for edge in weakest]
 
 
-def _drop_in_turn(values: Floats, covariance: Floats, needed: Floats) -> Booleans:
+def drop_in_turn(values: Floats, covariance: Floats, needed: Floats) -> Booleans:
     """Backward elimination. Conditioning on each zero is one step of a pivoted Cholesky."""
     kept, variances = np.ones(len(values), bool), covariance.diagonal().copy()
     factor = np.empty_like(covariance)

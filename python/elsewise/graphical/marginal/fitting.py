@@ -11,11 +11,10 @@ import numpy as np
 from elsewise.base.arrays import Floats
 from elsewise.data.design import Design
 from elsewise.data.options import Options
-from elsewise.graphical.estimate import Estimate, is_normalisable
+from elsewise.graphical.estimate import Estimate, Parameters, is_normalisable
 from elsewise.graphical.marginal.anchored import minimise_pooled
 from elsewise.graphical.marginal.constrained import constrain
 from elsewise.graphical.marginal.covariance import lifted, positive_span
-from elsewise.graphical.marginal.edges import Edges
 from elsewise.graphical.marginal.elimination import without_weakest
 from elsewise.graphical.marginal.fading import faded
 from elsewise.graphical.marginal.groups import spillovers
@@ -23,9 +22,9 @@ from elsewise.graphical.marginal.hypotheses import Hypothesis, hypotheses
 from elsewise.graphical.marginal.inference import MarginalEstimate
 from elsewise.graphical.marginal.objective import PooledLoss
 from elsewise.graphical.marginal.search import StructureSearch
-from elsewise.graphical.marginal.shear import Shear
 from elsewise.graphical.marginal.trials import Trial
 from elsewise.solve.curvature import Curvature
+from elsewise.solve.smooth import Minimum
 from elsewise.spec.couplings import Graph, Sparse, Tied
 
 _MOST_ALTERNATIVES = 8
@@ -52,33 +51,38 @@ class Choice:
 
 
 def fit_marginal(design: Design, options: Options) -> tuple[Estimate, ...]:
-    if shear := Shear.if_needed(design, options):
-        choices = choose_structures(shear.sheared(), options, shear.edges)
-        return tuple(shear.undo(_finish(choice, options)) for choice in choices)
     choices = choose_structures(design, options)
     estimates = tuple(_finish(choice, options) for choice in choices)
     return constrain(estimates, design, choices[0].hypothesis, options)
 
 
-def choose_structures(design: Design, options: Options, kept: Edges | None = None) -> list[Choice]:
-    """The best fit; then, if an effect may be asked for, the others that fit about as well.
+def fit_nuisance(design: Design, hypothesis: Hypothesis, options: Options) -> Parameters:
+    """A fit that no effect rests on, which may therefore stop anywhere along a flat valley."""
+    trial = _ranked(design, [hypothesis], options)[0].trial
+    minimum = _polish(PooledLoss(design, trial.layout), trial.point, trial.curvature)
+    return trial.layout.parameters(lifted(design, trial.layout, minimum.point))
 
-    Every one has the `kept` edges.
-    """
+
+def choose_structures(design: Design, options: Options) -> list[Choice]:
+    """The best fit; then, if an effect may be asked for, the others that fit about as well."""
+    stated = hypotheses(design, options.unit_fields, options.couplings)
+    best, *others = _ranked(design, stated, options)
+    alternatives = _alternatives(best, others) if options.identifies(design.roles) else []
+    return [_choose(each) for each in [best, *alternatives]]
+
+
+def _ranked(design: Design, stated: list[Hypothesis], options: Options) -> list[_Found]:
     found: list[_Found] = []
-    for stated in hypotheses(design, options.unit_fields, options.couplings):
-        hypothesis = replace(stated, required=stated.required | kept) if kept else stated
-        found += _search(
-            design, hypothesis, options, min((f.score for f in found), default=math.inf)
-        )
-    best, *others = sorted(found, key=lambda each: each.score)
-    if not math.isfinite(best.score):
+    for hypothesis in stated:
+        incumbent = min((each.score for each in found), default=math.inf)
+        found += _search(design, hypothesis, options, incumbent)
+    found.sort(key=lambda each: each.score)
+    if not math.isfinite(found[0].score):
         raise ValueError(
             "The fitted coupling cannot be normalised: its block over the Real() columns is not "
             "negative definite. Allow more edges among them, or declare bounded supports."
         )
-    alternatives = _alternatives(best, others) if options.identifies(design.roles) else []
-    return [_choose(each) for each in [best, *alternatives]]
+    return found
 
 
 def _alternatives(best: _Found, others: list[_Found]) -> list[_Found]:
@@ -159,9 +163,7 @@ def _converge(
     options: Options,
     notes: Sequence[str],
 ) -> MarginalEstimate:
-    minimum = minimise_pooled(
-        objective, start, tolerance=_TOLERANCE, curvature=curvature, enough_steps=_affordable_steps
-    )
+    minimum = _polish(objective, start, curvature)
     # A needless factor can creep along a flat valley for ever. A hundredth of a standard error
     # from the optimum is then near enough.
     if minimum.decrement > (near := 1e-4 / objective.design.units):
@@ -169,6 +171,12 @@ def _converge(
     converged = f"Converged: the Newton decrement is {abs(minimum.decrement):.0e}"
     point = lifted(objective.design, objective.layout, minimum.point)
     return MarginalEstimate.at(objective, point, options, [*notes, converged])
+
+
+def _polish(objective: PooledLoss, start: Floats, curvature: Curvature | None) -> Minimum:
+    return minimise_pooled(
+        objective, start, tolerance=_TOLERANCE, curvature=curvature, enough_steps=_affordable_steps
+    )
 
 
 def _affordable_steps(design: Design) -> int:

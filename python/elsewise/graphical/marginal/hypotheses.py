@@ -39,6 +39,13 @@ class Hypothesis:
     allowed: Booleans
     note: str = ""
 
+    def without(self, barred: Booleans) -> Hypothesis:
+        """With no edge where a (p, p) mask is set."""
+        required, pools = (
+            e.select(e.total(barred[e.t, e.u]) == 0) for e in (self.required, self.pools)
+        )
+        return replace(self, required=required, pools=pools, allowed=self.allowed & ~barred)
+
 
 def hypotheses(design: Design, unit_fields: UnitFields, couplings: Couplings) -> list[Hypothesis]:
     """The structure as stated, followed by one for each proxy that might not be a proxy."""
@@ -71,8 +78,8 @@ def hypotheses(design: Design, unit_fields: UnitFields, couplings: Couplings) ->
         return [
             replace(stated, required=required | Edges.singles(design, proxies[:, None], acting))
         ]
-    allowed[np.ix_(proxies, acting)] = allowed[np.ix_(acting, proxies)] = False
-    stated = replace(stated, pools=stated.pools.select(_within(stated.pools, allowed)))
+    barred = np.outer(np.isin(every, proxies), np.isin(every, acting))
+    stated = stated.without(barred | barred.T)
     freed = [
         replace(
             stated,
@@ -82,10 +89,6 @@ def hypotheses(design: Design, unit_fields: UnitFields, couplings: Couplings) ->
         for name in roles.proxies
     ]
     return [stated, *freed] if len(roles.proxies) > 2 else [stated]
-
-
-def _within(edges: Edges, allowed: Booleans) -> Booleans:
-    return edges.total(~allowed[edges.t, edges.u]) == 0
 
 
 def _independent(basis: Floats) -> Floats:
@@ -113,7 +116,7 @@ def _required(design: Design, series: list[Integers], unit_fields: UnitFields) -
     given = encoder.positions(roles.conditioning)
     required |= Edges.singles(design, given[:, None], encoder.positions(roles.proxies))
 
-    names = _adjusted_for(design, unit_fields)
+    names = adjusted_for(design, unit_fields)
     if names is not None:
         covariates = encoder.positions(names)
         modelled = covariates[design.supports.modelled[covariates]]
@@ -130,7 +133,7 @@ def _required(design: Design, series: list[Integers], unit_fields: UnitFields) -
     )
 
 
-def _adjusted_for(design: Design, unit_fields: UnitFields) -> Names | None:
+def adjusted_for(design: Design, unit_fields: UnitFields) -> Names | None:
     """The covariates coupled to every intervention and outcome. None leaves that to the search.
 
     A group's hidden field absorbs the covariates of a whole unit. And with every pair free,
@@ -181,7 +184,7 @@ def with_covariates_given(design: Design, options: Options) -> Design:
     roles = design.roles
     if design.missing or options.joint or not isinstance(options.couplings, Sparse):
         return design
-    if not options.identifies(roles) or _adjusted_for(design, options.unit_fields) is None:
+    if not options.identifies(roles) or adjusted_for(design, options.unit_fields) is None:
         return design
     names = _loose_covariates(roles)
     if len(design.encoder.positions(names)) <= _MOST_MODELLED_COVARIATES:

@@ -25,7 +25,7 @@ MOST_PARAMETERS = 5000
 _FLAT = 1e-11  # An eigenvalue of the Hessian, scaled to a unit diagonal, that is only rounding.
 _PIECE_CELLS = 2**19
 _SHIFT_CELLS, _LEAST_SHIFTS, _MOST_SHIFTS = 2**22, 16, 512
-_NUDGE = 1e-3  # In standard errors.
+_NUDGE, _STEP = 1e-3, 0.1  # In standard errors, for first and for second differences.
 
 
 @dataclass(frozen=True)
@@ -107,8 +107,12 @@ class SandwichCovariance:
         widest = int(np.diff(layout.slots.starts).max())
         return cls(sandwich(meat, units, fitted=widest, bread=bread / units), scale, null_space)
 
-    def axes(self, most: int) -> Floats:
-        """Rows whose outer products sum to the covariance: only on average, past `most` rows."""
+    def axes(self, size: int) -> Floats:
+        """Rows whose outer products sum to the covariance.
+
+        They do so only on average, if all of them would take too much memory at `size` cells each.
+        """
+        most = min(max(_SHIFT_CELLS // size, _LEAST_SHIFTS), _MOST_SHIFTS)
         deviations = np.sqrt(self.matrix.diagonal().clip(1e-100))
         values, vectors = np.linalg.eigh(self.matrix / deviations / deviations[:, None])
         root = (vectors * np.sqrt(values.clip(0))) @ vectors.T * deviations
@@ -172,14 +176,27 @@ class MarginalEstimate(Estimate):
             return None
         layout, edges = self.layout, self.layout.edges
         here = layout.field_slopes(self.point, outcomes)
-        axes = self.covariance.axes(
-            min(max(_SHIFT_CELLS // here.size, _LEAST_SHIFTS), _MOST_SHIFTS)
-        )
+        axes = self.covariance.axes(here.size)
         nudged = [layout.field_slopes(self.point + _NUDGE * axis, outcomes) for axis in axes]
         shifts = (np.stack(nudged, axis=1) - here[:, None]) / _NUDGE
         ends = np.isin([edges.t, edges.u], outcomes).sum(axis=0)
         slopes = (edges.total(ends) / edges.sizes).sum() / len(outcomes)
         return FieldErrors(shifts, 1 + slopes + layout.rank)
+
+    def influences(self, rows: Rows, sensitivity: OutcomeGradient) -> tuple[Floats, Floats]:
+        """By differences of the outcomes' own conditionals."""
+        assert self.covariance is not None
+        gradient = self.layout.pull_back(self.point, sensitivity)
+        error = np.sqrt(gradient @ self.covariance.matrix @ gradient)
+        step = self.covariance.matrix @ gradient / error * _STEP
+        weights = rows.cell_weights * np.isin(np.arange(rows.x.shape[1]), sensitivity.outcomes)
+        below, here, above = (
+            self.layout.conditionals(self.point + k * step)
+            .evaluate(rows.x, weights=weights, wanted=["row_value"])
+            .row_value
+            for k in (-1, 0, 1)
+        )
+        return (below - above) / 2 * error * _STEP, below + above - 2 * here
 
     def describe(self) -> list[str]:
         return list(self.notes)

@@ -19,7 +19,6 @@ from elsewise.graphical.marginal.inference import MarginalEstimate, Scores
 from elsewise.graphical.marginal.objective import PooledLoss
 from elsewise.graphical.missing.completion import Gaps, find_gaps, in_pieces
 from elsewise.graphical.missing.inference import score_sums
-from elsewise.graphical.missing.overlap import check_overlap
 from elsewise.graphical.missing.pieces import Pieces
 from elsewise.graphical.missing.working import fit_working_model
 from elsewise.solve.em import Round, run_em
@@ -41,7 +40,6 @@ def fit_incomplete(design: Design, options: Options) -> tuple[Estimate, ...]:
             f"{design.missing}: it has no distribution of unit fields to fill them from. Use the "
             "marginal method, with LowRank, Subspace or Shared."
         )
-    check_overlap(design, options)
     gaps = in_pieces(find_gaps(design.rows))
     model, gaps, products = fit_working_model(design, gaps, options.seed)
     cells = design.units * len(products)

@@ -1,0 +1,1 @@
+"""The directed model of real outcomes given their causes."""
