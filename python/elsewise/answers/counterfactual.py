@@ -50,10 +50,18 @@ class Counterfactual(LocalCaches):
         """
         ends = _ENDS if level is not None and tail_of(level) else ()
         names = [name for y in self.outcomes for name in (y, *(f"{y}_{end}" for end in ends))]
-        return self.units.table.row_frame(names, self._frame, names, level)
+        if self.units.until is None:
+            return self.units.table.row_frame(names, self._frame, names, level)
+        types = dict.fromkeys(names, float)
+        return self.units.table.unit_frame(types, self._frame, names, level, by_period=True)
 
     def __repr__(self) -> str:
-        return f"Counterfactual({self.units.table.rows} rows, {len(self.outcomes)} outcome columns)"
+        return f"Counterfactual({self._rows} rows, {len(self.outcomes)} outcome columns)"
+
+    @cached_property
+    def _rows(self) -> int:
+        blocks, until = self.units.blocks, self.units.until
+        return self.units.table.rows if until is None else blocks.sum(_count_rows, until)
 
     def _frame(self, names: list[Hashable], level: float | None) -> Any:
         arrays = [self.mean, *(() if level is None else self.interval(level))]
@@ -62,6 +70,8 @@ class Counterfactual(LocalCaches):
         return new_frame(side_by_side(self.units.row_labels(), *named), self.units.table.library)
 
     def _array(self, leading: tuple[int, ...], *arguments: Any) -> Any:
+        if self.units.until is not None:
+            self.units.table.require_in_memory("With `until`, an array in place of `to_frame()`")
         shape = *leading, -1, len(self.outcomes)
         return self.units.table.row_array(shape, self._compute, leading, *arguments)
 
@@ -69,7 +79,7 @@ class Counterfactual(LocalCaches):
     def _compute(
         self, leading: tuple[int, ...], title: str, answer: Callable[..., Floats], *args: Any
     ) -> Floats:
-        cells = self.units.table.rows * len(self.outcomes)
+        cells = self._rows * len(self.outcomes)
         if leading and leading[0] * cells > MOST_SAMPLED_CELLS:
             raise ValueError(
                 f"{leading[0]} draws of {cells} cells exceed the limit of {MOST_SAMPLED_CELLS} "
@@ -78,3 +88,7 @@ class Counterfactual(LocalCaches):
         with self.units.progress(title):
             parts = self.units.blocks.map(answer, self.plan, *args)
         return decode(self.units, parts, draws=bool(leading))
+
+
+def _count_rows(grid: Any, until: int) -> int:
+    return int((grid.rows[: until + 1] >= 0).sum())

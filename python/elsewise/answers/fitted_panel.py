@@ -16,6 +16,7 @@ from elsewise.base.threads import serial_blas
 from elsewise.data.contrasts import Averages, Contrast
 from elsewise.data.encoding import Encoder
 from elsewise.data.engines import Coefficient, PanelEngine
+from elsewise.data.grid import Grid
 from elsewise.data.panel import Panel
 from elsewise.data.plans import Plan
 from elsewise.data.roles import Names, Roles
@@ -83,10 +84,19 @@ class FittedPanel:
         return panel
 
     def plans(
-        self, *given: GivenPlan, start: Any = None, panel: Panel | None = None
+        self, *given: GivenPlan, start: Any = None, until: Any = None, panel: Panel | None = None
     ) -> tuple[PanelUnits, list[Plan]]:
         units, lags = self._units(panel), self.engine.lags
+        if until is not None:
+            last, own = int(self.timeline.periods([until])[0]), units.panel
+            grids, length = own.grids.map(Grid.rolled_to, last), max(own.length, last + 1)
+            units = replace(units, panel=replace(own, grids=grids, length=length), until=last)
         period = lags if start is None else units.panel.period_of(start, self.timeline)
+        if units.until is not None and units.until < period:
+            raise ValueError(
+                f"`until` is {until!r}, which is before the plan starts, at "
+                f"{self.timeline.label(period)}. Name a later time."
+            )
         if period < lags:
             raise ValueError(
                 f"`start` must be {self.timeline.label(lags)} or later, the first period with "
@@ -101,14 +111,15 @@ class FittedPanel:
         *given: GivenPlan,
         outcome: Hashable | None,
         start: Any = None,
+        until: Any = None,
         chosen: Any = None,
         panel: Panel | None = None,
     ) -> tuple[PanelUnits, Contrast]:
         self._require_interventions()
-        units, (first, second) = self.plans(*given, start=start, panel=panel)
+        units, (first, second) = self.plans(*given, start=start, until=until, panel=panel)
         columns = outcome_columns(outcome, self.roles.outcomes, self.encoder)
         keys = None if chosen is None else units.panel.keys_of(chosen)
-        return units, Contrast(first, second, columns, keys)
+        return units, Contrast(first, second, columns, keys, units.until)
 
     def impute(self, panel: Panel | None) -> Any:
         units = self._units(panel)

@@ -38,6 +38,7 @@ class RowUnits:
     roles: Roles
     table: Table
     blocks: Blocks[Rows]
+    until = None
 
     def progress(self, description: str) -> AbstractContextManager[None]:
         return progress(description, total=self.table.rows, unit="units")
@@ -87,6 +88,8 @@ class PanelUnits:
     roles: Roles
     timeline: Timeline
     panel: Panel
+    until: int | None = None
+    """The period that the grids are rolled to. Answers then have a row for each unit and period."""
 
     @property
     def table(self) -> Table:
@@ -100,10 +103,30 @@ class PanelUnits:
         return progress(description, unit="batches")
 
     def by_row(self, parts: Blocks[Floats]) -> Floats:
-        return self.panel.by_row(parts)[..., self.encoder.positions(self.roles.outcomes.names)]
+        outcomes = self.encoder.positions(self.roles.outcomes.names)
+        if self.until is None:
+            return self.panel.by_row(parts)[..., outcomes]
+        pairs = zip(self.blocks.collect(), parts.collect(), strict=True)
+        found = [cells[..., *self._rolled(grid)] for grid, cells in pairs]
+        return np.concatenate(found, axis=-1).swapaxes(-1, -2)[..., outcomes]
+
+    def origins(self) -> Integers:
+        """For each row of an answer, the table's row that it is or that it follows."""
+        if self.until is None:
+            return np.arange(self.table.rows)
+        return np.concatenate([grid.rows[self._rolled(grid)] for grid in self.blocks.collect()])
+
+    def _rolled(self, grid: Grid) -> tuple[Integers, Integers]:
+        """The period and the unit of each row, unit by unit."""
+        units, periods = np.nonzero(grid.rows[: (self.until or 0) + 1].T >= 0)
+        return periods, units
 
     def row_labels(self) -> Labels:
-        return self._ids(np.arange(self.table.rows))
+        if self.until is None:
+            rows = self.origins()
+            return self.unit_labels(rows) | {self.roles.time: self.panel.times.at(rows)}
+        periods = np.concatenate([self._rolled(grid)[0] for grid in self.blocks.collect()])
+        return self._ids(self.origins(), periods)
 
     def unit_labels(self, rows: Integers) -> Labels:
         return self.panel.units.at(rows)
@@ -112,9 +135,7 @@ class PanelUnits:
         return self.panel.length
 
     def period_labels(self, contrast: Contrast, periods: Integers) -> Labels:
-        rows = np.zeros(self.panel.length, np.int64)
-        rows[self.panel.periods] = self.panel.times.examples
-        return {self.roles.time: self.panel.times.at(rows[periods])}
+        return {self.roles.time: self.panel.times_at(periods, self.timeline)}
 
     def groupings(self, contrast: Contrast, places: Any, labels: int) -> Groupings:
         for first in range(0, labels, _MOST_AT_ONCE):
@@ -135,14 +156,18 @@ class PanelUnits:
 
     def left_out(self, contrast: Contrast) -> Any:
         found = self.blocks.sum(_left_out, self.engine, contrast)
-        rows = np.concatenate([np.empty(0, np.int64), *(rows for _, rows in found)])
-        reasons = np.repeat(np.array([why for why, _ in found], str), [len(r) for _, r in found])
-        order = np.argsort(rows)
-        columns = side_by_side(self._ids(rows[order]), {"reason": reasons[order]})
+        rows, periods = np.hstack([np.empty((2, 0), np.int64), *(cells for _, cells in found)])
+        reasons = np.repeat(
+            np.array([why for why, _ in found], str), [c.shape[1] for _, c in found]
+        )
+        order = np.lexsort((periods, rows))
+        columns = side_by_side(self._ids(rows[order], periods[order]), {"reason": reasons[order]})
         return new_frame(columns, self.table.library)
 
-    def _ids(self, rows: Integers) -> Labels:
-        return self.unit_labels(rows) | {self.roles.time: self.panel.times.at(rows)}
+    def _ids(self, rows: Integers, periods: Integers) -> Labels:
+        return self.unit_labels(rows) | {
+            self.roles.time: self.panel.times_at(periods, self.timeline)
+        }
 
     def no_difference(self, contrast: Contrast) -> str:
         return (
@@ -166,8 +191,11 @@ def _label(places: Any, batch: range, _: Booleans, rows: Integers) -> Integers:
 
 
 def _left_out(grid: Grid, engine: PanelEngine, contrast: Contrast) -> list[tuple[str, Integers]]:
+    """For each reason, the cells' rows in the table and their periods."""
     cells = engine.compared(grid, contrast)
-    return [(reason, cells.grid.rows[lost]) for reason, lost in cells.left_out.items()]
+    rows = cells.grid.rows
+    places = np.array([np.where(rows < 0, rows.max(axis=0), rows), np.indices(rows.shape)[0]])
+    return [(reason, places[:, lost]) for reason, lost in cells.left_out.items()]
 
 
 def decode(units: Units, parts: Blocks[Floats], *, draws: bool) -> Floats:
@@ -181,7 +209,8 @@ def decode(units: Units, parts: Blocks[Floats], *, draws: bool) -> Floats:
         cells, held = values[..., k], np.isnan(values[..., k])
         cells[...] = variable.support.nearest(cells) if draws else variable.support.clip(cells)
         if held.any():
-            np.copyto(cells, variable.numbers(units.table.cells(variable.name))[:, 0], where=held)
+            own = variable.numbers(units.table.cells(variable.name))[:, 0]
+            np.copyto(cells, own if units.until is None else own[units.origins()], where=held)
     return values
 
 

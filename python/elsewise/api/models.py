@@ -196,14 +196,20 @@ class PanelModel(_Model):
         return found if len(found) > 1 else next(iter(found.values()))
 
     def counterfactual(
-        self, plan: GivenPlan = "observed", *, start: Any = None, data: Any = None
+        self,
+        plan: GivenPlan = "observed",
+        *,
+        start: Any = None,
+        until: Any = None,
+        data: Any = None,
     ) -> Counterfactual:
         """Each unit's outcomes had its interventions followed `plan` from the time `start` on.
 
         A plan maps an intervention to a scalar, one value a period, {time: value}, or one value a
-        row. `start` defaults to the first period with a full history.
+        row. `start` defaults to the first period with a full history. With `until`, the answer
+        has a row for each unit and period up to that time, whether the table has one or not.
         """
-        units, (parsed,) = self.fitted.plans(plan, start=start, panel=self._read(data))
+        units, (parsed,) = self.fitted.plans(plan, start=start, until=until, panel=self._read(data))
         return Counterfactual(units, parsed)
 
     def effect(
@@ -212,6 +218,7 @@ class PanelModel(_Model):
         second: GivenPlan = "observed",
         *,
         start: Any = None,
+        until: Any = None,
         outcome: Hashable | None = None,
         units: Any = None,
         data: Any = None,
@@ -219,10 +226,12 @@ class PanelModel(_Model):
         """The mean outcome under `first` less that under `second`.
 
         It averages each unit's rows from the first, at or after `start`, where the plans differ.
-        `units` narrows that to some ids, or by a mask over the rows or the sorted ids.
+        `units` narrows that to some ids, or by a mask over the rows or the sorted ids. With
+        `until`, it averages every period up to that time, whether a unit has a row in it or not.
         """
+        panel = self._read(data)
         question = self.fitted.contrast(
-            first, second, outcome=outcome, start=start, chosen=units, panel=self._read(data)
+            first, second, outcome=outcome, start=start, until=until, chosen=units, panel=panel
         )
         return PanelEffect(*question)
 

@@ -68,6 +68,8 @@ class Contrast:
     """Model columns: one in a panel, or the sites of a group."""
     chosen: NDArray[Any] | None = None
     """The units to average over, if not all: a panel's by their keys, and others by a mask."""
+    until: int | None = None
+    """In a panel, the last period that counts, if that is not the last of all."""
     cells_of: tuple[Plan, Plan] | None = None
     """Two other plans, if the cells to average are those of their contrast."""
     sums: list[Any] = field(default_factory=list, init=False)
@@ -77,6 +79,9 @@ class Contrast:
     def changed(self) -> set[int]:
         return self.first.changed | self.second.changed
 
+    def last(self, grid: Grid) -> int:
+        return grid.periods - 1 if self.until is None else self.until
+
     def on(self, grid: Grid, lags: int, grouping: Grouping = OVERALL) -> ComparedCells:
         if self.chosen is not None:
             grid = grid.take(np.flatnonzero(np.isin(grid.keys, self.chosen)))
@@ -85,6 +90,7 @@ class Contrast:
         for change in (_changes(*self.cells_of, grid, lags) if self.cells_of else changes).values():
             differ = differ | (np.abs(change) > _SAME)
         exposed = from_first(differ)
+        exposed[self.last(grid) + 1 :] = False
         counted, labels = exposed & narrowed(grid.rows >= 0), grouping.label(exposed, grid.rows)
         cells = ComparedCells(grid, changes, counted, labels, grouping.size, {}, exposed)
         return cells.without("whose unit is an outlier", ~grid.included)

@@ -108,6 +108,18 @@ class Grid:
         steps = np.diff(self.filled[column], axis=0)
         return int((steps > 0).any()) - int((steps < 0).any())
 
+    def rolled_to(self, last: int) -> Grid:
+        """With a blank row wherever a unit has none, from its first to the period `last`.
+
+        Such a row stands in the table where the unit's latest real one does.
+        """
+        later = 0, max(last + 1 - self.periods, 0)
+        values = np.pad(self.values, ((0, 0), later, (0, 0)), constant_values=np.nan)
+        rows = np.pad(self.rows, (later, (0, 0)), constant_values=-1)
+        for t in range(1, last + 1):
+            np.copyto(rows[t], rows[t - 1], where=rows[t] < 0)
+        return replace(self, values=values, rows=rows)
+
     def take(self, units: Integers) -> Grid:
         return replace(self, **{n: getattr(self, n).take(units, axis=-1) for n in _BY_UNIT})
 

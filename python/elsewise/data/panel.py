@@ -159,6 +159,24 @@ class Panel:
             )
         return period
 
+    def times_at(self, periods: Integers, timeline: Timeline) -> Any:
+        """As the table writes them, also where it has no row."""
+        rows = np.full(self.length, -1)
+        rows[self.periods] = self.times.examples
+        if (rows[periods] >= 0).all():
+            return self.times.at(rows[periods])
+        known = dict(zip(self.periods.tolist(), self.times.distinct(), strict=True))
+        (wanted, places), last = np.unique(periods, return_inverse=True), max(known)
+        times = [
+            known[t] if t in known else timeline.later(known[last], t - last)
+            for t in wanted.tolist()
+        ]
+        own = self.times.series
+        dtype = own.dtype if own.dtype.is_numeric() or own.dtype.is_temporal() else None
+        return nw.maybe_reset_index(
+            nw.new_series("", times, dtype, backend=own.implementation)[places]
+        )
+
     def keys_of(self, units: Any) -> Keys:
         """Of the units named by their ids, or by a mask over the rows or over the sorted ids."""
         ids, column = self.units.distinct(), next(iter(self.units.columns))

@@ -93,6 +93,30 @@ class Timeline:
             )
         return np.rint(places).astype(np.int64)
 
+    def later(self, time: Any, periods: int) -> Any:
+        """So many periods after a number or a date, and of its type."""
+        steps = self.step * periods
+        if isinstance(time, int | float):
+            return type(time)(round(time + steps, 9))
+        if not isinstance(time, dt.date):
+            raise ValueError(
+                f"The table has no row for the period {periods} after {time!r}, and times of that "
+                f"kind cannot be counted on. Make {self.name!r} numbers or dates, or add a row."
+            )
+        if self.clock == "second":
+            zone, span = getattr(time, "tzinfo", None), dt.timedelta(seconds=steps)
+            return (time.astimezone(dt.UTC) + span).astimezone(zone) if zone else time + span  # type: ignore[attr-defined]
+        day: Any = np.datetime64(dt.date(time.year, time.month, time.day))
+        if self.clock == "month":  # The last day of a month leads to the last of another.
+            month = day.astype("M8[M]") + round(steps)
+            length = 31 if (day + 1).item().day == 1 else time.day
+            day = min(month.astype("M8[D]") + length, (month + 1).astype("M8[D]")) - 1
+        elif self.clock == "weekday":
+            day = np.busday_offset(day, round(steps))
+        else:
+            day += round(steps)
+        return time.replace(*day.item().timetuple()[:3])
+
     def _like_own(self, time: Any) -> float | dt.datetime | None:
         """A year stands for its date among yearly dates. A time zone is never guessed."""
         moment = _moment(time)

@@ -1,6 +1,6 @@
 """Plots. Each draws on `ax`, or on a new figure, and returns the `Axes`. They need matplotlib."""
 
-from elsewise.plot.answers import effect_by_exposure, effect_by_time, paths, unit_effects
+from elsewise.plot.answers import effect_by_exposure, effect_by_time, paths, survival, unit_effects
 from elsewise.plot.checks import (
     calibration,
     check,
@@ -30,6 +30,7 @@ __all__ = [
     "placebo",
     "prediction",
     "sensitivity",
+    "survival",
     "treated",
     "unit_effects",
 ]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
+from itertools import cycle
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -13,6 +14,7 @@ from elsewise.answers.effect import Effect, PanelEffect
 from elsewise.answers.units import PanelUnits
 from elsewise.base.arrays import Floats
 from elsewise.base.intervals import tail_of
+from elsewise.base.threads import serial_blas
 from elsewise.plot import one_row, panel
 from elsewise.report import canvas
 from elsewise.report.canvas import BLUE, DARK, GREY, ORANGE, Axes
@@ -53,6 +55,39 @@ def paths(
     ax.margins(y=0.08)
     ax.set_ylabel(canvas.name(path.outcome))
     canvas.title(ax, f"Unit {canvas.name(path.unit)}")
+    canvas.legend(ax)
+    return ax
+
+
+def survival(
+    what_ifs: Counterfactual | Mapping[Any, Counterfactual],
+    ax: Axes | None = None,
+    *,
+    outcome: Hashable | None = None,
+) -> Axes:
+    """The share of the units at risk at `start` that an event has spared by each period.
+
+    `{label: counterfactual}` gives a curve for each. The default is the first event.
+    """
+    named = what_ifs if isinstance(what_ifs, Mapping) else {"what-if": what_ifs}
+    if not named:
+        raise ValueError("There is no counterfactual to plot. Give at least one.")
+    curves = {}
+    for label, what_if in named.items():
+        canvas.require(what_if, Counterfactual, "`counterfactual`")
+        if not isinstance(units := what_if.units, PanelUnits):
+            raise ValueError("A survival curve needs a model of an event, from `fit_panel`.")
+        curves[label] = serial_blas(panel.survival)(units, what_if.plan, outcome)
+        axis = units.roles.time
+    ax = canvas.axes(ax)
+    every = list(dict.fromkeys(time for _, times, _ in curves.values() for time in times))
+    places = dict(zip(every, canvas.time_axis(ax, axis, every, timed=True), strict=True))
+    for (label, (event, times, shares)), colour in zip(
+        curves.items(), cycle((BLUE, ORANGE, DARK, GREY))
+    ):
+        canvas.line(ax, [places[t] for t in times], shares, color=colour, label=canvas.name(label))
+        ax.set_ylabel(f"share without {canvas.name(event)}")
+    canvas.title(ax, "Survival")
     canvas.legend(ax)
     return ax
 

@@ -3,50 +3,72 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from elsewise.answers.counterfactual import Counterfactual
 from elsewise.answers.fitted_panel import FittedPanel
 from elsewise.answers.units import PanelUnits
-from elsewise.base.arrays import Booleans
-from elsewise.data.blocks import Blocks
+from elsewise.base.arrays import Booleans, Floats, Integers
+from elsewise.base.intervals import tail_of
+from elsewise.data.engines import PanelEngine
 from elsewise.data.grid import Grid
 from elsewise.data.plans import Plan
-from elsewise.data.tables import Table
 from elsewise.plot.sources import Couplings, Path, Schedule, choose, codes, levels
 
 
 def path(units: PanelUnits, plan: Plan, unit: Any, outcome: Hashable | None, level: float) -> Path:
-    panel, lags, grids = units.panel, units.engine.lags, units.blocks.collect()
-    outcome, position = choose(
-        "outcome", outcome, {n: k for k, n in enumerate(units.roles.outcomes.names)}
-    )
-    ids = panel.units.distinct()
+    panel, engine, grids = units.panel, units.engine, units.blocks.collect()
+    columns = {name: units.encoder.positions([name]) for name in units.roles.outcomes.names}
+    (outcome, column), ids = choose("outcome", outcome, columns), panel.units.distinct()
     if unit is None:
-        unit = ids[np.concatenate([_changed(plan, g, lags).any(axis=0) for g in grids]).argmax()]
+        changed = [_changed(plan, grid, engine.lags).any(axis=0) for grid in grids]
+        unit = ids[np.concatenate(changed).argmax()]
     _, place = choose("unit", unit, {name: place for place, name in enumerate(ids)})
     block, place = divmod(place, grids[0].units)
     grid = grids[block].take(np.array([place]))
-    present = grid.rows >= 0
-    rows, places = grid.rows[present], np.where(present, present.cumsum(axis=0) - 1, -1)
-    grid, plan, table = replace(grid, rows=places), plan.take(rows), Table(panel.table.take(rows))
-    own = replace(units, panel=replace(panel, table=table, grids=Blocks([grid])))
-    alone = Counterfactual(own, plan)
+    found = [grid.values[column], engine.means(grid, plan)[column]]
+    cells = np.array([*found, *engine.quantiles(grid, plan, tail_of(level))[:, column]])[:, 0]
+    cells = units.encoder.decode(np.where(np.isnan(cells), cells[0], cells), column)[..., 0]
+    present = grid.rows[: None if units.until is None else units.until + 1, 0] >= 0
+    if not present.any():
+        raise ValueError(f"Unit {unit!r} has no row before `until`. Name another.")
     # A period that only other units have stays on the axis, so that no line runs across a gap.
-    first, last = np.flatnonzero(present)[[0, -1]]
-    shown = np.flatnonzero((first <= panel.periods) & (panel.periods <= last))
-    shown = shown[np.argsort(panel.periods[shown])]
-    periods, times = panel.periods[shown], panel.times.at(panel.times.examples[shown]).to_list()
-    observed = units.encoder.variable(outcome).numbers(table.cells(outcome))[:, 0]
-    columns = [observed, *(cells[:, position] for cells in (alone.mean, *alone.interval(level)))]
-    observed, mean, lower, upper = np.where(
-        present[periods, 0], np.array(columns)[:, places[periods, 0]], np.nan
+    periods = np.union1d(panel.periods, own := np.flatnonzero(present))
+    periods = periods[(own[0] <= periods) & (periods <= own[-1])]
+    cells = units.encoder.variable(outcome).support.clip(cells[:, periods])
+    observed, mean, lower, upper = np.where(present[periods], cells, np.nan)
+    times = panel.times_at(periods, units.timeline).to_list()
+    changed_at = _changed(plan, grid, engine.lags)[periods, 0]
+    return Path(unit, outcome, units.roles.time, times, observed, mean, lower, upper, changed_at)
+
+
+def survival(
+    units: PanelUnits, plan: Plan, outcome: Hashable | None
+) -> tuple[Hashable, list[Any], Floats]:
+    """The event, the times from the plan's start, and the share of units that it has spared."""
+    encoder, names = units.encoder, units.roles.outcomes.names
+    events = {n: encoder.positions([n]) for n in names if encoder.variable(n).support.terminal}
+    name, column = choose("event", outcome, events)
+    every = np.concatenate(list(events.values()))
+    count, totals = units.blocks.sum(_happened, units.engine, plan, every, column)
+    if not count:
+        raise ValueError("No unit is at risk when the plan starts. Name an earlier `start`.")
+    periods = np.arange(plan.start, units.panel.length if units.until is None else units.until + 1)
+    chances = encoder.decode(totals[periods, None] / count, column)[:, 0]
+    return name, units.panel.times_at(periods, units.timeline).to_list(), 1 - chances
+
+
+def _happened(
+    grid: Grid, engine: PanelEngine, plan: Plan, events: Integers, column: Integers
+) -> tuple[float, Floats]:
+    """Over the units that are followed up to the start with no event: 1, and its chance."""
+    followed = grid.seen[events, max(plan.start - 1, 0) :].any(axis=(0, 1))
+    at_risk = followed & ~(grid.values[events, : plan.start] > 0).any(axis=(0, 1))
+    weights = grid.weights * (
+        at_risk & plan.begun(grid, engine.lags)[plan.start] & (grid.age[plan.start] >= 0)
     )
-    changed = _changed(plan, grid, lags)[periods, 0]
-    return Path(unit, outcome, units.roles.time, times, observed, mean, lower, upper, changed)
+    return weights.sum(), np.nan_to_num(engine.means(grid, plan)[column[0]]) @ weights
 
 
 def schedule(model: FittedPanel, intervention: Hashable | None) -> Schedule:

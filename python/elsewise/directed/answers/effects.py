@@ -194,9 +194,9 @@ def _at_risk(
         units &= grid.varies(contrast.column)
     counted = cells.exposed & begun & units
     if contrast.outcomes[0] in events and grouping.label is not by_exposure:
-        periods = np.arange(grid.periods)[:, None]
-        first = contrast.first.start if grouping.label is by_period else grid.periods - 1
-        counted = counted[-1] & (periods >= first)
+        periods, last = np.arange(grid.periods)[:, None], contrast.last(grid)
+        first = contrast.first.start if grouping.label is by_period else last
+        counted = counted[last] & (first <= periods) & (periods <= last)
     return replace(cells, counted=counted, labels=labels_of(cells, grouping))
 
 
