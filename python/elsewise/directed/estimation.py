@@ -50,7 +50,7 @@ class MixedEstimate:
     average: Floats
     """The mean over units of their regressors and standardised random effects."""
     switcher_averages: tuple[Floats, ...]
-    """The same over the units in which an intervention column varies, for each."""
+    """The same over the units in whose modelled rows an intervention column varies, for each."""
     informed_averages: tuple[Floats, ...]
     """The same for each random effect, with units weighted by what their rows say of it."""
     forecasters: tuple[Fit, ...]
@@ -164,7 +164,8 @@ def _closing_sums(
     integral = inputs.integrate(system, parameters, "scores", "standardised", "information")
     scores = integrate_finely(inputs, system, parameters, parameters)[1] if finely else None
     influences = (solved.T @ (integral.scores if scores is None else scores)).T
-    columns = (inputs.columns[column] for column in system.design.interventions)
+    used = inputs.active[: len(system.outcomes_only.equations)].any(axis=0)
+    columns = (np.where(used, inputs.columns[c], np.nan) for c in system.design.interventions)
     everyone = np.ones_like(inputs.weights)
     weights = inputs.weights * np.vstack(
         [everyone, *map(varies, columns), integral.information.diagonal().T]

@@ -190,12 +190,13 @@ def prior_precisions(system: System) -> Floats:
         if len(name) > 1 and isinstance(name[1], Equation):
             ridge[place] = _precision(system, name[1])
     count = len(system.regressors)
+    absorbing = {each.column for each in system.design.assignments if each.absorbing}
     for row, effect in zip(system.random_effect_map(ridge), system.random_effects, strict=True):
         row[:] = _precision(system, effect.equation)
         row[:count] = np.maximum(row[:count], _REGRESSOR)
-        # Nothing shows how units that never had an intervention would respond to it.
+        # Nothing shows the response of units that never, or always, had an absorbing intervention.
         for k, regressor in enumerate(system.regressors):
-            if effect.kind == "slope" and regressor.kind == "ever":
+            if effect.kind == "slope" and regressor.column in absorbing:
                 row[k] = _PINNED
     return np.where(ridge < _PINNED, ridge * _slack(system.design), ridge)
 
