@@ -75,3 +75,14 @@ def churn(seed, *, units=2000, confounded=True, skewed=False):
     never, always = ((1 - expit(-2.6 - 0.5 * u - 0.6 * k)) ** (PERIODS - START) for k in (0, 1))
     frame = long_table(y=1 * y, a=1 * a)[present.T.ravel()].reset_index(drop=True)
     return Study(frame, (never - always)[present[START]].mean(), START)
+
+
+def thinned(seed, counts):
+    """Real (periods, units) counts stand for the treated outcome, so that the lift is 30%.
+
+    The first eight periods are shown only to whoever assigns the intervention.
+    """
+    rng, level = np.random.default_rng(seed), np.log1p(counts[:8].mean(axis=0))
+    a = rng.random(counts[8:].shape) < expit(-0.5 + stats.zscore(level))
+    y = np.where(a, counts[8:], rng.binomial(counts[8:], 1 / 1.3))
+    return Study(long_table(y=y, a=1 * a), 0.3, START)

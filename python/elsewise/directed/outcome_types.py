@@ -19,7 +19,7 @@ from elsewise.directed.links import ended
 from elsewise.spec.families import Count, Event, Family, Logged, NonNegative
 
 _SAMPLE_CELLS, _LEAST_UNITS = 2**15, 100
-_CLEAR_GAIN = 0.05  # In log score a row.
+_CLEAR_GAIN = 0.05  # In log score, for each row that is not zero.
 _CLEAR_ERRORS = 3  # Standard errors.
 _TOLERANCE, _MOST_STEPS = 1e-4, 200
 
@@ -91,17 +91,20 @@ def predicts_better(family: Logged, grid: Grid, encoder: Encoder, column: int) -
     if not (x[used] > 0).any():
         return False
     x, inputs = np.where(used, x, 0), grid.filled[grid.outcomes :]
-    added, multiplied = _additive(x, inputs, used), _multiplicative(x, inputs, used)
+    added, shares = _additive(x, inputs, used), _multiplicative(x, inputs, used)
+    others = x.sum(axis=0) - x
+    # A unit whose other rows are all zero may yet have something.
+    hopeful = shares * np.where(others > 0, others, np.median(x[x > 0]) / 2)
     squares = np.square(x - added) * used
     variances = (squares.sum(axis=0) - squares + squares[used].mean()) / used.sum(axis=0).clip(1)
     variances += 1e-12 * np.mean(x[used] ** 2)
     # A value that can recur has a chance, which for `Real` is that of all that would round to it.
     width = 1.0 if family.discrete else np.where(x[used] > 0, 0, x[x > 0].min())
     gains = np.zeros(x.shape)
-    gains[used] = _best_score(lambda k: family.log_score(x[used], multiplied[used], k))
+    gains[used] = _best_score(lambda k: family.log_score(x[used], hopeful[used], k))
     gains[used] -= _best_score(lambda k: _normal((x - added)[used], variances[used] / k, width))
-    losses = (np.square(x - multiplied) * used - squares) / variances.mean(axis=0)
-    return _is_clear(gains - _CLEAR_GAIN * used) and not _is_clear(losses)
+    losses = (np.square(x - shares * others) * used - squares) / variances.mean(axis=0)
+    return _is_clear(gains - _CLEAR_GAIN * (x > 0)) and not _is_clear(losses)
 
 
 def _is_clear(cells: Floats) -> bool:
@@ -135,7 +138,7 @@ def _additive(x: Floats, inputs: Floats, used: Booleans) -> Floats:
 
 
 def _multiplicative(x: Floats, inputs: Floats, used: Booleans) -> Floats:
-    """The same by Poisson regression. A unit of zeros is given half of the least amount."""
+    """By Poisson regression with the same terms, each cell's mean over its unit's other cells'."""
     half, shared, slopes = x[x > 0].min() / 2, used * 1.0, np.zeros(len(inputs))
     within = demean(inputs, used)[0] if len(inputs) else inputs
     for _ in range(_MOST_STEPS):
@@ -148,8 +151,7 @@ def _multiplicative(x: Floats, inputs: Floats, used: Booleans) -> Floats:
         shared *= np.exp(np.tensordot(slopes, inputs, 1).clip(-1, 1))
         if np.abs(slopes).max(initial=0) < _TOLERANCE:
             break
-    others = (shared.sum(axis=0) - shared).clip(1e-300)
-    return (shared * (x.sum(axis=0) - x + half) / others).clip(1e-300)
+    return shared / (shared.sum(axis=0) - shared).clip(1e-300)
 
 
 def require_possible(grids: Blocks[Grid], encoder: Encoder) -> None:
