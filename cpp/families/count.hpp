@@ -11,7 +11,7 @@ namespace elsewise::ELSEWISE_ISA {
 class Count : public Family<Count> {
  public:
   static constexpr std::string_view kName = "Count";
-  static constexpr bool kDiscrete = true;
+  static constexpr bool kDiscrete = true, kConcave = false;
 
   static bool accepts(const Support& support) { return support.count == 0 && support.tables == 0; }
   static Index shapes(const Support&) { return 2; }
@@ -27,10 +27,15 @@ class Count : public Family<Count> {
   template <bool Derivatives>
   Evaluation evaluate(Vec x, Vec h) const {
     const Parts p = parts(x, h);
-    if constexpr (!Derivatives) return {exp(h), p.log_density, 0., 0., 0.};
-    const Vec mixed = p.doubt * p.score, square = p.score * p.score;
-    return {exp(h), p.log_density, p.weight * p.score, p.weight * p.curvature - mixed * p.score,
-            p.weight * p.third + mixed * (3. * p.curvature - (1. - 2. * p.weight) * square)};
+    return {exp(h), p.log_density, p.weight * p.score,
+            p.weight * p.curvature - p.doubt * p.score * p.score, 0.};
+  }
+
+  // At a zero −ℓ'' is A − B, where B is due to not knowing which kind of zero it is. This is
+  // A² / (A + B), which is the same to first order in B, and never negative.
+  Softened softened(Vec x, Vec h) const {
+    const Parts p = parts(x, h);
+    return {p.weight * p.curvature * kept(p), soft_slope(p, p.score, -p.curvature, p.third)};
   }
 
   // log Γ(x + r) − log Γ(r) − log x!, with the two large terms taken together.
@@ -44,11 +49,10 @@ class Count : public Family<Count> {
     const Parts p = parts(x, h);
     // From the derivatives of log π, and of the negative binomial's part, to those of the mixture.
     const auto mixed = [&](double of_excess, const ShapeDerivatives& of) {
-      const Vec moved = p.doubt * (of.log_density - of_excess);
+      const Vec of_odds = of.log_density - of_excess;
       return ShapeDerivatives{p.weight * of.log_density + (1. - p.weight) * of_excess,
-                              moved * p.score + p.weight * of.score,
-                              moved * (p.curvature - (1. - 2. * p.weight) * p.score * p.score) +
-                                  p.weight * of.curvature - 2. * p.doubt * p.score * of.score};
+                              p.doubt * of_odds * p.score + p.weight * of.score,
+                              soft_slope(p, of_odds, of.score, of.curvature)};
     };
     use(0, mixed(0, {size_ * (digamma(x + size_) - digamma_) + p.log_zero - p.score,
                      p.curvature - size_ * p.odds.chance, size_ * p.odds.variance - p.third}));
@@ -84,6 +88,20 @@ class Count : public Family<Count> {
     Vec log_density;                        // Of the mixture.
     Vec weight, doubt;  // The chance w that the value is no excess zero, and w (1 − w).
   };
+
+  // A / (A + B).
+  static Vec kept(const Parts& p) {
+    const Vec curvature = p.curvature + 1e-300;
+    return curvature / (curvature + (1. - p.weight) * p.score * p.score);
+  }
+
+  // The softened curvature's derivative, from those of the log odds of w, of ℓ' and of −ℓ''.
+  static Vec soft_slope(const Parts& p, Vec of_odds, Vec of_score, Vec of_curvature) {
+    const Vec moved = p.doubt * of_odds, share = kept(p);
+    const Vec of_a = moved * p.curvature + p.weight * of_curvature;
+    const Vec of_b = p.score * (moved * (1. - 2. * p.weight) * p.score + 2. * p.doubt * of_score);
+    return share * (of_a * (2. - share) - share * of_b);
+  }
 
   Parts parts(Vec x, Vec h) const {
     const Vec log_odds = h + shift_;

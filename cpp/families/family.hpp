@@ -12,6 +12,10 @@
 //   for_each_shape(x, h, use)    calls `use(a, ShapeDerivatives)` for each shape parameter a
 //   draw(h, random)              moves the stream on by an amount that does not depend on h
 //
+// If ℓ is not concave in h, Laplace's method would reward a unit whose mode is about to vanish.
+// Such a family clears `kConcave`, and has `softened(x, h)`: a positive stand-in for −ℓ'' in
+// Laplace's determinant, which is then also the curvature that `for_each_shape` differentiates.
+//
 // One that derives from `ExponentialFamily` gets three of these from its moments, and serves in
 // undirected models too.
 #pragma once
@@ -26,6 +30,10 @@ namespace elsewise::ELSEWISE_ISA {
 struct Evaluation {
   Vec mean, log_density;
   Vec score, curvature, third;  // ℓ', −ℓ'' and −ℓ''' in h, if derivatives were asked for.
+};
+
+struct Softened {
+  Vec curvature, third;  // The second is the first's derivative in h.
 };
 
 // Of ℓ, ℓ' and −ℓ'', in one shape parameter.
@@ -52,7 +60,7 @@ struct CellRun {
 template <class Derived>
 class Family {
  public:
-  static constexpr bool kGaussian = false, kUndirected = false;
+  static constexpr bool kGaussian = false, kUndirected = false, kConcave = true;
 
   // Returns Σ ℓ over the active cells, less `log_base`, and keeps their derivatives.
   [[gnu::flatten]] Vec log_likelihood(const CellRun run) const {

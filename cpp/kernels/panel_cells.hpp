@@ -60,6 +60,21 @@ class Cells {
     return base_ + value;
   }
 
+  // Call at the mode. Replaces the curvature of a family that is not concave, and says if it did.
+  bool soften() {
+    family_.visit([&](const auto& family) {
+      if constexpr (!std::decay_t<decltype(family)>::kConcave) {
+        true_curvature_ = curvature_;
+        for (Index t = 0; t < periods_; ++t) {
+          const Softened cell = family.softened(target_[t], mode_[t]);
+          curvature_[t] = active_[t] * cell.curvature;
+          third_[t] = active_[t] * cell.third;
+        }
+      }
+    });
+    return !true_curvature_.empty();
+  }
+
   // Adds the gradient of Σ ℓ in the random effects.
   void add_mode_score(Vec* total) const { predictor_.add_transposed(score_.data(), total); }
 
@@ -104,10 +119,10 @@ class Cells {
                             Vec* scores, Vec* prior_score) {
     const Vec *score = score_.data(), *curvature = curvature_.data(), *moved = shift_.data();
     Vec *adjoint = adjoint_.data(), *scratch = scratch_.data();
+    const Vec* exact = true_curvature_.empty() ? curvature : true_curvature_.data();
     predictor_.combine(nullptr, shift, shift_.data());
     for_periods(periods_, [=, approximate = !gaussian()](Index t) {
-      adjoint[t] =
-          xsimd::fnma(curvature[t], moved[t], approximate ? score[t] + adjoint[t] : score[t]);
+      adjoint[t] = xsimd::fnma(exact[t], moved[t], approximate ? score[t] + adjoint[t] : score[t]);
     });
     predictor_.add_transposed(adjoint, prior_score);
     for (const Term term : equation_.terms) {
@@ -219,6 +234,7 @@ class Cells {
   Vectors mode_, shift_, variance_;    // h at the mode; its mean less that; and its variance.
   Vectors score_, curvature_, third_;  // ℓ', −ℓ'' and −ℓ'''.
   Vectors adjoint_;                    // The marginal log-likelihood's derivative in h.
+  Vectors true_curvature_;             // Empty unless `curvature_` has been softened.
   Vectors scratch_;
 };
 

@@ -50,11 +50,11 @@ class Integrator {
     if constexpr (std::is_same_v<Size, Index>) {
       for (Vectors* vector :
            {&centre_, &standardised_, &random_effects_, &mode_score_, &gaussian_score_, &step_,
-            &ascent_, &offset_, &shift_, &prior_score_}) {
+            &ascent_, &offset_, &shift_, &skew_, &prior_score_}) {
         vector->resize(d_);
       }
       for (Vectors* matrix : {&information_, &gaussian_information_, &rooted_, &factor_, &inverse_,
-                              &half_, &covariance_}) {
+                              &true_factor_, &half_, &covariance_}) {
         matrix->resize(d_ * d_);
       }
     }
@@ -127,8 +127,16 @@ class Integrator {
   Vec condition() {
     group_.get_all(job_.known, standardised_.data());
     unstandardise();
-    clear(mode_score_, information_, inverse_, ascent_);
-    return evaluate(true) + evaluate(false);
+    clear(mode_score_, information_, inverse_, true_factor_, ascent_);
+    const Vec value = evaluate(true) + evaluate(false);
+    soften();
+    return value;
+  }
+
+  bool soften() {
+    bool softened = false;
+    for (Cells& cells : cells_) softened |= cells.soften();
+    return softened;
   }
 
   // Leaves the gradient in z in `ascent_`, and Newton's step in `step_`.
@@ -212,6 +220,14 @@ class Integrator {
     } else {
       value = find_mode();
     }
+    true_factor_ = factor_;
+    if (soften()) {
+      information_ = gaussian_information_;
+      for (Cells& cells : cells_) {
+        if (!cells.gaussian()) cells.add_information(information_.data());
+      }
+      newton_step();
+    }
     for (Cells& cells : cells_) {
       if (cells.gaussian()) value += cells.evaluate(random_effects_.data());
     }
@@ -226,7 +242,7 @@ class Integrator {
   }
 
   // The mode moves with the parameters, and the log-determinant with the mode. That dependence
-  // enters through one solve, whose result is also the posterior mean less the mode.
+  // enters through one solve, whose result is `skew_` if no curvature was softened.
   void find_mean() {
     for (Index j = 0; j < d_; ++j) {
       for (Index k = 0; k < d_; ++k) half_[j * d_ + k] = root_times(j, &inverse_[k * d_]);
@@ -235,7 +251,11 @@ class Integrator {
     clear(prior_score_);
     for (Cells& cells : cells_)
       cells.add_determinant_score(covariance_.data(), prior_score_.data());
-    for (Index j = 0; j < d_; ++j) step_[j] = dot(d_, &half_[j], prior_score_.data(), d_);
+    for (Index j = 0; j < d_; ++j) {
+      skew_[j] = dot(d_, &half_[j], prior_score_.data(), d_);
+      step_[j] = transposed_times(j, prior_score_.data());
+    }
+    solve(d_, true_factor_.data(), step_.data());
   }
 
   void differentiate() {
@@ -263,7 +283,7 @@ class Integrator {
     std::transform(scores_.begin(), job_.differentiated ? scores_.end() : scores_.begin(),
                    sums_.begin() + 1, sums_.begin() + 1,
                    [weight](Vec score, Vec sum) { return fma(weight, score, sum); });
-    for (Index j = 0; j < d_; ++j) standardised_[j] += step_[j];
+    for (Index j = 0; j < d_; ++j) standardised_[j] += skew_[j];
     group_.put_all(job_.values, &value);
     group_.put_all(job_.scores, scores_.data());
     group_.put_all(job_.standardised, standardised_.data());
@@ -289,6 +309,8 @@ class Integrator {
   std::optional<Linearisation> linearisation_;
   Vectors regressors_, scores_, sums_;
   Vector centre_, standardised_, random_effects_, offset_, shift_, step_, ascent_;
+  Vector skew_;         // The posterior mean of z, less its mode.
+  Matrix true_factor_;  // `factor_` before any curvature is softened: it moves the mode.
   Vector mode_score_, gaussian_score_, prior_score_;  // Gradients in the random effects.
   Matrix information_, gaussian_information_;         // Minus Hessians in the random effects.
   Matrix rooted_, factor_, inverse_;                  // Towards z's posterior covariance.

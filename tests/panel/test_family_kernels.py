@@ -75,7 +75,9 @@ def test_densities_and_their_derivatives(isa, family, shape):
         _core.integrate_panel(*cells(family, x, h + step, shape), None, wanted)["scores"][0]
         for step in (-1e-5, 1e-5)
     )
-    np.testing.assert_allclose(found["curvature"][0, 0], (lower - upper) / 2e-5, 1e-5, 1e-5)
+    curvature, second = found["curvature"][0, 0], (lower - upper) / 2e-5
+    np.testing.assert_allclose(curvature[x > 0], second[x > 0], 1e-5, 1e-5)
+    assert (curvature >= np.maximum(second - 1e-5 * (1 + second), 0)).all()  # Softened at a zero.
 
 
 @pytest.mark.parametrize("h", [-2, 1, 2.4, 6, 15])

@@ -11,7 +11,7 @@ from elsewise.data.blocks import Blocks
 from elsewise.directed import information
 from elsewise.directed.equations import build_system
 from elsewise.directed.kernel import prepare
-from elsewise.directed.likelihood import PanelObjective
+from elsewise.directed.likelihood import PanelObjective, prior_precisions
 from elsewise.directed.quadrature import laplace_error
 from elsewise.directed.system import Order
 from elsewise.solve.curvature import Curvature
@@ -83,11 +83,12 @@ CASES = {
 def test_gradient_matches_differences(isa, case):
     frame, order, options = CASES[case]
     grid, system, point = at_random(frame(), order, **options)
-    objective = PanelObjective(Blocks([prepare(grid, system)]), system)
+    free = prior_precisions(system) < 1e9  # Some are pinned at zero.
+    objective, point = PanelObjective(Blocks([prepare(grid, system)]), system), point * free
     gradient, rng = objective.at(point).gradient, np.random.default_rng(1)
     for place in system.places.values():
         step = np.zeros(system.size)
-        step[place] = 1e-5 * rng.normal(size=place.stop - place.start)
+        step[place] = 1e-5 * rng.normal(size=place.stop - place.start) * free[place]
         change = objective.at(point + step).value - objective.at(point - step).value
         assert change / 2 == pytest.approx(gradient @ step, rel=1e-5, abs=1e-11)
 

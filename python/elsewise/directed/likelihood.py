@@ -235,7 +235,9 @@ def maximise(
     """`tolerance` bounds the squared distance to the optimum, in standard errors."""
     objective = PanelObjective(blocks, system, refresh=curvature is None)
     units = objective.units
-    minimum = minimise(objective, start, tolerance=tolerance / units, curvature=curvature)
+    minimum = minimise(
+        objective, start, tolerance=tolerance / units, curvature=curvature, jumps=system.jumps
+    )
     deviance = 2 * units * minimum.value
     return Optimum(system, minimum.point, deviance, objective.gradient, minimum.curvature, units)
 

@@ -130,6 +130,11 @@ class System:
         """Whether the outcomes' likelihood needs no approximate integral."""
         return self.design.linear or not self.random_effects
 
+    @property
+    def jumps(self) -> bool:
+        """Whether a unit's posterior can have two modes, between which Laplace's method jumps."""
+        return not all(equation.support(self.design).concave for equation in self.equations)
+
     @cached_property
     def terms(self) -> tuple[Term, ...]:
         return self._compiled[0]

@@ -24,6 +24,7 @@ MOST_STEPS = 1000
 _MEMORY = 20
 _FIRST_DAMPING = 1e-4
 _MOST_HALVINGS = 50
+_ROOMY, _BLOCKED = 4, 16  # Halvings of a step.
 _ROUNDING = 1e-13  # Of the value: a smaller rise is taken for rounding.
 _FAR = 1e-2  # A fall in the value after which remembered steps describe another place.
 
@@ -60,12 +61,14 @@ def minimise(
     tolerance: float = 1e-16,
     curvature: Curvature | None = None,
     enough_steps: int | None = None,
+    jumps: bool = False,
 ) -> Minimum:
     """Descends until the squared Newton decrement, gᵀH⁻¹g, is within `tolerance`.
 
     That is twice the fall still to come, and it does not depend on the parameters' scales.
     A `curvature` from near `start` saves computing the first one. A caller that only compares
-    candidates may accept wherever `enough_steps` lead.
+    candidates may accept wherever `enough_steps` lead. If the value `jumps` here and there,
+    a descent that runs into a jump ends where it last had room to move.
     """
     point, passes = start, 1
     here = objective.evaluate(point, curvature=curvature is None)
@@ -75,11 +78,14 @@ def minimise(
     history: deque[tuple[Floats, Floats, float]] = deque(maxlen=_MEMORY)
     previous, refreshed_value, age, patience = np.inf, here.value, 0, 1.0
 
+    halvings = 0
     for steps in range(MOST_STEPS):
         direction = quasi_newton_direction(here.gradient, curvature.solve, history)
         decrement = -float(here.gradient @ direction)
         if abs(decrement) <= tolerance or steps == enough_steps:
             return Minimum(point, here.value, decrement, passes, curvature)
+        if halvings <= _ROOMY:
+            roomy = Minimum(point, here.value, decrement, passes, curvature)
         # A new curvature costs several passes, so each one that fails to help buys a longer wait.
         age += 1
         refresh = age >= patience and decrement > 0.05 * min(previous, 4 * max(abs(here.value), 1))
@@ -91,6 +97,8 @@ def minimise(
             advance()
             if there.value <= allowed - 1e-4 * decrement * 0.5**halvings:
                 break
+            if jumps and halvings == _BLOCKED and decrement < 1:
+                return roomy
         else:
             break
         change = there.gradient - here.gradient

@@ -118,8 +118,9 @@ class GroupFit:
         found = minimise(
             objective,
             objective.start[objective.free],
-            tolerance=_TOLERANCE,
-            curvature=Curvature(objective.matrix),
+            tolerance=_TOLERANCE / objective.units,
+            jumps=groups.system.jumps,
+            curvature=Curvature(objective.matrix / objective.units),
         )
         parameters, directions = objective.placed(found.point), objective.directions
         products = grids.sum(_score_products, groups, parameters, directions)
@@ -149,14 +150,14 @@ class _Objective:
         size = groups.fit.system.size
         self.start = np.append(groups.fit.parameters, np.zeros(system.size - size))
         self.free = _mean_parameters(system)
-        units, score, matrix = grids.sum(_linearised, groups, self.start)
+        self.units, score, matrix = grids.sum(_linearised, groups, self.start)
         score, matrix = score[self.free], matrix[np.ix_(self.free, self.free)]
         old, new = np.flatnonzero(self.free < size), np.flatnonzero(self.free >= size)
         self.prior = np.diag(
             np.where(self.free < size, prior_precisions(system)[self.free], _PRECISION)
         )
         block = np.ix_(old, old)
-        self.prior[block] += max(system.design.units / units - 1, 0) * matrix[block]
+        self.prior[block] += max(system.design.units / self.units - 1, 0) * matrix[block]
         self.matrix = matrix + self.prior
         follow = Curvature(self.matrix[block]).solve(self.matrix[np.ix_(old, new)])
         self.tilt = np.append(score[old], follow.T @ score[old])
@@ -171,10 +172,13 @@ class _Objective:
     def evaluate(self, point: Floats, *, curvature: bool) -> Evaluation:
         value, score = self.grids.sum(_likelihood, self.groups, self.placed(point))
         step = point - self.start[self.free]
-        pull = self.prior @ step
-        value = step @ (self.tilt + pull / 2) - value
+        slope = self.prior @ step
+        value, gradient = (
+            step @ (self.tilt + slope / 2) - value,
+            self.tilt + slope - score[self.free],
+        )
         return Evaluation(
-            value if np.isfinite(value) else np.inf, self.tilt + pull - score[self.free]
+            value / self.units if np.isfinite(value) else np.inf, gradient / self.units
         )
 
 

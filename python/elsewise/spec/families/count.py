@@ -23,6 +23,7 @@ class Count(Logged):
     exposure: Hashable | None = None
 
     discrete = True
+    concave = False
 
     @property
     def shape_parameters(self) -> int:

@@ -27,6 +27,8 @@ class Family(ABC):
     """Whether values have probabilities, and not a density."""
     undirected: ClassVar[bool] = True
     """Whether such conditionals fit together into a joint density, as a graphical model needs."""
+    concave: ClassVar[bool] = True
+    """Whether the log density is concave in the linear predictor."""
     terminal: ClassVar[bool] = False
     """Whether a unit's outcomes end once it has had the upper value."""
     exposure: Hashable | None = None
