@@ -191,11 +191,9 @@ THRESHOLDS = {
 }
 GRAPHS = {"50 columns": weak_graph, "60 columns": lambda: scenarios.hidden_graph(1000, 60)}
 KNOWN = {
-    "a pilot of rows": "The structure is selected on the pilot, where another one wins.",
     "a pilot of units": "The lags are selected on the pilot, which picks one more.",
     "20 adopters": "With fewer than 20 adopters, adoption has no equation.",
     "3 adoption dates": "With fewer than 3 dates, adoption has no equation.",
-    "50 columns": "Weak edges are shrunk up to 50 columns, and selected past that.",
 }
 
 

@@ -14,6 +14,7 @@ from elsewise.graphical.marginal import objective as objective_module
 from elsewise.graphical.marginal.edges import Edges
 from elsewise.graphical.marginal.layout import Layout
 from elsewise.graphical.marginal.objective import PooledLoss
+from studies import WIDE, wide
 
 SUPPORTS = [*twins.MIXED, ew.Levels(range(5))]
 
@@ -148,6 +149,11 @@ def test_borderline_edges_do_not_flip_with_a_few_rows():
     assert np.linalg.norm(whole - weak) < 0.45 * np.linalg.norm(weak)
 
 
+def test_rare_columns_that_coincide_by_chance_get_no_edge():
+    tables = (np.random.default_rng(seed).random((1000, 30)) < 0.01 for seed in range(10))
+    assert np.mean([np.count_nonzero(np.triu(ew.fit(x).coupling, 1)) for x in tables]) <= 1
+
+
 def test_a_large_table_gives_the_same_fit_from_its_sample(monkeypatch):
     x, _, coupling = scenarios.hidden_graph(12_000, 16, spread=0)
     whole = ew.fit(x)
@@ -162,3 +168,11 @@ def test_screening_without_a_pass_over_the_data_finds_the_same_model(monkeypatch
     exact = ew.fit(x)
     monkeypatch.setattr("elsewise.graphical.marginal.trials._MOST_SCREENED_EXACTLY", 0)
     assert_allclose(ew.fit(x).coupling, exact.coupling, atol=0.04)
+
+
+def test_a_fit_in_a_flat_valley_does_not_depend_on_the_order_of_the_rows():
+    """The covariate acts alike on every site, so its factor trades against the groups' own."""
+    frame = wide(6000)
+    models = [ew.fit(f, **WIDE) for f in (frame, frame[::-1])]
+    effects = [model.effect({"a": 1}, {"a": 0}) for model in models]
+    assert_allclose(*([e.estimate, e.se, *e.interval()] for e in effects), rtol=0, atol=1e-6)

@@ -214,11 +214,12 @@ def fit_table(table: Table, roles: Roles, support: DeclaredSupport, options: Opt
     tables = table.blocks()
     encoder = Encoder.learn(tables, roles.used, roles.spread_over_groups(support))
     options.check(encoder, roles)
+    contamination = None
     if options.robust:
         design, contamination = screened_design(tables, table.rows, encoder, roles, options)
-        return fit_design(design, options, table, contamination)
-    design = with_covariates_given(Design.of(tables, encoder, roles), options)
-    return fit_design(design, options, table)
+    else:
+        design = Design.of(tables, encoder, roles)
+    return fit_design(with_covariates_given(design, options), options, table, contamination)
 
 
 @serial_blas

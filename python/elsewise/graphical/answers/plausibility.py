@@ -23,6 +23,7 @@ _NEGLIGIBLE = 0.02  # A partial correlation that would hardly move an effect, ho
 _NOISIER = 0.1  # The log of a ratio of variances. An autocorrelation of a third gives this.
 # Of (χ² − df) / √df. The first is Stock and Yogo's F of 11 for two instruments.
 _STRONG, _PRESENT = 14, 6
+_STRONGEST_CONTINUOUS, _STRONGEST_DISCRETE = 300, 15  # Noise deviations for one of its own.
 _STATE_LINKS = "say which sites act on which with couplings=Graph(...) or Tied(...)"
 
 
@@ -30,6 +31,8 @@ def require_plausible(design: Design, options: Options, estimates: Sequence[Esti
     roles, fields = design.roles, options.unit_fields
     if options.joint or isinstance(options.couplings, Graph | Tied):
         return
+    if roles.proxies and not isinstance(estimates[0], DirectedEstimate):
+        _require_noise(design, estimates[0])
     if not roles.grouped:
         if roles.proxies and isinstance(fields, LowRank) and fields.rank != 0:
             _require_strong_proxies(design)
@@ -101,6 +104,23 @@ def _overreaches(design: Design, estimate: Estimate, a: Integers, y: Integers) -
     )
     most = math.prod(each + 1.5 / math.sqrt(design.units) for each in shared)
     return bool(correlation[sites:, :sites][apart].mean() ** 2 > most)
+
+
+def _require_noise(design: Design, estimate: Estimate) -> None:
+    """In the pooled model, a very strong effect on a real outcome hides the proxies' factor."""
+    moved, outcomes = (
+        design.varying(r.names) for r in (design.roles.interventions, design.roles.outcomes)
+    )
+    coupling = estimate.parameters.coupling
+    for t, u in itertools.product(moved, outcomes[design.supports.gaussian[outcomes]]):
+        size = abs(2 * coupling[t, u]) / math.sqrt(-2 * coupling[u, u])
+        if size > (_STRONGEST_CONTINUOUS if design.continuous[t] else _STRONGEST_DISCRETE):
+            intervention, outcome = (design.encoder.columns[v] for v in (t, u))
+            raise ValueError(
+                f"Intervention {intervention!r} moves {outcome!r} by {size:.0f} times its noise, "
+                "too much for this model to tell from confounding. Fit the real outcomes alone, "
+                "with groups or proxies but not both, and with no other option."
+            )
 
 
 def _require_strong_proxies(design: Design) -> None:

@@ -12,19 +12,18 @@ from elsewise.base.arrays import Floats
 from elsewise.data.design import Design
 from elsewise.data.options import Options
 from elsewise.graphical.estimate import Estimate, Parameters, is_normalisable
-from elsewise.graphical.marginal.anchored import minimise_pooled
 from elsewise.graphical.marginal.constrained import constrain
 from elsewise.graphical.marginal.covariance import lifted, positive_span
 from elsewise.graphical.marginal.elimination import without_weakest
-from elsewise.graphical.marginal.fading import faded
-from elsewise.graphical.marginal.groups import spillovers
+from elsewise.graphical.marginal.groups import neighbours
 from elsewise.graphical.marginal.hypotheses import Hypothesis, hypotheses
 from elsewise.graphical.marginal.inference import MarginalEstimate
 from elsewise.graphical.marginal.objective import PooledLoss
 from elsewise.graphical.marginal.search import StructureSearch
+from elsewise.graphical.marginal.shrinkage import shrunk
 from elsewise.graphical.marginal.trials import Trial
 from elsewise.solve.curvature import Curvature
-from elsewise.solve.smooth import Minimum
+from elsewise.solve.smooth import Minimum, minimise
 from elsewise.spec.couplings import Graph, Sparse, Tied
 
 _MOST_ALTERNATIVES = 8
@@ -86,14 +85,15 @@ def _ranked(design: Design, stated: list[Hypothesis], options: Options) -> list[
 
 
 def _alternatives(best: _Found, others: list[_Found]) -> list[_Found]:
+    """Spillovers to the next sites are often too weak for their penalty, yet move the effect."""
     search, edges = best.search, best.trial.layout.edges
-    more = [edges | extra for extra in spillovers(search.design, search.hypothesis.pools, edges)]
     fewer = without_weakest(
         best.trial, len(search.hypothesis.required), search.penalty + search.margin
     )
-    for trial in map(best.trial.with_edges, more + fewer):
-        others.append(_Found(search.score(trial), trial, search))
-    alternatives = [each for each in others if each.score <= best.score + best.search.margin]
+    others += [_Found(search.score(t), t, search) for t in map(best.trial.with_edges, fewer)]
+    alternatives = [each for each in others if each.score <= best.score + search.margin]
+    if len(wider := edges | neighbours(search.design, search.hypothesis.pools)) > len(edges):
+        alternatives.insert(0, replace(best, trial=best.trial.with_edges(wider)))
     return alternatives[:_MOST_ALTERNATIVES]
 
 
@@ -121,8 +121,10 @@ def _finish(choice: Choice, options: Options) -> MarginalEstimate:
     objective = PooledLoss(trial.design, trial.layout, options.loss)
     same_loss = options.loss == "pseudolikelihood"
     unpenalised = isinstance(options.couplings, Sparse) and options.couplings.penalty is None
-    if same_loss and unpenalised and (fading := faded(trial)):
-        estimate = _converge(*fading, None, options, [*choice.notes, "Doubtful edges are shrunk"])
+    # An effect's standard error assumes unshrunk couplings.
+    plain = not (trial.design.roles.causal or trial.design.roles.groups)
+    if same_loss and unpenalised and plain and (prior := shrunk(trial)):
+        estimate = _converge(*prior, None, options, [*choice.notes, "Doubtful edges are shrunk"])
         if is_normalisable(estimate.parameters.coupling, trial.design.supports.gaussian):
             return estimate
     if (leaning := leaning_loss(trial, options)) is not None:
@@ -167,25 +169,20 @@ def _converge(
     # A needless factor can creep along a flat valley for ever. A hundredth of a standard error
     # from the optimum is then near enough.
     if minimum.decrement > (near := 1e-4 / objective.design.units):
-        minimum = minimise_pooled(objective, minimum.point, tolerance=near)
+        minimum = minimise(objective, minimum.point, tolerance=near)
     converged = f"Converged: the Newton decrement is {abs(minimum.decrement):.0e}"
     point = lifted(objective.design, objective.layout, minimum.point)
     return MarginalEstimate.at(objective, point, options, [*notes, converged])
 
 
 def _polish(objective: PooledLoss, start: Floats, curvature: Curvature | None) -> Minimum:
-    return minimise_pooled(
-        objective, start, tolerance=_TOLERANCE, curvature=curvature, enough_steps=_affordable_steps
-    )
-
-
-def _affordable_steps(design: Design) -> int:
-    """Enough to reach the end of a flat valley, where steps are cheap.
+    """Takes enough steps to reach the end of a flat valley, where they are cheap.
 
     Rounding steers the path along one, so a fit that stops short depends on the rows' order.
     """
-    cells = design.units * len(design.correlation)
-    return min(max(_CHEAP_CELLS // cells, _USUAL_STEPS), _VALLEY_STEPS)
+    cells = objective.design.units * len(objective.design.correlation)
+    steps = min(max(_CHEAP_CELLS // cells, _USUAL_STEPS), _VALLEY_STEPS)
+    return minimise(objective, start, tolerance=_TOLERANCE, curvature=curvature, enough_steps=steps)
 
 
 def _flattened(trial: Trial) -> Trial | None:

@@ -6,7 +6,7 @@ import itertools
 
 import numpy as np
 
-from elsewise.base.arrays import Booleans, Integers
+from elsewise.base.arrays import Integers
 from elsewise.data.design import Design
 from elsewise.graphical.marginal.edges import Edges
 
@@ -48,54 +48,13 @@ def offset_pools(design: Design, series: list[Integers]) -> Edges:
     return pools.select(pools.sizes > 1)
 
 
-def mirrored(
-    design: Design, ends: tuple[Integers, Integers], pools: Edges, chosen: Edges, fixed: int
-) -> Edges | None:
-    """The edges with those between two groups traded for the absent ones, if those are as few.
-
-    A constant can move from all of two groups' couplings into their hidden fields' covariance, and
-    leave the fit as it was. On short rows that turns one sparse graph into another, which no search
-    that goes an edge at a time would reach. The first `fixed` edges stay.
-    """
-    p, pairs = len(design.correlation), Edges.singles(design, ends[0][:, None], ends[1])
-
-    def within(edges: Edges, names: Integers) -> Booleans:
-        return edges.total(~np.isin(edges.t * p + edges.u, names)) == 0
-
-    traded = within(chosen, pairs.names) & (np.arange(len(chosen)) >= fixed)
-    absent, filling = pairs.without(chosen.t * p + chosen.u), Edges.none()
-    # No pool has more entries than there are sites.
-    if not 0 < len(absent) <= len(ends[0]) * traded.sum():
-        return None
-    while (fitting := within(pools, absent.names)).any():
-        largest = pools.select(np.arange(len(pools)) == np.argmax(fitting * pools.sizes))
-        absent, filling = absent.without(largest.t * p + largest.u), filling | largest
-    filling |= absent
-    return chosen.select(~traded) | filling if len(filling) <= traded.sum() else None
-
-
-def spillovers(design: Design, pools: Edges, chosen: Edges) -> list[Edges]:
-    """Pools from interventions to outcomes, one site further off than any chosen, on each side.
-
-    Such edges are often too weak to be worth their penalty, yet together they move the effect.
-    """
+def neighbours(design: Design, pools: Edges) -> Edges:
+    """The pools that join an outcome to an intervention or outcome one site along a line."""
     encoder, roles = design.encoder, design.roles
-    if not (roles.grouped and len(pools)):
-        return []
     site, side = np.zeros((2, len(encoder.columns)), int)
-    for role, sign in ((roles.interventions, -1), (roles.outcomes, 1)):
+    for role, weight in ((roles.interventions, 1), (roles.outcomes, 2)) if roles.grouped else ():
         for _, names in role.groups:
             columns = encoder.positions(names).reshape(len(names), -1)
-            site[columns], side[columns] = np.arange(len(names))[:, None], sign
-
-    def offsets(edges: Edges) -> Integers:
-        """From intervention to outcome, for each entry; zero for entries of other kinds."""
-        across = side[edges.t] * side[edges.u] < 0
-        return (site[edges.u] - site[edges.t]) * side[edges.u] * across
-
-    reached = set(offsets(chosen).tolist())
-    found = []
-    for step in (-1, 1):
-        further = next(offset for offset in itertools.count(step, step) if offset not in reached)
-        found.append(pools.select(pools.total(offsets(pools) != further) == 0))
-    return [edges for edges in found if len(edges)]
+            site[columns], side[columns] = np.arange(len(names))[:, None], weight
+    near = (np.abs(site[pools.t] - site[pools.u]) == 1) & (side[pools.t] * side[pools.u] >= 2)
+    return pools.select(pools.total(~near) == 0)

@@ -25,6 +25,20 @@ def propose(
     )
 
 
+def absent_scores(trial: Trial, least: float) -> tuple[Integers, Integers, Floats]:
+    """The absent edges whose scores pass `least` standard errors, and those scores.
+
+    They are Bernstein's, so one coincidence of two rare values does not count for much.
+    """
+    scores, design = _Scores(trial), trial.design
+    every, reach = np.arange(len(design.correlation)), np.abs(design.supports.ends).max(axis=1)
+    t, u = scores.above(design.can_couple(every[:, None], every), least**2)
+    slopes = np.abs(scores.slopes[t, u])
+    variances = scores.information(t, u, 0.5) + 4 / 3 * slopes * reach[t] * reach[u]
+    sizes = slopes * np.sqrt(design.units / variances)
+    return t[sizes > least], u[sizes > least], sizes[sizes > least]
+
+
 class _Scores:
     """Score tests, with a guess at each edge's information in place of the Hessian.
 
@@ -35,20 +49,24 @@ class _Scores:
 
     def __init__(self, trial: Trial) -> None:
         self._design, self._present = trial.design, trial.layout.edges
-        self._slopes, variances = trial.residual_sums
+        self.slopes, variances = trial.residual_sums
         self._variances = variances.clip(1e-12)
         self._fresh = np.where(
             self._design.supports.modelled, self._variances, _FRESH_SHARE_OF_GIVEN
         )
 
-    def best_singles(self, allowed: Booleans, penalty: float) -> Edges:
-        present, units = self._present, self._design.units
+    def above(self, allowed: Booleans, penalty: float) -> tuple[Integers, Integers]:
+        """The absent pairs that might be worth it."""
+        units = self._design.units
         floor = np.outer(np.sqrt(penalty / units * self._variances), np.sqrt(self._fresh))
-        t, u = np.nonzero((np.abs(self._slopes) > floor) & allowed)
-        squares = units * self._slopes[t, u] ** 2
-        passed = (t < u) & (squares > penalty / 2 * self._information(t, u))
-        passed &= ~np.isin(t * len(allowed) + u, present.names)
-        t, u, merit = t[passed], u[passed], (squares / self._information(t, u, 0.5))[passed]
+        t, u = np.nonzero((np.abs(self.slopes) > floor) & allowed)
+        passed = (t < u) & (units * self.slopes[t, u] ** 2 > penalty / 2 * self.information(t, u))
+        passed &= ~np.isin(t * len(allowed) + u, self._present.names)
+        return t[passed], u[passed]
+
+    def best_singles(self, allowed: Booleans, penalty: float) -> Edges:
+        present, (t, u) = self._present, self.above(allowed, penalty)
+        merit = self.slopes[t, u] ** 2 / self.information(t, u, 0.5)
         # An edge must be wanted at both ends or most at one, or a hub would be offered everything.
         places = _places(np.concatenate([t, u]), np.tile(merit, 2)).reshape(2, -1)
         most = max(_A_COLUMN, len(present) // len(allowed))
@@ -56,15 +74,15 @@ class _Scores:
         return Edges.singles(self._design, t[chosen], u[chosen])
 
     def best_pools(self, pools: Edges, penalty: float) -> Edges:
-        merit = self._design.units * pools.total(pools.weight * self._slopes[pools.t, pools.u]) ** 2
-        merit /= pools.total(pools.weight**2 * self._information(pools.t, pools.u))
+        merit = self._design.units * pools.total(pools.weight * self.slopes[pools.t, pools.u]) ** 2
+        merit /= pools.total(pools.weight**2 * self.information(pools.t, pools.u))
         most = 2 * len(self._design.roles.groups) ** 2 + 4
         # A pool overlaps the groups' hidden fields, so its information is overstated yet more.
         return pools.select(
             (merit > penalty / 4) & (_places(np.zeros(len(pools), int), merit) < most)
         )
 
-    def _information(self, t: Integers, u: Integers, power: float = 1) -> Floats:
+    def information(self, t: Integers, u: Integers, power: float = 1) -> Floats:
         fresh = self._fresh**power
         return 2 * (self._variances[t] * fresh[u] + self._variances[u] * fresh[t])
 

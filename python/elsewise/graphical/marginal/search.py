@@ -6,7 +6,6 @@ and then drops parameters one by one on that quadratic model, so that it costs a
 
 from __future__ import annotations
 
-import itertools
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,10 +14,9 @@ import numpy as np
 
 from elsewise.base.arrays import Floats
 from elsewise.data.design import Design
-from elsewise.graphical.marginal.covariance import lifted, positive_span
 from elsewise.graphical.marginal.edges import Edges
 from elsewise.graphical.marginal.elimination import worth_keeping
-from elsewise.graphical.marginal.groups import group_series, mirrored
+from elsewise.graphical.marginal.groups import neighbours
 from elsewise.graphical.marginal.hypotheses import Hypothesis
 from elsewise.graphical.marginal.layout import Layout
 from elsewise.graphical.marginal.objective import PooledLoss
@@ -83,7 +81,9 @@ class StructureSearch:
     def run(self, incumbent: float = math.inf) -> list[Branch]:
         """The best structure at each rank tried, best first. `incumbent` is a score to beat."""
         if self.design.pilot is not None:
-            return self._mirror(self._confirm(replace(self, design=self.design.pilot).run()))
+            return self._with_neighbours(
+                self._confirm(replace(self, design=self.design.pilot).run())
+            )
         hypothesis = self.hypothesis
         layout = Layout(
             self.design.supports, self.diagonal, hypothesis.basis, 0, hypothesis.required
@@ -110,31 +110,24 @@ class StructureSearch:
         if splits and best.trial.layout.rank:
             second_opinion = from_components(best.trial.layout.rank)
             branches[branches.index(best)] = self._complete([best, second_opinion], incumbent)[0]
-        return self._mirror(self._ranked(branches))
+        return self._with_neighbours(self._ranked(branches))
 
-    def _mirror(self, branches: list[Branch]) -> list[Branch]:
-        """A winning image is mirrored again: it may have won by pooling its edges alone."""
-        widened = self._with_images(branches)
-        return widened if widened[0] is branches[0] else self._with_images(widened)
+    def _with_neighbours(self, branches: list[Branch]) -> list[Branch]:
+        """Adds a search that starts with neighbouring sites linked.
 
-    def _with_images(self, branches: list[Branch]) -> list[Branch]:
-        """Adds the best one's mirror images, but for those that need a negative variance."""
-        design, hypothesis = self.design, self.hypothesis
-        series = group_series(design) if hypothesis.basis.size else []
-        for ends in itertools.combinations_with_replacement(series, 2):
-            best = branches[0].trial
-            edges = mirrored(
-                design, ends, hypothesis.pools, best.layout.edges, len(hypothesis.required)
-            )
-            if edges is None:
-                continue
-            image = self._open(best.with_edges(edges))
-            layout, point = image.trial.layout, image.trial.point
-            peers = (b.trial.layout for b in branches if b.trial.layout.rank == layout.rank)
-            known = any({*layout.edges.names} == {*peer.edges.names} for peer in peers)
-            if not known and positive_span(design, layout, lifted(design, layout, point)) is None:
-                branches = sorted([*branches, image], key=lambda branch: branch.score)
-        return branches
+        A constant can move from all of two groups' couplings into their hidden fields. On short
+        rows that turns one sparse graph into another, which no single step would reach.
+        """
+        near = neighbours(self.design, self.hypothesis.pools)
+        if not (len(near) and self.hypothesis.basis.size):
+            return branches
+        best, y = branches[0].trial, self.design.varying(self.design.roles.outcomes.names)
+        edges = best.layout.edges
+        apart = edges.select(edges.total(np.isin(edges.t, y) | np.isin(edges.u, y)) == 0)
+        found = self._open(best.with_edges(self.hypothesis.required | apart | near))
+        if {*found.trial.layout.edges.names} == {*edges.names}:
+            return branches
+        return sorted([*branches, found], key=lambda branch: branch.score)
 
     def _ranked(self, branches: list[Branch]) -> list[Branch]:
         """Best first, with a factor credited again for each edge that it makes needless.

@@ -13,11 +13,11 @@ from elsewise.base.arrays import Floats
 from elsewise.data.design import Design
 from elsewise.data.rows import Rows
 from elsewise.graphical.estimate import is_normalisable
-from elsewise.graphical.marginal.anchored import minimise_pooled
 from elsewise.graphical.marginal.edges import Edges
 from elsewise.graphical.marginal.layout import Layout
 from elsewise.graphical.marginal.objective import PooledLoss
 from elsewise.solve.curvature import Curvature
+from elsewise.solve.smooth import minimise
 from elsewise.spec.conditionals import Conditionals
 
 _MOST_SCREENED_EXACTLY = 200
@@ -46,12 +46,8 @@ class Trial:
         start = objective.start() if start is None else start
         # In units of BIC, where a parameter costs five or more.
         tolerance = (0.05 + layout.size / 300) / design.units
-        found = minimise_pooled(
-            objective,
-            start,
-            tolerance=tolerance,
-            curvature=curvature,
-            enough_steps=lambda _: _MOST_STEPS,
+        found = minimise(
+            objective, start, tolerance=tolerance, curvature=curvature, enough_steps=_MOST_STEPS
         )
         return cls(design, layout, found.point, found.value, found.curvature)
 
