@@ -70,16 +70,16 @@ def fit_panel(
     declared = _declared(support, roles)
     roles = _with_exposures(table, roles, declared)
     encoder = _learn_encoder(table, roles, declared)
+    undeclared = [name for name in roles.outcomes.names if declared.get(name) is None]
     read, screen = partial(kind.read, table, times, roles, timeline), None
     if robust:
-        panel, encoder, screen = screen_panel(read, encoder, roles, robust)
+        panel, encoder, screen = screen_panel(read, encoder, roles, robust, undeclared)
         grids = panel.grids.map(screen.weighed)
     else:
         panel = read(encoder)
         grids = panel.grids
     with progress("Fitting"):
         require_possible(grids, encoder)
-        undeclared = [name for name in roles.outcomes.names if declared.get(name) is None]
         encoder = choose_families(grids, encoder, undeclared)
         design = learn_design(grids, roles, encoder)
         if design.covariates:

@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from elsewise.base.arrays import Booleans, Floats, Integers, Keys
+from elsewise.data.blocks import Blocks
 from elsewise.data.encoding import Encoder
 from elsewise.data.grid import Grid, lagged
 from elsewise.data.panel import Panel
 from elsewise.data.roles import Roles
 from elsewise.data.sampling import draw_units
+from elsewise.directed.links import learn_links
+from elsewise.directed.outcome_types import choose_families
 from elsewise.robust.bound import CERTAIN, clean_chances, held_to_bound
 from elsewise.robust.courses import Course, CourseCells
 from elsewise.robust.fence import centres_and_spreads
 from elsewise.robust.sample import Sample, exact_keys
 from elsewise.robust.scaling import rescaled, unscaled
 from elsewise.robust.screen import Screen
+from elsewise.spec.families import Logged
 
 _SAMPLE_CELLS, _LEAST_SAMPLE = 2**17, 1000
 _ROUNDS = 3
@@ -105,12 +109,14 @@ class PanelScreen:
     Outcomes under an intervention that never switches back must not sway the baseline, so all those
     checks see them blank. They mark a unit only if it is also far from its peers, by `treated`.
     `absorbing` has 1 for an intervention that never switches off, and −1 if never on.
+    Counts and amounts are judged as logs: `logs` has each one's column, zero and shift.
     """
 
     periods: int
     bounded: Integers
     limits: Floats
     absorbing: tuple[int, ...]
+    logs: tuple[tuple[int, float, float], ...]
     watches: tuple[Watch, ...] = ()
     treated: tuple[Watch, ...] = ()
     patterns: Screen | None = None
@@ -125,7 +131,13 @@ class PanelScreen:
         absorbing = tuple(
             encoder.supports[t].binary * grid.direction(t) for t in range(grid.outcomes, dynamic)
         )
-        screen = cls(grid.periods, bounded, limits[bounded], absorbing)
+        logs = tuple(
+            (k.column, family.low, k.shift * family.step)
+            for k in learn_links(Blocks([grid]), encoder)
+            if isinstance(family := encoder.supports[k.column], Logged)
+        )
+        screen = cls(grid.periods, bounded, limits[bounded], absorbing, logs)
+        grid = screen._logged(grid)
 
         def watches(units: Grid, *, any_effect: bool = False) -> tuple[Watch, ...]:
             wild = (np.abs(units.values[watched]) > limits[watched, None, None]).any(axis=(0, 1))
@@ -149,7 +161,7 @@ class PanelScreen:
     def log_odds(self, grid: Grid, *, marking: bool = False) -> Floats:
         """Of each unit's being contaminated: enough to be left out of a fit, or to be marked."""
         span = slice(self.periods)
-        whole = replace(grid, values=grid.values[:, span], rows=grid.rows[span])
+        whole = self._logged(replace(grid, values=grid.values[:, span], rows=grid.rows[span]))
         treated = self._treated_cells(whole)
         grid, distances = _blanked(whole, treated), [self._absurdity(whole)]
         distances += [watch.distances(grid, marking=marking) for watch in self.watches]
@@ -182,6 +194,12 @@ class PanelScreen:
         """For answering: outliers stay, but effects do not average over them."""
         return replace(grid, included=self.log_odds(grid, marking=True) <= 0)
 
+    def _logged(self, grid: Grid) -> Grid:
+        values = grid.values.copy() if self.logs else grid.values
+        for column, zero, shift in self.logs:
+            values[column] = np.log1p(np.maximum(values[column] - zero, 0) / shift)
+        return replace(grid, values=values)
+
     def _treated_cells(self, grid: Grid) -> Booleans:
         given = grid.filled[grid.outcomes :][: len(self.absorbing)]
         return (given * np.reshape(self.absorbing, (-1, 1, 1)) > 0).any(axis=0)
@@ -192,7 +210,11 @@ class PanelScreen:
 
 
 def screen_panel(
-    read: Callable[[Encoder], Panel], encoder: Encoder, roles: Roles, robust: bool | float
+    read: Callable[[Encoder], Panel],
+    encoder: Encoder,
+    roles: Roles,
+    robust: bool | float,
+    undeclared: Sequence[Hashable],
 ) -> tuple[Panel, Encoder, PanelScreen]:
     """Reads the panel on a scale that wild values do not set, and learns its screen."""
     panel = read(unscaled(encoder))
@@ -217,7 +239,9 @@ def screen_panel(
 
     sample = _encoded(sample, encoder)
     dynamic = len(encoder.positions(roles.dynamic))
-    screen = PanelScreen.learn(sample, encoder, dynamic, limits)
+    screen = PanelScreen.learn(
+        sample, choose_families(Blocks([sample]), encoder, undeclared), dynamic, limits
+    )
     log_odds = np.maximum(screen.log_odds(sample), screen.log_odds(sample, marking=True))
     cutoff = held_to_bound(log_odds, sample.weights, robust, units, least=2)
     screen = replace(screen, cutoff=cutoff)
@@ -230,7 +254,7 @@ def is_outlier(grid: Grid) -> Booleans:
 
 
 def _continuous(encoder: Encoder) -> Integers:
-    return np.flatnonzero(~encoder.constant & [not s.discrete for s in encoder.supports])
+    return np.flatnonzero(~encoder.constant & [not s.levels for s in encoder.supports])
 
 
 def _encoded(grid: Grid, encoder: Encoder) -> Grid:

@@ -69,7 +69,11 @@ class _Migration:
 
     def panel(self, old: Any) -> dict[str, Any]:
         model = _pick(old, "seed encoder roles timeline screen")
-        model["screen"] = old["screen"] and old["screen"] | {"absorbing": [], "treated": []}
+        model["screen"] = old["screen"] and old["screen"] | {
+            "absorbing": [],
+            "treated": [],
+            "logs": [],
+        }
         model["estimate"] = {"kind": "mixed model"} | old["estimate"]
         model["estimate"] |= {"model_based": True, "informed_averages": []}
         data = old["panel"] and _pick(old["panel"], "table")

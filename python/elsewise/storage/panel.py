@@ -44,7 +44,7 @@ _PANEL = Fields(
     estimate=OneOf({"mixed model": MIXED_MODEL}),
     screen=Fields(
         PanelScreen,
-        "periods bounded limits absorbing pasted cutoff",
+        "periods bounded limits absorbing logs pasted cutoff",
         outcomes=("watches", _WATCHES),
         treated=_WATCHES,
         patterns=SCREEN,
