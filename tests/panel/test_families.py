@@ -9,6 +9,7 @@ import pytest
 from scipy import optimize, special
 
 import elsewise as ew
+from panel_groups import simulate
 from panel_scenarios import feedback, long_table
 from shop_scenarios import churn, clicks, spend
 
@@ -227,3 +228,61 @@ def test_bad_events_are_named():
     twice = frame.assign(y=frame.y.mask((frame.unit == unit) & (frame.time == 1), 1))
     with pytest.raises(ValueError, match=f"'y' has the value 1 for unit {unit}, .*second event"):
         fit(twice, support=ew.Event())
+
+
+def test_an_interval_with_a_pile_at_one_end_is_fitted_and_respected():
+    rng, shape = np.random.default_rng(0), (15, 60)
+    a, level = rng.integers(2, size=shape), rng.normal(-1, 4, 60)
+    high, low = np.clip(level + rng.normal(0, 3, shape) + np.array([2, 0])[:, None, None], 0, 100)
+    model = fit(long_table(y=np.where(a, high, low), a=a), support=ew.Interval(0, 100))
+    effect = model.effect(ALWAYS, NEVER)
+    assert abs(effect.estimate - np.mean(high - low)) < 2.5 * effect.se < 0.7
+    assert np.min(model.counterfactual(NEVER).interval()) == 0
+
+
+def test_a_robust_fit_keeps_a_long_tail_and_drops_wild_units():
+    frame = clicks(0, units=800).frame
+    wild = frame.assign(y=frame.y.mask(frame.unit < 16, 300 * frame.a + frame.time))
+    assert not fit(frame, robust=True).outliers.any()
+    for support in (None, ew.Count()):
+        found = fit(wild, robust=True, support=support).outliers
+        assert found[:16].sum() >= 14
+        assert not found[16:].any()
+
+
+def test_a_group_has_its_own_effect():
+    frame, effects, segment = simulate(0, lambda _, segment: 1.5 * segment)
+    model = fit(frame, lags=1, factors=0)
+    by = model.effect(ALWAYS, NEVER, start=4).by("segment")
+    for label in (0, 1):
+        effect = model.effect(ALWAYS, NEVER, start=4, units=segment == label)
+        assert abs(effect.estimate - effects[:, segment == label].mean()) < 2.5 * effect.se < 0.08
+        assert by.estimate[label] == pytest.approx(effect.estimate, abs=0.2 * effect.se)
+
+
+def test_a_period_has_its_own_effect():
+    frame, effects, _ = simulate(0, lambda t, _: 1.2 * (t >= 8))
+    effect = fit(frame, lags=1, factors=0).effect(ALWAYS, NEVER, start=4)
+    for found in (effect.by_time, effect.by_exposure):
+        np.testing.assert_allclose(found.estimate, effects.mean(axis=1), atol=0.07)
+
+
+def test_a_constant_covariate_informs_each_units_response():
+    frame, effects, _ = simulate(0, lambda _, segment: 1.5 * segment, units=1000)
+    errors = []
+    for covariates in (None, "segment"):
+        effect = fit(frame, covariates=covariates).effect(ALWAYS, NEVER, start=4)
+        errors.append(np.std(effect.by_unit.estimate - effects.mean(axis=0)))
+    assert errors[1] < 0.6 * errors[0]
+
+
+def test_units_seen_only_after_adoption_leave_the_coefficient_alone():
+    """Nothing identifies their response, and here they differ greatly in level."""
+    rng, shape = np.random.default_rng(0), (6, 1500)
+    a, level = np.arange(6)[:, None] >= rng.integers(-2, 14, 1500), rng.normal(0, 3, 1500)
+    y = level + 4 * a[0] + rng.normal(0.5, 0.3, 1500) * a + rng.normal(size=shape)
+    y[(np.arange(6)[:, None] < 3) & (level < -2)] = np.nan
+    model = fit(long_table(y=y, a=1 * a), lags=0, factors=0)
+    assert coefficient(model, "a").estimate == pytest.approx(0.5, abs=0.12)
+    assert coefficient(model, "a").se < 0.07
+    assert "never seen untreated" in set(model.effect("observed", NEVER).left_out.reason).pop()

@@ -19,7 +19,7 @@ from elsewise.data.tables import Table, suggestion
 from elsewise.data.timeline import Timeline
 from elsewise.directed.design import learn_design, refuse_copied_lags
 from elsewise.directed.estimation import estimate
-from elsewise.directed.outcome_types import choose_families, require_possible
+from elsewise.directed.outcome_types import choose_families, clip_piles, require_possible
 from elsewise.directed.pilot import draw_pilot
 from elsewise.robust.panel import screen_panel
 from elsewise.spec.families import Family, NonNegative
@@ -81,6 +81,7 @@ def fit_panel(
     with progress("Fitting"):
         require_possible(grids, encoder)
         encoder = choose_families(grids, encoder, undeclared)
+        encoder = clip_piles(grids, encoder, len(roles.outcomes.names))
         design = learn_design(grids, roles, encoder)
         if design.covariates:
             refuse_copied_lags(design, draw_pilot(grids, design), encoder.columns)

@@ -16,10 +16,11 @@ from elsewise.data.encoding import Encoder
 from elsewise.data.grid import Grid, from_first, lagged
 from elsewise.data.sampling import draw_units
 from elsewise.directed.links import ended
-from elsewise.spec.families import Count, Event, Family, Logged, NonNegative
+from elsewise.spec.families import Clipped, Count, Event, Family, Interval, Logged, NonNegative
 
 _SAMPLE_CELLS, _LEAST_UNITS = 2**15, 100
 _CLEAR_GAIN = 0.05  # In log score, for each row that is not zero.
+_PILE = 0.05
 _CLEAR_ERRORS = 3  # Standard errors.
 _TOLERANCE, _MOST_STEPS = 1e-4, 200
 
@@ -43,6 +44,21 @@ def choose_families(
             if predicts_better(family, sample, encoder, column):
                 encoder = _with_support(encoder, column, family)
     return encoder
+
+
+def clip_piles(grids: Blocks[Grid], encoder: Encoder, outcomes: int) -> Encoder:
+    """With `Clipped` for each outcome on an `Interval` that is often at one of its ends."""
+    for column, variable in enumerate(encoder.variables[:outcomes]):
+        if type(support := variable.support) is Interval:
+            at_an_end, cells = grids.sum(_count_ends, encoder.supports[column], column)
+            if at_an_end > _PILE * cells:
+                encoder = _with_support(encoder, column, Clipped(support.low, support.high))
+    return encoder
+
+
+def _count_ends(grid: Grid, support: Family, column: int) -> tuple[int, int]:
+    x = grid.values[column][grid.seen[column]]
+    return int(np.sum(np.minimum(x - support.low, support.high - x) < 1e-9)), len(x)
 
 
 def _with_support(encoder: Encoder, column: int, support: Family) -> Encoder:

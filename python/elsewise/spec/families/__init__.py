@@ -7,6 +7,7 @@ from elsewise.spec.families.count import Count as Count
 from elsewise.spec.families.event import Event as Event
 from elsewise.spec.families.family import FAMILIES as FAMILIES
 from elsewise.spec.families.family import Family as Family
+from elsewise.spec.families.interval import Clipped as Clipped
 from elsewise.spec.families.interval import Interval as Interval
 from elsewise.spec.families.levels import Levels as Levels
 from elsewise.spec.families.logged import Logged as Logged

@@ -33,4 +33,23 @@ class Interval(Family):
 
     def rescaled(self, centre: float, scale: float) -> Interval:
         low, high = (self.low - centre) / scale, (self.high - centre) / scale
-        return Interval(max(low, min(high, 0) - _REACH), min(high, max(low, 0) + _REACH))
+        return type(self)(max(low, min(high, 0) - _REACH), min(high, max(low, 0) + _REACH))
+
+
+@dataclass(frozen=True)
+class Clipped(Interval):
+    """A Gaussian whose predictions are held to the interval, for values that pile up at an end.
+
+    A truncated density could only explain those by growing without bound.
+    """
+
+    gaussian = True
+    undirected = False
+
+    @property
+    def conditional(self) -> str:
+        return "Real"
+
+    @property
+    def knots(self) -> tuple[float, ...]:
+        return ()
