@@ -68,7 +68,7 @@ class Effect(Estimate, LocalCaches):
     @property
     def total(self) -> Estimate:
         """The effect summed over the rows averaged, and over the sites of a group of outcomes."""
-        return Estimate(self.overall, self._cells)
+        return Estimate(self.overall, self._cells * self.units.mean_weight)
 
     @property
     def per_treatment(self) -> Estimate:

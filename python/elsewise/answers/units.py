@@ -39,6 +39,7 @@ class RowUnits:
     table: Table
     blocks: Blocks[Rows]
     until = None
+    mean_weight = 1.0
 
     def progress(self, description: str) -> AbstractContextManager[None]:
         return progress(description, total=self.table.rows, unit="units")
@@ -94,6 +95,10 @@ class PanelUnits:
     @property
     def table(self) -> Table:
         return self.panel.table
+
+    @property
+    def mean_weight(self) -> float:
+        return self.panel.mean_weight
 
     @property
     def blocks(self) -> Blocks[Grid]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -15,6 +16,7 @@ from elsewise.base.threads import serial_blas
 from elsewise.data.encoding import DeclaredSupport, Encoder
 from elsewise.data.options import check_robust
 from elsewise.data.roles import Roles, Selection
+from elsewise.data.switches import require_design
 from elsewise.data.tables import Table, suggestion
 from elsewise.data.timeline import Timeline
 from elsewise.directed.design import learn_design, refuse_copied_lags
@@ -36,6 +38,9 @@ def fit_panel(
     outcomes: Selection,
     interventions: Selection = None,
     covariates: Selection = None,
+    cluster: Hashable | list[Any] = None,
+    weights: Hashable = None,
+    anticipation: int = 0,
     lags: int | Literal["auto"] = "auto",
     factors: int | Literal["auto"] = "auto",
     support: DeclaredSupport = None,
@@ -52,6 +57,9 @@ def fit_panel(
         interventions: Binary, continuous or categorical columns. With none, the model only
             forecasts and imputes.
         covariates: Columns to adjust for, which the interventions and outcomes do not affect.
+        cluster: A column, or a list of them, that groups units whose errors may be dependent.
+        weights: A column of sampling weights, constant within a unit.
+        anticipation: How many periods before a unit adopts already count as treated.
         lags: How many earlier periods an outcome depends on.
         factors: How many patterns over time the hidden confounder drifts along.
         support: `{column: support}`, or one for all the outcomes. Inferred if left out.
@@ -69,6 +77,8 @@ def fit_panel(
     timeline = Timeline.learn(time, times.distinct(), times.categories())
     declared = _declared(support, roles)
     roles = _with_exposures(table, roles, declared)
+    anticipation = count("anticipation", anticipation, least=0)
+    roles = replace(roles.sampled(cluster, weights), anticipation=anticipation)
     encoder = _learn_encoder(table, roles, declared)
     undeclared = [name for name in roles.outcomes.names if declared.get(name) is None]
     read, screen = partial(kind.read, table, times, roles, timeline), None
@@ -79,6 +89,7 @@ def fit_panel(
         panel = read(encoder)
         grids = panel.grids
     with progress("Fitting"):
+        require_design(grids, roles, encoder)
         require_possible(grids, encoder)
         encoder = choose_families(grids, encoder, undeclared)
         encoder = clip_piles(grids, encoder, len(roles.outcomes.names))

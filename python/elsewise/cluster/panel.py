@@ -133,7 +133,7 @@ class DaskPanel(Composite, Panel):
         return Labels.of(Table(table.total(_Times.of, table, name).frame), name)
 
     @classmethod
-    def read(
+    def arranged(
         cls, source: Table, times: Labels, roles: Roles, timeline: Timeline, encoder: Encoder
     ) -> DaskPanel:
         assert isinstance(source, DaskTable)
@@ -206,7 +206,7 @@ def _by_unit(source: DaskTable, roles: Roles) -> tuple[_Arrangement, Spread]:
 
 
 def _columns(roles: Roles) -> tuple[Hashable, ...]:
-    return *roles.unit, roles.time, *roles.used
+    return *roles.unit, roles.time, *roles.used, *roles.sampling
 
 
 def _in_place(names: Sequence[Hashable], frame: pd.DataFrame, first_row: int) -> Table:
@@ -228,7 +228,7 @@ def _grids(
     if not table.rows:
         return Blocks([])
     padded = replace(timeline, labels=timeline.labels + ("",) * (length - len(timeline)))
-    return Panel.read(table, Labels.of(table, roles.time), roles, padded, encoder).grids
+    return Panel.arranged(table, Labels.of(table, roles.time), roles, padded, encoder).grids
 
 
 def _flagged(panel: Panel, name: str, flag: Callable[[Grid], Booleans]) -> Any:

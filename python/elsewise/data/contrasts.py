@@ -93,6 +93,7 @@ class Contrast:
         exposed[self.last(grid) + 1 :] = False
         counted, labels = exposed & narrowed(grid.rows >= 0), grouping.label(exposed, grid.rows)
         cells = ComparedCells(grid, changes, counted, labels, grouping.size, {}, exposed)
+        cells = cells.without("whose unit has a weight of zero", grid.sampling_weights == 0)
         return cells.without("whose unit is an outlier", ~grid.included)
 
     def among(self, rows: Rows) -> Iterator[tuple[Integers, Rows, Floats, Floats]]:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from elsewise.base.arrays import Booleans, Floats, Integers, Keys
 
-_BY_UNIT = ("values", "rows", "ids", "keys", "sampling_weights", "included")
+_BY_UNIT = ("values", "rows", "ids", "keys", "sampling_weights", "included", "clusters")
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,8 @@ class Grid:
     """A unit that is not is left out of fits and averages, but still has answers of its own."""
     outcomes: int
     """How many of the leading columns are outcomes."""
+    clusters: Keys | None = None
+    """A hash of each unit's cluster. None if units are independent."""
 
     @property
     def periods(self) -> int:
@@ -120,15 +122,26 @@ class Grid:
             np.copyto(rows[t], rows[t - 1], where=rows[t] < 0)
         return replace(self, values=values, rows=rows)
 
+    def anticipated(self, periods: int, columns: Integers) -> Grid:
+        """With these columns changing so many periods sooner."""
+        ahead = np.minimum(np.arange(self.periods) + periods, self.periods - 1)
+        values = self.values.copy()
+        values[columns] = np.where(self.seen[columns], self.filled[columns][:, ahead], np.nan)
+        return replace(self, values=values)
+
+    @property
+    def _by_unit(self) -> list[str]:
+        return [name for name in _BY_UNIT if getattr(self, name) is not None]
+
     def take(self, units: Integers) -> Grid:
-        return replace(self, **{n: getattr(self, n).take(units, axis=-1) for n in _BY_UNIT})
+        return replace(self, **{n: getattr(self, n).take(units, axis=-1) for n in self._by_unit})
 
     @staticmethod
     def join(grids: Sequence[Grid]) -> Grid:
         """The units in order of their keys, which does not depend on how they were split."""
         arrays: dict[str, Any] = {
             name: np.concatenate([getattr(grid, name) for grid in grids], axis=-1)
-            for name in _BY_UNIT
+            for name in grids[0]._by_unit
         }
         return replace(grids[0], **arrays).take(np.argsort(arrays["keys"], kind="stable"))
 

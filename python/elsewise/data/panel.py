@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -51,7 +51,7 @@ class Labels:
             missing |= series.is_nan()
         if missing.any():
             raise ValueError(
-                f"Every row needs a unit and a time, but {name!r} is missing in row "
+                f"Every row needs a unit, a time and any cluster, but {name!r} is missing in row "
                 f"{table.row_number(missing.arg_true()[0])}. Fill it in, or drop the row."
             )
         return cls(series, *_rank(series, name))
@@ -91,6 +91,16 @@ class Ids:
     def at(self, rows: Integers) -> dict[Hashable, Any]:
         return {name: column.at(rows) for name, column in self.columns.items()}
 
+    def own(self, values: NDArray[Any], *names: Hashable) -> NDArray[Any]:
+        """Each unit's one value, from the values by row of the named columns."""
+        if (differs := values != values[self.examples][self.codes]).any():
+            unit = self.distinct()[self.codes[differs.argmax()]]
+            raise ValueError(
+                f"{' with '.join(map(repr, names))} changes within unit {unit!r}, but a unit has "
+                "one weight and one cluster. Give all its rows one value, such as its first."
+            )
+        return values[self.examples]
+
     def keyed(self) -> tuple[NDArray[Any], Keys]:
         """The distinct ids as an array, and the key of each."""
         parts = [_as_array(column.series[self.examples]) for column in self.columns.values()]
@@ -110,6 +120,8 @@ class Panel:
     length: int
     """The number of periods in each grid."""
     grids: Blocks[Grid]
+    mean_weight: float = field(default=1.0, kw_only=True)
+    """Of the caller's weights. The grids hold them over this, so that they add up to the units."""
 
     @staticmethod
     def times_of(table: Table, name: Hashable) -> Labels:
@@ -121,28 +133,40 @@ class Panel:
         cls, table: Table, times: Labels, roles: Roles, timeline: Timeline, encoder: Encoder
     ) -> Panel:
         """The grids run past the timeline's end if the table does."""
+        panel = cls.arranged(table, times, roles, timeline, encoder)
+        if roles.anticipation:
+            columns = encoder.positions(roles.interventions.names)
+            grids = panel.grids.map(Grid.anticipated, roles.anticipation, columns)
+            panel = replace(panel, grids=grids)
+        if roles.weights is None:
+            return panel
+        total, count = panel.grids.sum(_weight_sums)
+        if not total:
+            raise ValueError(f"Every weight in {roles.weights!r} is zero. Some must be positive.")
+        grids = panel.grids.map(_scaled, count / total)
+        return replace(panel, grids=grids, mean_weight=total / count)
+
+    @classmethod
+    def arranged(
+        cls, table: Table, times: Labels, roles: Roles, timeline: Timeline, encoder: Encoder
+    ) -> Panel:
+        """With the values as the table has them."""
         units = Ids.of(table, roles.unit)
         periods = timeline.periods(times.distinct())
         rows = _arrange(table, units, times, periods, max(len(timeline), int(periods.max()) + 1))
         (ids, keys), x = units.keyed(), encoder.encode(table)
-        width = max(_BLOCK_CELLS // len(rows) // 8, 32) * 8
-        grids = []
-        for first in range(0, len(ids), width):
-            part = slice(first, first + width)
-            held = rows[:, part]
-            weights, included = np.ones(held.shape[1]), np.ones(held.shape[1], bool)
-            outcomes = len(roles.outcomes.names)
-            grids.append(
-                Grid(
-                    _core.gather_cells(x.T, held),
-                    held,
-                    ids[part],
-                    keys[part],
-                    weights,
-                    included,
-                    outcomes,
-                )
-            )
+        weights, clusters = np.ones(len(ids)), None
+        if roles.weights is not None:
+            weights = units.own(read_weights(table, roles.weights), roles.weights)
+        if roles.cluster:
+            groups = Ids.of(table, roles.cluster)
+            clusters = units.own(groups.keyed()[1][groups.codes], *roles.cluster)
+        width, grids = max(_BLOCK_CELLS // len(rows) // 8, 32) * 8, []
+        for part in (slice(first, first + width) for first in range(0, len(ids), width)):
+            held, outcomes = rows[:, part], len(roles.outcomes.names)
+            by_unit = ids[part], keys[part], weights[part], np.ones(held.shape[1], bool)
+            own = None if clusters is None else clusters[part]
+            grids.append(Grid(_core.gather_cells(x.T, held), held, *by_unit, outcomes, own))
         return cls(table, units, times, periods, len(rows), Blocks(grids))
 
     @property
@@ -219,6 +243,28 @@ class Panel:
             present = grid.rows >= 0
             result[..., grid.rows[present], :] = cells[..., present].swapaxes(-1, -2)
         return result
+
+
+def read_weights(table: Table, name: Hashable) -> Floats:
+    """A sampling weight for each row."""
+    cells = table.cells(name)
+    if cells.labels is not None:
+        raise TypeError(f"The weights in {name!r} must be numbers, but they are labels.")
+    if not (valid := np.isfinite(cells.values) & (cells.values >= 0)).all():
+        value = cells.values[row := int(valid.argmin())]
+        raise ValueError(
+            f"The weight in {name!r} is {'missing' if np.isnan(value) else f'{value:g}'} in row "
+            f"{table.row_number(row)}. Give every row a finite weight of zero or more."
+        )
+    return cells.values
+
+
+def _weight_sums(grid: Grid) -> tuple[float, int]:
+    return float(grid.sampling_weights.sum()), int(np.count_nonzero(grid.sampling_weights))
+
+
+def _scaled(grid: Grid, factor: float) -> Grid:
+    return replace(grid, sampling_weights=grid.sampling_weights * factor)
 
 
 def column_or_level(table: Table, name: Hashable) -> nw.Series[Any]:

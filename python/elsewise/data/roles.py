@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from elsewise.data.tables import Table
@@ -58,6 +58,11 @@ class Roles:
     unit: Names = ()
     time: Hashable = None
     """These two are a panel's alone."""
+    cluster: Names = ()
+    """The columns that together label groups of units whose errors may be dependent."""
+    weights: Hashable = None
+    anticipation: int = 0
+    """How many periods before a panel's unit adopts already count as treated."""
 
     @classmethod
     def parse(
@@ -124,6 +129,19 @@ class Roles:
         return cls(
             used, Role(interventions), Role(outcomes), Role(covariates), unit=unit, time=time
         )
+
+    def sampled(self, cluster: Any, weights: Hashable) -> Roles:
+        """With how the units were sampled. These columns may have another role too."""
+        if not isinstance(weights, Hashable):
+            raise TypeError(f"`weights` names a column, but got a {type(weights).__name__}.")
+        if not isinstance(cluster, Hashable | list):
+            raise TypeError(f"`cluster` names columns, but got a {type(cluster).__name__}.")
+        names = cluster if isinstance(cluster, list) else [cluster] * (cluster is not None)
+        return replace(self, cluster=tuple(names), weights=weights)
+
+    @property
+    def sampling(self) -> Names:
+        return self.cluster + (self.weights,) * (self.weights is not None)
 
     @property
     def dynamic(self) -> Names:

@@ -23,10 +23,10 @@ from elsewise.directed.quadrature import integrate_finely, laplace_error
 from elsewise.directed.search import ROUGH, OrderSearch
 from elsewise.directed.starts import narrow_start
 from elsewise.directed.system import System
-from elsewise.directed.uncertainty import EffectCovariance
+from elsewise.directed.uncertainty import EffectCovariance, influence_sums
 from elsewise.solve.curvature import Curvature
 from elsewise.solve.low_rank import plus_low_rank
-from elsewise.solve.variance import influence_products
+from elsewise.solve.variance import ClusterSums
 
 # Squared distances to the optimum, in standard errors.
 _TIGHT = 1e-8
@@ -159,8 +159,8 @@ def _require_noise(design: PanelDesign, outcomes: Sequence[Hashable]) -> None:
 
 def _closing_sums(
     inputs: Inputs, system: System, parameters: Floats, solved: Floats, finely: bool
-) -> tuple[Floats, Floats, Floats]:
-    """Products of the units' influences, and the totals and counts for `MixedEstimate`'s means."""
+) -> tuple[Floats | ClusterSums, Floats, Floats]:
+    """Sums of the units' influences, and the totals and counts for `MixedEstimate`'s means."""
     integral = inputs.integrate(system, parameters, "scores", "standardised", "information")
     scores = integrate_finely(inputs, system, parameters, parameters)[1] if finely else None
     influences = (solved.T @ (integral.scores if scores is None else scores)).T
@@ -171,4 +171,4 @@ def _closing_sums(
         [everyone, *map(varies, columns), integral.information.diagonal().T]
     )
     totals = weights @ np.concatenate([inputs.regressors, integral.standardised]).T
-    return influence_products(influences, inputs.weights), totals, weights.sum(axis=1)
+    return influence_sums(influences, inputs, system.design), totals, weights.sum(axis=1)

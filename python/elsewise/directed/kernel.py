@@ -74,6 +74,7 @@ class Inputs:
     weights: Floats
     precision: Floats | None = None
     """(equations, units): multiplies the precision of a real equation's noise."""
+    clusters: Keys | None = None
 
     @cached_property
     def counts(self) -> Integers:
@@ -117,4 +118,5 @@ def prepare(grid: Grid, system: System) -> Inputs:
         np.array([equation.at_risk.cells(grid) for equation in system.equations]),
         regressors.reshape(-1, grid.units),
         grid.weights,
+        clusters=grid.clusters,
     )

@@ -8,11 +8,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from elsewise.base.arrays import Floats, Integers
-from elsewise.data.demeaning import demean
+from elsewise.data.demeaning import demean, less_unit_means
 from elsewise.data.grid import Grid
+from elsewise.directed.design import PanelDesign
 from elsewise.directed.fit import Fit
 from elsewise.directed.hessian import effect_targets
-from elsewise.solve.variance import sandwich
+from elsewise.directed.kernel import Inputs
+from elsewise.solve.variance import (
+    ClusterSums,
+    cluster_freedom,
+    cluster_products,
+    influence_products,
+    sandwich,
+)
 
 
 @dataclass(frozen=True)
@@ -34,13 +42,23 @@ class EffectCovariance:
     noisiness: Floats
     """(outcomes, intervention columns): those units' noise variance over the shared one."""
     units: float
+    freedoms: tuple[float, ...] = ()
+    """With clusters, the degrees of freedom for each intervention column."""
 
     @classmethod
-    def of(cls, fit: Fit, pilot: Grid, products: Floats, solved: Floats) -> EffectCovariance:
+    def of(
+        cls, fit: Fit, pilot: Grid, sums: Floats | ClusterSums, solved: Floats
+    ) -> EffectCovariance:
         """`solved` holds the targets' columns of the inverse Hessian."""
         targets = effect_targets(fit.system)[1]
         modelled = (solved[targets] + solved[targets].T) / 2
-        return cls(targets, products, modelled, *_concentration(fit, pilot), fit.design.units)
+        rest = modelled, *_concentration(fit, pilot), fit.design.units
+        if not isinstance(sums, ClusterSums):
+            return cls(targets, sums, *rest)
+        influences, squares = np.split(sums.totals, [len(targets)], axis=1)
+        leverage = squares / squares.sum(axis=0)
+        products = cluster_products(influences, leverage.max(axis=1))
+        return cls(targets, products, *rest, tuple(cluster_freedom(leverage).tolist()))
 
     def variance(self, gradient: Floats, outcome: int, columns: Iterable[int]) -> Floats:
         """Of quantities with these (quantities, targets) gradients, as effects of the `columns`."""
@@ -50,8 +68,25 @@ class EffectCovariance:
 
     def freedom(self, columns: Iterable[int]) -> float:
         """Satterthwaite's degrees of freedom for the two parts of the variance."""
-        share = max(self.concentration[list(columns)])
+        if self.freedoms:
+            return min([self.freedoms[column] for column in columns] or self.freedoms)
+        if not (columns := list(columns)):
+            return self.units - 1
+        share = max(self.concentration[columns])
         return float(min(1 / (share * (1 - share) + share**2 / (self.units - 1)), self.units - 1))
+
+
+def influence_sums(influences: Floats, inputs: Inputs, design: PanelDesign) -> Floats | ClusterSums:
+    """Their products; or each cluster's total, then its part of each intervention's variation."""
+    if inputs.clusters is None:
+        return influence_products(influences, inputs.weights)
+    squares = []
+    for column in design.interventions:
+        cells = inputs.columns[column] - design.period_means[column, :, None]
+        used = inputs.active[0] & np.isfinite(cells)
+        squares.append(np.square(less_unit_means(cells, used)[0]).sum(axis=0))
+    values = np.column_stack([influences, *squares]) * inputs.weights[:, None]
+    return ClusterSums.of(inputs.clusters, values)
 
 
 def _concentration(fit: Fit, pilot: Grid) -> tuple[Floats, Floats]:
@@ -63,6 +98,10 @@ def _concentration(fit: Fit, pilot: Grid) -> tuple[Floats, Floats]:
     rows = used.any(axis=1)  # Without the periods that lags use up, most panels are balanced.
     cells = demean(pilot.values[design.interventions][:, rows], used[rows], weights)[0]
     squares = np.square(cells).sum(axis=1) + 1e-100
-    shares = weights * (squares / (squares @ weights)[:, None]) ** 2
+    # A sample's weights below one may stand for a higher chance of being drawn.
+    own = weights if pilot.units >= design.units else weights.clip(1)
+    shares = own * weights * (squares / (squares @ weights)[:, None]) ** 2
     totals = shares.sum(axis=1)
-    return np.minimum(totals * weights.sum() / design.units, 1), variances @ shares.T / totals
+    return np.minimum(totals * weights.sum() / design.units, 1), (
+        variances * own
+    ) @ shares.T / totals

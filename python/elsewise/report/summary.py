@@ -58,6 +58,12 @@ def _panel(fitted: FittedPanel) -> Iterator[str]:
         f"  {n} {fate}" for n, fate in zip(counts, _FATES, strict=True) if n and fate != "used"
     )
     yield from _codings(fitted)
+    if (roles := fitted.roles).cluster:
+        yield f"Errors are clustered by {listed(roles.cluster)}"
+    if roles.weights is not None:
+        yield f"Units are weighted by {roles.weights}"
+    if roles.anticipation:
+        yield f"Periods before adoption that count as treated: {roles.anticipation}"
     yield from engine.describe()
     if fitted.screen:
         yield from describe_panel_outliers(fitted, fitted.screen.cutoff)

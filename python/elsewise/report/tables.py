@@ -57,5 +57,7 @@ class Tabulated:
 def describe_fit(roles: Roles, rows: int | None) -> dict[str, Any]:
     found = {"outcome": ", ".join(map(str, roles.outcomes.variables)), "N": rows}
     return found | (
-        {"fixef": (*roles.unit, roles.time), "cluster": roles.unit} if roles.unit else {}
+        {"fixef": (*roles.unit, roles.time), "cluster": roles.cluster or roles.unit}
+        if roles.unit
+        else {}
     )

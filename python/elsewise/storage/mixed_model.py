@@ -100,7 +100,10 @@ MIXED_MODEL = Fields(
     covariance=(
         "uncertainty",
         Fields(
-            EffectCovariance, "targets modelled concentration noisiness units", sandwich="products"
+            EffectCovariance,
+            "targets modelled concentration noisiness units",
+            optional="freedoms",
+            sandwich="products",
         ),
     ),
     forecasters=Each(_Fits()),

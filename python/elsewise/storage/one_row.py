@@ -42,6 +42,7 @@ _ROLES = Fields(
     Roles,
     "used proxies conditioning",
     given="unit time",
+    optional="cluster weights anticipation",
     interventions=_ROLE,
     outcomes=_ROLE,
     covariates=_ROLE,

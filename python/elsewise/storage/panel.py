@@ -17,6 +17,8 @@ from elsewise.storage.mixed_model import MIXED_MODEL
 from elsewise.storage.sections import Description, Each, Fields, OneOf
 from elsewise.storage.shared import ENCODER, SCREEN, is_held
 
+_OPTIONAL = "cluster", "weights", "anticipation"
+
 
 class _PanelRoles:
     """A panel has no groups, proxies or columns that are conditioned on."""
@@ -24,11 +26,14 @@ class _PanelRoles:
     def describe(self, value: Roles) -> Description:
         lists = "outcomes", "interventions", "covariates"
         unit = {"units": value.unit} if len(value.unit) > 1 else {"unit": value.unit[0]}
-        return unit | {"time": value.time} | {k: getattr(value, k).names for k in lists}
+        optional = {k: v for k in _OPTIONAL if (v := getattr(value, k)) != getattr(Roles, k)}
+        return unit | optional | {"time": value.time} | {k: getattr(value, k).names for k in lists}
 
     def restore(self, saved: Description, **_: Any) -> Roles:
         rest = dict(saved)
-        return Roles.of_panel(rest.pop("units", None) or (rest.pop("unit"),), **rest)
+        optional = {key: rest.pop(key) for key in _OPTIONAL if key in rest}
+        unit = rest.pop("units", None) or (rest.pop("unit"),)
+        return replace(Roles.of_panel(unit, **rest), **optional)
 
 
 _COURSE = Fields(

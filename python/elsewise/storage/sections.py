@@ -31,7 +31,8 @@ class Fields:
 
     `keys` are saved as they are. Any other key is given as `key="field"` if the field has another
     name, `key=section` if it has parts, or `key=("field", section)`. The fields named in `given`
-    are not saved, but taken from the context.
+    are not saved, but taken from the context. An `optional` key is left out while its field has
+    its default, so that adding one changes no earlier file.
     """
 
     def __init__(
@@ -41,14 +42,15 @@ class Fields:
         /,
         *,
         given: str = "",
+        optional: str = "",
         **others: str | Section | tuple[str, Section],
     ) -> None:
-        self.kind, self._given = kind, given.split()
+        self.kind, self._given, self._optional = kind, given.split(), optional.split()
         self._keys: dict[str, tuple[str, Section]] = {key: (key, Plain()) for key in keys.split()}
         for key, how in others.items():
             named = (how, Plain()) if isinstance(how, str) else how
             self._keys[key] = named if isinstance(named, tuple) else (key, named)
-        listed = {field for field, _ in self._keys.values()}.union(self._given)
+        listed = {field for field, _ in self._keys.values()}.union(self._given, self._optional)
         if odd := listed.symmetric_difference(field_names(kind)):
             raise TypeError(
                 f"{kind.__name__} and its section of a saved file differ in {sorted(odd)}. See "
@@ -58,14 +60,17 @@ class Fields:
     def describe(self, value: Any) -> Any:
         if value is None:
             return None
-        return {key: part.describe(getattr(value, at)) for key, (at, part) in self._keys.items()}
+        found = {key: part.describe(getattr(value, at)) for key, (at, part) in self._keys.items()}
+        own = {key: getattr(value, key) for key in self._optional}
+        return found | {k: v for k, v in own.items() if v != getattr(self.kind, k)}
 
     def restore(self, saved: Any, **context: Any) -> Any:
         if saved is None:
             return None
-        if odd := saved.keys() ^ self._keys.keys():
+        if odd := (saved.keys() - self._optional) ^ self._keys.keys():
             raise ValueError(f"a section lacks or adds the keys {sorted(odd)}")
         fields = {at: part.restore(saved[key], **context) for key, (at, part) in self._keys.items()}
+        fields |= {key: saved[key] for key in self._optional if key in saved}
         return self.kind(**fields, **{name: context[name] for name in self._given})
 
 

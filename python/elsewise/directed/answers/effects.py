@@ -169,10 +169,9 @@ class Effects:
             counts, means, variances, gradients = Comparison(
                 cells, fit, contrast, self.seed
             ).totals(draws)
-            moments = np.array([(variances / counts.clip(1) ** k).sum(axis=1) for k in range(3)])
-            parts.append(
-                (counts.sum(axis=1), means.sum(axis=-1), moments, gradients, cells.omitted)
-            )
+            weights = cells.grid.sampling_weights
+            moments = np.array([variances / counts.clip(1) ** k @ weights**2 for k in range(3)])
+            parts.append((counts @ weights, means @ weights, moments, gradients, cells.omitted))
         return functools.reduce(add, parts)
 
 
@@ -244,9 +243,10 @@ class Comparison:
         parts = free, self.cells.counted, self.cells.labels, *changes.values()
         shape = np.broadcast_shapes(*(part.shape for part in parts))
         # Derivatives are linear in the random effects, so like units can share their mean.
-        copies = self.grid.units // shape[-1]
+        copies, weights = self.grid.units // shape[-1], self.grid.sampling_weights
+        mass = weights.sum(keepdims=True) if copies > 1 else weights
         random_effects = (
-            simulator.random_effects.mean(axis=1, keepdims=True)
+            np.average(simulator.random_effects, axis=1, weights=weights, keepdims=True)
             if copies > 1
             else simulator.random_effects
         )
@@ -270,14 +270,14 @@ class Comparison:
             )
             difference += cells * (expanded[term.parameter] * random_effect)
             total = self.cells.total(cells[outcome])
-            gradient[term.parameter] += copies * (total * random_effect).sum(axis=1)
+            gradient[term.parameter] += (total * random_effect) @ mass
             by_random_effect[term.random_effect] = (
                 by_random_effect.get(term.random_effect, 0) + total * expanded[term.parameter]
             )
         for term in system.terms:
             if NONE < term.source < len(difference):
                 cells = response(term.equation, lagged(difference[term.source], term.lag))
-                gradient[term.parameter] += copies * self.cells.total(cells[outcome]).sum(axis=1)
+                gradient[term.parameter] += self.cells.total(cells[outcome]) @ mass
 
         effects = by_random_effect.pop(NONE) * np.ones(self.grid.units)
         if not by_random_effect:
@@ -287,7 +287,7 @@ class Comparison:
         )
         effects += np.einsum("jgn,jn->gn", slopes, simulator.random_effects[list(by_random_effect)])
         places = system.random_effect_map(np.arange(system.size))[list(by_random_effect)]  # type: ignore[arg-type]
-        gradient[places] += simulator.posterior.predictors @ slopes.swapaxes(1, 2)  # type: ignore[index]
+        gradient[places] += simulator.posterior.predictors @ (slopes * weights).swapaxes(1, 2)  # type: ignore[index]
         covariance = simulator.random_effect_covariance(list(by_random_effect))
         variances = np.einsum("jgn,jkn,kgn->gn", slopes, covariance, slopes)
         return effects, variances, system.contract(gradient, parameters)
@@ -317,6 +317,7 @@ class Comparison:
             for gradient, each, mean in zip(gradients, tiled, means, strict=True):
                 drawn = batch.roll(each)
                 surprise = total(batch.split(simulator.drawn(drawn)[self.outcome])) - mean[:, None]
+                surprise *= self.grid.sampling_weights
                 gradient += (
                     batch.scores(each, drawn) @ surprise.reshape(len(mean), -1).T / draws.scored
                 )

@@ -163,7 +163,7 @@ class DynamicEngine(Effects):
                     a.column - count for a in system.design.assignments if a.column == column
                 ]
                 variance = errors.variance(own[1:][errors.targets], outcome, changed).item()
-                freedom = errors.freedom(changed) if changed else freedom
+                freedom = errors.freedom(changed)
             form, scale = "" if kind in ("value", "carried") else kind, 1.0
             if not form and (link := system.design.link(column)):
                 form, scale = "log1p" if link.shift == 1 else "log", link.scale

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +33,7 @@ from elsewise.directed.likelihood import prior_precisions
 from elsewise.directed.system import NONE, Name, Summand, System
 from elsewise.solve.curvature import Curvature
 from elsewise.solve.smooth import Evaluation, minimise
-from elsewise.solve.variance import influence_products
+from elsewise.solve.variance import ClusterSums, influence_products
 
 _PRECISION = 1.0  # On a field, for each deviation of an intervention: it tells only on a few rows.
 _TOLERANCE = 1e-5  # In squared standard errors.
@@ -126,6 +127,8 @@ class GroupFit:
         products = grids.sum(_score_products, groups, parameters, directions)
         moved = directions[objective.free]
         modelled = np.linalg.inv(moved.T @ objective.matrix @ moved)
+        if isinstance(products, ClusterSums):
+            products = influence_products(products.totals)
         sandwich = modelled @ (products + _PRECISION * np.eye(len(products))) @ modelled
         fit = replace(groups.fit, system=groups.system, parameters=parameters)
         return cls(groups, fit, directions, (modelled, sandwich))
@@ -210,12 +213,18 @@ def _likelihood(grid: Grid, groups: Groups, parameters: Floats) -> tuple[float, 
     return sum(part.value for part in parts), np.sum([part.gradient for part in parts], axis=0)
 
 
-def _score_products(grid: Grid, groups: Groups, parameters: Floats, directions: Floats) -> Floats:
-    products = []
-    for inputs in _inputs(grid, groups):
-        scores = inputs.integrate(groups.system, parameters, "scores").scores
-        products.append(influence_products(scores.T @ directions, inputs.weights))
-    return np.sum(products, axis=0)
+def _score_products(grid: Grid, groups: Groups, parameters: Floats, directions: Floats) -> Any:
+    """With clusters, the scores' totals in each."""
+    parts = [
+        each.integrate(groups.system, parameters, "scores").scores.T @ directions
+        for each in _inputs(grid, groups)
+    ]
+    scores = np.vstack(parts) * grid.weights[:, None]
+    return (
+        influence_products(scores)
+        if grid.clusters is None
+        else ClusterSums.of(grid.clusters, scores)
+    )
 
 
 def labels_of(cells: ComparedCells, grouping: Grouping) -> Integers:
