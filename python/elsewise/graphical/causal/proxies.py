@@ -19,6 +19,7 @@ from elsewise.graphical.causal.moments import Moments, partialled
 from elsewise.solve.smooth import Evaluation, Minimum, minimise
 
 _MOST_STEPS = 200  # What takes longer is a needless factor, creeping along a flat valley.
+_RIDGE = 1e-7  # Keeps finite the loading of a factor that becomes one column.
 _SCORE = attrgetter("score")
 
 
@@ -114,7 +115,9 @@ def _factorised(
 
     def evaluate(point: Floats, *, curvature: bool) -> Evaluation:
         left, slopes = (v - span @ (span.T @ v) for v in (misfit(point), by_loading(point)))
-        return Evaluation(left @ left / 2, left @ slopes, slopes.T @ slopes if curvature else None)
+        hessian = slopes.T @ slopes + _RIDGE * np.eye(len(point)) if curvature else None
+        value = (left @ left + _RIDGE * point @ point) / 2
+        return Evaluation(value, left @ slopes + _RIDGE * point, hessian)
 
     values, vectors = np.linalg.eigh(covariance * ~free)
     start = (vectors[:, -rank:] * np.sqrt(np.abs(values[-rank:]))).ravel()
