@@ -55,7 +55,36 @@ def test_heavy_tails_do_not_pass_for_errors(marked):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(3000, 1)) + rng.standard_t(5, (3000, 8))
     fixed = ew.correct_errors(x, clean=np.arange(3000) < 1500 if marked else None)
-    assert (fixed.probability > 0.5).mean() < (0.003 if marked else 0.02)
+    assert (fixed.probability > 0.5).mean() < 0.003
+
+
+@pytest.mark.parametrize("n", [500, 3000])
+@pytest.mark.parametrize(
+    "noise",
+    [
+        lambda rng, shape: rng.standard_t(3, shape),
+        lambda rng, shape: rng.laplace(size=shape),
+        lambda rng, shape: rng.lognormal(size=shape),
+    ],
+)
+def test_heavy_tailed_columns_keep_their_variance_without_clean_units(noise, n):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(n, 1)) + noise(rng, (n, 6))
+    np.testing.assert_allclose(ew.correct_errors(x).corrected.var(axis=0), x.var(axis=0), rtol=0.02)
+
+
+@pytest.mark.parametrize("predicted", [True, False])
+def test_a_heap_is_an_error_unless_other_columns_predict_it(predicted):
+    x = driven_outcome(n=600)[0].true[:, :8].copy()
+    heap = x[:, 1] + x[:, 2] > 1.3 if predicted else np.arange(600) % 4 == 0
+    x[heap, 0] = 12
+    found = ew.correct_errors(x).probability[:, 0] > 0.5
+    assert np.array_equal(found, heap & (not predicted))
+
+
+def test_moderate_errors_are_told_from_tails_without_clean_units():
+    study, _ = driven_outcome(n=1500, seed=3)
+    assert study.error_ratio(ew.correct_errors(study.recorded, **ROLES).errors) < 0.25
 
 
 @pytest.mark.parametrize("marked", [True, False])

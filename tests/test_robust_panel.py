@@ -6,6 +6,7 @@ import pytest
 import elsewise as ew
 import panel_scenarios
 from elsewise.data import panel as reading
+from elsewise.robust import panel as screening
 from robust_scenarios import WILD, wild_while_treated
 
 ROLES = {"unit": "unit", "time": "time", "outcomes": ["y"], "interventions": ["a"]}
@@ -71,6 +72,13 @@ def test_a_large_lasting_effect_is_no_outlier(treated, effect):
     frame = adopters(treated)
     frame["y"] += effect * frame["a"] * (frame["unit"] == 0)
     assert not fit(frame).outliers.any()
+
+
+def test_a_lone_treated_unit_is_kept_though_the_screen_s_sample_misses_it(monkeypatch):
+    monkeypatch.setattr(screening, "_SAMPLE_CELLS", 0)
+    monkeypatch.setattr(screening, "_LEAST_SAMPLE", 40)
+    frame = adopters(1)
+    assert not fit(frame.assign(y=frame["y"] + 100 * frame["a"])).outliers[0]
 
 
 def test_wild_treated_outcomes_mark_a_unit_and_leave_the_untreated_cells_to_the_fit():

@@ -43,15 +43,14 @@ _RUNGS = 0.25 * 1.3 ** np.arange(34)
 _RUNG_WIDTH = 0.15
 _SPREADS = 0.25 * 2.0 ** np.arange(6)
 _CENTRED_WEIGHT = 10
-_LEAST_SIZE, _LEAST_UNVALIDATED_SIZE = 1.5, 2.5  # In conditional standard deviations.
-_BEYOND_NATURAL = 3.0  # The largest of a long-tailed sample may be well past the next.
+_LEAST_SIZE, _LEAST_UNVALIDATED_SIZE = 1.5, 2.0  # In conditional standard deviations.
+_BEYOND_ENDS = 1.5  # The least error, as a multiple of how far true values reach.
 _NEVER = 1e-280  # A density that yields only to a record whose own has underflowed.
 _FIRST_RATE = 0.03
 _LEAST_RATE, _MOST_RATE = 1e-7, 0.49
 _RATE_PRIOR = 2.0  # In errors: how far a column's rate leans on that of the others.
 _SIZE_PRIOR = 100.0  # Likewise for its sizes.
-_UNVALIDATED_PRIOR = 4.0  # Both, as a multiple of a typical column's errors.
-_EXCEPTIONAL = 4.0  # Likewise a multiple.
+_POOLED_PRIOR = 4.0  # Both, as a multiple of a typical column's errors.
 
 
 @dataclass(frozen=True)
@@ -72,40 +71,39 @@ class Tally:
 class ErrorLaw:
     """Each variable's chance of an error, and its weights over the Gaussians it is `allowed`.
 
-    With no clean unit to show what noise looks like, a variable is `unvalidated`, unless its errors
-    stand apart. They are then told from heavy tails by being large, as likely up as down, and much
-    alike in every covariate.
+    The errors of `pooled` variables are as likely up as down, and much alike in all of them.
     """
 
     rates: Floats
     weights: Floats
     allowed: Booleans
-    unvalidated: Booleans
+    pooled: Booleans
     ruled_out: Booleans
-    """(variables, bins): the sizes that a skewed variable's own tail reaches."""
+    """(variables, bins): the sizes that a variable's own tail reaches."""
 
     @classmethod
     def vague(
         cls, design: Design, fallible: Sequence[Hashable], scales: Scales | None = None
     ) -> ErrorLaw:
         """`scales` are given when no unit is known to be clean."""
-        unvalidated = scales is not None
-        variables, owners = design.encoder.variables, design.encoder.owners
+        variables, unvalidated = design.encoder.variables, scales is not None
+        first = np.searchsorted(design.encoder.owners, np.arange(len(variables)))
         least = design.steps * (_LEAST_UNVALIDATED_SIZE if unvalidated else _LEAST_SIZE)
         # An error that is a fair part of a support's width gives itself away by leaving it.
         widths = np.ptp(design.supports.ends, axis=1)
-        least = np.where(widths > 0, np.minimum(least, widths / 5), least)
-        least = least[np.searchsorted(owners, np.arange(len(variables)))]
-        own = np.zeros(len(variables)) if scales is None else _BEYOND_NATURAL * scales.natural
-        least = np.maximum(least, own).clip(max=_RUNGS[-1])
+        least = np.where(widths > 0, np.minimum(least, widths / 5), least)[first]
+        own, pooled = np.zeros(len(first)), np.zeros(len(first), bool)
+        if scales is not None:
+            own = np.where(scales.erring, 0, _BEYOND_ENDS * scales.ends.clip(3))[first]
+            pooled = scales.pooled[first]
         ruled_out = np.abs(_ends()[1:] + _ends()[:-1]) / 2 < own[:, None]
         sizes = np.r_[_RUNGS, _RUNGS, _SPREADS]
         centred = np.arange(len(sizes)) >= 2 * len(_RUNGS)
-        allowed = (sizes >= least[:, None]) & ~(centred & unvalidated)
-        weights = allowed * np.where(centred, _CENTRED_WEIGHT, 1) / (1 + sizes / 2)
-        pooled = np.zeros(len(variables), bool) if scales is None else ~scales.apart
+        allowed = sizes >= np.maximum(least, own).clip(max=_RUNGS[-1])[:, None]
+        allowed &= ~(centred & unvalidated)
+        weights = _normalised(allowed * np.where(centred, _CENTRED_WEIGHT, 1) / (1 + sizes / 2))
         may_err = np.array([v.name in fallible and any(v.deviations) for v in variables])
-        return cls(may_err * _FIRST_RATE, _normalised(weights), allowed, pooled, ruled_out)
+        return cls(may_err * _FIRST_RATE, weights, allowed, pooled, ruled_out)
 
     def applied_to(self, model: MeasurementModel, tails: Floats) -> MeasurementModel:
         sizes = np.where(self.ruled_out, _NEVER, self.weights @ _densities())
@@ -117,31 +115,24 @@ class ErrorLaw:
 
     def updated(self, tally: Tally, relaxation: float = _OVER_RELAXATION) -> ErrorLaw:
         """An M-step, lengthened on the log scale by the factor `relaxation`."""
-        fallible, counts = self.rates > 0, tally.counts
-        unvalidated = fallible & self.unvalidated
-        if unvalidated.any():  # A heap of errors is no exception if the others have nearly as many.
-            unvalidated |= fallible & (
-                tally.errors <= _EXCEPTIONAL * tally.errors[unvalidated].mean()
-            )
-        alike = unvalidated if unvalidated.any() else fallible
+        fallible, densities = self.rates > 0, _densities()
+        alike = fallible & self.pooled if (fallible & self.pooled).any() else fallible
         total = tally.errors[alike].sum()
-        strong = max(_UNVALIDATED_PRIOR * total / max(alike.sum(), 1), _SIZE_PRIOR)
-        rate_prior = np.where(unvalidated, strong, _RATE_PRIOR)
-        size_prior = np.where(unvalidated, strong, _SIZE_PRIOR)
-        counts = np.where(unvalidated[:, None], (counts + counts[:, ::-1]) / 2, counts)
+        strong = max(_POOLED_PRIOR * total / max(alike.sum(), 1), _SIZE_PRIOR)
+        rate_prior, size_prior = np.where(self.pooled, strong, [[_RATE_PRIOR], [_SIZE_PRIOR]])
         shared = max(total / max(tally.cells[alike].sum(), 1), _LEAST_RATE)
-        pooled = np.where(alike, shared, _FIRST_RATE)
-        rates = (tally.errors + rate_prior) / (tally.cells + rate_prior / pooled)
-        found = self.weights * ((counts / (self.weights @ _densities())) @ _densities().T)
+        rates = (tally.errors + rate_prior) / (
+            tally.cells + rate_prior / np.where(alike, shared, _FIRST_RATE)
+        )
+        rates = _over_relaxed(self.rates, rates, relaxation).clip(_LEAST_RATE, _MOST_RATE)
+        mirrored = (tally.counts + tally.counts[:, ::-1]) / 2
+        counts = np.where(self.pooled[:, None], mirrored, tally.counts)
+        found = self.weights * ((counts / (self.weights @ densities)) @ densities.T)
         # The last term keeps every size possible, so that a lone gross error is still understood.
         common = _normalised(self.allowed * (found.sum(axis=0) + 1e-2))
         weights = _normalised(found + size_prior[:, None] * common)
-        rates = (
-            _over_relaxed(self.rates, rates, relaxation).clip(_LEAST_RATE, _MOST_RATE) * fallible
-        )
-        return replace(
-            self, rates=rates, weights=_normalised(_over_relaxed(self.weights, weights, relaxation))
-        )
+        weights = _normalised(_over_relaxed(self.weights, weights, relaxation))
+        return replace(self, rates=rates * fallible, weights=weights)
 
 
 @dataclass(frozen=True)

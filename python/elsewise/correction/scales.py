@@ -3,109 +3,119 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from elsewise.base.arrays import Booleans, Floats, Integers
+from elsewise.correction.tails import evidence_of_errors
 from elsewise.data.blocks import Blocks
 from elsewise.data.encoding import Encoder
 from elsewise.data.tables import Table
-from elsewise.data.variables import Variable
-from elsewise.robust.fence import Fence, centres_and_spreads, past_long_tails
+from elsewise.robust.fence import (
+    centres_and_spreads,
+    describers,
+    past_long_tails,
+    past_subpopulations,
+)
 from elsewise.robust.sample import Sample
+from elsewise.robust.scaling import scaled_by, unscaled
 
-_GROSS = 4.0  # In standard deviations.
-_CLIP = 2.5
-_MOST_CLIPPINGS = 30
-_SKEWED = 1.2
-_SHORT = 2.8  # The 1st percentile's distance from the median, over the 25th's. A bell has 3.4.
-_HEAPED, _UNLIKE = 0.01, 4.0  # A share of wild cells, and its multiple of the median column's.
-_TIED = 0.3
+_GROSS, _UNUSUAL = 4.0, 2.5  # In robust deviations.
+_LAST_GAP = 10  # The ratio of a long tail's largest value to the next is seldom more.
+_SHORT = 2.0  # The 1st percentile's distance from the median, over the 25th's. A bell has 3.4.
+_BY_CHANCE, _BY_MISFIT = 2.5, 0.002  # The evidence that mere noise may give: in all, and a cell.
+_HEAP, _LEAST_HEAP = 0.01, 4  # A share of a column's cells, and a count.
 
 
 @dataclass(frozen=True)
 class Scales:
     """An encoder whose scales leave out gross errors, which would dwarf the true values' spread.
 
-    A variable that is far from bell-shaped has genuine values up to `natural` deviations from its
-    mean. For any other, that is zero. The `fence` watches the fallible continuous `columns`.
-    A variable stands `apart` if it has a heap of wild cells that the others lack.
+    By model column: true values reach `ends` deviations from the mean, which covers a long tail and
+    any heap that other columns predict. Only an `erring` column has errors inside that range. The
+    `pooled` ones are taken to err alike.
     """
 
     encoder: Encoder
-    natural: Floats
-    apart: Booleans
-    columns: Integers
-    fence: Fence | None
+    ends: Floats
+    erring: Booleans
+    pooled: Booleans
 
     @classmethod
     def learn(
         cls, encoder: Encoder, tables: Blocks[Table], fallible: tuple[Hashable, ...], units: int
     ) -> Scales:
-        natural, apart = np.zeros(len(encoder.variables)), np.zeros(len(encoder.variables), bool)
-        names = [v.name for v in map(encoder.variable, fallible) if _is_continuous(v)]
-        columns, variables = encoder.positions(names), list(encoder.variables)
-        if not names:
-            return cls(encoder, natural, apart, columns, None)
-        sample = Sample.draw(tables, partial(_numbers, names=names), units, len(names))
-        values = sample.values.repeat(np.rint(sample.counts).clip(1).astype(int), axis=0)
-        for v, column in zip(encoder.owners[columns], values.T, strict=True):
-            if (seen := column[~np.isnan(column)]).size and np.ptp(seen):
-                mean, deviation, natural[v] = _describe(seen)
-                variables[v] = replace(variables[v], means=(mean,), deviations=(deviation,))
-        encoder = Encoder(tuple(variables))
-        encoded = (values - encoder.centre[columns]) / encoder.scale[columns]
-        fence = Fence.learn(encoded, np.ones(len(names)))
-        wild = fence.culprits(encoded).sum(axis=0)
-        usual = _UNLIKE * (np.quantile(wild, 0.5, method="lower") + 1)
-        apart[encoder.owners[columns]] = wild > max(_HEAPED * len(values), usual + 4 * usual**0.5)
-        return cls(encoder, natural, apart, columns, fence)
+        p, levels = len(encoder.columns), np.array([s.discrete for s in encoder.supports])
+        columns = np.setdiff1d(
+            encoder.positions(fallible), np.flatnonzero(levels | encoder.constant)
+        )
+        ends, (erring, pooled) = np.full(p, np.inf), np.ones((2, p), bool)
+        if not len(columns):
+            return cls(encoder, ends, erring, pooled)
+        sample = Sample.draw(tables, partial(_numbers, encoder=encoder, names=fallible), units, p)
+        values = sample.values.repeat(sample.counts.astype(int), axis=0)
+        z = _standardised(values)
+        predictors, sizes, body = describers(z), np.abs(z[:, columns]), values.copy()
+        limits = past_subpopulations(sizes, np.full(len(columns), _GROSS), predictors, columns)
+        limits = past_long_tails(sizes, limits)
+        # The last few values of a long tail may be far apart. Columns tend to share such tails.
+        long = np.maximum(limits, np.median(limits)) > _GROSS
+        limits *= np.where(long & ((sizes > limits).sum(axis=0) < _LEAST_HEAP), _LAST_GAP, 1)
+        body[:, columns] += np.where(sizes <= limits, 0, np.nan)
+
+        residuals, body = _residuals(body)[:, columns], body[:, columns]
+        wrong, shared = _erring(body, residuals, predictors, columns)
+        for k, t in enumerate(columns):
+            inside = encoder.variables[encoder.owners[t]].support.contains(values[:, t])
+            wrong[k] |= (~inside & ~np.isnan(values[:, t])).any()
+        body[wrong & (np.fmax(sizes, np.abs(residuals)) > _GROSS)] = np.nan
+        encoder = scaled_by(encoder, columns, body)
+        ends[columns] = np.fmax.reduce(
+            np.abs(body - encoder.centre[columns]) / encoder.scale[columns], initial=0
+        )
+        erring[columns], pooled[columns] = wrong, wrong & shared
+        return cls(encoder, ends, erring, pooled)
 
     def first_guess(self, recorded: Floats) -> Floats:
-        """The encoded record, with a missing, gross or ill-fitting value at its column's mean."""
-        x = np.nan_to_num(recorded)
-        if self.fence is not None:
-            culprits = self.fence.culprits(recorded[:, self.columns])
-            for t, wild in zip(self.columns, culprits.T, strict=True):
-                natural = self.natural[self.encoder.owners[t]]
-                gross = np.abs(x[:, t]) > max(_GROSS, 1.01 * natural)
-                tame = self.encoder.supports[t].nearest(x[:, t])
-                x[:, t] = np.where(gross | wild & (natural == 0), 0, tame)
+        """The encoded record, with a missing or gross value at its column's mean."""
+        x = np.where(np.abs(recorded) <= 1.01 * self.ends, recorded, 0)
+        for t in np.flatnonzero(np.isfinite(self.ends)):
+            x[:, t] = self.encoder.supports[t].nearest(x[:, t])
         return x
 
 
-def _is_continuous(variable: Variable) -> bool:
-    return any(variable.deviations) and not variable.support.discrete
+def _erring(
+    values: Floats, residuals: Floats, predictors: Floats, columns: Integers
+) -> tuple[Booleans, bool]:
+    """Which columns show errors, and whether most of them do.
+
+    Errors strike rows whatever they hold, and leave neither side of a column short. They show as a
+    heap of residuals past the tail, or as a shoulder on both sides in most columns.
+    """
+    sizes, cells = np.abs(residuals), (~np.isnan(residuals)).sum(axis=0)
+    unusual, gross = np.full((len(columns), 2), [_UNUSUAL, _GROSS]).T
+    far, near = np.abs(np.nanquantile(_standardised(values), [[0.01, 0.99], [0.25, 0.75]], axis=0))
+    plain = (far > _SHORT * near).all(axis=0)
+    plain &= past_subpopulations(sizes, unusual, predictors, columns) == unusual
+    evidence = np.minimum(evidence_of_errors(residuals), evidence_of_errors(-residuals)) * plain
+    shared = bool(np.median(evidence - _BY_MISFIT * cells) > 1 + _BY_CHANCE / len(columns) ** 0.5)
+    heaps = (sizes > past_long_tails(sizes, gross)).sum(axis=0) > _HEAP * cells + _LEAST_HEAP
+    return plain & (shared | heaps), shared
 
 
-def _describe(values: Floats) -> tuple[float, float, float]:
-    """One column's mean, deviation and natural range."""
-    column = values[:, None]
-    middle, spread = centres_and_spreads(column)
-    sizes = np.abs(column - middle) / spread
-    body = column[sizes <= past_long_tails(sizes, np.array([_GROSS]))]
-    mean, deviation = body.mean(), body.std()
-    z = (body - mean) / deviation
-    skewness = np.mean(z**3)
-    # Errors to one side skew a column too, but they leave its other side as long as a bell's.
-    end, quartile, median = np.quantile(z * np.sign(skewness), [0.01, 0.25, 0.5])
-    short = median - end <= _SHORT * (median - quartile)
-    if (abs(skewness) > _SKEWED and short) or np.mean(body == middle) > _TIED:
-        return float(mean), float(deviation), float(np.abs(z).max())
-    mean, deviation = values.mean(), values.std()
-    for _ in range(_MOST_CLIPPINGS):
-        before, (mean, deviation) = deviation, _within(values, mean, deviation, _CLIP)
-        if deviation > 0.98 * before:
-            break
-    return *_within(values, mean, deviation, _GROSS), 0.0
+def _residuals(values: Floats) -> Floats:
+    """Of each column given the others, by ridge regression. NaN where the value is."""
+    z, p = np.nan_to_num(_standardised(values)), values.shape[1]
+    z -= z.mean(axis=0)
+    return _standardised(z @ np.linalg.inv(z.T @ z + p * np.eye(p)) + 0 * values)
 
 
-def _within(values: Floats, mean: float, deviation: float, reach: float) -> tuple[float, float]:
-    kept = values[np.abs(values - mean) <= reach * deviation]
-    return (float(kept.mean()), float(kept.std())) if np.ptp(kept) else (mean, deviation)
+def _standardised(values: Floats) -> Floats:
+    centre, spread = centres_and_spreads(values)
+    return (values - centre) / spread
 
 
-def _numbers(table: Table, names: list[Hashable]) -> Floats:
-    return np.column_stack([table.cells(name).values for name in names])
+def _numbers(table: Table, encoder: Encoder, names: tuple[Hashable, ...]) -> Floats:
+    return unscaled(encoder).encode(table, unchecked=names)

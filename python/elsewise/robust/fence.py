@@ -52,7 +52,7 @@ class Fence:
         complete = np.arange(len(targets)) >= len(continuous)
         tied = _share_at(values, centre)[targets]
         reaches = slack[targets] * np.where(complete, 1, _MARGINAL_REACH)
-        reaches *= reach(len(values) - twice * len(centre), len(continuous))
+        reaches *= critical_value(len(values) - twice * len(centre), len(continuous))
 
         distances = np.abs(z[:, continuous] / reaches[~complete]).max(axis=1)
         # More rounds would home in on any exact relation that just over half the rows obey.
@@ -72,15 +72,6 @@ class Fence:
 
     def distances(self, values: Floats, shifts: Floats | None = None) -> Floats:
         """How far out each row is, after its best shift along the columns of `shifts`."""
-        return _largest(self._strays(values, shifts))
-
-    def culprits(self, values: Floats) -> Booleans:
-        """Shaped like `values`: the cell that is farthest out in each wild row."""
-        strays = np.abs(self._strays(values, None))
-        worst = self.targets[strays.argmax(axis=1)]
-        return (strays.max(axis=1) > 1)[:, None] & (worst[:, None] == np.arange(values.shape[1]))
-
-    def _strays(self, values: Floats, shifts: Floats | None) -> Floats:
         found = _standardised(values, self.centre, self.scale) @ self.residuals - self.offsets
         attenuation = np.ones_like(found)
         if (missing := np.isnan(values)).any():
@@ -94,10 +85,10 @@ class Fence:
             normal = np.einsum("ij,jk,jl->ikl", attenuation**2, moves, moves)
             right = (attenuation**2 * found) @ moves
             found -= np.einsum("ikl,il->ik", np.linalg.pinv(normal), right) @ moves.T
-        return attenuation * found
+        return _largest(attenuation * found)
 
 
-def reach(rows: int, tests: int) -> float:
+def critical_value(rows: int, tests: int) -> float:
     """The fence in robust deviations. Those are 37% efficient, so few rows need it wider."""
     tail = min(_FALSE_ALARMS / (2 * tests), _LARGEST_TAIL)
     return -float(stdtrit(max(0.37 * rows, 3), tail))
@@ -155,13 +146,13 @@ def past_long_tails(sizes: Floats, reaches: Floats) -> Floats:
 
 
 def describers(z: Floats, arms: Sequence[int] = ()) -> Floats:
-    """What may tell a subpopulation from a fault, in standardised columns that have no NaN.
+    """What may tell a subpopulation from a fault, in standardised columns.
 
     A fault may strike several cells of a row, so only ordinary values count. It may strike only the
     treated, so what the columns of the `arms` explain is taken out.
     """
     usual = np.abs(z) <= _ORDINARY
-    ordinary = usual * (z - (z * usual).sum(axis=0) / usual.sum(axis=0).clip(1))
+    ordinary = np.where(usual, z - z.sum(axis=0, where=usual) / usual.sum(axis=0).clip(1), 0)
     given = ordinary[:, list(arms)]
     return ordinary - given @ np.linalg.lstsq(given, ordinary)[0]
 

@@ -16,7 +16,6 @@ from scipy.special import ndtr
 
 from elsewise.base import _core
 from elsewise.base.arrays import Floats, Integers
-from elsewise.robust.sample import quantiles
 
 BINS = 41  # Odd, so that a prediction of zero is not on a boundary.
 _BINS_A_DEVIATION = 5.0
@@ -56,10 +55,12 @@ class Binning:
         """`owners` is equal along the columns of one unordered category."""
         cuts = np.full((values.shape[1], len(_CUTS)), np.inf)
         for t, column in enumerate(values.T):
-            distinct = np.unique(column[~np.isnan(column)])
+            distinct = np.unique(column[seen := ~np.isnan(column)])
             found = distinct[:-1]
             if len(found) > len(_CUTS):
-                found = np.unique(quantiles(column[:, None], counts, _CUTS))
+                found = np.quantile(
+                    column[seen], _CUTS, weights=counts[seen], method="inverted_cdf"
+                )
                 found = np.unique(np.minimum(found, distinct[-2]))
             cuts[t, : len(found)] = found
         cuts = cuts[:, : max(np.isfinite(cuts).sum(axis=1).max(), 1)]

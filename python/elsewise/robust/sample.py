@@ -70,17 +70,6 @@ def exact_keys(values: Floats) -> Keys:
     return _core.hash_rows(fractions * 2**20 + exponents * 2.0**22)
 
 
-def quantiles(values: Floats, counts: Floats, shares: Floats) -> Floats:
-    """(shares, columns): in each column, the least value with that share at or below it."""
-    found = np.zeros((len(shares), values.shape[1]))
-    for t, column in enumerate(values.T):
-        if (seen := ~np.isnan(column)).any():
-            found[:, t] = np.quantile(
-                column[seen], shares, weights=counts[seen], method="inverted_cdf"
-            )
-    return found
-
-
 def _keyed(block: Block, read: Callable[[Block], Floats]) -> Rows:
     values = read(block)
     return Rows(values, exact_keys(values))

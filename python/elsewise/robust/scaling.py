@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from elsewise.base.arrays import Floats
+from elsewise.base.arrays import Floats, Integers
 from elsewise.data.encoding import Encoder
 
 
@@ -17,6 +17,15 @@ def rescaled(encoder: Encoder, means: Floats, deviations: Floats) -> Encoder:
         centre, scale = tuple(means[own].tolist()), tuple(deviations[own].tolist())
         variables.append(replace(variable, means=centre, deviations=scale))
     return replace(encoder, variables=tuple(variables))
+
+
+def scaled_by(encoder: Encoder, columns: Integers, values: Floats) -> Encoder:
+    """With the moments of these `values` of some columns, where any that are not NaN differ."""
+    means, deviations = encoder.centre.copy(), encoder.scale * ~encoder.constant
+    for t, column in zip(columns, values.T, strict=True):
+        if len(seen := column[~np.isnan(column)]) and np.ptp(seen):
+            means[t], deviations[t] = seen.mean(), seen.std()
+    return rescaled(encoder, means, deviations)
 
 
 def unscaled(encoder: Encoder) -> Encoder:

@@ -11,8 +11,8 @@ from elsewise.data.panel import Labels, Panel
 from elsewise.data.roles import Roles
 from elsewise.data.tables import Table
 from elsewise.data.timeline import Timeline
-from elsewise.robust.courses import Course
-from elsewise.robust.panel import PanelScreen, Watch
+from elsewise.robust.panel import OutcomeScreen, PanelScreen
+from elsewise.robust.unit_regression import UnitRegression
 from elsewise.storage.mixed_model import MIXED_MODEL
 from elsewise.storage.sections import Description, Each, Fields, OneOf
 from elsewise.storage.shared import ENCODER, SCREEN, is_held
@@ -36,10 +36,18 @@ class _PanelRoles:
         return replace(Roles.of_panel(unit, **rest), **optional)
 
 
-_COURSE = Fields(
-    Course, "periods slopes factors noise most_noise most_residual level responses reach"
+_REGRESSION = Fields(
+    UnitRegression, "periods slopes factors noise most_noise most_residual level responses reach"
 )
-_WATCHES = Each(Fields(Watch, "column dynamic allowance restless", courses=Each(_COURSE)))
+_OUTCOME_SCREENS = Each(
+    Fields(
+        OutcomeScreen,
+        "column dynamic",
+        allowance="inflation",
+        restless="always_varies",
+        courses=("regressions", Each(_REGRESSION)),
+    )
+)
 _PANEL = Fields(
     FittedPanel,
     "seed",
@@ -50,8 +58,8 @@ _PANEL = Fields(
     screen=Fields(
         PanelScreen,
         "periods bounded limits absorbing logs pasted cutoff",
-        outcomes=("watches", _WATCHES),
-        treated=_WATCHES,
+        outcomes=_OUTCOME_SCREENS,
+        treated=_OUTCOME_SCREENS,
         patterns=SCREEN,
     ),
     given="panel",

@@ -1,4 +1,4 @@
-"""How far a unit's course over time strays from those of the others, in one continuous outcome."""
+"""How far a unit's series is from those of the others, in one continuous outcome."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from scipy.special import chdtri
 
 from elsewise.base.arrays import Booleans, Floats
 from elsewise.data.demeaning import demean, less_unit_means
-from elsewise.robust.fence import centres_and_spreads, past_long_tails, reach
+from elsewise.robust.fence import centres_and_spreads, critical_value, past_long_tails
 
 _MOST_FACTORS = 4
 _LEAST_RESPONSES = 20
@@ -17,7 +17,7 @@ _RARE = 1e-4
 
 
 @dataclass(frozen=True)
-class CourseCells:
+class RegressionCells:
     """`outcome` is (periods, units), NaN where unusable; the others have a first axis of terms."""
 
     outcome: Floats
@@ -42,7 +42,7 @@ class UnitFits:
 
 
 @dataclass(frozen=True)
-class Course:
+class UnitRegression:
     """A regression in which each unit has its own level, loadings and response, all unshrunken.
 
     No hidden confounder, however large, then shows in a unit's residuals. The remaining fields say
@@ -61,7 +61,7 @@ class Course:
     reach: float = 4.0
 
     @classmethod
-    def learn(cls, cells: CourseCells, kept: Booleans, *, with_factors: bool) -> Course:
+    def learn(cls, cells: RegressionCells, kept: Booleans, *, with_factors: bool) -> UnitRegression:
         """The regression is on the `kept` units, and what is usual is a median over them all."""
         outcome = cells.outcome[:, kept]
         seen = ~np.isnan(outcome)
@@ -76,7 +76,7 @@ class Course:
             factors = _factors(within[0] - np.tensordot(slopes, within[1:], 1))
         return cls(periods[0] - slopes @ periods[1:], slopes, factors)._calibrated(cells)
 
-    def unit_fits(self, cells: CourseCells) -> UnitFits:
+    def unit_fits(self, cells: RegressionCells) -> UnitFits:
         left = cells.outcome - self.periods[:, None] - np.tensordot(self.slopes, cells.terms, 1)
         seen, own = ~np.isnan(left), len(cells.interventions)
         shared = np.broadcast_to(self.factors.T[..., None], (self.factors.shape[1], *left.shape))
@@ -98,7 +98,7 @@ class Course:
             freedom.clip(1),
         )
 
-    def strays(self, cells: CourseCells) -> Floats:
+    def discrepancies(self, cells: RegressionCells) -> Floats:
         """(4, units): noise, worst residual and response over their limits; level in deviations."""
         fits = self.unit_fits(cells)
         by_chance = self.noise * np.sqrt(chdtri(fits.freedom, _RARE) / fits.freedom)
@@ -118,13 +118,13 @@ class Course:
         spread = np.sqrt(among + self.noise**2 * fits.variances)
         return (np.abs(fits.responses - usual) / spread).max(axis=1, initial=0)
 
-    def _calibrated(self, cells: CourseCells) -> Course:
+    def _calibrated(self, cells: RegressionCells) -> UnitRegression:
         """Real units differ in their noise, so limits follow its spread on a log scale."""
         fits = self.unit_fits(cells)
         unbiased = fits.noise / np.sqrt(chdtri(fits.freedom, 0.5) / fits.freedom)
         varies = np.fmax.reduce(cells.outcome) > np.fmin.reduce(cells.outcome)
         sizes = np.array([unbiased, fits.worst])[:, varies & (fits.noise > 0)].T
-        far = reach(len(sizes), 1)
+        far = critical_value(len(sizes), 1)
         if len(sizes) < 3:
             return replace(self, most_noise=np.inf, most_residual=np.inf, level=(0.0, np.inf))
         middle, spread = centres_and_spreads(np.log(sizes + 1e-9))
@@ -132,7 +132,7 @@ class Course:
         level, breadth = centres_and_spreads(fits.level[:, None])
         tail = past_long_tails(np.abs(fits.level[:, None] - level) / breadth, np.array([far]))
         pairs = zip(fits.responses.T, noise**2 * fits.variances.T, strict=True)
-        course = replace(
+        regression = replace(
             self,
             noise=noise,
             most_noise=max(most_noise, 2 * noise),
@@ -140,8 +140,8 @@ class Course:
             level=(level[0], max(breadth[0] * tail[0] / far, noise)),
             responses=np.reshape([_usual_response(*pair, noise) for pair in pairs], (-1, 2)).T,
         )
-        widest = past_long_tails(course._response_sizes(fits)[:, None], np.array([far]))
-        return replace(course, reach=float(widest[0]))
+        widest = past_long_tails(regression._response_sizes(fits)[:, None], np.array([far]))
+        return replace(regression, reach=float(widest[0]))
 
 
 def _usual_response(responses: Floats, errors: Floats, noise: float) -> tuple[float, float]:
