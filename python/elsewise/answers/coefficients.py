@@ -25,7 +25,7 @@ class Terms(NamedTuple):
         names, scale, terms = encoder.columns, np.ones(len(found)), []
         for k, each in enumerate(found):
             family, name = encoder.supports[each.outcome], str(names[each.source])
-            if family.gaussian:
+            if family.gaussian or each.linear:
                 scale[k] = encoder.scale[each.outcome]
             elif family.bounded:  # Log odds of a yes, or of one unit more.
                 scale[k] = (

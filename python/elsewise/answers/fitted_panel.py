@@ -24,6 +24,8 @@ from elsewise.data.tables import Table
 from elsewise.data.timeline import Timeline
 from elsewise.directed.answers.engine import DynamicEngine
 from elsewise.directed.estimation import MixedEstimate
+from elsewise.directed.gaussian.engine import GaussianEngine
+from elsewise.directed.gaussian.estimation import GaussianEstimate
 from elsewise.graphical.missing.imputation import incomplete_columns
 from elsewise.robust.panel import PanelScreen
 
@@ -35,7 +37,7 @@ class FittedPanel:
     roles: Roles
     timeline: Timeline
     encoder: Encoder
-    estimate: MixedEstimate
+    estimate: GaussianEstimate | MixedEstimate
     seed: int
     panel: Panel
     """The table that was fitted."""
@@ -43,6 +45,8 @@ class FittedPanel:
 
     @cached_property
     def engine(self) -> PanelEngine:
+        if isinstance(self.estimate, GaussianEstimate):
+            return GaussianEngine(self.estimate, self.encoder, self.seed, self.roles)
         return DynamicEngine(self.estimate, self.encoder, self.seed, self.roles)
 
     @cached_property

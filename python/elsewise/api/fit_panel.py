@@ -21,6 +21,7 @@ from elsewise.data.tables import Table, suggestion
 from elsewise.data.timeline import Timeline
 from elsewise.directed.design import learn_design, refuse_copied_lags
 from elsewise.directed.estimation import estimate
+from elsewise.directed.gaussian.estimation import estimate_gaussian, suits
 from elsewise.directed.outcome_types import choose_families, clip_piles, require_possible
 from elsewise.directed.pilot import draw_pilot
 from elsewise.robust.panel import screen_panel
@@ -96,7 +97,11 @@ def fit_panel(
         design = learn_design(grids, roles, encoder)
         if design.covariates:
             refuse_copied_lags(design, draw_pilot(grids, design), encoder.columns)
-        fitted = estimate(grids, design, *fixed, outcomes=roles.outcomes.names)
+        fitted = (
+            estimate_gaussian(grids, design)
+            if fixed == (None, None) and suits(design)
+            else estimate(grids, design, *fixed, outcomes=roles.outcomes.names)
+        )
     return PanelModel(FittedPanel(roles, timeline, encoder, fitted, seed, panel, screen))
 
 

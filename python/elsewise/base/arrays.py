@@ -10,6 +10,9 @@ Integers: TypeAlias = NDArray[np.int64]
 Booleans: TypeAlias = NDArray[np.bool_]
 Keys: TypeAlias = NDArray[np.uint64]
 
+TINY = 1e-100
+"""A floor for a divisor whose numerator is zero whenever it is. Its square is still a number."""
+
 
 def sum_by(groups: Integers, values: Floats | Booleans, count: int = 0) -> Floats:
     """The total of `values` in each of at least `count` groups."""

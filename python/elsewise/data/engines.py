@@ -34,6 +34,8 @@ class Coefficient(NamedTuple):
     """A function of the column that the term holds in its place, such as "log1p"."""
     gate: bool = False
     """Whether it is in the log odds that the outcome is above zero, and not in its amount."""
+    linear: bool = False
+    """Whether the predictor is the encoded mean, whatever the outcome's family."""
 
 
 class Engine(Protocol[Block]):

@@ -155,15 +155,15 @@ def _fill_periods(system: System, parameters: Floats, counts: Integers) -> Float
     """Gives period effects and factors a value in the periods that had no row to fit them to."""
     filled = parameters.copy()
     for equation, count in zip(system.equations, counts, strict=False):
-        _bridge(filled[system.places["period", equation]], np.flatnonzero(count))
+        bridge_periods(filled[system.places["period", equation]], np.flatnonzero(count))
     fitted = np.array(system.design.observed)
     fitted[: system.order.window] = False
     for k in range(system.order.factors):
-        _bridge(filled[system.places["factor", k]], np.flatnonzero(fitted))
+        bridge_periods(filled[system.places["factor", k]], np.flatnonzero(fitted))
     return filled
 
 
-def _bridge(series: Floats, known: Integers) -> None:
+def bridge_periods(series: Floats, known: Integers) -> None:
     """Interpolates in place, and forecasts by a trend with an autoregression about it."""
     series[:] = np.interp(np.arange(len(series)), known, series[known])
     past, future = series[known[0] : known[-1] + 1], series[known[-1] + 1 :]

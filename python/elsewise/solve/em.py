@@ -65,3 +65,24 @@ class Trend:
         if len(self._values) < 2 * self._span:
             return math.inf
         return float(np.max(np.abs(values - self._values[-1 - self._span]) / scale))
+
+
+class Anderson:
+    """Extrapolates a slow fixed-point iteration from its last few rounds."""
+
+    def __init__(self, memory: int = 6) -> None:
+        self._images: deque[Floats] = deque(maxlen=memory)
+        self._changes: deque[Floats] = deque(maxlen=memory)
+
+    def step(self, image: Floats, change: Floats) -> Floats:
+        """How far to go beyond the `image` that a round ended at, given its scaled `change`."""
+        if self._changes and change @ change > 2 * self._changes[-1] @ self._changes[-1]:
+            self._images.clear()
+            self._changes.clear()
+        self._images.append(image)
+        self._changes.append(change)
+        changes = np.array(self._changes)
+        products = changes @ changes.T
+        ridge = np.diag(1e-4 * products.diagonal() + np.finfo(float).tiny)
+        shares = np.linalg.solve(products + ridge, np.ones(len(changes)))
+        return shares / shares.sum() @ (np.array(self._images) - image)

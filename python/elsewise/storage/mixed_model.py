@@ -17,7 +17,7 @@ from elsewise.directed.uncertainty import EffectCovariance
 from elsewise.storage.sections import Description, Each, Fields
 from elsewise.storage.shared import FAMILY
 
-_DESIGN = Fields(
+DESIGN = Fields(
     PanelDesign,
     "outcomes covariates absorbed period_means observed complete late_entry units "
     "across within zeros",
@@ -44,7 +44,7 @@ class _Fits:
     def describe(self, value: Fit) -> Description:
         system = value.system
         return {
-            "design": _DESIGN.describe(system.design),
+            "design": DESIGN.describe(system.design),
             "order": _ORDER.describe(system.order),
             "equations": _EQUATIONS.describe(system.equations),
             "sources": system.sources,
@@ -70,7 +70,7 @@ class _Fits:
         values = {each["name"]: each["values"] for each in saved["coefficients"]}
         names = {name: tuple(known.get(part, part) for part in name) for name in values}
         system = System(
-            _DESIGN.restore(saved["design"]),
+            DESIGN.restore(saved["design"]),
             _ORDER.restore(saved["order"]),
             equations,
             saved["sources"],

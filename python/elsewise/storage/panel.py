@@ -13,6 +13,7 @@ from elsewise.data.tables import Table
 from elsewise.data.timeline import Timeline
 from elsewise.robust.panel import OutcomeScreen, PanelScreen
 from elsewise.robust.unit_regression import UnitRegression
+from elsewise.storage.gaussian_model import GAUSSIAN_MODEL
 from elsewise.storage.mixed_model import MIXED_MODEL
 from elsewise.storage.sections import Description, Each, Fields, OneOf
 from elsewise.storage.shared import ENCODER, SCREEN, is_held
@@ -54,7 +55,7 @@ _PANEL = Fields(
     encoder=ENCODER,
     roles=_PanelRoles(),
     timeline=Fields(Timeline, "name clock origin step labels categories"),
-    estimate=OneOf({"mixed model": MIXED_MODEL}),
+    estimate=OneOf({"mixed model": MIXED_MODEL, "gaussian": GAUSSIAN_MODEL}),
     screen=Fields(
         PanelScreen,
         "periods bounded limits absorbing logs pasted cutoff",

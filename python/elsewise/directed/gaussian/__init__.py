@@ -1,0 +1,1 @@
+"""The default panel estimator: a Gaussian baseline over periods, and an effect of its own."""

@@ -1,0 +1,299 @@
+"""The effect of an intervention that never switches back: treated outcomes less their baselines.
+
+A cell's effect is the mean gap at its exposure, plus its unit's deviation. An average adds the mean
+residual of its own treated cells, so for the plan that was observed it is just the mean gap.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from elsewise.base.arrays import TINY, Booleans, Floats, Integers, sum_by
+from elsewise.data.blocks import Blocks
+from elsewise.data.contrasts import NO_AVERAGES, Averages, ComparedCells, Contrast, Grouping
+from elsewise.data.grid import Grid, from_first
+from elsewise.data.plans import Plan
+from elsewise.directed.gaussian.adoption import Adoption, Histories
+from elsewise.directed.gaussian.gaps import Gaps, Grouped, conditional_variances, group_means
+from elsewise.directed.gaussian.heterogeneity import Deviations, Heterogeneity
+from elsewise.directed.gaussian.predictions import Separated
+from elsewise.directed.gaussian.process import Process
+from elsewise.directed.gaussian.series import Covariates, Series, by_outcome
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Treated means switched, which for an intervention that only ever ends is having it off."""
+
+    column: int
+    direction: int
+
+    def treated(self, grid: Grid, plan: Plan | None = None) -> Booleans:
+        """(periods, units). A blank is treated only once the unit is known to be."""
+        observed = from_first(self.direction * grid.values[self.column] > 0)
+        if plan is None or self.column not in plan.changed:
+            return observed
+        planned = self.direction * plan.cells(grid)[self.column] > 0
+        return np.where(plan.begun(grid, 0), planned, observed)
+
+    def untreated(self, grid: Grid) -> Booleans:
+        """A blank is untreated if the unit is later seen to be."""
+        return from_first(self.direction * grid.values[self.column, ::-1] < 0)[::-1]
+
+    def series(self, grid: Grid, covariates: Covariates) -> Series:
+        seen = grid.seen[: grid.outcomes] & self.untreated(grid)
+        return covariates.series(grid, grid.values[: grid.outcomes], seen)
+
+    def histories(self, grid: Grid, covariates: Covariates) -> Histories:
+        exits = grid.periods - np.count_nonzero(self.treated(grid), axis=0)
+        return Histories(self.series(grid, covariates), exits, grid.seen[self.column].T)
+
+
+def exposures(treated: Booleans) -> Integers:
+    """(periods, units): how many treated periods came before each."""
+    counts = np.zeros(treated.shape, np.int64)
+    for t in range(1, len(treated)):  # Several times as fast as `cumsum` down this axis.
+        np.add(counts[t - 1], treated[t - 1], out=counts[t])
+    return counts
+
+
+@dataclass(frozen=True)
+class Surface:
+    """One outcome's mean gap at each exposure, up to the longest seen."""
+
+    counts: Floats
+    means: Floats
+    covariance: Floats
+    """Exposures with no cell are interpolated, here and in `means`."""
+    freedom: Floats
+    heterogeneity: Heterogeneity
+
+    def at(self, exposure: Integers) -> Floats:
+        return self.means.take(exposure, mode="clip")
+
+
+class Block(NamedTuple):
+    """What one block's untreated cells say of one outcome."""
+
+    adopters: Integers
+    """The units that are seen both untreated and treated."""
+    gaps: Gaps
+    features: Floats
+    """Of every unit."""
+
+
+@dataclass(frozen=True)
+class Absorbing:
+    timing: Timing
+    adoption: Adoption
+    surfaces: tuple[Surface, ...] = ()
+
+    def learned(self, process: Process, grids: Blocks[Grid]) -> Absorbing:
+        outcomes = range(process.baseline.outcomes)
+        return replace(self, surfaces=tuple(self._surface(process, grids, k) for k in outcomes))
+
+    def compared(
+        self, process: Process, grid: Grid, contrast: Contrast, grouping: Grouping
+    ) -> ComparedCells:
+        (outcome,), cells = contrast.outcomes, contrast.on(grid, 0, grouping)
+        grid, longest = cells.grid, len(self.surfaces[outcome].means)
+        seen = (grid.seen[outcome] & self.timing.untreated(grid)).any(axis=0)
+        known = process.known[outcome].take(np.arange(grid.periods), mode="clip")
+        cells = cells.without("whose unit is never seen untreated", ~seen)
+        cells = cells.without("in a period with no untreated unit", ~known[:, None])
+        beyond = np.zeros(grid.rows.shape, bool)
+        for plan in contrast.cells_of or (contrast.first, contrast.second):
+            treated = self.timing.treated(grid, plan)
+            beyond |= treated & (exposures(treated) >= longest)
+        return cells.without("at a longer exposure than any that was seen", beyond)
+
+    def averages(
+        self, process: Process, grids: Blocks[Grid], contrast: Contrast, grouping: Grouping
+    ) -> Averages:
+        (outcome,), size = contrast.outcomes, grouping.size
+        surface = self.surfaces[outcome]
+        blocks = grids.map(self._group, process, contrast, grouping)
+        counts, squares, omitted, planned, observed = blocks.sum(_second)
+        if not len(groups := np.flatnonzero(counts)):
+            return replace(NO_AVERAGES, left_out=omitted)
+        fitted = surface.means, surface.counts
+        own = group_means(blocks.map(_first), size, outcome, process, self.adoption, fitted)
+        # Each row holds a weight for each exposure, and then the total of each feature.
+        planned, longest = planned / np.maximum(counts, TINY)[:, None], len(surface.means)
+        net = planned[:, :longest].sum(axis=1)
+        observed = observed * (net / np.maximum(own.counts, TINY))[:, None]
+        features, spread = (planned - observed)[:, longest:], surface.heterogeneity
+        planned, observed = planned[:, :longest], observed[:, :longest]
+        estimates = planned @ surface.means + net * own.values + features @ spread.slopes
+        # A group's own mean stands in for the surface's over the same exposures.
+        direct = net**2 * own.covariance.diagonal()
+        shared = _quadratic(planned, surface.covariance) - _quadratic(observed, surface.covariance)
+        unseen = (own.counts == 0) * net**2 * squares / np.maximum(counts, TINY) ** 2
+        variances = np.maximum(direct + shared, 0) + unseen * spread.variance
+        variances += _quadratic(features, spread.slope_covariance)
+        borrowed = np.abs(planned) @ surface.freedom / np.abs(planned).sum(axis=1).clip(TINY)
+        freedom = np.where(own.counts > 0, own.freedom, borrowed.clip(1))
+        counts, estimates, variances, freedom = np.take(
+            [counts, estimates, variances, freedom], groups, 1
+        )
+        return Averages(groups, counts, estimates, variances, freedom, variances, left_out=omitted)
+
+    def unit_effects(
+        self, process: Process, cells: ComparedCells, contrast: Contrast
+    ) -> tuple[Floats, Floats]:
+        """Each unit's total effect over the cells that count, and its variance."""
+        (outcome,), grid = contrast.outcomes, cells.grid
+        deviations, variances = self.deviations(process, grid, outcome)
+        totals, net = np.zeros((2, grid.units))
+        for sign, plan in ((1, contrast.first), (-1, contrast.second)):
+            treated = self.timing.treated(grid, plan)
+            effects = self.surfaces[outcome].at(exposures(treated)) + deviations
+            totals += sign * cells.total(treated * effects)[0]
+            net += sign * cells.total(treated)[0]
+        return totals, net**2 * variances
+
+    def step(
+        self, outcome: int, steps: dict[int, float], *, sustained: bool
+    ) -> tuple[float, float, float]:
+        """The effect, variance and freedom of being treated, at the first or longest exposure."""
+        surface, k, (size,) = self.surfaces[outcome], -int(sustained), steps.values()
+        return size * surface.means[k], size**2 * surface.covariance[k, k], surface.freedom[k]
+
+    def coefficients(self, outcome: int, *_: int) -> list[tuple[float, float, float]]:
+        """Just the mean effect on the treated."""
+        surface = self.surfaces[outcome]
+        shares = surface.counts / surface.counts.sum()
+        return [
+            (shares @ surface.means, shares @ surface.covariance @ shares, shares @ surface.freedom)
+        ]
+
+    def deviations(self, process: Process, grid: Grid, outcome: int) -> tuple[Floats, Floats]:
+        """Each unit's posterior mean and variance."""
+        surface, block = self.surfaces[outcome], self._block(grid, process, outcome)
+        own = _deviations(block, surface.means, outcome, process)
+        estimates, precisions = np.zeros((2, grid.units))
+        estimates[block.adopters], precisions[block.adopters] = own.estimates, own.precisions
+        everyone = Deviations(estimates, precisions, block.features, grid.weights)
+        return surface.heterogeneity.posterior(everyone)
+
+    def _block(self, grid: Grid, process: Process, outcome: int) -> Block:
+        process = process.over(grid.periods)
+        baseline, own = process.baseline, slice(outcome, None, grid.outcomes)
+        series, exits, _ = self.timing.histories(grid, process.covariates)
+        scores = baseline.scores(series)
+        features = np.column_stack([series.constant[:, 1:], process.level(scores, outcome)])
+        adopters = np.flatnonzero((exits < grid.periods) & series.patterns.seen[:, own].any(axis=1))
+        series, scores, exits = series.take(adopters), scores[adopters], exits[adopters]
+        filled = scores @ baseline.covariance.matrix
+        shifts = self.adoption.shifts(baseline, series, filled, exits)[..., own]
+        expected = (baseline.mean(series) + filled)[:, own] + self.adoption.traits @ shifts
+        exposure, values = (
+            np.arange(grid.periods) - exits[:, None],
+            grid.values[outcome].T[adopters],
+        )
+        known = np.pad(process.known[outcome], (0, grid.periods - process.known.shape[1]))
+        seen = (exposure >= 0) & known & ~np.isnan(values)
+        scales, freedom = (each[outcome] for each in process.scales(series, scores))
+        values = np.where(seen, values - expected, 0.0)
+        gaps = Gaps(series, values, seen, exposure, shifts, scales, freedom, features[adopters])
+        return Block(adopters, gaps, features)
+
+    def _surface(self, process: Process, grids: Blocks[Grid], outcome: int) -> Surface:
+        blocks, periods = grids.map(self._block, process, outcome), process.baseline.periods
+        longest = 1 + int(np.flatnonzero(blocks.sum(_by_exposure, periods)).max(initial=-1))
+        if not longest:
+            raise ValueError(
+                "No treated outcome can be compared with anything: that takes a unit which is "
+                "seen before it is treated, and another that is still untreated afterwards."
+            )
+        found = group_means(blocks.map(_exposed), longest, outcome, process, self.adoption)
+        known = np.flatnonzero(found.counts)
+        bridge = np.array(
+            [np.interp(range(longest), known, row) for row in np.eye(longest)[known].T]
+        )
+        means, covariance = found.values @ bridge, bridge.T @ found.covariance @ bridge
+        deviations = blocks.map(_deviations, means, outcome, process)
+        heterogeneity = Heterogeneity.learn(deviations, np.average(means, weights=found.counts))
+        return Surface(found.counts, means, covariance, found.freedom @ bridge, heterogeneity)
+
+    def _group(
+        self, grid: Grid, process: Process, contrast: Contrast, grouping: Grouping
+    ) -> tuple[Grouped, tuple[Floats, Floats, Counter[str], Floats, Floats]]:
+        (outcome,), cells = contrast.outcomes, self.compared(process, grid, contrast, grouping)
+        grid, surface = cells.grid, self.surfaces[outcome]
+        adopters, gaps, features = self._block(grid, process, outcome)
+        labels = np.broadcast_to(np.where(cells.counted, cells.labels, -1), grid.rows.shape)
+        features = (features - surface.heterogeneity.centre) * grid.weights[:, None]
+        longest = len(surface.means)
+
+        def tally(treated: Booleans, exposure: Integers) -> Floats:
+            places = (labels + 1) * longest + exposure.clip(0, longest - 1)
+            weights = (treated * grid.weights).ravel()
+            totals = sum_by(places.ravel(), weights, (cells.groups + 1) * longest)[longest:]
+            return np.hstack([totals.reshape(-1, longest), cells.total(treated) @ features])
+
+        first, second = (self.timing.treated(grid, p) for p in (contrast.first, contrast.second))
+        planned = tally(first, exposures(first)) - tally(second, exposures(second))
+        seen = np.zeros(grid.rows.shape, bool)
+        seen[:, adopters] = gaps.seen.T
+        observed = tally(seen, exposures(self.timing.treated(grid)))
+        counts = cells.total(cells.counted) * grid.weights
+        sums = counts.sum(axis=1), np.square(counts).sum(axis=1), cells.omitted, planned, observed
+        return Grouped(gaps, np.where(gaps.seen, labels.T[adopters], -1)), sums
+
+    def separate(self, process: Process, grid: Grid, plan: Plan) -> Separated:
+        """A unit's treated outcomes inform its baseline, unless the plan takes them back."""
+        treated, planned = self.timing.treated(grid), self.timing.treated(grid, plan)
+        history = self.timing.histories(grid, process.covariates)
+        shift = by_outcome(self.adoption.shift(process.baseline, history), grid.outcomes)
+        observed, expected, spread = np.empty((3, *shift.shape))
+        for k, surface in enumerate(self.surfaces):
+            deviations, variances = self.deviations(process, grid, k)
+            observed[k] = treated * (surface.at(exposures(treated)) + deviations)
+            expected[k] = planned * (surface.at(exposures(planned)) + deviations)
+            spread[k] = (planned & ~treated) * np.sqrt(variances)
+        untreated = grid.seen[: grid.outcomes] & self.timing.untreated(grid)
+        taken_back = (treated & ~planned).any(axis=0) & untreated.any(axis=1, keepdims=True)
+        seen = np.where(taken_back, untreated, grid.seen[: grid.outcomes])
+        return Separated(seen, observed + shift, expected + shift, spread[None])
+
+
+def _deviations(block: Block, means: Floats, outcome: int, process: Process) -> Deviations:
+    gaps = block.gaps
+    weights = gaps.seen / np.maximum(gaps.seen.sum(axis=1, keepdims=True), 1)
+    estimates = np.sum(weights * (gaps.values - means.take(gaps.exposure, mode="clip")), axis=1)
+    variances = gaps.scales * conditional_variances(
+        gaps, weights, outcome, process.over(weights.shape[1])
+    )
+    precisions = (variances > 0) / np.maximum(variances, TINY)
+    return Deviations(estimates, precisions, gaps.features, gaps.series.weights)
+
+
+def _by_exposure(block: Block, periods: int) -> Floats:
+    gaps = block.gaps
+    return sum_by(
+        gaps.exposure[gaps.seen], (gaps.seen * gaps.series.weights[:, None])[gaps.seen], periods
+    )
+
+
+def _exposed(block: Block) -> Grouped:
+    gaps = block.gaps
+    return Grouped(
+        gaps, np.where(gaps.seen & (gaps.series.weights > 0)[:, None], gaps.exposure, -1)
+    )
+
+
+def _first(pair: tuple[Grouped, Any]) -> Grouped:
+    return pair[0]
+
+
+def _second(pair: tuple[Grouped, Any]) -> Any:
+    return pair[1]
+
+
+def _quadratic(rows: Floats, matrix: Floats) -> Floats:
+    return np.sum(rows @ matrix * rows, axis=1)

@@ -1,0 +1,164 @@
+"""A working equation for interventions that switch: what of each could not be foreseen.
+
+It is linear, first in a few summaries of a unit's past, and then by ridge regression in the whole
+of it. Outcomes enter through bounded functions, as an assigner who ranks units sees them. An effect
+is estimated from the residuals, and is right if either this equation or the baseline is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from elsewise.base.arrays import TINY, Booleans, Floats
+from elsewise.data.grid import Grid, carry_forward, from_first, lagged
+from elsewise.directed.gaussian.conditioning import Covariance
+
+MODIFIERS = 2
+"""Besides each outcome's first value: the intervention's own propensity, and its past mean."""
+_SLOPES = 0.3, 0.3, 0.3, 2, 2, 2  # Of the tanh of each summary of an outcome, in mean deviations.
+_PRIOR_CELLS = 10  # The ridge on the summaries.
+_PRIOR_UNITS = 2.5  # The ridge on the whole past, for each period.
+_PRIOR_PERIODS = 4  # Shrinks a unit's mean intervention, which says little at first.
+
+
+class Assigned(NamedTuple):
+    """(interventions, ..., periods, units)."""
+
+    surprises: Floats
+    """The residuals. They are zero in a unit's first row, which has no past to foresee it by."""
+    modifiers: Floats
+    """What a response may vary with, each known before its period, with a variance near 1."""
+
+
+@dataclass(frozen=True)
+class WorkingEquation:
+    means: Floats
+    """(outcomes and interventions, periods)."""
+    covariates: tuple[int, ...]
+    centres: Floats
+    spreads: Floats
+    """(summaries, periods), as are the centres."""
+    coefficients: Floats
+    """(interventions, summaries)."""
+    history: Floats
+    """(periods × interventions, periods × outcomes and interventions): on earlier deviations."""
+    sizes: Floats
+    """(interventions, modifiers): their standard deviations."""
+
+    @classmethod
+    def learn(cls, pilot: Grid, means: Floats, covariates: tuple[int, ...]) -> WorkingEquation:
+        past, weights = _Past(pilot, means), pilot.weights
+        used = past.used.any(axis=0) * weights
+        counts = np.maximum(used.sum(axis=1), TINY)
+        raw = np.array(list(past.summaries(covariates)))
+        centres = np.sum(raw * used, axis=2) / counts
+        spreads = np.sum(np.abs(raw - centres[..., None]) * used, axis=2) / counts + 1e-9
+        fitted = cls(means, covariates, centres, spreads, *np.empty((3, 0)))
+        features = fitted._features(past)
+        features -= (np.sum(features * used, axis=2) / counts)[..., None]
+        flat, given = features.reshape(len(features), -1), past.deviations[pilot.outcomes :]
+        products = flat * used.ravel() @ flat.T
+        ridge = _PRIOR_CELLS * products.diagonal() / counts.sum() + 1e-9
+        crossed = flat * used.ravel() @ given.reshape(len(given), -1).T
+        fitted = replace(fitted, coefficients=np.linalg.solve(products + np.diag(ridge), crossed).T)
+        left = _interleaved((given - np.tensordot(fitted.coefficients, features, 1)) * past.used)
+        earlier = fitted._earlier(past)
+        # One Cholesky factor serves every period's regression on those before it.
+        products = earlier * weights @ earlier.T
+        ridge = (
+            _PRIOR_UNITS
+            * pilot.periods
+            * np.tile(products.diagonal().reshape(pilot.periods, -1).mean(axis=0), pilot.periods)
+        )
+        whitener = Covariance.of(products + np.diag(ridge / weights.sum() + 1e-9)).whitener
+        periods = np.arange(pilot.periods)
+        before = periods.repeat(len(given))[:, None] > periods.repeat(len(means))
+        history = (left * weights @ earlier.T @ whitener.T * before) @ whitener
+        fitted = replace(fitted, history=history, sizes=np.ones((1, 1)))
+        squares = np.sum(fitted.assigned(pilot).modifiers ** 2 * used, axis=(2, 3))
+        return replace(fitted, sizes=np.sqrt(squares / counts.sum()) + 1e-9)
+
+    def assigned(self, grid: Grid) -> Assigned:
+        past, fitted = _Past(grid, self.means), self.means.shape[1]
+        given = past.deviations[grid.outcomes :]
+        foreseen = np.tensordot(self.coefficients, self._features(past), 1)
+        by_history = self.history @ self._earlier(past)[: self.history.shape[1]]
+        foreseen[:, :fitted] += by_history.reshape(fitted, len(given), -1).swapaxes(0, 1)
+        modifiers = np.empty((len(given), MODIFIERS + grid.outcomes, *grid.rows.shape))
+        modifiers[:, 0], modifiers[:, 1] = foreseen * past.used, past.usual[grid.outcomes :]
+        modifiers[:, MODIFIERS:] = np.tanh(past.first / self._typical(grid.outcomes))
+        modifiers /= self.sizes[..., None, None]
+        return Assigned((given - foreseen) * past.used, modifiers)
+
+    def _typical(self, outcomes: int) -> Floats:
+        """The spread of each outcome's past mean."""
+        return self.spreads[2 : len(_SLOPES) * outcomes : len(_SLOPES), 1:].mean(axis=1)[
+            :, None, None
+        ]
+
+    def _features(self, past: _Past) -> Floats:
+        periods, bounded = np.arange(past.grid.periods), len(_SLOPES) * past.grid.outcomes
+        centres, spreads = (t.take(periods, 1, mode="clip") for t in (self.centres, self.spreads))
+        features = np.empty((len(centres), *past.grid.rows.shape))
+        for k, summary in enumerate(past.summaries(self.covariates)):
+            np.subtract(summary, centres[k, :, None], out=features[k])
+            if k < bounded:
+                features[k] *= _SLOPES[k % len(_SLOPES)] / spreads[k, :, None]
+                np.tanh(features[k], out=features[k])
+        return features
+
+    def _earlier(self, past: _Past) -> Floats:
+        cells, outcomes = past.deviations.copy(), past.grid.outcomes
+        cells[:outcomes] = np.tanh(_SLOPES[0] / self._typical(outcomes) * past.latest)
+        return _interleaved(cells)
+
+
+class _Past:
+    """A grid's outcomes and interventions, as deviations from their period means."""
+
+    def __init__(self, grid: Grid, means: Floats) -> None:
+        periods, outcomes = np.arange(grid.periods), grid.outcomes
+        self.grid, self.seen = grid, grid.seen[: len(means)]
+        deviations = grid.values[: len(means)] - means.take(periods, 1, mode="clip")[..., None]
+        self.latest = deviations[:outcomes]
+        if not grid.complete:
+            self.latest = np.nan_to_num(carry_forward(self.latest), copy=False)
+            deviations = np.nan_to_num(deviations)
+        self.deviations, self.counts = deviations, _before(self.seen.astype(float))
+        self.used: Booleans = self.seen[outcomes:] & (self.counts[outcomes:] > 0)
+        prior = np.where(np.arange(len(means)) < outcomes, TINY, _PRIOR_PERIODS)
+        self.usual = _before(deviations) / (self.counts + prior[:, None, None])
+        entry = self.seen[:outcomes].argmax(axis=1, keepdims=True)
+        known = np.array([lagged(from_first(each), 1) for each in self.seen[:outcomes]])
+        self.first = np.take_along_axis(deviations[:outcomes], entry, axis=1) * known
+
+    def summaries(self, covariates: tuple[int, ...]) -> Iterator[Floats]:
+        """For each outcome, one for each of `_SLOPES`; then those that enter as they are."""
+        grid, times = self.grid, np.arange(self.grid.periods)[:, None]
+        for k, latest in enumerate(self.latest):
+            mean, counts = self.usual[k], self.counts[k]
+            last, second = lagged(latest, 1) - mean, (lagged(latest, 2) - mean) * (counts > 1)
+            trend = _before(self.deviations[k] * times) - mean * _before(1.0 * self.seen[k] * times)
+            yield from (last, second, mean, last, mean, trend / np.maximum(counts, 1))
+        for k in range(grid.outcomes, len(self.deviations)):
+            yield from (lagged(self.deviations[k], 1), lagged(self.deviations[k], 2), self.usual[k])
+        for column in covariates:
+            yield grid.filled[column]
+            yield np.broadcast_to(grid.unit_mean(column), grid.rows.shape)
+
+
+def _before(cells: Floats) -> Floats:
+    """The total over earlier periods."""
+    totals = np.zeros(cells.shape)
+    for t in range(1, cells.shape[-2]):  # Several times as fast as `cumsum` down this axis.
+        np.add(totals[..., t - 1, :], cells[..., t - 1, :], out=totals[..., t, :])
+    return totals
+
+
+def _interleaved(cells: Floats) -> Floats:
+    """(periods × columns, units)."""
+    return cells.swapaxes(0, 1).reshape(-1, cells.shape[2])

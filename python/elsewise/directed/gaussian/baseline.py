@@ -1,0 +1,176 @@
+"""The untreated process: y = courses·(1, constant covariates) + slopes·covariates + N(0, Σ).
+
+A unit's cells are its outcomes by period, and in a period by outcome. The fit is EM, in which the
+cells that are blank or treated are missing data.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from elsewise.base.arrays import TINY, Floats
+from elsewise.data.blocks import Blocks
+from elsewise.directed.gaussian.conditioning import Covariance
+from elsewise.directed.gaussian.prior import Prior, kernels
+from elsewise.directed.gaussian.series import Series
+from elsewise.solve.em import Anderson, Round, run_em
+
+_TOLERANCE = 3e-3  # Of a round's change, in standard errors.
+_MOST_ROUNDS = 200
+
+
+@dataclass(frozen=True)
+class Baseline:
+    courses: Floats
+    """(1 + covariates, cells). The first holds the period effects."""
+    slopes: Floats
+    """(covariates, outcomes)."""
+    covariance: Covariance
+    prior: Prior
+    penalties: Floats
+    """A covariate's course has the prior N(0, Σ / penalty)."""
+
+    @property
+    def outcomes(self) -> int:
+        return len(self.prior.weights)
+
+    @property
+    def periods(self) -> int:
+        return self.courses.shape[1] // self.outcomes
+
+    def mean(self, series: Series) -> Floats:
+        mean = series.constant @ self.courses
+        if len(self.slopes):
+            mean += (series.varying.swapaxes(1, 2) @ self.slopes).reshape(mean.shape)
+        return mean
+
+    def scores(self, series: Series) -> Floats:
+        return series.patterns.scores(self.covariance, series.outcomes - self.mean(series))
+
+
+class Sums(NamedTuple):
+    """Over units. The fixed effects are the period effects, then the slopes."""
+
+    units: float
+    information: Floats
+    """Of the fixed effects."""
+    score: Floats
+    score_products: Floats
+    course_scores: Floats
+    constant_products: Floats
+
+
+def baseline_sums(series: Series, baseline: Baseline) -> Sums:
+    """Of compressed series."""
+    regressors, constant = series.regressors(), series.constant
+    columns = np.concatenate([(series.outcomes - baseline.mean(series))[:, None], regressors], 1)
+    solved, periods = series.patterns.solve(baseline.covariance, columns, series.weights)
+    scores, crossed = solved[:, 0], np.tensordot(constant[:, 0], solved[:, 1:], 1)
+    products = np.tensordot(regressors, solved, ([0, 2], [0, 2]))
+    return Sums(
+        series.weights.sum(),
+        np.block([[periods, crossed.T], [crossed, products[:, 1:]]]),
+        np.concatenate([constant[:, 0] @ scores, products[:, 0]]),
+        scores.T @ scores,
+        constant[:, 1:].T @ scores,
+        constant[:, 1:].T @ constant[:, 1:],
+    )
+
+
+def start_baseline(series: Blocks[Series], outcomes: int, varying: int) -> Baseline:
+    """From the period means of compressed series, which have `varying` covariates that vary."""
+    units, counts, totals, squares = series.sum(_moments)
+    courses = np.zeros_like(totals)
+    courses[0] = totals[0] / np.maximum(counts, TINY)
+    scatter = (squares - courses[0] * totals[0]).reshape(-1, outcomes).sum(axis=0).clip(0)
+    prior = Prior.start(scatter / np.maximum(counts.reshape(-1, outcomes).sum(axis=0), 1), units)
+    periods = len(counts) // outcomes
+    covariance = Covariance.of(prior.centre(kernels(periods, periods)))
+    penalties = np.full(len(courses) - 1, units)
+    return Baseline(courses, np.zeros((varying, outcomes)), covariance, prior, penalties)
+
+
+def fit_baseline(series: Blocks[Series], start: Baseline) -> Baseline:
+    """To compressed series. Σ only weighs the cells, so a last round short of its limit will do."""
+    return run_em(_rounds(series, start), _MOST_ROUNDS, failure=None)
+
+
+def _rounds(series: Blocks[Series], baseline: Baseline) -> Iterator[Round[Baseline]]:
+    bases, mixer = kernels(baseline.periods, baseline.periods), Anderson()
+    while True:
+        sums = Sums(*series.sum(baseline_sums, baseline))
+        updated = _maximise(baseline, sums, bases)
+        change = _standardised_change(baseline, updated, sums)
+        yield Round(updated, np.sqrt(np.mean(change**2)), _TOLERANCE)
+        baseline = _moved(updated, mixer.step(_flat(updated), change))
+
+
+def _flat(baseline: Baseline) -> Floats:
+    parts = baseline.covariance.factor, baseline.courses, baseline.slopes
+    return np.concatenate([part.ravel() for part in parts])
+
+
+def _moved(baseline: Baseline, step: Floats) -> Baseline:
+    """The step is cut to one that cannot make the covariance singular."""
+    covariance, cells = baseline.covariance, baseline.courses.shape[1]
+    size = np.linalg.norm(covariance.whitener @ step[: cells**2].reshape(cells, cells))
+    moved = _flat(baseline) + step / max(2 * size, 1)
+    factor, courses, slopes = np.split(moved, [cells**2, cells**2 + baseline.courses.size])
+    return replace(
+        baseline,
+        courses=courses.reshape(-1, cells),
+        slopes=slopes.reshape(baseline.slopes.shape),
+        covariance=Covariance(factor.reshape(cells, cells)),
+    )
+
+
+def _maximise(baseline: Baseline, sums: Sums, bases: Floats) -> Baseline:
+    """Generalised least squares for the fixed effects, and EM's step for the rest."""
+    matrix, cells = baseline.covariance.matrix, len(sums.score_products)
+    step = inverse_information(sums.information) @ sums.score
+    gram = sums.constant_products + np.diag(baseline.penalties)
+    inverse, old = np.linalg.inv(gram), baseline.courses[1:]
+    courses = inverse @ (sums.course_scores @ matrix + sums.constant_products @ old)
+    # The period effects take one unit's worth of information.
+    units = max(sums.units - 1, 1)
+    unknown = sums.score_products - sums.information[:cells, :cells] * (units / sums.units)
+    products = units * matrix + matrix @ unknown @ matrix
+    prior = baseline.prior.updated(bases, products, units)
+    # MacKay's update: the prior's variance is the course's size per parameter that it uses.
+    used = cells * (1 - baseline.penalties * inverse.diagonal())
+    sizes = np.square(courses @ baseline.covariance.whitener.T).sum(axis=1)
+    return Baseline(
+        np.vstack([baseline.courses[0] + step[:cells], courses]),
+        baseline.slopes + step[cells:].reshape(baseline.slopes.shape),
+        Covariance.of(prior.posterior(bases, products, units)),
+        prior,
+        (used + 1) / (sizes + 1 / sums.units),
+    )
+
+
+def _standardised_change(old: Baseline, new: Baseline, sums: Sums) -> Floats:
+    cells, whitener = len(sums.score_products), old.covariance.whitener
+    rows = np.vstack([new.covariance.factor.T, new.courses])
+    rows -= np.vstack([old.covariance.factor.T, old.courses])
+    slopes = (new.slopes - old.slopes).ravel() * np.sqrt(
+        sums.information.diagonal()[cells:].clip(0)
+    )
+    return np.concatenate([np.sqrt(sums.units) * (rows @ whitener.T).ravel(), slopes])
+
+
+def inverse_information(information: Floats) -> Floats:
+    """With next to nothing in the directions that no cell informs, which then stay as they are."""
+    diagonal = information.diagonal()
+    scale = np.where(diagonal > 1e-10 * diagonal.max(), diagonal, np.inf) ** -0.5
+    scales = np.outer(scale, scale)
+    return np.linalg.inv(information * scales + 1e-12 * np.eye(len(scale))) * scales
+
+
+def _moments(series: Series) -> tuple[float, Floats, Floats, Floats]:
+    seen, weights = series.patterns.seen, series.weights
+    outcomes = series.outcomes * seen
+    return weights.sum(), weights @ seen, series.constant.T @ outcomes, (outcomes**2).sum(axis=0)

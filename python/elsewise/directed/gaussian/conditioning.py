@@ -1,0 +1,136 @@
+"""Gaussian vectors of cells, of which each unit sees its own subset.
+
+Arrays are (units, ..., cells). With o a unit's seen cells, all that is needed of its values z is
+the score α = Σ[o, o]⁻¹ z[o], with zeros elsewhere: Σα is their conditional mean in every cell.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import lapack
+
+from elsewise.base import _core
+from elsewise.base.arrays import Booleans, Floats, Integers
+
+_PIECE_VALUES = 2**21
+
+
+def times(values: Floats, matrix: Floats) -> Floats:
+    """`values @ matrix` in one BLAS call, where NumPy would make one for each unit."""
+    product = values.reshape(math.prod(values.shape[:-1]), len(matrix)) @ matrix
+    return product.reshape(*values.shape[:-1], matrix.shape[1])
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """Σ = LLᵀ. Cells are in order of time, so L⁻¹z holds z's one-step innovations."""
+
+    factor: Floats
+
+    @classmethod
+    def of(cls, matrix: Floats) -> Covariance:
+        return cls(np.asarray(np.linalg.cholesky(matrix), float))
+
+    @cached_property
+    def matrix(self) -> Floats:
+        return self.factor @ self.factor.T
+
+    @cached_property
+    def whitener(self) -> Floats:
+        return lapack.dtrtri(self.factor, lower=1)[0]
+
+    @cached_property
+    def precision(self) -> Floats:
+        return self.whitener.T @ self.whitener
+
+    def whiten(self, matrix: Floats) -> Floats:
+        return self.whitener @ matrix @ self.whitener.T
+
+
+@dataclass(frozen=True)
+class Patterns:
+    """Which cells each unit sees."""
+
+    seen: Booleans
+
+    @cached_property
+    def labels(self) -> Integers:
+        """Numbers the distinct patterns."""
+        return distinct_rows(np.packbits(self.seen, axis=1))[1]
+
+    def scores(self, covariance: Covariance, values: Floats) -> Floats:
+        """Of (units, cells) or (units, columns, cells) values, whose unseen cells are ignored."""
+        return self.solve(covariance, values, np.zeros(len(values)))[0]
+
+    def solve(
+        self, covariance: Covariance, values: Floats, weights: Floats
+    ) -> tuple[Floats, Floats]:
+        """The scores, and the weighted sum of the units' Σ[o, o]⁻¹.
+
+        A unit that lacks few cells inverts just that block of the precision.
+        """
+        seen, precision = self.seen[:, None], covariance.precision
+        shape = len(values), math.prod(values.shape[1:-1]), len(precision)
+        columns = np.where(seen, values.reshape(shape), 0.0)
+        sparse, dense = self._sides
+        scores, information = _core.solve_submatrices(
+            covariance.matrix, self.seen, weights, columns, sparse
+        )
+        if len(dense):
+            columns[sparse] = 0
+            fills, unknown = _core.solve_submatrices(
+                precision, ~self.seen, weights, times(columns, precision), dense
+            )
+            columns -= fills
+            scores += times(columns, precision) * seen
+            information += weights[dense].sum() * precision - precision @ unknown @ precision
+        return scores.reshape(values.shape), information
+
+    def compress(self, weights: Floats, *arrays: Floats) -> tuple[Patterns, Floats, list[Floats]]:
+        """Fewer rows, whose plain cross-products in each pattern are the units' weighted ones.
+
+        Also gives the weight of units that each row stands for.
+        """
+        widths = [math.prod(array.shape[1:]) for array in arrays]
+        rows = np.hstack([a.reshape(len(weights), w) for a, w in zip(arrays, widths, strict=True)])
+        rows *= np.sqrt(weights)[:, None]
+        width = rows.shape[1]
+        common = np.bincount(self.labels) > 2 * width
+        rare = ~common[self.labels]
+        parts = [(self.seen[rare], weights[rare], rows[rare])]
+        for label in np.flatnonzero(common):
+            members = np.flatnonzero(self.labels == label)
+            squares, axes = np.linalg.eigh(_core.gram(rows[members]))
+            share = np.full(width, weights[members].sum() / width)
+            seen = self.seen[members[:width]]
+            parts.append((seen, share, np.sqrt(squares.clip(0))[:, None] * axes.T))
+        seen, counts, rows = map(np.concatenate, zip(*parts, strict=True))
+        pieces = zip(np.split(rows, np.cumsum(widths[:-1]), axis=1), arrays, strict=True)
+        return Patterns(seen), counts, [p.reshape(len(p), *a.shape[1:]) for p, a in pieces]
+
+    @cached_property
+    def _sides(self) -> tuple[Integers, Integers]:
+        """The units that see under half the cells, and the rest, each in order of pattern."""
+        order = np.argsort(self.labels, kind="stable")
+        sparse = (2 * np.count_nonzero(self.seen, axis=1) < self.seen.shape[1])[order]
+        return order[sparse], order[~sparse]
+
+
+def distinct_rows(rows: NDArray[Any]) -> tuple[Integers, Integers]:
+    """One example of each distinct row, and each row's number among them."""
+    hashes = _core.hash_rows(rows.astype(float))
+    _, examples, labels = np.unique(hashes, return_index=True, return_inverse=True)
+    return examples, labels
+
+
+def pieces(count: int, width: int) -> Iterator[slice]:
+    """Splits `count` rows of `width` values each, to bound the memory that they take at once."""
+    step = max(_PIECE_VALUES // max(width, 1), 1)
+    return (slice(first, first + step) for first in range(0, max(count, 1), step))

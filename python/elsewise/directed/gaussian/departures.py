@@ -1,0 +1,139 @@
+"""How far groups of cells depart from the shared response, by one step of g-estimation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from elsewise.base.arrays import TINY, Floats, Integers, sum_by
+from elsewise.data.blocks import Blocks
+from elsewise.directed.gaussian.conditioning import Patterns
+from elsewise.directed.gaussian.gaps import MODEL_FREEDOM
+from elsewise.directed.gaussian.process import Process
+from elsewise.directed.gaussian.response import Response
+from elsewise.directed.gaussian.series import Series
+
+_PRIOR_UNITS = 5  # A group's own mean surprise in a period counts fully once it has many more.
+
+
+class Shown(NamedTuple):
+    """One block less its shared responses, with (units, interventions, periods) series."""
+
+    series: Series
+    given: Floats
+    surprises: Floats
+    labels: Integers
+    """(units, periods)."""
+
+
+@dataclass(frozen=True)
+class Departures:
+    """A multiple of the response's shape, for each group and in it for each intervention."""
+
+    values: Floats
+    covariance: Floats
+    freedom: Floats
+
+
+def departures(
+    blocks: Blocks[Shown],
+    groups: int,
+    outcome: int,
+    response: Response,
+    process: Process,
+    pooled: Departures | None = None,
+    prior: Floats | None = None,
+) -> Departures:
+    """From the `pooled` step, if given. The `prior` variances hold a group that shows nothing."""
+    counts, totals = blocks.sum(_mean_surprises, groups)
+    means = totals / (counts + _PRIOR_UNITS)
+    moments, jacobian, model, (squares, crossed, sizes, total) = blocks.sum(
+        _sums, means, outcome, response, process
+    )
+    centre = 0 if pooled is None else np.tile(pooled.values, groups)
+    penalty = np.diag(
+        1e-9 + np.zeros(len(moments)) if prior is None else 1 / np.tile(prior, groups)
+    )
+    inverse = np.linalg.pinv(jacobian + penalty)
+    values = inverse @ (moments - np.dot(jacobian, centre * np.ones(len(moments))))
+    units = total**2 / np.maximum(sizes, TINY)
+    trust = (units - 1).clip(0) / (units - 1 + MODEL_FREEDOM)
+    step = values + centre
+    robust = (squares - 2 * step * crossed + step**2 * sizes) * units / np.maximum(units - 1, 1e-9)
+    scale = np.sqrt(trust * robust.clip(0) / np.maximum(model.diagonal(), TINY) + 1 - trust)
+    covariance = inverse @ (model * np.outer(scale, scale) + penalty) @ inverse.T
+    if pooled is not None:  # That much of each group's noise is in the shared response already.
+        covariance -= np.tile(pooled.covariance, (groups, groups))
+    cells = np.maximum(units, 1) * process.baseline.periods
+    freedom = 1 / (trust**2 / np.maximum(units - 1, 1e-9) + (1 - trust) ** 2 / cells)
+    return Departures(values, covariance, freedom)
+
+
+def _mean_surprises(block: Shown, groups: int) -> tuple[Floats, Floats]:
+    """(interventions, groups, periods) counts and totals, over the fitted periods or more."""
+    periods, weights = block.labels.shape[1], block.series.weights[:, None]
+    places = (block.labels * periods + np.arange(periods)).ravel()
+
+    def tally(cells: Floats) -> Floats:
+        totals = [
+            sum_by(places, (weights * c).ravel(), groups * periods) for c in cells.swapaxes(0, 1)
+        ]
+        return np.reshape(totals, (-1, groups, periods))
+
+    return tally(1.0 * (block.surprises != 0)), tally(block.surprises)
+
+
+def _sums(
+    block: Shown, means: Floats, outcome: int, response: Response, process: Process
+) -> tuple[Floats, Floats, Floats, Floats]:
+    series, given, surprises, labels = block
+    count, groups, periods = means.shape
+    process = process.over(periods)
+    baseline, own = process.baseline, slice(outcome, None, process.baseline.outcomes)
+    later = ((0, 0), *2 * [(0, periods - response.instruments.shape[1])])
+    instruments, shapes = np.pad(response.instruments, later), response.terms(periods)[1]
+    outcomes = series.outcomes.copy()
+    outcomes[:, own] -= np.tensordot(surprises, np.pad(response.confounding, later), 2)
+    scores = baseline.scores(replace(series, outcomes=outcomes))
+    scales = process.scales(series, scores)[0][outcome] * process.inflation
+    surprises = (surprises - means[:, labels, np.arange(periods)].swapaxes(0, 1)) * (surprises != 0)
+    moments, (jacobian, model) = (
+        np.zeros((groups, count)),
+        np.zeros((2, groups, count, groups, count)),
+    )
+    spread = np.zeros((4, groups, count))
+    for label in np.unique(labels):
+        units = np.flatnonzero((inside := labels == label).any(axis=1))
+        patterns, weights, places = (
+            Patterns(series.patterns.seen[units]),
+            series.weights[units],
+            labels[units].ravel(),
+        )
+        for k in range(count):
+            instrument = np.zeros((len(units), scores.shape[1]))
+            instrument[:, own] = surprises[units, k] * inside[units] @ instruments[k]
+            solved = patterns.scores(baseline.covariance, instrument)[:, own] * weights[:, None]
+            for j in range(count):
+                cells = solved @ shapes[j].T * given[units, j]
+                jacobian[label, k, :, j] = sum_by(places, cells.ravel(), groups)
+                noise = (
+                    solved
+                    @ instruments[j].T
+                    * surprises[units, j]
+                    * (weights * scales[units])[:, None]
+                )
+                model[label, k, :, j] = sum_by(places, noise.ravel(), groups)
+                if j == k:
+                    sizes = np.sum(cells * inside[units], axis=1)
+            each = weights * np.sum(instrument * scores[units], axis=1)
+            moments[label, k] = each.sum()
+            spread[:, label, k] = each @ each, each @ sizes, sizes @ sizes, sizes.sum()
+    size = groups * count
+    return (
+        moments.ravel(),
+        jacobian.reshape(size, size),
+        model.reshape(size, size),
+        spread.reshape(4, size),
+    )

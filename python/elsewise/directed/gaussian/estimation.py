@@ -1,0 +1,129 @@
+"""From grids to everything that the Gaussian estimator keeps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from elsewise.base.arrays import TINY, Floats
+from elsewise.data.blocks import Blocks
+from elsewise.data.grid import Grid, from_first
+from elsewise.data.plans import Plan
+from elsewise.directed.design import PanelDesign
+from elsewise.directed.gaussian.absorbing import Absorbing, Timing
+from elsewise.directed.gaussian.adoption import Adoption, Histories
+from elsewise.directed.gaussian.assignment import WorkingEquation
+from elsewise.directed.gaussian.baseline import Baseline, fit_baseline, start_baseline
+from elsewise.directed.gaussian.predictions import Separated
+from elsewise.directed.gaussian.process import Process
+from elsewise.directed.gaussian.response import fit_response
+from elsewise.directed.gaussian.series import Covariates, Series, by_outcome
+from elsewise.directed.gaussian.switching import Block, Inputs, Switching
+from elsewise.directed.pilot import draw_pilot
+
+MOST_CELLS = 512
+"""Periods times outcomes. The cost grows as the cube, where the dynamic model's is linear."""
+
+
+@dataclass(frozen=True)
+class Dropout:
+    """With no intervention, a unit whose outcomes stop before its rows is like an adopter."""
+
+    adoption: Adoption
+
+    @staticmethod
+    def histories(grid: Grid, covariates: Covariates) -> Histories:
+        seen = grid.seen[: grid.outcomes]
+        exits = np.count_nonzero(from_first(np.logical_or.reduce(seen)[::-1]), axis=0)
+        series = covariates.series(grid, grid.values[: grid.outcomes], seen)
+        return Histories(series, exits, (grid.rows >= 0).T)
+
+    def separate(self, process: Process, grid: Grid, _: Plan) -> Separated:
+        shift = self.adoption.shift(process.baseline, self.histories(grid, process.covariates))
+        shift = by_outcome(shift, grid.outcomes)
+        return Separated(grid.seen[: grid.outcomes], shift, shift, np.zeros((1, *shift.shape)))
+
+
+@dataclass(frozen=True)
+class GaussianEstimate:
+    design: PanelDesign
+    process: Process
+    effects: Absorbing | Switching | Dropout
+
+
+def suits(design: PanelDesign) -> bool:
+    """Means of gaps are unbiased for any outcome, but for one that ends its unit or is a rate."""
+    special = design.events or any(link.exposure is not None for link in design.links)
+    small = design.periods * design.outcomes <= MOST_CELLS
+    return small and (design.linear or (_timing(design) is not None and not special))
+
+
+def estimate_gaussian(grids: Blocks[Grid], design: PanelDesign) -> GaussianEstimate:
+    pilot = draw_pilot(grids, design)
+    columns = range(len(design.dynamic), len(design.supports))
+    covariates = Covariates.learn(pilot, design.covariates, columns)
+    timing = _timing(design)
+    if design.assignments and timing is None:
+        return _switching(grids, pilot, design, covariates)
+    histories = grids.map(Dropout.histories if timing is None else timing.histories, covariates)
+    process = _process(histories.map(_series), design, covariates)
+    adoption = Adoption.learn(process, histories)
+    if timing is None:
+        return GaussianEstimate(design, process, Dropout(adoption))
+    return GaussianEstimate(design, process, Absorbing(timing, adoption).learned(process, grids))
+
+
+def _timing(design: PanelDesign) -> Timing | None:
+    if len(design.assignments) != 1 or not design.assignments[0].absorbing:
+        return None
+    return Timing(design.assignments[0].column, design.assignments[0].absorbing)
+
+
+def _process(
+    series: Blocks[Series],
+    design: PanelDesign,
+    covariates: Covariates,
+    start: Baseline | None = None,
+) -> Process:
+    compact = series.map(Series.compressed)
+    start = start or start_baseline(compact, design.outcomes, len(covariates.varying))
+    return Process.of(covariates, fit_baseline(compact, start), series)
+
+
+def _switching(
+    grids: Blocks[Grid], pilot: Grid, design: PanelDesign, covariates: Covariates
+) -> GaussianEstimate:
+    adjusted = tuple(sorted({*covariates.varying, *covariates.constant}))
+    equation = WorkingEquation.learn(pilot, design.period_means, adjusted)
+    supports = [design.supports[column] for column in design.interventions]
+    inputs = Inputs(equation, np.array([s.low if s.binary else 0.0 for s in supports]))
+    responses, baselines = zip(
+        *(
+            fit_response(
+                grids.map(inputs.sample, covariates, k), inputs.sample(pilot, covariates, k)
+            )
+            for k in range(design.outcomes)
+        ),
+        strict=True,
+    )
+    effects = Switching(inputs, responses, _typical(pilot, inputs))
+    blocks = grids.map(effects.block, covariates)
+    start = baselines[0] if design.outcomes == 1 else None
+    process = _process(blocks.map(_series), design, covariates, start)
+    return GaussianEstimate(design, process, effects.learned(process, blocks))
+
+
+def _typical(pilot: Grid, inputs: Inputs) -> Floats:
+    modifiers, present = (
+        inputs.equation.assigned(pilot).modifiers,
+        (pilot.rows >= 0) * pilot.weights,
+    )
+    shares = np.array([present * pilot.varies(pilot.outcomes + k) for k in range(len(modifiers))])
+    return np.sum(modifiers * shares[:, None], axis=(2, 3)) / shares.sum(axis=(1, 2))[:, None].clip(
+        TINY
+    )
+
+
+def _series(block: Histories | Block) -> Series:
+    return block.series

@@ -1,0 +1,135 @@
+"""A block's outcomes under a plan: (..., outcomes, periods, units).
+
+A cell that was seen is predicted as it would be on a second run from the plan's start, with the
+unit's own random effects and fresh noise. Any other gets its distribution given the seen ones.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtri, ndtri, stdtrit
+
+from elsewise.base.arrays import Booleans, Floats
+from elsewise.base.keys import mix, uniform
+from elsewise.data.grid import Grid
+from elsewise.directed.gaussian.conditioning import Patterns, distinct_rows, pieces, times
+from elsewise.directed.gaussian.process import Process
+from elsewise.directed.gaussian.series import Series, by_outcome
+
+
+class Separated(NamedTuple):
+    """The interventions' part in (outcomes, periods, units) cells."""
+
+    seen: Booleans
+    """The cells that inform the rest."""
+    observed: Floats
+    planned: Floats
+    spread: Floats
+    """(sources, ...): what a standard deviation of doubt in the unit's response adds."""
+
+
+@dataclass(frozen=True)
+class Prediction:
+    process: Process
+    grid: Grid
+    parts: Separated
+    start: int
+
+    @cached_property
+    def series(self) -> Series:
+        outcomes = self.grid.values[: self.grid.outcomes] - self.parts.observed
+        return self.process.covariates.series(self.grid, outcomes, self.parts.seen)
+
+    @cached_property
+    def scores(self) -> Floats:
+        return self.process.baseline.scores(self.series)
+
+    @cached_property
+    def rerun(self) -> Floats:
+        """The covariance of a second run's cells with the first's."""
+        lasting = self.process.lasting
+        noise = self.process.baseline.covariance.matrix - lasting
+        past = slice(self.start * self.grid.outcomes)
+        return lasting + noise[:, past] @ np.linalg.solve(noise[past, past], noise[past])
+
+    def means(self) -> Floats:
+        baseline = self.process.baseline
+        own, again = self.scores @ baseline.covariance.matrix, self.scores @ self.rerun
+        cells = baseline.mean(self.series) + np.where(self.series.patterns.seen, again, own)
+        return by_outcome(cells, self.grid.outcomes) + self.parts.planned
+
+    def deviations(self) -> Floats:
+        """The scale of each cell's Student's t."""
+        covariance, seen = self.process.baseline.covariance, self.series.patterns.seen
+        examples, kinds = distinct_rows(seen)
+        explained = np.empty((len(examples), seen.shape[1]))
+        for piece in pieces(len(examples), covariance.matrix.size):
+            patterns = Patterns(seen[examples[piece]])
+            rows = np.where(patterns.seen[:, :, None], self.rerun, covariance.matrix)
+            explained[piece] = np.sum(rows * patterns.scores(covariance, rows), axis=2)
+        left = by_outcome(
+            (covariance.matrix.diagonal() - explained).clip(0)[kinds], self.grid.outcomes
+        )
+        return np.sqrt(left * self._scales[0][:, None] + np.square(self.parts.spread).sum(axis=0))
+
+    def quantiles(self, tail: float) -> Floats:
+        distinct, places = np.unique(self._scales[1], return_inverse=True)
+        reach = (
+            stdtrit(distinct, tail)[places].reshape(self.grid.outcomes, 1, -1) * self.deviations()
+        )
+        return self.means() + np.array([reach, -reach])
+
+    def noise_quantiles(self, chances: Floats, outcome: int) -> Floats:
+        return (
+            stdtrit(self._scales[1][outcome], chances.clip(1e-12, 1 - 1e-12))
+            * self.deviations()[outcome]
+        )
+
+    def noise(self, count: int, seed: int) -> Floats:
+        """Draws less their means. By Matheron's rule, a prior draw less its own prediction."""
+        covariance, grid = self.process.baseline.covariance, self.grid
+        cells, patterns = len(covariance.factor), self.series.patterns
+        whitened = self.rerun @ covariance.whitener.T
+        squares, axes = np.linalg.eigh(covariance.matrix - whitened @ whitened.T)
+        fresh = (axes * np.sqrt(np.abs(squares))) @ axes.T
+        ends = np.cumsum([cells, cells, grid.outcomes])
+        width = ends[-1] + len(self.parts.spread) * grid.outcomes
+        keys = mix(grid.keys ^ mix(np.array([seed], np.uint64)))[:, None, None]
+        counters = mix(np.arange(count * width, dtype=np.uint64)).reshape(count, width)
+        scales, freedom = (each.T[:, None] for each in self._scales)
+        found = np.empty((count, grid.outcomes, grid.periods, grid.units))
+        for piece in pieces(count, grid.units * width):
+            chances = uniform(keys ^ counters[piece]).clip(1e-17)
+            first, second, sizes, responses = np.split(chances, ends, axis=2)
+            first = ndtri(first)
+            prior = times(first, covariance.factor.T)
+            scores = patterns.scores(covariance, prior)
+            again = (
+                times(first, whitened.T) + times(ndtri(second), fresh) - times(scores, self.rerun)
+            )
+            own = prior - times(scores, covariance.matrix)
+            draws = np.where(patterns.seen[:, None], again, own)
+            draws *= np.tile(np.sqrt(scales * freedom / chdtri(freedom, sizes)), grid.periods)
+            responses = ndtri(responses).reshape(*responses.shape[:2], -1, grid.outcomes)
+            found[piece] = by_outcome(draws.swapaxes(0, 1), grid.outcomes)
+            found[piece] += np.einsum("ndjk,jktn->dktn", responses, self.parts.spread)
+        return found
+
+    def innovations(self) -> Floats:
+        """Each seen cell less its mean given the unit's earlier ones, as if none were blank."""
+        factor = self.process.baseline.covariance.factor
+        cells = by_outcome(self.scores @ factor * factor.diagonal(), self.grid.outcomes)
+        return np.where(self.parts.seen, cells, np.nan)
+
+    def random_effects(self) -> Floats:
+        """What they are expected to add to each cell."""
+        return by_outcome(self.scores @ self.process.lasting, self.grid.outcomes)
+
+    @cached_property
+    def _scales(self) -> tuple[Floats, Floats]:
+        scales, freedom = self.process.scales(self.series, self.scores)
+        return scales * self.process.inflation, freedom

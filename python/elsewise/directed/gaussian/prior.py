@@ -1,0 +1,163 @@
+"""The prior of the covariance over periods: an inverse Wishart about a sum of time-series kernels.
+
+With S the cross-products of n units, the covariance is (S + νΣ₀) / (n + ν). The kernels' weights in
+Σ₀, and the strength ν, are set by the marginal likelihood of S. So few units get a smooth
+covariance, and many get their own factors, with no rank to choose.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import block_diag
+from scipy.optimize import nnls
+from scipy.special import gammaln, softmax
+
+from elsewise.base.arrays import Floats
+from elsewise.directed.gaussian.conditioning import Covariance
+
+_STRENGTHS = np.geomspace(1e-2, 1e2, 41)  # Candidates for ν − cells + 1, over units + cells.
+_JITTER = 1e-9  # Of the variance, to keep a noiseless table's covariance invertible.
+_NEGLIGIBLE_GAIN = 1e-4  # In log marginal likelihood.
+_MOST_STEPS = 30
+
+
+def named_kernels(fitted: int, periods: int) -> dict[str, Floats]:
+    """Covariances over `periods`, of which the first `fitted` set the scale of time.
+
+    Saved files name these, so one may be added but none may change its meaning.
+    """
+    t = np.arange(periods)
+    rising = t / max(fitted - 1, 1)
+    falling = np.maximum(1 - rising, 0)
+    lags, sums = np.abs(t[:, None] - t), np.tri(periods) / fitted
+    return {
+        "level": np.ones((periods, periods)),
+        "late slope": np.outer(rising, rising),
+        "early slope": np.outer(1 - rising, 1 - rising),
+        "slow drift": np.exp(-0.5 * (4 * lags / fitted) ** 2),
+        "fast drift": np.exp(-0.5 * (10 * lags / fitted) ** 2),
+        "random walk": np.minimum.outer(rising, rising),
+        "reversed random walk": np.minimum.outer(falling, falling),
+        "integrated AR 0.5": sums @ 0.5**lags @ sums.T,
+        "integrated AR 0.9": sums @ 0.9**lags @ sums.T,
+        "AR 0.85": 0.85**lags,
+        "AR 0.5": 0.5**lags,
+        "late noise": np.diag(np.minimum(rising, 1) ** 2),
+        "early noise": np.diag(falling**2),
+        "noise": np.eye(periods),
+    }
+
+
+def kernels(fitted: int, periods: int) -> Floats:
+    return np.array(list(named_kernels(fitted, periods).values()))
+
+
+KERNELS = tuple(named_kernels(1, 1))
+RANDOM_EFFECTS = KERNELS[:5]
+"""The kernels that describe a unit, and not the shocks that befall it."""
+
+
+@dataclass(frozen=True)
+class Prior:
+    weights: Floats
+    """(outcomes, kernels)."""
+    correlation: Floats
+    """Between the outcomes' innovations in one period."""
+    strength: float
+    """ν − cells + 1: how many units the prior is worth."""
+
+    @classmethod
+    def start(cls, variances: Floats, units: float) -> Prior:
+        weights = np.outer(variances, np.ones(len(KERNELS))) / len(KERNELS)
+        return cls(weights, np.eye(len(variances)), units)
+
+    def centre(self, bases: Floats, without: Collection[str] = ()) -> Floats:
+        """Σ₀ over (period, outcome) cells, from the (kernels, periods, periods) `bases`."""
+        weights = self.weights * [name not in without for name in KERNELS]
+        each = [_combine(row, bases) for row in weights]
+        if len(each) == 1:
+            return each[0]
+        roots = block_diag(*map(np.linalg.cholesky, each))
+        joint = roots @ np.kron(self.correlation, np.eye(len(each[0]))) @ roots.T
+        by_period = np.arange(len(joint)).reshape(len(each), -1).T.ravel()
+        return joint[np.ix_(by_period, by_period)]
+
+    def updated(self, bases: Floats, products: Floats, units: float) -> Prior:
+        outcomes, periods = len(self.weights), bases.shape[1]
+        freedom = self.strength + periods - 1
+        weights = np.array(
+            [
+                _fit_weights(row, bases, products[k::outcomes, k::outcomes], units, freedom)
+                for k, row in enumerate(self.weights)
+            ]
+        )
+        apart = Prior(weights, np.eye(outcomes), self.strength)
+        whitened = Covariance.of(apart.centre(bases)).whiten(products)
+        together = np.einsum("tjtk->jk", whitened.reshape((periods, outcomes) * 2))
+        together += np.eye(outcomes)
+        correlation = together / np.sqrt(np.outer(*[np.diag(together)] * 2))
+        if outcomes > 1:
+            centre = Prior(weights, correlation, self.strength).centre(bases)
+            whitened = Covariance.of(centre).whiten(products)
+        return Prior(weights, correlation, _strength(np.linalg.eigvalsh(whitened).clip(0), units))
+
+    def inflation(self, units: float, cells: int) -> float:
+        """The expected covariance over `posterior`: what a unit outside the fit would show."""
+        return (units + self.strength + cells - 1) / (units + self.strength)
+
+    def posterior(self, bases: Floats, products: Floats, units: float) -> Floats:
+        """The inverse of the expected precision."""
+        freedom = self.strength + len(products) - 1
+        return (products + freedom * self.centre(bases)) / (units + freedom)
+
+
+def _combine(weights: Floats, bases: Floats) -> Floats:
+    matrix = (weights @ bases.reshape(len(bases), -1)).reshape(bases.shape[1:])
+    matrix.flat[:: len(matrix) + 1] += _JITTER * (weights.sum() + _JITTER)
+    return matrix
+
+
+def _fit_weights(
+    weights: Floats, bases: Floats, products: Floats, units: float, freedom: float
+) -> Floats:
+    """Fisher scoring on the marginal likelihood, with no weight below zero."""
+
+    def evaluate(weights: Floats) -> tuple[float, Covariance, Covariance]:
+        matrix = _combine(weights, bases)
+        centre = Covariance.of(matrix)
+        blend = Covariance.of((products + freedom * matrix) / (units + freedom))
+        own, blended = (np.log(each.factor.diagonal()).sum() for each in (centre, blend))
+        return freedom * own - (freedom + units) * blended, centre, blend
+
+    flat = bases.reshape(len(bases), -1)
+    value, centre, blend = evaluate(weights)
+    for _ in range(_MOST_STEPS):
+        score = freedom / 2 * flat @ (centre.precision - blend.precision).ravel()
+        whitened = centre.whiten(bases).reshape(flat.shape)
+        information = whitened @ whitened.T * (freedom * units / (freedom + units) / 2)
+        scale = np.sqrt(information.diagonal())
+        # On few periods the kernels are linearly dependent, so the step is slightly damped.
+        root = Covariance.of(information / np.outer(scale, scale) + 1e-6 * np.eye(len(scale)))
+        target = root.factor.T @ (weights * scale) + root.whitener @ (score / scale)
+        step = nnls(root.factor.T, target, maxiter=1000)[0] / scale - weights
+        gain = score @ step
+        while gain > _NEGLIGIBLE_GAIN and (found := evaluate(weights + step))[0] < value + gain / 4:
+            step, gain = step / 2, gain / 2
+        if gain <= _NEGLIGIBLE_GAIN:
+            break
+        weights, (value, centre, blend) = weights + step, found
+    return weights
+
+
+def _strength(eigenvalues: Floats, units: float) -> float:
+    """From the posterior mean of the prior's share, given the eigenvalues of Σ₀⁻¹S."""
+    cells = len(eigenvalues)
+    strengths = _STRENGTHS * (units + cells)
+    rows, freedom = strengths[:, None] + np.arange(cells), strengths[:, None] + cells - 1
+    evidence = gammaln((rows + units) / 2) - gammaln(rows / 2) - units / 2 * np.log(freedom)
+    evidence -= (freedom + units) / 2 * np.log1p(eigenvalues / freedom)
+    share = softmax(evidence.sum(axis=1)) @ (strengths / (strengths + units))
+    return float(units * share / (1 - share))

@@ -1,0 +1,135 @@
+"""The fitted untreated process, with all that answers need besides its mean and covariance."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.special import digamma, polygamma
+
+from elsewise.base.arrays import TINY, Booleans, Floats
+from elsewise.data.blocks import Blocks
+from elsewise.directed.fit import bridge_periods
+from elsewise.directed.gaussian.baseline import Baseline, Sums, baseline_sums, inverse_information
+from elsewise.directed.gaussian.conditioning import Covariance
+from elsewise.directed.gaussian.prior import RANDOM_EFFECTS, kernels
+from elsewise.directed.gaussian.series import Covariates, Series, by_outcome
+from elsewise.solve.variance import influence_products, sandwich
+
+_LEAST_SCALE = 1e-2  # Keeps the logarithm of a unit that never moves finite.
+_LEAST_SPREAD = 1e-2
+
+
+@dataclass(frozen=True)
+class Process:
+    covariates: Covariates
+    baseline: Baseline
+    units: float
+    known: Booleans
+    """(outcomes, fitted periods): whether any untreated outcome was seen."""
+    fixed_covariance: Floats
+    """Of the period effects, then the slopes."""
+    course_covariance: Floats
+    """The covariates' courses have this times the period effects' covariance."""
+    typical_scale: Floats
+    scale_freedom: Floats
+    """For each outcome, a unit's covariance is Σ times a scaled inverse χ² with these two."""
+
+    @classmethod
+    def of(cls, covariates: Covariates, baseline: Baseline, series: Blocks[Series]) -> Process:
+        sums, products, counts, logs = series.sum(_closing_sums, baseline)
+        sums, known = Sums(*sums), by_outcome(counts[None] > 0, baseline.outcomes)[..., 0]
+        bread = inverse_information(sums.information)
+        # A period with few units leaves their residuals small, so the model's variance is a floor.
+        robust = sandwich(products, sums.units, bread=bread)
+        lacking = (1 - robust.diagonal() / np.maximum(bread.diagonal(), TINY)).clip(0)
+        lacking[: len(counts)] /= np.maximum(counts, 1)
+        lacking[len(counts) :] /= sums.units
+        covariance = robust + bread * np.sqrt(np.outer(lacking, lacking))
+        courses = np.linalg.inv(sums.constant_products + np.diag(baseline.penalties)) * sums.units
+        baseline = _bridged(baseline, known)
+        return cls(covariates, baseline, sums.units, known, covariance, courses, *_scales(*logs))
+
+    @property
+    def inflation(self) -> float:
+        return self.baseline.prior.inflation(self.units, self.known.size)
+
+    def over(self, periods: int) -> Process:
+        """For a table that runs past the fitted periods, where the prior carries Σ on."""
+        old, (outcomes, fitted) = self.baseline, self.known.shape
+        if periods == old.periods:
+            return self
+        past = slice(old.periods * outcomes)
+        factor = Covariance.of(old.prior.centre(kernels(fitted, periods))).factor
+        forecast = factor[:, past] @ Covariance(factor[past, past]).whitener
+        factor[:, past] = forecast @ old.covariance.factor
+        new = replace(old, courses=old.courses @ forecast.T, covariance=Covariance(np.tril(factor)))
+        return replace(self, baseline=_bridged(new, self.known))
+
+    def scales(self, series: Series, scores: Floats) -> tuple[Floats, Floats]:
+        """(outcomes, units): each unit's multiple of Σ, and the degrees of freedom behind it."""
+        squares, counts = _squares(series, scores, self.baseline)
+        freedom = self.scale_freedom[:, None] + counts
+        return ((self.typical_scale * self.scale_freedom)[:, None] + squares) / freedom, freedom
+
+    def variance(self, courses: Floats, slopes: Floats) -> Floats:
+        """The covariance of quantities with these (quantities, ...) gradients in the mean."""
+        fitted, count = self.known.size, len(courses)
+        fixed = np.hstack([courses[:, 0, :fitted], slopes.reshape(count, -1)])
+        others = courses[:, 1:, :fitted]
+        spread = self.course_covariance @ others @ self.fixed_covariance[:fitted, :fitted]
+        by_courses = spread.reshape(count, -1) @ others.reshape(count, -1).T
+        return self.inflation * (fixed @ self.fixed_covariance @ fixed.T + by_courses)
+
+    @cached_property
+    def lasting(self) -> Floats:
+        """The part of Σ that is due to units' random effects: what exceeds the prior's noise."""
+        baseline = self.baseline
+        bases = kernels(self.known.shape[1], baseline.periods)
+        noise = Covariance.of(baseline.prior.centre(bases, without=RANDOM_EFFECTS))
+        # Whitening by Σ keeps every eigenvalue in range, however faint the noise.
+        shares, axes = np.linalg.eigh(baseline.covariance.whiten(noise.matrix))
+        root = baseline.covariance.factor @ axes * np.sqrt((1 - shares).clip(0, 1 - 1e-6))
+        return root @ root.T
+
+    def level(self, scores: Floats, outcome: int) -> Floats:
+        """Each unit's expected mean of an outcome's residuals, in their standard deviations."""
+        own = slice(outcome, self.known.size, self.baseline.outcomes)
+        with_mean = self.baseline.covariance.matrix[:, own].sum(axis=1)
+        return scores @ with_mean / np.sqrt(with_mean[own].sum())
+
+
+def _bridged(baseline: Baseline, known: Booleans) -> Baseline:
+    courses = baseline.courses.copy()
+    for outcome, periods in enumerate(known):
+        bridge_periods(courses[0, outcome :: len(known)], np.flatnonzero(periods))
+    return replace(baseline, courses=courses)
+
+
+def _squares(series: Series, scores: Floats, baseline: Baseline) -> tuple[Floats, Floats]:
+    """(outcomes, units): the sum of squared innovations, and their number."""
+    squares = np.square(scores @ baseline.covariance.factor)
+    each = np.tile(np.eye(baseline.outcomes), baseline.periods)
+    return each @ squares.T, each @ series.patterns.seen.T
+
+
+def _closing_sums(series: Series, baseline: Baseline) -> tuple[Sums, Floats, Floats, Floats]:
+    scores, weights = baseline.scores(series), series.weights
+    slopes = series.varying @ scores.reshape(len(scores), baseline.periods, baseline.outcomes)
+    products = influence_products(np.hstack([scores, slopes.reshape(len(scores), -1)]), weights)
+    squares, counts = _squares(series, scores, baseline)
+    whole, halves = counts.astype(int), np.maximum(np.arange(baseline.periods + 1), 1) / 2
+    logs = np.log(squares / np.maximum(counts, 1) + _LEAST_SCALE)
+    logs -= (digamma(halves) - np.log(halves))[whole]
+    moments = np.array([logs**0, logs, logs**2, polygamma(1, halves)[whole]]) * (counts > 0)
+    sums = baseline_sums(series.compressed(), baseline)
+    return sums, products, weights @ series.patterns.seen, moments @ weights
+
+
+def _scales(units: Floats, total: Floats, squares: Floats, chance: Floats) -> tuple[Floats, Floats]:
+    """By the spread of the units' log variances beyond chance (Smyth, 2004)."""
+    mean = total / units
+    spread = (squares - mean * total) / np.maximum(units - 1, 1) - chance / units
+    half = 0.5 + 1 / np.maximum(spread, _LEAST_SPREAD)  # About the inverse of the trigamma.
+    return np.exp(mean + digamma(half) - np.log(half)), 2 * half

@@ -1,0 +1,90 @@
+"""A grid as the baseline reads it: a row a unit, whose cells are its outcomes period by period."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from elsewise.base.arrays import Booleans, Floats
+from elsewise.data.grid import Grid
+from elsewise.directed.gaussian.conditioning import Patterns
+
+_LEAST_SPREAD = 1e-6  # Of a covariate's unit means, in its standard deviations.
+
+
+def by_unit(cells: NDArray[Any]) -> NDArray[Any]:
+    """From (outcomes, periods, units) to (units, cells)."""
+    return cells.T.reshape(cells.shape[2], cells.shape[0] * cells.shape[1]).copy()
+
+
+def by_outcome(rows: NDArray[Any], outcomes: int) -> NDArray[Any]:
+    """From (..., units, cells) to (..., outcomes, periods, units)."""
+    return rows.reshape(*rows.shape[:-1], rows.shape[-1] // outcomes, outcomes).swapaxes(-1, -3)
+
+
+@dataclass(frozen=True)
+class Series:
+    """One block's units, a row each."""
+
+    patterns: Patterns
+    weights: Floats
+    outcomes: Floats
+    """(units, cells), zero where they are unseen."""
+    varying: Floats
+    """(units, covariates, periods)."""
+    constant: Floats
+    """(units, 1 + covariates): a one, and the unit's standardised mean of each covariate."""
+
+    def compressed(self) -> Series:
+        """Serves for sums of products, with the weights already applied."""
+        arrays = self.outcomes, self.varying, self.constant
+        patterns, counts, rows = self.patterns.compress(self.weights, *arrays)
+        return Series(patterns, counts, *rows)
+
+    def take(self, units: Any) -> Series:
+        arrays = self.weights, self.outcomes, self.varying, self.constant
+        return Series(Patterns(self.patterns.seen[units]), *(array[units] for array in arrays))
+
+    def regressors(self) -> Floats:
+        """(units, covariates × outcomes, cells): each covariate in each outcome's cells."""
+        units, covariates, periods = self.varying.shape
+        outcomes = self.outcomes.shape[1] // periods
+        spread = self.varying[:, :, None, :, None] * np.eye(outcomes)[:, None]
+        return spread.reshape(units, covariates * outcomes, periods * outcomes)
+
+
+@dataclass(frozen=True)
+class Covariates:
+    """Model columns. One that varies within units has a slope, and its unit means a course."""
+
+    varying: tuple[int, ...]
+    constant: tuple[int, ...]
+    centre: Floats
+    scale: Floats
+
+    @classmethod
+    def learn(cls, pilot: Grid, varying: tuple[int, ...], columns: range) -> Covariates:
+        means = _unit_means(pilot, tuple(columns))
+        centre = np.average(means, 0, pilot.weights) if len(columns) else np.empty(0)
+        scale = np.sqrt(pilot.weights @ (means - centre) ** 2 / pilot.weights.sum())
+        kept = scale > _LEAST_SPREAD
+        return cls(varying, tuple(np.compress(kept, columns).tolist()), centre[kept], scale[kept])
+
+    def series(self, grid: Grid, outcomes: Floats, seen: Booleans) -> Series:
+        """With these (outcomes, periods, units) cells."""
+        constant = (_unit_means(grid, self.constant) - self.centre) / self.scale
+        varying = grid.filled[list(self.varying)] if self.varying else grid.values[:0]
+        return Series(
+            Patterns(by_unit(seen)),
+            grid.weights,
+            by_unit(np.where(seen, outcomes, 0.0)),
+            varying.transpose(2, 0, 1),
+            np.column_stack([np.ones(grid.units), constant]),
+        )
+
+
+def _unit_means(grid: Grid, columns: tuple[int, ...]) -> Floats:
+    return np.reshape([grid.unit_mean(c) for c in columns], (len(columns), grid.units)).T

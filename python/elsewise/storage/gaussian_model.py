@@ -1,0 +1,74 @@
+"""A panel's Gaussian baseline, and the effects that are measured from it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from elsewise.directed.gaussian.absorbing import Absorbing, Surface, Timing
+from elsewise.directed.gaussian.adoption import Adoption
+from elsewise.directed.gaussian.assignment import WorkingEquation
+from elsewise.directed.gaussian.baseline import Baseline
+from elsewise.directed.gaussian.conditioning import Covariance
+from elsewise.directed.gaussian.departures import Departures
+from elsewise.directed.gaussian.estimation import Dropout, GaussianEstimate
+from elsewise.directed.gaussian.heterogeneity import Heterogeneity
+from elsewise.directed.gaussian.prior import KERNELS, Prior
+from elsewise.directed.gaussian.process import Process
+from elsewise.directed.gaussian.response import Response
+from elsewise.directed.gaussian.series import Covariates
+from elsewise.directed.gaussian.switching import Inputs, Switching
+from elsewise.storage.mixed_model import DESIGN
+from elsewise.storage.sections import Description, Each, Fields, OneOf
+
+
+class _KernelWeights:
+    """By name, so that a kernel which is added later has none."""
+
+    def describe(self, value: Any) -> Description:
+        return dict(zip(KERNELS, value.T.tolist(), strict=True))
+
+    def restore(self, saved: Description, **_: Any) -> Any:
+        none = np.zeros(len(saved["noise"]))
+        return np.column_stack([saved.get(name, none) for name in KERNELS])
+
+
+_BASELINE = Fields(
+    Baseline,
+    "courses slopes penalties",
+    covariance=Fields(Covariance, "factor"),
+    prior=Fields(Prior, "correlation strength", kernels=("weights", _KernelWeights())),
+)
+_PROCESS = Fields(
+    Process,
+    "units known fixed_covariance course_covariance typical_scale scale_freedom",
+    covariates=Fields(Covariates, "varying constant centre scale"),
+    baseline=_BASELINE,
+)
+_ADOPTION = Fields(Adoption, "rates index centre traits covariance distance")
+_HETEROGENEITY = Fields(Heterogeneity, "centre offset slopes slope_covariance variance")
+_ABSORBING = Fields(
+    Absorbing,
+    timing=Fields(Timing, "column direction"),
+    adoption=_ADOPTION,
+    surfaces=Each(Fields(Surface, "counts means covariance freedom", heterogeneity=_HETEROGENEITY)),
+)
+_EQUATION = Fields(WorkingEquation, "means covariates centres spreads coefficients history sizes")
+_RESPONSE = "basis shapes coefficients covariance freedom carry_over confounding instruments"
+_SWITCHING = Fields(
+    Switching,
+    "typical",
+    inputs=Fields(Inputs, "reference", equation=_EQUATION),
+    responses=Each(Fields(Response, _RESPONSE)),
+    heterogeneity=Each(Each(_HETEROGENEITY)),
+    pooled=Each(Fields(Departures, "values covariance freedom")),
+)
+_NONE = Fields(Dropout, adoption=_ADOPTION)
+
+GAUSSIAN_MODEL = Fields(
+    GaussianEstimate,
+    design=DESIGN,
+    process=_PROCESS,
+    effects=OneOf({"absorbing": _ABSORBING, "switching": _SWITCHING, "none": _NONE}),
+)
