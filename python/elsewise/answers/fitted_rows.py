@@ -18,7 +18,7 @@ from elsewise.base.progress import progress
 from elsewise.base.threads import serial_blas
 from elsewise.data.blocks import Blocks
 from elsewise.data.contrasts import Contrast
-from elsewise.data.design import LEAST_UNITS, Design, count_missing, encode_rows
+from elsewise.data.design import LEAST_UNITS, Design, count_missing, read_rows, scaled_rows
 from elsewise.data.encoding import DeclaredSupport, Encoder
 from elsewise.data.options import Options
 from elsewise.data.plans import Plan
@@ -59,6 +59,8 @@ class FittedRows(LocalCaches):
     """Parameters with faint edges added, if those predict missing cells better."""
     legacy: bool = field(default=False, kw_only=True)
     """From a file of the first release, which keeps the answers that it gave then."""
+    count: int | None = field(default=None, kw_only=True)
+    """Of the table's rows, which the design counts by their weights."""
 
     @property
     def encoder(self) -> Encoder:
@@ -71,7 +73,7 @@ class FittedRows(LocalCaches):
     @property
     def size(self) -> int:
         """The number of units, outliers included."""
-        return self.contamination.units if self.contamination else self.design.units
+        return self.count or (self.contamination or self.design).units
 
     @cached_property
     def engine(self) -> GraphicalEngine:
@@ -86,7 +88,7 @@ class FittedRows(LocalCaches):
     @cached_property
     def rows(self) -> Blocks[Rows]:
         """The model's own units, with missing cells at their expected values."""
-        if self.contamination:
+        if self.contamination or self.roles.weights is not None:
             return self._read(self.table)
         rows = self.design.rows
         return rows.map(Rows.expected, self.measurement_model) if self.design.missing else rows
@@ -137,7 +139,10 @@ class FittedRows(LocalCaches):
     def plans(self, *given: GivenPlan, table: Table | None = None) -> tuple[RowUnits, list[Plan]]:
         """Refuses plans whose effects are not identified."""
         require_assumptions(self.design, self.options)
-        units = RowUnits(self.engine, self.encoder, self.roles, *self._units(table))
+        table, rows = self._units(table)
+        units = RowUnits(
+            self.engine, self.encoder, self.roles, table, *scaled_rows(rows, self.roles)
+        )
         interventions = self.roles.interventions
         plans = [one_row_plan(plan, interventions, self.encoder, units.table) for plan in given]
         require_evidence(self.design, self.options, self.estimates[0], plans)
@@ -191,7 +196,7 @@ class FittedRows(LocalCaches):
             )
 
     def _read(self, table: Table) -> Blocks[Rows]:
-        rows = table.blocks().map(encode_rows, self.encoder)
+        rows = table.blocks().map(read_rows, self.encoder, replace(self.roles, cluster=()))
         missing = rows.sum(count_missing, self.encoder, self.roles)
         return rows.map(Rows.expected, self.measurement_model) if missing else rows
 
@@ -214,6 +219,11 @@ def fit_table(table: Table, roles: Roles, support: DeclaredSupport, options: Opt
     tables = table.blocks()
     encoder = Encoder.learn(tables, roles.used, roles.spread_over_groups(support))
     options.check(encoder, roles)
+    if options.joint and roles.sampling:
+        raise ValueError(
+            "The joint method has no `cluster` or `weights`. Leave them out, or use the marginal "
+            "method, with LowRank, Subspace or Shared."
+        )
     contamination = None
     if options.robust:
         design, contamination = screened_design(tables, table.rows, encoder, roles, options)
@@ -240,4 +250,12 @@ def fit_design(
             imputing = with_faint_edges(estimates[0].parameters, design, options)
         else:
             estimates = (fit_joint if options.joint else fit_marginal)(design, options)
-    return FittedRows(design, options, estimates, table, contamination, imputing)
+    return FittedRows(
+        design,
+        options,
+        estimates,
+        table,
+        contamination,
+        imputing,
+        count=table.rows if design.roles.weights is not None else None,
+    )

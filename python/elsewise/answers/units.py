@@ -38,8 +38,9 @@ class RowUnits:
     roles: Roles
     table: Table
     blocks: Blocks[Rows]
+    mean_weight: float = 1.0
+    """What the sampling weights in `blocks` have been divided by."""
     until = None
-    mean_weight = 1.0
 
     def progress(self, description: str) -> AbstractContextManager[None]:
         return progress(description, total=self.table.rows, unit="units")
@@ -72,7 +73,8 @@ class RowUnits:
         sums: Any = 0.0, np.zeros(len(outcomes)), *np.zeros((2, rows.x.shape[1]))
         for _, piece, first, second in contrast.among(rows):
             parts = piece.x[:, outcomes], first - second, np.abs(first - second)
-            sums = add(sums, (len(piece), *(part.sum(axis=0) for part in parts)))
+            weights = piece.sampling_weights
+            sums = add(sums, (weights.sum(), *(weights @ part for part in parts)))
         return sums
 
     def no_difference(self, contrast: Contrast) -> str:

@@ -182,7 +182,7 @@ def _corrected(table: Table, findings: Blocks[Findings], reader: Reader) -> Any:
 
 
 def _roles(
-    table: Table, clean: Clean, covariates: Selection, **others: Selection
+    table: Table, clean: Clean, covariates: Selection, **others: Any
 ) -> tuple[Roles, tuple[Hashable, ...]]:
     """The roles, and the covariates that may be wrong."""
     roles = Roles.parse(table, covariates=covariates, **others)

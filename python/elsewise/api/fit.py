@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Any
 
 from elsewise.answers.fitted_rows import fit_table
@@ -23,6 +24,8 @@ def fit(
     covariates: Selection = None,
     proxies: Selection = None,
     condition_on: Selection = None,
+    cluster: Hashable | list[Any] = None,
+    weights: Hashable = None,
     support: DeclaredSupport = None,
     unit_fields: UnitFields = LowRank(),
     couplings: Couplings = Sparse(),
@@ -44,6 +47,8 @@ def fit(
         covariates: Likewise. By default, every other column.
         proxies: Two or more columns that reflect the confounder and act on nothing.
         condition_on: Columns taken as given, with no conditional of their own.
+        cluster: A column, or a list of them, that groups units whose errors may be dependent.
+        weights: A column of sampling weights. Neither is a covariate unless named as one.
         support: One for all columns, or `{column or group: support}`. The rest are inferred.
         unit_fields: The set that θ_i lies in.
         couplings: The set that Θ lies in, off its diagonal.
@@ -71,5 +76,7 @@ def fit(
         covariates=covariates,
         proxies=proxies,
         condition_on=condition_on,
+        cluster=cluster,
+        weights=weights,
     )
     return Model(fit_table(table, roles, support, options))

@@ -11,8 +11,10 @@ from scipy.linalg import lapack
 
 from elsewise.base import _core
 from elsewise.base.arrays import Booleans, Floats, Integers
+from elsewise.base.keys import mix
 from elsewise.data.blocks import Blocks
 from elsewise.data.encoding import Encoder
+from elsewise.data.panel import Ids, read_weights
 from elsewise.data.repeats import count_buckets
 from elsewise.data.roles import Names, Roles
 from elsewise.data.rows import Rows
@@ -49,15 +51,24 @@ class Design:
             raise ValueError(
                 f"A model may have {MOST_COLUMNS} columns, but this has {len(encoder.columns)}."
             )
-        return cls.of_rows(tables.map(encode_rows, encoder), encoder, roles)
+        return cls.of_rows(tables.map(read_rows, encoder, roles), encoder, roles)
 
     @classmethod
     def of_rows(cls, rows: Blocks[Rows], encoder: Encoder, roles: Roles) -> Design:
         """A unit whose cells all weigh less than one counts as that fraction of a unit."""
         _require_memory(len(encoder.columns))
-        missing, counts, units, products = rows.sum(_first_sums, encoder, roles)
-        variety = round(round(units) ** 2 / float(counts @ counts))
-        design = cls(encoder, roles, rows, round(units), products / units, variety, missing)
+        rows = weighed_rows(rows, roles)
+        missing, counts, units, totals, products = rows.sum(_first_sums, encoder, roles)
+        variety = max(round(round(units) ** 2 / float(counts @ counts)), 1)
+        covariance = products / units
+        if roles.weights is not None:  # The encoder centres the columns without them.
+            covariance -= np.outer(totals, totals) / units**2
+        design = cls(encoder, roles, rows, round(units), covariance, variety, missing)
+        if roles.cluster and len(set(rows.sum(_some_clusters))) == 1:
+            raise ValueError(
+                f"{' with '.join(map(repr, roles.cluster))} has only one cluster, but errors are "
+                "found by comparing clusters. Name a finer column, or leave `cluster` out."
+            )
         if not design.supports.modelled.any():
             raise ValueError("Every column is constant or conditioned on: there is nothing to fit.")
         design._refuse_copies()
@@ -180,6 +191,53 @@ def encode_rows(table: Table, encoder: Encoder) -> Rows:
     return Rows.of(x, one_hot_weights(x, encoder), table.first_row)
 
 
+def read_rows(table: Table, encoder: Encoder, roles: Roles) -> Rows:
+    """With their sampling weights and clusters, which tell otherwise equal rows apart."""
+    rows = encode_rows(table, encoder)
+    if roles.weights is not None:
+        sampling = read_weights(table, roles.weights)
+        rows = replace(
+            rows, sampling=sampling, keys=mix(rows.keys) + sampling.astype(float).view(np.uint64)
+        )
+    if roles.cluster:
+        groups = Ids.of(table, roles.cluster)
+        clusters = groups.keyed()[1][groups.codes]
+        rows = replace(rows, clusters=clusters, keys=mix(rows.keys) + clusters)
+    return rows
+
+
+def scaled_rows(rows: Blocks[Rows], roles: Roles) -> tuple[Blocks[Rows], float]:
+    """With sampling weights that add up to Kish's effective number of units; and their divisor."""
+    if roles.weights is None:
+        return rows, 1.0
+    total, squares = rows.sum(_weight_sums)
+    if not total:
+        raise ValueError(f"Every weight in {roles.weights!r} is zero. Some must be positive.")
+    return rows.map(_divided, squares / total), squares / total
+
+
+def weighed_rows(rows: Blocks[Rows], roles: Roles) -> Blocks[Rows]:
+    """With each cell's loss multiplied by its unit's sampling weight."""
+    return rows if roles.weights is None else scaled_rows(rows, roles)[0].map(_weighed)
+
+
+def _weight_sums(rows: Rows) -> tuple[float, float]:
+    return rows.sampling_weights.sum(), np.square(rows.sampling_weights).sum()
+
+
+def _divided(rows: Rows, divisor: float) -> Rows:
+    return replace(rows, sampling=rows.sampling_weights / divisor)
+
+
+def _weighed(rows: Rows) -> Rows:
+    return rows.weighed(rows.sampling_weights)
+
+
+def _some_clusters(rows: Rows) -> list[int]:
+    assert rows.clusters is not None
+    return np.unique(rows.clusters)[:2].tolist()
+
+
 def count_missing(rows: Rows, encoder: Encoder, roles: Roles) -> int:
     """Refuses a missing cell in a column that has no conditional to fill it from."""
     if not np.isnan(rows.x.sum()):
@@ -229,15 +287,21 @@ def _pivoted_root(matrix: Floats) -> Floats:
     return root
 
 
-def _first_sums(rows: Rows, encoder: Encoder, roles: Roles) -> tuple[int, Floats, float, Floats]:
-    """Of missing cells, keys by bucket, units and cross-products: all in one pass."""
+def _first_sums(rows: Rows, encoder: Encoder, roles: Roles) -> tuple[Any, ...]:
+    """Of missing cells, keys by bucket, units, columns and cross-products: all in one pass."""
     missing = count_missing(rows, encoder, roles)
     x = np.nan_to_num(rows.x) if missing else rows.x
     counts = count_buckets(rows.keys, buckets=_VARIETY_BUCKETS)
     if rows.weights is None:
-        return missing, counts, len(rows), _core.gram(x)
+        return missing, counts, len(rows), x.sum(axis=0), _core.gram(x)
     weights = rows.weights.max(axis=1, keepdims=True)
-    return missing, counts, float(weights.sum()), _core.gram(x * np.sqrt(weights))
+    return (
+        missing,
+        counts,
+        float(weights.sum()),
+        weights[:, 0] @ x,
+        _core.gram(x * np.sqrt(weights)),
+    )
 
 
 def _is_weighted(rows: Rows) -> int:

@@ -74,6 +74,8 @@ class Roles:
         covariates: Selection = None,
         proxies: Selection = None,
         condition_on: Selection = None,
+        cluster: Any = None,
+        weights: Hashable = None,
     ) -> Roles:
         selections = {
             "interventions": interventions,
@@ -90,9 +92,12 @@ class Roles:
                     f"Column {name!r} is in both {taken[name]} and condition_on, but "
                     f"{taken[name]} need a conditional of their own. Choose one role."
                 )
+        design = cls((), Role(), Role(), Role()).sampled(cluster, weights)
         if covariates is None:
-            roles["covariates"] = Role(tuple(name for name in table.names if name not in taken))
-        used = tuple(name for name in table.names if covariates is None or name in taken)
+            rest = (n for n in table.names if n not in taken and n not in design.sampling)
+            roles["covariates"] = Role(tuple(rest))
+            taken |= dict.fromkeys(roles["covariates"].names, "covariates")
+        used = tuple(name for name in table.names if name in taken)
         parsed_roles = cls(
             used,
             roles["interventions"],
@@ -100,7 +105,7 @@ class Roles:
             roles["covariates"],
             roles["proxies"].names,
             conditioning,
-        )
+        ).sampled(cluster, weights)
         parsed_roles._check()
         return parsed_roles
 

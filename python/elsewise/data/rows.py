@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,9 @@ class Rows:
     weights: Floats | None = None
     first_row: int = 0
     posterior: RowPosterior | None = None
+    sampling: Floats | None = None
+    """Each unit's sampling weight. A design's `weights` include it."""
+    clusters: Keys | None = None
 
     @classmethod
     def of(cls, x: Floats, weights: Floats | None = None, first_row: int = 0) -> Rows:
@@ -42,12 +46,19 @@ class Rows:
     def cell_weights(self) -> Floats:
         return np.broadcast_to(1.0, self.x.shape) if self.weights is None else self.weights
 
+    @property
+    def sampling_weights(self) -> Floats:
+        return np.ones(len(self)) if self.sampling is None else self.sampling
+
     def __getitem__(self, span: slice) -> Rows:
         """A view, whose rows' positions in the table are lost."""
-        weights = None if self.weights is None else self.weights[span]
-        return Rows(
-            self.x[span], self.keys[span], weights, 0, self.posterior and self.posterior[span]
+        return self._of_rows(
+            self.x[span], None if self.weights is None else self.weights[span], span
         )
+
+    def _of_rows(self, x: Floats, weights: Floats | None, at: Any) -> Rows:
+        by_row: Any = self.posterior, self.sampling, self.clusters
+        return Rows(x, self.keys[at], weights, 0, *(None if a is None else a[at] for a in by_row))
 
     def pieces(self, rows: int) -> Iterator[Rows]:
         """Views of at most `rows` rows, to bound the memory of results by row."""
@@ -58,8 +69,7 @@ class Rows:
         """A copy of the rows of a mask, or at some positions."""
         at = np.flatnonzero(kept) if kept.dtype == bool else kept
         weights = None if self.weights is None else self.weights.T.take(at, axis=1).T
-        x = self.x.T.take(at, axis=1).T
-        return Rows(x, self.keys[at], weights, 0, self.posterior and self.posterior[at])
+        return self._of_rows(self.x.T.take(at, axis=1).T, weights, at)
 
     @staticmethod
     def join(parts: Sequence[Rows]) -> Rows:

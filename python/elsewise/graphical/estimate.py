@@ -59,8 +59,11 @@ class FieldErrors:
 
 class Estimate(ABC):
     parameters: Parameters
-    freedom: float = np.inf
-    """The degrees of freedom of `variance`."""
+
+    @property
+    def freedom(self) -> float:
+        """The degrees of freedom of `variance`."""
+        return np.inf
 
     @abstractmethod
     def unit_fields(self, rows: Rows, columns: Integers) -> Floats:

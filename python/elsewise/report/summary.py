@@ -18,6 +18,7 @@ from elsewise.base.threads import serial_blas
 from elsewise.data.contrasts import Averages
 from elsewise.data.engines import PanelEngine
 from elsewise.data.grid import Grid
+from elsewise.data.roles import Roles
 from elsewise.data.variables import Variable
 from elsewise.report.notebook import Text, listed
 from elsewise.report.outliers import (
@@ -58,10 +59,7 @@ def _panel(fitted: FittedPanel) -> Iterator[str]:
         f"  {n} {fate}" for n, fate in zip(counts, _FATES, strict=True) if n and fate != "used"
     )
     yield from _codings(fitted)
-    if (roles := fitted.roles).cluster:
-        yield f"Errors are clustered by {listed(roles.cluster)}"
-    if roles.weights is not None:
-        yield f"Units are weighted by {roles.weights}"
+    yield from _sampling(roles := fitted.roles)
     if roles.anticipation:
         yield f"Periods before adoption that count as treated: {roles.anticipation}"
     yield from engine.describe()
@@ -101,6 +99,13 @@ def _fates(fitted: FittedPanel) -> Integers:
     return fitted.panel.grids.sum(_count_rows, fitted.engine, needed)
 
 
+def _sampling(roles: Roles) -> Iterator[str]:
+    if roles.cluster:
+        yield f"Errors are clustered by {listed(roles.cluster)}"
+    if roles.weights is not None:
+        yield f"Units are weighted by {roles.weights}"
+
+
 def _count_rows(grid: Grid, engine: PanelEngine, needed: list[int]) -> Integers:
     """How many rows meet each fate, the first that applies."""
     conditions = [
@@ -127,6 +132,7 @@ def _one_row(model: FittedRows) -> Iterator[str]:
     yield f"Unit fields: {type(options.unit_fields).__name__}{found}"
     yield f"Couplings: {type(options.couplings).__name__}, with {count} edges"
     yield from _codings(model)
+    yield from _sampling(model.roles)
     yield from model.estimates[0].describe()
     yield from describe_width(width(parameters.coupling, encoder), encoder)
     if model.contamination:

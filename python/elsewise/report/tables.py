@@ -59,5 +59,7 @@ def describe_fit(roles: Roles, rows: int | None) -> dict[str, Any]:
     return found | (
         {"fixef": (*roles.unit, roles.time), "cluster": roles.cluster or roles.unit}
         if roles.unit
+        else {"cluster": roles.cluster}
+        if roles.cluster
         else {}
     )

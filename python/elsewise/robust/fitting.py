@@ -10,7 +10,7 @@ import numpy as np
 from elsewise.base.arrays import Booleans, Floats
 from elsewise.base.progress import progress
 from elsewise.data.blocks import Blocks
-from elsewise.data.design import Design, count_missing, encode_rows
+from elsewise.data.design import Design, count_missing, read_rows
 from elsewise.data.encoding import Encoder
 from elsewise.data.options import Options
 from elsewise.data.roles import Roles
@@ -96,6 +96,6 @@ def _mean_and_deviation(totals: Floats, first: Floats, second: Floats) -> tuple[
 
 
 def kept_rows(table: Table, encoder: Encoder, roles: Roles, screen: Screen) -> Rows:
-    rows = encode_rows(table, encoder)
+    rows = read_rows(table, encoder, roles)
     count_missing(rows, encoder, roles)  # Refuses a bad row while its position is still known.
     return rows.weighed(screen.weights(_numbers(table, encoder)))

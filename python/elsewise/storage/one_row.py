@@ -14,7 +14,7 @@ from elsewise.correction.model import CorrectedRows
 from elsewise.correction.records import Clean, Reader, Records
 from elsewise.correction.sparse import SparseEstimator
 from elsewise.data.blocks import Blocks
-from elsewise.data.design import Design, encode_rows
+from elsewise.data.design import Design, read_rows, weighed_rows
 from elsewise.data.options import Options
 from elsewise.data.roles import Role, Roles
 from elsewise.data.rows import Rows
@@ -57,7 +57,7 @@ _MOMENTS = Fields(Design, "units correlation variety missing", given="encoder ro
 _CONTAMINATION = Fields(Contamination, "units set_aside", screen=SCREEN)
 _PARAMETERS = Fields(Parameters, "field coupling table_weights loadings")
 _EDGES = Fields(Edges, "t u label weight names")
-_COVARIANCE = Fields(SandwichCovariance, "matrix scale null_space")
+_COVARIANCE = Fields(SandwichCovariance, "matrix scale null_space", optional="freedom")
 _DIRECTED = Fields(
     DirectedEstimate,
     "notes",
@@ -81,6 +81,7 @@ def describe_rows(fitted: FittedRows, *, keep_data: bool) -> tuple[Description, 
         "fits": [_describe_fit(estimate) for estimate in fitted.estimates],
         "imputing": _PARAMETERS.describe(fitted.imputing),
         "legacy": fitted.legacy,
+        "units": fitted.size,
         "contamination": _CONTAMINATION.describe(fitted.contamination),
         "correction": _describe_correction(fitted) if isinstance(fitted, CorrectedRows) else None,
     }
@@ -107,12 +108,22 @@ def restore_rows(saved: Description, data: Description | None) -> Any:
         elif contamination:
             rows = table.blocks().map(kept_rows, encoder, roles, contamination.screen)
         else:
-            rows = table.blocks().map(encode_rows, encoder)
+            rows = table.blocks().map(read_rows, encoder, roles)
+        rows = weighed_rows(rows, roles)
     design = _MOMENTS.restore(saved["moments"], encoder=encoder, roles=roles, rows=rows)
     estimates = tuple(_restore_fit(fit, design, options, data) for fit in saved["fits"])
     imputing = _PARAMETERS.restore(saved["imputing"])
     legacy = saved.get("legacy", True)
-    fitted = FittedRows(design, options, estimates, table, contamination, imputing, legacy=legacy)
+    fitted = FittedRows(
+        design,
+        options,
+        estimates,
+        table,
+        contamination,
+        imputing,
+        legacy=legacy,
+        count=saved.get("units"),
+    )
     return _restore_correction(correction, fitted, data) if correction else fitted
 
 

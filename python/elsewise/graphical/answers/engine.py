@@ -35,6 +35,7 @@ class GraphicalEngine:
     subgroups: bool = False
     """Whether chosen units get an estimate of their own, beside all the table's `inliers`."""
     inliers: Any = None
+    clustered: bool = False
 
     @classmethod
     def of(cls, design: Design, estimates: Sequence[Estimate], seed: int) -> GraphicalEngine:
@@ -42,7 +43,11 @@ class GraphicalEngine:
         outcomes = encoder.positions(design.roles.outcomes.names)
         supports = tuple(None if encoder.constant[t] else encoder.supports[t] for t in outcomes)
         shared = outcomes, supports, design.units, design.variety, seed
-        return cls(tuple(OutcomeLaw(estimate, *shared) for estimate in estimates), encoder)
+        return cls(
+            tuple(OutcomeLaw(estimate, *shared) for estimate in estimates),
+            encoder,
+            clustered=bool(design.roles.cluster),
+        )
 
     def averages(self, blocks: Blocks[Rows], contrast: Contrast, grouping: Grouping) -> Averages:
         """Groups are of sites."""
@@ -148,7 +153,9 @@ class GraphicalEngine:
             totals = blocks.sum(
                 _influences, self.laws[0].estimate, best, contrast.chosen, self.inliers
             )
-            found += _own_estimate(*totals)
+            step, variance, independent = _own_estimate(*totals)
+            # A subgroup is taken to lose as much to clusters as the whole does.
+            found += step, variance * (max(found[0, 1] / independent, 1) if self.clustered else 1)
         return np.where(np.isfinite(found), found, np.nan)
 
 
@@ -160,19 +167,21 @@ def _influences(
     for piece in rows.pieces(_PIECE_CELLS // rows.x.shape[1]):
         positions = np.arange(len(piece)) + piece.first_row
         terms = np.array([np.ones(len(piece)), *estimate.influences(piece, sensitivity)])
+        terms[1:] *= piece.sampling_weights
         terms *= True if inliers is None else inliers[positions]
         totals += (terms * chosen[positions]) @ terms.T, terms @ terms.T
     return totals
 
 
-def _own_estimate(some: Floats, every: Floats) -> tuple[float, float]:
+def _own_estimate(some: Floats, every: Floats) -> tuple[float, float, float]:
     """What some units' own rows add to the model's effect on them, and to its variance.
 
     They get a parameter of their own, by one Newton step. Its prior is worth a few average units.
+    Last comes the variance that all the units would have, if they were independent.
     """
     units, score, information = every[0]
     if information <= 0:  # The table has no outcomes.
-        return 0.0, 0.0
+        return 0.0, 0.0, np.inf
     prior, overall = _PRIOR_UNITS / units, score / information
 
     def step_and_variance(totals: Floats) -> tuple[float, float]:
@@ -181,8 +190,8 @@ def _own_estimate(some: Floats, every: Floats) -> tuple[float, float]:
         left = np.array([0, 1, -overall - step])
         return step, (left @ totals @ left + prior * every[1, 1]) / own**2
 
-    step, variance = step_and_variance(some)
-    return step, max(variance - step_and_variance(every)[1], 0)
+    (step, variance), whole = step_and_variance(some), step_and_variance(every)[1]
+    return step, max(variance - whole, 0), whole
 
 
 def _moments(rows: Rows, law: OutcomeLaw, contrast: Contrast) -> tuple[float, Floats, Floats]:
@@ -190,8 +199,8 @@ def _moments(rows: Rows, law: OutcomeLaw, contrast: Contrast) -> tuple[float, Fl
     sums = 0.0, np.zeros(width), np.zeros((width, width))
     for _, piece, *plans in contrast.among(rows):
         first, second = map(law.means, law.clamp(piece, *plans))
-        gaps = first - second
-        sums = add(sums, (count_differing(piece, *plans), gaps.sum(axis=0), gaps.T @ gaps))
+        gaps, weights = first - second, piece.sampling_weights
+        sums = add(sums, (count_differing(piece, *plans), weights @ gaps, gaps.T * weights @ gaps))
     return sums
 
 
@@ -214,6 +223,12 @@ def _responses(
 
 def _response(law: OutcomeLaw, units: Clamped, rows: Rows, weights: Floats) -> tuple[Any, ...]:
     means, response = law.response(units, weights)
+    response = response * rows.sampling_weights[:, None]
     planned = response.T @ units.planned
     planned[:, law.outcomes] = response.T @ means
-    return (means @ weights).sum(), response.sum(axis=0), planned, response.T @ rows.x
+    return (
+        rows.sampling_weights @ means @ weights,
+        response.sum(axis=0),
+        planned,
+        response.T @ rows.x,
+    )

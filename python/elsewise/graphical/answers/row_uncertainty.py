@@ -55,15 +55,16 @@ class RowUncertainty:
 
 def count_differing(rows: Rows, first: Floats, second: Floats) -> float:
     """How many of these units the plans differ for. One may set what a missing cell already was."""
+    weights = rows.sampling_weights
     if rows.posterior is None:
-        return len(rows)
+        return weights.sum()
     missing = np.isnan(rows.posterior.recorded)
     unsure = ~((first != second) & ~(missing & ((first == rows.x) | (second == rows.x)))).any(
         axis=1
     )
     first, second, expected = first[unsure], second[unsure], rows.x[unsure]
-    same = 0
+    same = 0.0
     for x in rows.posterior[unsure].draws(_COUNTING_DRAWS if unsure.any() else 0):
         gaps = np.where(first == expected, x, first) - np.where(second == expected, x, second)
-        same += int((np.abs(gaps).max(axis=1) <= 1e-12).sum())
-    return len(rows) - same / _COUNTING_DRAWS
+        same += weights[unsure] @ (np.abs(gaps).max(axis=1) <= 1e-12)
+    return weights.sum() - same / _COUNTING_DRAWS

@@ -23,6 +23,10 @@ class DirectedEstimate(Estimate):
     """Of the equations' coefficients."""
     notes: tuple[str, ...]
 
+    @property
+    def freedom(self) -> float:
+        return self.covariance.freedom
+
     def unit_fields(self, rows: Rows, columns: Integers) -> Floats:
         loadings = self.parameters.loadings
         return self.parameters.field[columns] + rows.x @ loadings @ loadings[columns].T

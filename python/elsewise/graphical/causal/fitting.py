@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from elsewise.base.arrays import Floats
+from elsewise.base.arrays import Floats, Integers
 from elsewise.base.errors import ConvergenceError
 from elsewise.data.design import Design
 from elsewise.data.options import Options
@@ -25,7 +25,7 @@ from elsewise.graphical.estimate import Parameters
 from elsewise.graphical.marginal.fitting import fit_nuisance
 from elsewise.graphical.marginal.hypotheses import Hypothesis, adjusted_for, hypotheses
 from elsewise.graphical.marginal.inference import SandwichCovariance
-from elsewise.solve.variance import influence_products, sandwich
+from elsewise.graphical.scores import ScoreTotals
 from elsewise.spec.couplings import Sparse
 from elsewise.spec.unit_fields import LowRank, Subspace
 
@@ -128,18 +128,23 @@ def _mapped_back(parameters: Parameters, matrix: sparse.csr_array, design: Desig
 
 def _covariance(account: Account, moments: Moments) -> SandwichCovariance:
     """By Rubin's rule: the sandwich on completed rows, plus the variance over completions."""
-    equations, units = account.equations, moments.completed.units
-    products = moments.completed.rows.sum(_score_products, equations)
+    equations, design = account.equations, moments.completed
+    moved = design.varying(design.roles.interventions.names)
+    totals = design.rows.sum(_score_totals, equations, moved)
     fitted = 1 + len(equations.terms) // len(equations.outcomes)
-    matrix = sandwich(products, units, fitted=fitted, bread=equations.bread / units)
+    matrix, freedom = totals.covariance(equations.bread / design.units, design.units, fitted)
     if moments.errors:
         moves = equations.bread @ np.transpose([equations.mean_score(e) for e in moments.errors])
         matrix += np.cov(moves)
-    return SandwichCovariance(matrix, np.ones(len(matrix)), np.linalg.qr(account.null_space)[0])
+    return SandwichCovariance(
+        matrix, np.ones(len(matrix)), np.linalg.qr(account.null_space)[0], freedom
+    )
 
 
-def _score_products(rows: Rows, equations: Equations) -> Floats:
-    total = np.zeros((len(equations.pairs),) * 2)
+def _score_totals(rows: Rows, equations: Equations, moved: Integers) -> ScoreTotals:
+    totals = ScoreTotals()
     for piece in rows.pieces(max(_PIECE_CELLS // len(equations.pairs.t), 512)):
-        total += influence_products(equations.scores(with_constant(piece.x)), np.sqrt(piece.sizes))
-    return total
+        weights = piece.sampling_weights
+        scores = equations.scores(with_constant(piece.x)) * weights[:, None]
+        totals += ScoreTotals.of(scores, piece, moved, piece.sizes / weights)
+    return totals

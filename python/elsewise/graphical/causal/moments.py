@@ -57,10 +57,11 @@ class Moments:
             failure="Look for columns that are seldom observed together.",
         )
         p, rows = len(design.correlation), gaps.map(model.completed, seed)
+        covariance = products[:p, :p] - np.outer(products[p, :p], products[p, :p])
         return cls(
             products[: p + 1, : p + 1],
             design.units * (1 - design.missing / design.units / p) ** 2,
-            replace(design, rows=rows, correlation=products[:p, :p], missing=0),
+            replace(design, rows=rows, correlation=covariance, missing=0),
             tuple(_errors(design, model, rounds, seed)[:, : p + 1, : p + 1]),
         )
 

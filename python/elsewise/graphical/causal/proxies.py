@@ -28,7 +28,7 @@ def proxy_accounts(moments: Moments, rank: int | None, outcomes: Integers) -> li
     design = moments.completed
     proxies = design.varying(design.roles.proxies)
     owners = design.encoder.owners[proxies]
-    variables = np.unique(owners).tolist()
+    variables, margin = np.unique(owners).tolist(), math.log(moments.units) + 2
 
     def fitted(factors: int, freed: tuple[int, ...]) -> Account:
         return _fit(moments, outcomes, proxies[~np.isin(owners, freed)], factors, freed)
@@ -45,11 +45,11 @@ def proxy_accounts(moments: Moments, rank: int | None, outcomes: Integers) -> li
     for factors in range(2, 0 if rank else len(variables) // 2 + 1):
         if (wider := fitted(factors, ())).score > stated.score:
             break
-        # A factor that loses is mostly one proxy's own noise, which freeing that proxy covers.
-        if min(map(_SCORE, met := searched(stated := wider))) < min(map(_SCORE, found)):
+        # Unless it clearly wins, a factor is one proxy's own noise, which freeing that covers.
+        if min(map(_SCORE, met := searched(stated := wider))) < min(map(_SCORE, found)) - margin:
             found += met
     found.sort(key=_SCORE)
-    return [each for each in found if each.score <= found[0].score + math.log(moments.units) + 2]
+    return [each for each in found if each.score <= found[0].score + margin]
 
 
 def _fit(

@@ -61,6 +61,10 @@ class ClippedFields(Estimate):
     low: Floats
     high: Floats
 
+    @property
+    def freedom(self) -> float:
+        return self.inner.freedom
+
     def unit_fields(self, rows: Rows, columns: Integers) -> Floats:
         return self.inner.unit_fields(rows, columns).clip(self.low[columns], self.high[columns])
 

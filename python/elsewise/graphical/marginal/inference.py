@@ -16,8 +16,8 @@ from elsewise.graphical.estimate import Estimate, FieldErrors, OutcomeGradient, 
 from elsewise.graphical.marginal.layout import Layout
 from elsewise.graphical.marginal.objective import PooledLoss, cell_weights
 from elsewise.graphical.marginal.unit_fields import UnitStep, shrink_to_span
+from elsewise.graphical.scores import ScoreTotals
 from elsewise.solve.curvature import Curvature
-from elsewise.solve.variance import influence_products, sandwich
 from elsewise.spec.conditionals import Conditionals, Loss
 from elsewise.spec.unit_fields import Subspace
 
@@ -60,15 +60,15 @@ class Scores:
         )
         return (self.jacobian @ found.row_gradient.T).T
 
-    def products(self, rows: Rows) -> Floats:
-        total = np.zeros((self.jacobian.shape[0],) * 2)
-        for piece in rows.pieces(max(_PIECE_CELLS // self.jacobian.shape[1], 512)):
-            total += influence_products(self.of(piece))
-        return total
+    def sums(self, rows: Rows, moved: Integers) -> ScoreTotals:
+        pieces = rows.pieces(max(_PIECE_CELLS // self.jacobian.shape[1], 512))
+        return sum(
+            (ScoreTotals.of(self.of(piece), piece, moved) for piece in pieces), ScoreTotals()
+        )
 
 
-ScoreSums: TypeAlias = Callable[[Scores], tuple[Floats, Floats]]
-"""For rows that were drawn: sums over units of the mean score's products, and of what the draws
+ScoreSums: TypeAlias = Callable[[Scores], tuple[ScoreTotals, Floats]]
+"""For rows that were drawn: the totals of their mean scores, and of what the draws
 add to its derivative."""
 
 
@@ -79,6 +79,7 @@ class SandwichCovariance:
     matrix: Floats
     scale: Floats
     null_space: Floats
+    freedom: float = np.inf
 
     @classmethod
     def at(
@@ -100,12 +101,15 @@ class SandwichCovariance:
         hessian += (null_space / scale[:, None]) @ (null_space / scale[:, None]).T
         scores = Scores.at(objective, point)
         if drawn is None:
-            meat, bread = objective.design.rows.sum(scores.products), Curvature(hessian).inverse()
+            design = objective.design
+            meat = design.rows.sum(scores.sums, design.varying(design.roles.interventions.names))
+            bread = Curvature(hessian).inverse()
         else:
             meat, added = drawn(scores)
             bread = np.linalg.inv(hessian + added / units)
         widest = int(np.diff(layout.slots.starts).max())
-        return cls(sandwich(meat, units, fitted=widest, bread=bread / units), scale, null_space)
+        matrix, freedom = meat.covariance(bread / units, units, widest)
+        return cls(matrix, scale, null_space, freedom)
 
     def axes(self, size: int) -> Floats:
         """Rows whose outer products sum to the covariance.
@@ -155,6 +159,10 @@ class MarginalEstimate(Estimate):
         covariance = SandwichCovariance.at(objective, point, drawn) if identified else None
         unit_step = UnitStep.if_useful(design, parameters)
         return cls(layout, point, parameters, unit_step, covariance, tuple(filter(None, notes)))
+
+    @property
+    def freedom(self) -> float:
+        return self.covariance.freedom if self.covariance else np.inf
 
     def unit_fields(self, rows: Rows, columns: Integers) -> Floats:
         loadings = self.parameters.loadings

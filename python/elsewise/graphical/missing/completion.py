@@ -89,7 +89,14 @@ class Gaps:
             span = slice(len(whole) + copy * len(partial), len(whole) + (copy + 1) * len(partial))
             x[span], weights[span] = draw, self.weights(partial, draw)
             weights[span] *= self.shares[:, None] * worth / copies
-        return Rows(x, keys, None if (weights == 1).all() else weights)
+        sampling, clusters = (
+            None if own is None else np.concatenate([own, *[other] * copies])
+            for own, other in (
+                (whole.sampling, partial.sampling),
+                (whole.clusters, partial.clusters),
+            )
+        )
+        return Rows(x, keys, None if (weights == 1).all() else weights, 0, None, sampling, clusters)
 
     def weights(self, stand_ins: Rows, draw: Floats) -> Floats:
         """Those of a draw's cells. A missing cell's own conditional would only echo the model."""

@@ -21,6 +21,7 @@ from elsewise.graphical.missing.completion import Gaps, find_gaps, in_pieces
 from elsewise.graphical.missing.inference import score_sums
 from elsewise.graphical.missing.pieces import Pieces
 from elsewise.graphical.missing.working import fit_working_model
+from elsewise.graphical.scores import ScoreTotals
 from elsewise.solve.em import Round, run_em
 from elsewise.solve.posterior import MeasurementModel
 from elsewise.solve.smooth import minimise
@@ -85,8 +86,9 @@ class _StochasticEM:
         )
         notes = [*self.choice.notes, f"Converged after {done} rounds of drawing the true rows"]
 
-        def drawn(scores: Scores) -> tuple[Floats, Floats]:
-            return gaps.sum(score_sums, scores, model, self.copies)
+        def drawn(scores: Scores) -> tuple[ScoreTotals, Floats]:
+            moved = self.design.varying(self.design.roles.interventions.names)
+            return gaps.sum(score_sums, scores, model, self.copies, moved)
 
         return MarginalEstimate.at(objective, point, self.options, notes, drawn), objective.design
 

@@ -11,27 +11,26 @@ from dataclasses import replace
 import numpy as np
 
 from elsewise.base import _core
-from elsewise.base.arrays import Floats
+from elsewise.base.arrays import Floats, Integers
 from elsewise.data.rows import Rows
 from elsewise.graphical.marginal.inference import Scores
 from elsewise.graphical.missing.completion import Gaps
+from elsewise.graphical.scores import ScoreTotals
 from elsewise.solve.posterior import MeasurementModel
-from elsewise.solve.variance import influence_products
 from elsewise.spec.conditionals import Conditionals
 
 _PIECE_CELLS = 2**18
 
 
 def score_sums(
-    gaps: Gaps, scores: Scores, model: MeasurementModel, copies: int
-) -> tuple[Floats, Floats]:
-    """Sums over units of the mean s times itself, and of Cov(s, T)."""
-    meat = scores.products(gaps.whole)
-    added = np.zeros_like(meat)
+    gaps: Gaps, scores: Scores, model: MeasurementModel, copies: int, moved: Integers
+) -> tuple[ScoreTotals, Floats]:
+    """Totals over units of the mean s, and of Cov(s, T)."""
+    meat, added = scores.sums(gaps.whole, moved), np.zeros((scores.jacobian.shape[0],) * 2)
     for piece in gaps.partial.pieces(max(_PIECE_CELLS // scores.jacobian.shape[1], 128)):
         assert piece.posterior is not None
         root = np.sqrt(gaps.shares[piece.first_row : piece.first_row + len(piece), None])
-        mean_score = statistics = np.zeros((len(piece), len(meat)))
+        mean_score = statistics = np.zeros((len(piece), len(added)))
         for x in replace(piece.posterior, model=model).draws(copies):
             score = scores.of(Rows(x, piece.keys, gaps.weights(piece, x))) * root
             gradient = density_gradient(scores.conditionals, x, scores.rank)
@@ -39,7 +38,7 @@ def score_sums(
             added += _core.gram(score, statistic) / (copies - 1)
             mean_score, statistics = mean_score + score / copies, statistics + statistic
         added -= _core.gram(mean_score, statistics) / (copies - 1)
-        meat += influence_products(mean_score)
+        meat += ScoreTotals.of(mean_score / root, piece, moved, root[:, 0] ** 2)
     return meat, added
 
 
