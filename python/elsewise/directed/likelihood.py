@@ -211,8 +211,9 @@ def _frailty_precisions(system: System) -> Floats:
     for name, place in system.places.items():
         match name:
             case "selection", Equation(column=column), RandomEffect(equation=other):
-                adopters = 1.0
-                if column >= design.outcomes:
+                if column < design.outcomes:  # A rare event's field is far less than its log odds.
+                    adopters = np.ptp(design.supports[column].levels) ** 2 / 4
+                else:
                     adopters = design.assignments[column - design.outcomes].switchers / design.units
                 ridge[place] = _FRAILTY * adopters * design.within[other.column] ** 2
     return ridge

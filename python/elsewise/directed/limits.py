@@ -19,6 +19,7 @@ MOST_FACTORS = 10
 _MOST_SEARCHED_RANDOM_EFFECTS = 24
 _LEAST_RESTARTING_UNITS = 80
 _SEARCHED_ROWS = 5  # For each coupling. With fewer, a search fits the noise.
+_SPARSE = 0.2
 _DISCRETE_ROWS = 4  # For each factor. With fewer, loadings separate a unit's outcomes exactly.
 
 
@@ -44,10 +45,21 @@ def with_window(pilot: Grid, design: PanelDesign, order: Order) -> Order:
     return replace(order, restarts=bool(restarting >= least))
 
 
+def is_sparse(pilot: Grid, design: PanelDesign) -> bool:
+    """Whether some outcome that is neither real nor an event stays the same in nearly every unit.
+
+    Laplace's method then favours any wide random effect, so a search cannot weigh them.
+    """
+    supports = design.supports[: design.outcomes]
+    others = (c for c, each in enumerate(supports) if not (each.gaussian or each.terminal))
+    return any(np.average(pilot.varies(c), weights=pilot.weights) < _SPARSE for c in others)
+
+
 def most_lags(pilot: Grid, design: PanelDesign) -> int:
     """A quarter of the periods, as far as gaps leave most rows with that much history."""
     span = _span(pilot)
     most = min(max(span // 4, int(span > 2)), MOST_SEARCHED_LAGS)
+    most = min(most, 1) if is_sparse(pilot, design) else most
     for assignment in design.assignments:
         if assignment.absorbing:  # Some periods before adoption must be left to compare with.
             most = min(most, assignment.lead // 2)
@@ -68,7 +80,8 @@ def most_factors(pilot: Grid, design: PanelDesign, order: Order) -> int:
         (_span(pilot) - order.window - 1) // (3 if design.linear else 2 * _DISCRETE_ROWS),
         pilot.units // 8,
         (_MOST_SEARCHED_RANDOM_EFFECTS - len(random_effects)) // max(intercepts, 1),
-        MOST_SEARCHED_FACTORS * (len(design.events) < design.outcomes),
+        MOST_SEARCHED_FACTORS
+        * (len(design.events) < design.outcomes and not is_sparse(pilot, design)),
         *((a.lead - order.window - 1) // 2 for a in design.assignments if a.absorbing),
     ]
     return max(min(limits), 0)

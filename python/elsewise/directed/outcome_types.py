@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy import optimize, special
@@ -20,7 +19,9 @@ from elsewise.spec.families import Clipped, Count, Event, Family, Interval, Logg
 
 _SAMPLE_CELLS, _LEAST_UNITS = 2**15, 100
 _CLEAR_GAIN = 0.05  # In log score, for each row that is not zero.
-_PILE = 0.05
+_CLEAR_LOSS = 0.01  # In squared error a row, over its unit's variance.
+_PILE = 0.05  # Of a column's values, all at one point.
+_STEADY = 0.95  # Of a Poisson's variance.
 _CLEAR_ERRORS = 3  # Standard errors.
 _TOLERANCE, _MOST_STEPS = 1e-4, 200
 
@@ -87,18 +88,18 @@ def _count_values(grid: Grid, encoder: Encoder, column: int) -> tuple[int, int, 
 
 
 def _sample_share(grids: Blocks[Grid], cells: int) -> float:
-    return max(_SAMPLE_CELLS / cells, _LEAST_UNITS / grids.sum(count_units))
+    return max(_SAMPLE_CELLS / cells, _LEAST_UNITS / grids.sum(_count_units))
 
 
-def count_units(grid: Grid) -> int:
+def _count_units(grid: Grid) -> int:
     return grid.units
 
 
 def predicts_better(family: Logged, grid: Grid, encoder: Encoder, column: int) -> bool:
     """Than `Real`, when each row is predicted from its period, its inputs and its unit's others.
 
-    The log score must be clearly better, though `Real` gets a variance for each unit. And since an
-    effect rests on the mean, a product of those three must not predict it clearly worse than a sum.
+    An effect rests on the mean, so a product of those three must not predict it clearly worse than
+    a sum. And the log score must be clearly better, though `Real` gets a variance for each unit.
     """
     x = family.rescaled(encoder.centre[column], encoder.scale[column]).natural(grid.values[column])
     events = [c for c, support in enumerate(encoder.supports) if support.terminal]
@@ -109,18 +110,31 @@ def predicts_better(family: Logged, grid: Grid, encoder: Encoder, column: int) -
     x, inputs = np.where(used, x, 0), grid.filled[grid.outcomes :]
     added, shares = _additive(x, inputs, used), _multiplicative(x, inputs, used)
     others = x.sum(axis=0) - x
-    # A unit whose other rows are all zero may yet have something.
-    hopeful = shares * np.where(others > 0, others, np.median(x[x > 0]) / 2)
     squares = np.square(x - added) * used
     variances = (squares.sum(axis=0) - squares + squares[used].mean()) / used.sum(axis=0).clip(1)
     variances += 1e-12 * np.mean(x[used] ** 2)
-    # A value that can recur has a chance, which for `Real` is that of all that would round to it.
-    width = 1.0 if family.discrete else np.where(x[used] > 0, 0, x[x > 0].min())
-    gains = np.zeros(x.shape)
-    gains[used] = _best_score(lambda k: family.log_score(x[used], hopeful[used], k))
-    gains[used] -= _best_score(lambda k: _normal((x - added)[used], variances[used] / k, width))
     losses = (np.square(x - shares * others) * used - squares) / variances.mean(axis=0)
-    return _is_clear(gains - _CLEAR_GAIN * (x > 0)) and not _is_clear(losses)
+    if _is_clear(losses - _CLEAR_LOSS * used):
+        return False
+    if family.discrete and _is_steadier_than_poisson(x, shares):
+        return False
+    if not family.discrete:
+        if np.mean(x[used] == 0) > _PILE:  # To which a density gives no chance at all.
+            return True
+        used &= x > 0
+    # A unit whose other rows are all zero may yet have something.
+    means = (shares * np.where(others > 0, others, np.median(x[x > 0]) / 2))[used]
+    gains, residuals = -_CLEAR_GAIN * (x > 0), (x - added)[used]
+    gains[used] += _best_score(lambda k: family.log_score(x[used], means, k))
+    gains[used] -= _best_score(lambda k: _normal(residuals, variances[used] / k, family.discrete))
+    return _is_clear(gains)
+
+
+def _is_steadier_than_poisson(x: Floats, shares: Floats) -> bool:
+    """As ratings are. A `Count` would take too little of their variation for the units' own."""
+    parts = shares / (1 + shares)
+    means = parts * x.sum(axis=0)
+    return _is_clear((means > 0) * (_STEADY * (1 - parts) - (x - means) ** 2 / means.clip(1e-300)))
 
 
 def _is_clear(cells: Floats) -> bool:
@@ -129,18 +143,19 @@ def _is_clear(cells: Floats) -> bool:
     return bool(totals.sum() > _CLEAR_ERRORS * totals.std() * np.sqrt(len(totals)))
 
 
-def _best_score(scores: Any) -> Floats:
+def _best_score(scores: Callable[[float], Floats]) -> Floats:
     """At the precision that gives the highest total."""
     best = optimize.minimize_scalar(lambda k: -scores(np.exp(k)).sum(), bounds=(-6, 14))
     return scores(np.exp(best.x))
 
 
-def _normal(residuals: Floats, variances: Floats, width: Floats | float) -> Floats:
-    """The log chance of a cell of some width, or the log density where that is zero."""
-    z, half = -np.abs(residuals) / np.sqrt(variances), width / np.sqrt(4 * variances)
+def _normal(residuals: Floats, variances: Floats, rounded: bool) -> Floats:
+    """The log density, or the log chance of all that rounds to the same whole number."""
+    z, half = -np.abs(residuals) / np.sqrt(variances), 0.5 / np.sqrt(variances)
+    if not rounded:
+        return -(z**2 + np.log(2 * np.pi * variances)) / 2
     upper, lower = special.log_ndtr(z + half), special.log_ndtr(z - half)
-    chance = upper + np.log(np.maximum(-np.expm1(lower - upper), 1e-300))
-    return np.where(half > 0, chance, -(z**2 + np.log(2 * np.pi * variances)) / 2)
+    return upper + np.log(np.maximum(-np.expm1(lower - upper), 1e-300))
 
 
 def _additive(x: Floats, inputs: Floats, used: Booleans) -> Floats:

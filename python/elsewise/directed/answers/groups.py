@@ -30,12 +30,11 @@ from elsewise.directed.fit import Fit
 from elsewise.directed.information import information
 from elsewise.directed.kernel import Inputs, prepare
 from elsewise.directed.likelihood import prior_precisions
-from elsewise.directed.system import NONE, Name, Summand, System
+from elsewise.directed.system import NONE, Equation, Name, Summand, System
 from elsewise.solve.curvature import Curvature
 from elsewise.solve.smooth import Evaluation, minimise
 from elsewise.solve.variance import ClusterSums, influence_products
 
-_PRECISION = 1.0  # On a field, for each deviation of an intervention: it tells only on a few rows.
 _TOLERANCE = 1e-5  # In squared standard errors.
 _PIECE_CELLS = 2**22
 
@@ -95,6 +94,19 @@ class Groups:
                     add_term(number, "period" if periods else "group", source)
         return replace(system, sources=tuple(sources), formula=tuple(formula), lengths=lengths)
 
+    @cached_property
+    def precisions(self) -> Floats:
+        """Of the new parameters' prior, which tells only on a few rows.
+
+        It has a deviation of 1 in log odds or a log mean, for each deviation of an intervention.
+        """
+        parts = []
+        for name, length in list(self.system.lengths.items())[len(self.fit.system.lengths) :]:
+            assert isinstance(name[1], Equation)
+            support = name[1].support(self.fit.design)
+            parts += [(support.high - support.low) ** 2 if support.binary else 1.0] * length
+        return np.array(parts)
+
     def _reference(self, column: int) -> float:
         """The constant that a plan sets an intervention to, if there is one, or else its mean."""
         for setting in (*self.contrast.second.settings, *self.contrast.first.settings):
@@ -129,7 +141,7 @@ class GroupFit:
         modelled = np.linalg.inv(moved.T @ objective.matrix @ moved)
         if isinstance(products, ClusterSums):
             products = influence_products(products.totals)
-        sandwich = modelled @ (products + _PRECISION * np.eye(len(products))) @ modelled
+        sandwich = modelled @ (products + np.diag(groups.precisions)) @ modelled
         fit = replace(groups.fit, system=groups.system, parameters=parameters)
         return cls(groups, fit, directions, (modelled, sandwich))
 
@@ -156,9 +168,7 @@ class _Objective:
         self.units, score, matrix = grids.sum(_linearised, groups, self.start)
         score, matrix = score[self.free], matrix[np.ix_(self.free, self.free)]
         old, new = np.flatnonzero(self.free < size), np.flatnonzero(self.free >= size)
-        self.prior = np.diag(
-            np.where(self.free < size, prior_precisions(system)[self.free], _PRECISION)
-        )
+        self.prior = np.diag(np.append(prior_precisions(system)[self.free[old]], groups.precisions))
         block = np.ix_(old, old)
         self.prior[block] += max(system.design.units / self.units - 1, 0) * matrix[block]
         self.matrix = matrix + self.prior

@@ -19,7 +19,5 @@ class NonNegative(Logged):
         return x >= self.low
 
     def log_score(self, x: Floats, mean: Floats, shape: float) -> Floats:
-        share, ratio = np.mean(x > 0), x / mean
-        scaled, amount = np.where(x > 0, shape * share * ratio, 1), np.where(x > 0, x, 1)
-        density = shape * np.log(scaled) - scaled - special.gammaln(shape) - np.log(amount)
-        return np.where(x > 0, density, 0) + np.log(np.where(x > 0, share, 1 - share))
+        scaled = shape * x / mean
+        return shape * np.log(scaled) - scaled - special.gammaln(shape) - np.log(x)
