@@ -286,3 +286,13 @@ def test_units_seen_only_after_adoption_leave_the_coefficient_alone():
     assert coefficient(model, "a").estimate == pytest.approx(0.5, abs=0.12)
     assert coefficient(model, "a").se < 0.07
     assert "never seen untreated" in set(model.effect("observed", NEVER).left_out.reason).pop()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rare_intervention_does_not_blow_up_a_log_mean(seed):
+    """A few units have it at first, with no amount to show how they respond."""
+    rng, shape = np.random.default_rng(seed), (12, 400)
+    a = rng.random(shape) < 0.1 * (np.arange(400) < 60)
+    y = rng.lognormal(rng.normal(size=400) + a, 1) * (rng.random(shape) < 0.6)
+    lift = fit(long_table(y=y, a=1 * a), lags=2).effect(ALWAYS, NEVER).lift
+    assert 0 < lift.estimate < 10

@@ -16,7 +16,7 @@ from elsewise.directed.fit import Fit
 from elsewise.directed.forecasters import weigh_forecasters
 from elsewise.directed.hessian import Hessian, effect_targets, off_the_bound, unit_columns
 from elsewise.directed.kernel import Inputs, prepare
-from elsewise.directed.likelihood import Optimum, maximise, maximise_finely
+from elsewise.directed.likelihood import Optimum, maximise
 from elsewise.directed.limits import with_window
 from elsewise.directed.pilot import draw_pilot
 from elsewise.directed.quadrature import integrate_finely, laplace_error
@@ -37,9 +37,8 @@ _LONGEST_STEP = 0.1
 # The shares of an outcome's deviation that period means, and unit means too, must leave. Below
 # them the priors that keep parameters finite start to bias an effect.
 _LEAST_ACROSS, _LEAST_WITHIN = 2e-3, 2e-4
-_MOST_LAPLACE_ERROR = (
-    0.01  # In log-likelihood a unit: past it, Laplace's optimum is no place to step from.
-)
+# In log-likelihood a unit: past it, Laplace's optimum is no place to step from.
+_MOST_LAPLACE_ERROR = 0.01
 
 
 @dataclass(frozen=True)
@@ -132,13 +131,14 @@ def _finish(optimum: Optimum, pilot: Inputs, everyone: Blocks[Inputs] | None) ->
 def _finish_finely(optimum: Optimum, pilot: Inputs, everyone: Blocks[Inputs] | None) -> _Finish:
     """For a rare outcome Laplace's method favours random effects too wide for a step to mend."""
     system = optimum.system
-    optimum = maximise_finely(Blocks([pilot]), system, narrow_start(pilot, system), tolerance=ROUGH)
+    start = narrow_start(pilot, system, optimum.parameters)
+    optimum = maximise(Blocks([pilot]), system, start, tolerance=ROUGH, finely=True)
     if everyone is not None:
-        optimum = maximise_finely(everyone, system, optimum.parameters, tolerance=ROUGH)
+        optimum = maximise(everyone, system, optimum.parameters, tolerance=ROUGH, finely=True)
     targets = effect_targets(system)[1] if system.design.assignments else np.empty(0, np.int64)
     # Products of scores see how a wider random effect trades against a lower mean, which the
     # solver's stand-in does not. A share of that makes up for having few units.
-    scores = integrate_finely(pilot, system, optimum.parameters, optimum.parameters)[1]
+    scores = integrate_finely(pilot, system, optimum.parameters)[1]
     share = system.size / (system.size + len(pilot.weights))
     weights = (1 - share) * pilot.weights / pilot.weights.sum()
     matrix = plus_low_rank(optimum.curvature.matrix / (1 / share), scores, weights)
@@ -162,7 +162,7 @@ def _closing_sums(
 ) -> tuple[Floats | ClusterSums, Floats, Floats]:
     """Sums of the units' influences, and the totals and counts for `MixedEstimate`'s means."""
     integral = inputs.integrate(system, parameters, "scores", "standardised", "information")
-    scores = integrate_finely(inputs, system, parameters, parameters)[1] if finely else None
+    scores = integrate_finely(inputs, system, parameters)[1] if finely else None
     influences = (solved.T @ (integral.scores if scores is None else scores)).T
     used = inputs.active[: len(system.outcomes_only.equations)].any(axis=0)
     columns = (np.where(used, inputs.columns[c], np.nan) for c in system.design.interventions)

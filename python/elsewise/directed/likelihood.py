@@ -8,7 +8,6 @@ from typing import TypeAlias
 import numpy as np
 
 from elsewise.base.arrays import Floats, Integers
-from elsewise.base.errors import ConvergenceError
 from elsewise.data.blocks import Blocks
 from elsewise.data.grid import count_along_units
 from elsewise.directed.design import PanelDesign
@@ -29,13 +28,11 @@ _REGRESSOR = 1 / 3**2
 _USUAL_SHARE = 0.1  # Of a column's variance, left by unit and period means.
 _LEAST_NOISE = 1e-4  # Of that part.
 _PINNED = 1e10
+_USUAL_SPAN = 4.0
 _FRAILTY = 2e-3  # For each adopter, on log odds for each of an outcome's deviations within units.
 _GAUGE = 0.5
 _PATIENCE = 15
 _FAR = 0.1
-_MOST_ANCHORS = 60
-_RULE_ERROR = 1.0  # Squared standard errors: the finer rule cannot place an optimum closer.
-_STEPS_AN_ANCHOR = 6
 
 _Sums: TypeAlias = tuple[float, Floats, Symmetric]
 
@@ -56,18 +53,13 @@ class PanelObjective:
 
     The loadings can make up for factors that are mixed, rescaled or shifted. A penalty holds the
     factors orthonormal to one another and to a constant, which settles that at no cost in fit.
-    With an `anchor`, random effects are integrated out by the finer rule, not by Laplace's method.
+    If `finely`, random effects are integrated out by quadrature, and not by Laplace's method.
     """
 
     def __init__(
-        self,
-        blocks: Blocks[Inputs],
-        system: System,
-        *,
-        refresh: bool = True,
-        anchor: Floats | None = None,
+        self, blocks: Blocks[Inputs], system: System, *, refresh: bool = True, finely: bool = False
     ) -> None:
-        self.blocks, self.system, self.anchor = blocks, system, anchor
+        self.blocks, self.system, self.finely = blocks, system, finely
         self.units = blocks.fixed_sum(_totals)[0]
         self._ridge = prior_precisions(system) + self.units * _frailty_precisions(system)
         real = [equation for equation in system.equations if is_real(system, equation)]
@@ -100,7 +92,7 @@ class PanelObjective:
         return here
 
     def at(self, point: Floats, *, curvature: bool = False) -> Evaluation:
-        sums = self.blocks.sum(_sums, self.system, point, curvature, self.anchor)
+        sums = self.blocks.sum(_sums, self.system, point, curvature, self.finely)
         return self._with_priors(point, sums, curvature)
 
     def gradients(self, points: Floats) -> Floats:
@@ -157,11 +149,11 @@ def _totals(inputs: Inputs) -> tuple[float, Integers]:
 
 
 def _sums_at_each(inputs: Inputs, system: System, points: Floats) -> tuple[_Sums, ...]:
-    return tuple(_sums(inputs, system, point, False, None) for point in points)
+    return tuple(_sums(inputs, system, point, False, False) for point in points)
 
 
 def _sums(
-    inputs: Inputs, system: System, parameters: Floats, curvature: bool, anchor: Floats | None
+    inputs: Inputs, system: System, parameters: Floats, curvature: bool, finely: bool
 ) -> _Sums:
     with np.errstate(invalid="ignore", over="ignore"):  # A wild trial step is rejected by value.
         if curvature:
@@ -170,8 +162,8 @@ def _sums(
             integral, matrix = inputs.integrate(system, parameters, "gradient"), np.empty(0)
         if not np.abs(integral.gradient).max() < 1e100:
             return -np.inf, np.zeros_like(parameters), matrix
-        if anchor is not None:
-            values, scores = integrate_finely(inputs, system, parameters, anchor)
+        if finely:
+            values, scores = integrate_finely(inputs, system, parameters)
             return float(values @ inputs.weights), scores @ inputs.weights, matrix
     return integral.value, integral.gradient, matrix
 
@@ -194,11 +186,23 @@ def prior_precisions(system: System) -> Floats:
     for row, effect in zip(system.random_effect_map(ridge), system.random_effects, strict=True):
         row[:] = _precision(system, effect.equation)
         row[:count] = np.maximum(row[:count], _REGRESSOR)
+        if effect.kind == "slope" and system.design.link(effect.equation.column):
+            # A log mean has no bound, and a rare intervention lies many deviations from its mean.
+            # So over the whole span of each, a regressor moves the response by about 1.
+            spans = [_span(system.design, each.column) for each in system.regressors]
+            row[:] = _span(system.design, effect.which) ** 2
+            row[:count] *= np.square(spans)
         # Nothing shows the response of units that never, or always, had an absorbing intervention.
         for k, regressor in enumerate(system.regressors):
             if effect.kind == "slope" and regressor.column in absorbing:
                 row[k] = _PINNED
     return np.where(ridge < _PINNED, ridge * _slack(system.design), ridge)
+
+
+def _span(design: PanelDesign, column: int) -> float:
+    """Of a column's usual values, in its deviations."""
+    support = design.supports[column]
+    return support.high - support.low if column >= 0 and support.binary else _USUAL_SPAN
 
 
 def _frailty_precisions(system: System) -> Floats:
@@ -232,43 +236,13 @@ def maximise(
     *,
     tolerance: float,
     curvature: Curvature | None = None,
+    finely: bool = False,
 ) -> Optimum:
     """`tolerance` bounds the squared distance to the optimum, in standard errors."""
-    objective = PanelObjective(blocks, system, refresh=curvature is None)
-    units = objective.units
+    objective = PanelObjective(blocks, system, refresh=curvature is None, finely=finely)
+    units, jumps = objective.units, system.jumps or finely
     minimum = minimise(
-        objective, start, tolerance=tolerance / units, curvature=curvature, jumps=system.jumps
+        objective, start, tolerance=tolerance / units, curvature=curvature, jumps=jumps
     )
     deviance = 2 * units * minimum.value
     return Optimum(system, minimum.point, deviance, objective.gradient, minimum.curvature, units)
-
-
-def maximise_finely(
-    blocks: Blocks[Inputs], system: System, start: Floats, *, tolerance: float
-) -> Optimum:
-    """By the finer rule. Its points stay put for a few steps, so that value and gradient agree.
-
-    Long moves can exploit those points, so each must also pay with the points moved along.
-    """
-
-    def value_at(point: Floats) -> float:
-        return PanelObjective(blocks, system, anchor=point).at(point).value
-
-    lowest, steps = value_at(start), _STEPS_AN_ANCHOR
-    for _ in range(_MOST_ANCHORS):
-        objective = PanelObjective(blocks, system, anchor=start)
-        units = objective.units
-        found = minimise(objective, start, tolerance=tolerance / units, enough_steps=steps)
-        fall = lowest - (value := value_at(found.point))
-        stalled = steps == 1 and fall <= 0 and found.decrement <= _RULE_ERROR / units
-        if stalled or found.decrement <= tolerance / units:
-            deviance, gradient = 2 * units * found.value, objective.gradient
-            return Optimum(system, found.point, deviance, gradient, found.curvature, units)
-        if fall > 0 or steps == 1:
-            start, lowest, steps = found.point, value, min(steps + (fall > 0), _STEPS_AN_ANCHOR)
-        else:
-            steps //= 2
-    raise ConvergenceError(
-        "The fit did not converge: a discrete outcome says too little of each unit. Try fewer "
-        "`lags` or `factors`, or coarser periods."
-    )

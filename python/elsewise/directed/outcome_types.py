@@ -124,7 +124,7 @@ def predicts_better(family: Logged, grid: Grid, encoder: Encoder, column: int) -
         used &= x > 0
     # A unit whose other rows are all zero may yet have something.
     means = (shares * np.where(others > 0, others, np.median(x[x > 0]) / 2))[used]
-    gains, residuals = -_CLEAR_GAIN * (x > 0), (x - added)[used]
+    gains, residuals = np.where(x > 0, -_CLEAR_GAIN, 0.0), (x - added)[used]
     gains[used] += _best_score(lambda k: family.log_score(x[used], means, k))
     gains[used] -= _best_score(lambda k: _normal(residuals, variances[used] / k, family.discrete))
     return _is_clear(gains)

@@ -20,17 +20,15 @@ _PAIRS = 48
 def laplace_error(inputs: Inputs, system: System, parameters: Floats) -> tuple[float, Floats]:
     """The log-likelihood and its gradient less Laplace's."""
     laplace = inputs.integrate(system, parameters, "gradient")
-    values, scores = integrate_finely(inputs, system, parameters, parameters)
+    values, scores = integrate_finely(inputs, system, parameters)
     return float(
         values @ inputs.weights
     ) - laplace.value, scores @ inputs.weights - laplace.gradient
 
 
-def integrate_finely(
-    inputs: Inputs, system: System, parameters: Floats, anchor: Floats
-) -> tuple[Floats, Floats]:
-    """Each unit's log-likelihood and scores, by points about its posterior under `anchor`."""
-    laplace = inputs.integrate(system, anchor, "standardised", "covariance", "values")
+def integrate_finely(inputs: Inputs, system: System, parameters: Floats) -> tuple[Floats, Floats]:
+    """Each unit's log-likelihood and scores, by adaptive quadrature about Laplace's posterior."""
+    laplace = inputs.integrate(system, parameters, "standardised", "covariance", "values")
     root = covariance_root(laplace.covariance)
     base = np.log(root.diagonal()).sum(axis=1) - laplace.values
     scores, total = np.zeros((system.size, len(base))), np.zeros(len(base))

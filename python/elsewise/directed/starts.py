@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg
 
-from elsewise.base.arrays import Floats
+from elsewise.base.arrays import Booleans, Floats
 from elsewise.data.demeaning import less_unit_means
 from elsewise.directed.information import information
 from elsewise.directed.kernel import Inputs
@@ -18,7 +18,7 @@ from elsewise.solve.curvature import Curvature
 from elsewise.solve.low_rank import plus_diagonal
 
 _HELD = 1e30
-_NARROW = 0.2
+_NARROW_STEPS = 8
 _MOST_HALVINGS = 20
 _FARTHEST = 3  # Deviations.
 
@@ -36,27 +36,37 @@ def cold_start(inputs: Inputs, system: System) -> Floats:
     system.root(free)[:] = False
     for name, place in system.places.items():
         free[place] &= name[0] not in ("shape", "selection", "factor selection", "factor")
-    ridge = prior_precisions(system)
     for _ in range(2):
-        integral, matrix = information(inputs, system, parameters)
-        held = plus_diagonal(matrix, np.where(free, ridge, _HELD))
-        step = free * Curvature(held).solve(integral.gradient - ridge * parameters)
-        for _ in range(_MOST_HALVINGS if system.design.links else 0):  # A log link can overshoot.
-            if inputs.integrate(system, parameters + step).value > integral.value:
-                break
-            step /= 2
-        parameters += step
+        parameters += _newton_step(inputs, system, parameters, free)
         _match_variances(inputs, system, parameters)
     return parameters
 
 
-def narrow_start(inputs: Inputs, system: System) -> Floats:
-    """With random effects that differ little between units."""
-    parameters = _vague(system)
-    system.root(parameters)[:] *= _NARROW
-    for k, series in enumerate(_principal_components(inputs, system)):
-        parameters[system.places["factor", k]] = series
+def narrow_start(inputs: Inputs, system: System, fitted: Floats) -> Floats:
+    """Laplace's fit again, with each random effect held to a deviation of 1 in log odds.
+
+    With wider ones it explains a rare value by a few extreme units, and overstates that fit.
+    """
+    parameters, free = fitted.copy(), np.ones(system.size, bool)
+    system.root(free)[:] = False
+    for row, effect in zip(system.root(parameters), system.random_effects, strict=True):
+        if (support := effect.equation.support(system.design)).binary:
+            row /= max(np.linalg.norm(row) * (support.high - support.low), 1)
+    for _ in range(_NARROW_STEPS):
+        parameters += _newton_step(inputs, system, parameters, free)
     return parameters
+
+
+def _newton_step(inputs: Inputs, system: System, parameters: Floats, free: Booleans) -> Floats:
+    integral, matrix = information(inputs, system, parameters)
+    ridge = prior_precisions(system)
+    held = plus_diagonal(matrix, np.where(free, ridge, _HELD))
+    step = free * Curvature(held).solve(integral.gradient - ridge * parameters)
+    for _ in range(0 if system.design.linear else _MOST_HALVINGS):  # Only a link can overshoot.
+        if inputs.integrate(system, parameters + step).value > integral.value:
+            break
+        step /= 2
+    return step
 
 
 def _vague(system: System) -> Floats:

@@ -97,7 +97,8 @@ def minimise(
             advance()
             if there.value <= allowed - 1e-4 * decrement * 0.5**halvings:
                 break
-            if jumps and halvings == _BLOCKED and decrement < 1:
+            futile = halvings > 1 and decrement * 0.5**halvings < tolerance
+            if jumps and (futile or halvings == _BLOCKED) and decrement < 1:
                 return roomy
         else:
             break

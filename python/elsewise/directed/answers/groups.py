@@ -138,7 +138,7 @@ class GroupFit:
         parameters, directions = objective.placed(found.point), objective.directions
         products = grids.sum(_score_products, groups, parameters, directions)
         moved = directions[objective.free]
-        modelled = np.linalg.inv(moved.T @ objective.matrix @ moved)
+        modelled: Floats = np.linalg.inv(moved.T @ objective.matrix @ moved)
         if isinstance(products, ClusterSums):
             products = influence_products(products.totals)
         sandwich = modelled @ (products + np.diag(groups.precisions)) @ modelled
@@ -186,13 +186,9 @@ class _Objective:
         value, score = self.grids.sum(_likelihood, self.groups, self.placed(point))
         step = point - self.start[self.free]
         slope = self.prior @ step
-        value, gradient = (
-            step @ (self.tilt + slope / 2) - value,
-            self.tilt + slope - score[self.free],
-        )
-        return Evaluation(
-            value / self.units if np.isfinite(value) else np.inf, gradient / self.units
-        )
+        loss = float(step @ (self.tilt + slope / 2)) - value
+        gradient = self.tilt + slope - score[self.free]
+        return Evaluation(loss / self.units if np.isfinite(loss) else np.inf, gradient / self.units)
 
 
 def _mean_parameters(system: System) -> Integers:
