@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import block_diag
 
 from elsewise.base import _core
 from elsewise.base.arrays import Floats, Keys
@@ -55,6 +56,11 @@ class ClusterSums:
     def __add__(self, other: ClusterSums) -> ClusterSums:
         clusters = np.concatenate([self.clusters, other.clusters])
         return self.of(clusters, np.vstack([self.totals, other.totals]))
+
+    def beside(self, other: ClusterSums) -> Floats:
+        """Both totals side by side, with a row for each cluster that is in either."""
+        clusters = np.concatenate([self.clusters, other.clusters])
+        return self.of(clusters, block_diag(self.totals, other.totals)).totals
 
 
 def cluster_products(influences: Floats, leverage: Floats) -> Floats:

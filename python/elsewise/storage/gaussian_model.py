@@ -19,6 +19,7 @@ from elsewise.directed.gaussian.process import Process
 from elsewise.directed.gaussian.response import Response
 from elsewise.directed.gaussian.series import Covariates
 from elsewise.directed.gaussian.switching import Inputs, Switching
+from elsewise.solve.variance import ClusterSums
 from elsewise.storage.mixed_model import DESIGN
 from elsewise.storage.sections import Description, Each, Fields, OneOf
 
@@ -42,9 +43,10 @@ _BASELINE = Fields(
 )
 _PROCESS = Fields(
     Process,
-    "units known fixed_covariance course_covariance typical_scale scale_freedom",
+    "units known fixed_covariance course_covariance typical_scale scale_freedom concentration",
     covariates=Fields(Covariates, "varying constant centre scale"),
     baseline=_BASELINE,
+    clusters=Fields(ClusterSums, "clusters totals"),
 )
 _ADOPTION = Fields(Adoption, "rates index centre traits covariance distance")
 _HETEROGENEITY = Fields(Heterogeneity, "centre offset slopes slope_covariance variance")
@@ -60,7 +62,7 @@ _SWITCHING = Fields(
     Switching,
     "typical",
     inputs=Fields(Inputs, "reference", equation=_EQUATION),
-    responses=Each(Fields(Response, _RESPONSE)),
+    responses=Each(Fields(Response, _RESPONSE, optional="design_effect")),
     heterogeneity=Each(Each(_HETEROGENEITY)),
     pooled=Each(Fields(Departures, "values covariance freedom")),
 )

@@ -10,10 +10,11 @@ import numpy as np
 from elsewise.base.arrays import TINY, Floats, Integers, sum_by
 from elsewise.data.blocks import Blocks
 from elsewise.directed.gaussian.conditioning import Patterns
-from elsewise.directed.gaussian.gaps import MODEL_FREEDOM
+from elsewise.directed.gaussian.influences import trust_in
 from elsewise.directed.gaussian.process import Process
 from elsewise.directed.gaussian.response import Response
 from elsewise.directed.gaussian.series import Series
+from elsewise.solve.variance import ClusterSums
 
 _PRIOR_UNITS = 5  # A group's own mean surprise in a period counts fully once it has many more.
 
@@ -49,9 +50,11 @@ def departures(
     """From the `pooled` step, if given. The `prior` variances hold a group that shows nothing."""
     counts, totals = blocks.sum(_mean_surprises, groups)
     means = totals / (counts + _PRIOR_UNITS)
-    moments, jacobian, model, (squares, crossed, sizes, total) = blocks.sum(
-        _sums, means, outcome, response, process
+    moments, jacobian, model, spread = blocks.sum(_sums, means, outcome, response, process)
+    squares, crossed, sizes, total = (
+        _products(spread.totals) if isinstance(spread, ClusterSums) else spread
     )
+    model = model * response.design_effect
     centre = 0 if pooled is None else np.tile(pooled.values, groups)
     penalty = np.diag(
         1e-9 + np.zeros(len(moments)) if prior is None else 1 / np.tile(prior, groups)
@@ -59,7 +62,7 @@ def departures(
     inverse = np.linalg.pinv(jacobian + penalty)
     values = inverse @ (moments - np.dot(jacobian, centre * np.ones(len(moments))))
     units = total**2 / np.maximum(sizes, TINY)
-    trust = (units - 1).clip(0) / (units - 1 + MODEL_FREEDOM)
+    trust = trust_in(units)
     step = values + centre
     robust = (squares - 2 * step * crossed + step**2 * sizes) * units / np.maximum(units - 1, 1e-9)
     scale = np.sqrt(trust * robust.clip(0) / np.maximum(model.diagonal(), TINY) + 1 - trust)
@@ -87,7 +90,7 @@ def _mean_surprises(block: Shown, groups: int) -> tuple[Floats, Floats]:
 
 def _sums(
     block: Shown, means: Floats, outcome: int, response: Response, process: Process
-) -> tuple[Floats, Floats, Floats, Floats]:
+) -> tuple[Floats, Floats, Floats, Floats | ClusterSums]:
     series, given, surprises, labels = block
     count, groups, periods = means.shape
     process = process.over(periods)
@@ -103,7 +106,7 @@ def _sums(
         np.zeros((groups, count)),
         np.zeros((2, groups, count, groups, count)),
     )
-    spread = np.zeros((4, groups, count))
+    parts = np.zeros((len(labels), 2, groups, count))  # Of each moment, and of its Jacobian.
     for label in np.unique(labels):
         units = np.flatnonzero((inside := labels == label).any(axis=1))
         patterns, weights, places = (
@@ -129,11 +132,18 @@ def _sums(
                     sizes = np.sum(cells * inside[units], axis=1)
             each = weights * np.sum(instrument * scores[units], axis=1)
             moments[label, k] = each.sum()
-            spread[:, label, k] = each @ each, each @ sizes, sizes @ sizes, sizes.sum()
+            parts[units, 0, label, k], parts[units, 1, label, k] = each, sizes
     size = groups * count
+    flat = parts.reshape(len(parts), 2 * size)
     return (
         moments.ravel(),
         jacobian.reshape(size, size),
         model.reshape(size, size),
-        spread.reshape(4, size),
+        _products(flat) if series.clusters is None else ClusterSums.of(series.clusters, flat),
     )
+
+
+def _products(parts: Floats) -> Floats:
+    """From units' or clusters' parts of the moments, beside those of the Jacobian."""
+    each, sizes = np.split(parts, 2, axis=1)
+    return np.sum([each**2, each * sizes, sizes**2, sizes], axis=1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 
@@ -97,28 +98,20 @@ class GaussianEngine:
 
     def coefficients(self) -> Iterator[Coefficient]:
         """An absorbing intervention's is its mean effect on the treated."""
-        process = self.process
-        variances = process.fixed_covariance.diagonal()[process.known.size :] * process.inflation
-        for (j, outcome), slope in np.ndenumerate(process.baseline.slopes):
-            variance = variances[j * process.baseline.outcomes + outcome]
-            yield Coefficient(
-                outcome, self.covariates[j], 0, slope, variance, self.units - 1.0, linear=True
+        baseline, (variances, freedom) = self.process.baseline, self.process.slope_errors()
+        for (j, outcome), slope in np.ndenumerate(baseline.slopes):
+            variance = float(variances[j, outcome])
+            yield Coefficient(outcome, self.covariates[j], 0, slope, variance, freedom, linear=True)
+        for outcome, column in product(
+            range(baseline.outcomes), self.estimate.design.interventions
+        ):
+            span, by_lag = (
+                self._span(column),
+                self.effects.coefficients(outcome, column, _SHOWN_LAGS),
             )
-        for outcome in range(process.baseline.outcomes):
-            for column in self.estimate.design.interventions:
-                for lag, found in enumerate(
-                    self.effects.coefficients(outcome, column, _SHOWN_LAGS)
-                ):
-                    value, variance, freedom = found
-                    yield Coefficient(
-                        outcome,
-                        column,
-                        lag,
-                        value / self._span(column),
-                        variance / self._span(column) ** 2,
-                        freedom,
-                        linear=True,
-                    )
+            for lag, (value, variance, freedom) in enumerate(by_lag):
+                figures = value / span, variance / span**2, freedom
+                yield Coefficient(outcome, column, lag, *figures, linear=True)
 
     def couplings(self) -> dict[tuple[int, int], Floats]:
         """Half of each coefficient over the variance of an innovation, in the last period."""

@@ -11,12 +11,9 @@ from elsewise.base.arrays import TINY, Booleans, Floats, Integers, sum_by
 from elsewise.data.blocks import Blocks
 from elsewise.directed.gaussian.adoption import Adoption
 from elsewise.directed.gaussian.conditioning import Patterns, distinct_rows, pieces, times
+from elsewise.directed.gaussian.influences import Influences, rescaled, spread_of_difference
 from elsewise.directed.gaussian.process import Process
 from elsewise.directed.gaussian.series import Series
-from elsewise.solve.variance import influence_products
-
-MODEL_FREEDOM = 5
-"""A sandwich over m units is blended with the model's variance, which counts for this many."""
 
 
 @dataclass(frozen=True)
@@ -70,24 +67,17 @@ def group_means(
     counts, totals = blocks.sum(_totals, groups, surface)
     share = (counts > 0) / np.maximum(counts, TINY)
     means = totals * share
-    robust, model, squares, scale_noise, traits, courses, slopes = blocks.sum(
+    treated, traits, (model, model_noise, courses, slopes) = blocks.sum(
         _spread, share, means, surface, support, outcome, process
     )
-    units = 1 / np.maximum(squares, TINY)  # Kish's effective number.
-    trust = (units - 1).clip(0) / (units - 1 + MODEL_FREEDOM)
+    controls = process.influences(courses[:, 0], slopes)
+    found = spread_of_difference(treated, controls, model, model_noise)
     # The treated differ from the units that the coefficients on the past were fitted to.
-    controls = process.variance(courses, slopes) * (1 + adoption.distance)
-    parts = [robust * _outer(trust), model * _outer(1 - trust), controls]
-    covariance = sum(parts) + traits @ adoption.covariance @ traits.T
-    # Satterthwaite's approximation.
-    noise = parts[0].diagonal() ** 2 / np.maximum(units - 1, 1e-9) + (1 - trust) ** 2 * scale_noise
-    noise += controls.diagonal() ** 2 / max(process.units - 1, 1)
-    freedom = np.maximum(covariance.diagonal() ** 2 / np.maximum(noise, TINY), 1)
-    return Means(counts, means, covariance, freedom)
-
-
-def _outer(shares: Floats) -> Floats:
-    return np.sqrt(np.outer(shares, shares))
+    fitting = adoption.distance * controls.products
+    fitting += (1 + adoption.distance) * process.course_variance(courses[:, 1:])
+    found = found.plus(rescaled(fitting, found.design_effect), process.units - 1)
+    found = found.plus(traits @ adoption.covariance @ traits.T)
+    return Means(counts, means, found.covariance, found.freedom)
 
 
 def _at(table: Floats, exposure: Integers) -> Floats:
@@ -110,7 +100,8 @@ def _spread(
     support: Floats,
     outcome: int,
     process: Process,
-) -> tuple[Floats, ...]:
+) -> tuple[Influences, Floats, tuple[Floats, ...]]:
+    """The adopters' influences, the means' gradient in the hidden traits, and `_by_design`."""
     (gaps, labels), groups = block, len(share)
     series, (units, _) = gaps.series, labels.shape
     places = (labels + 1 + (groups + 1) * np.arange(units)[:, None]).ravel()
@@ -125,11 +116,9 @@ def _spread(
     # A unit's residual is small by its own part in the means that it is taken from.
     by_exposure = by_unit(_at(1 / np.maximum(support, TINY), gaps.exposure))
     leverage = weights * np.maximum(shares, by_exposure / np.maximum(shares, TINY))
-    robust = influence_products(residuals / np.sqrt(np.maximum(1 - leverage, 1e-3)), series.weights)
+    treated = Influences.of(weights * residuals, weights * shares, leverage, series.clusters)
     traits = np.array([series.weights @ by_unit(each) for each in gaps.shifts.swapaxes(0, 1)]).T
-    squares = np.square(weights * shares).sum(axis=0)
-    model, noise, courses, slopes = _by_design(gaps, labels, share, outcome, process)
-    return robust, model, squares, noise, traits, courses, slopes
+    return treated, traits, _by_design(gaps, labels, share, outcome, process)
 
 
 def _by_design(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.special import digamma, polygamma
@@ -13,9 +14,16 @@ from elsewise.data.blocks import Blocks
 from elsewise.directed.fit import bridge_periods
 from elsewise.directed.gaussian.baseline import Baseline, Sums, baseline_sums, inverse_information
 from elsewise.directed.gaussian.conditioning import Covariance
+from elsewise.directed.gaussian.influences import Influences, rescaled
 from elsewise.directed.gaussian.prior import RANDOM_EFFECTS, kernels
 from elsewise.directed.gaussian.series import Covariates, Series, by_outcome
-from elsewise.solve.variance import influence_products, sandwich
+from elsewise.solve.variance import (
+    ClusterSums,
+    cluster_freedom,
+    cluster_products,
+    influence_products,
+    sandwich,
+)
 
 _LEAST_SCALE = 1e-2  # Keeps the logarithm of a unit that never moves finite.
 _LEAST_SPREAD = 1e-2
@@ -35,21 +43,41 @@ class Process:
     typical_scale: Floats
     scale_freedom: Floats
     """For each outcome, a unit's covariance is Σ times a scaled inverse χ² with these two."""
+    concentration: Floats
+    """Of each fitted cell: the sum of the squared shares of the units that are seen in it."""
+    clusters: ClusterSums | None
+    """Each cluster's influence on the fixed effects, and then its share of each fitted cell."""
 
     @classmethod
     def of(cls, covariates: Covariates, baseline: Baseline, series: Blocks[Series]) -> Process:
-        sums, products, counts, logs = series.sum(_closing_sums, baseline)
+        sums, products, (counts, squares), logs, *clustered = series.sum(_closing_sums, baseline)
         sums, known = Sums(*sums), by_outcome(counts[None] > 0, baseline.outcomes)[..., 0]
         bread = inverse_information(sums.information)
+        concentration = squares / np.maximum(counts, TINY) ** 2
         # A period with few units leaves their residuals small, so the model's variance is a floor.
         robust = sandwich(products, sums.units, bread=bread)
         lacking = (1 - robust.diagonal() / np.maximum(bread.diagonal(), TINY)).clip(0)
-        lacking[: len(counts)] /= np.maximum(counts, 1)
+        lacking[: len(counts)] *= np.where(counts > 0, concentration, 1)
         lacking[len(counts) :] /= sums.units
-        covariance = robust + bread * np.sqrt(np.outer(lacking, lacking))
         courses = np.linalg.inv(sums.constant_products + np.diag(baseline.penalties)) * sums.units
-        baseline = _bridged(baseline, known)
-        return cls(covariates, baseline, sums.units, known, covariance, courses, *_scales(*logs))
+        clusters = None
+        for each in clustered:
+            scores, cells = np.split(each.totals, [len(bread)], axis=1)
+            shares = cells / np.maximum(counts, TINY)
+            clusters = replace(each, totals=np.hstack([scores @ bread, shares]))
+        typical_scale, scale_freedom = _scales(*logs)
+        return cls(
+            covariates,
+            _bridged(baseline, known),
+            sums.units,
+            known,
+            robust + rescaled(bread, lacking),
+            courses,
+            typical_scale,
+            scale_freedom,
+            concentration,
+            clusters,
+        )
 
     @property
     def inflation(self) -> float:
@@ -73,14 +101,40 @@ class Process:
         freedom = self.scale_freedom[:, None] + counts
         return ((self.typical_scale * self.scale_freedom)[:, None] + squares) / freedom, freedom
 
-    def variance(self, courses: Floats, slopes: Floats) -> Floats:
-        """The covariance of quantities with these (quantities, ...) gradients in the mean."""
+    def influences(self, periods: Floats, slopes: Floats) -> Influences:
+        """The fitted units', on quantities with these (quantities, ...) gradients."""
+        fitted = self.known.size
+        gradient = np.hstack([periods[:, :fitted], slopes.reshape(len(periods), -1)])
+        gradient *= np.sqrt(self.inflation)
+        # A unit's share is its share of each period's mean innovation, by how much that matters.
+        parts = np.square(gradient[:, :fitted] @ self.baseline.covariance.factor[:fitted, :fitted])
+        parts *= self.concentration
+        parts /= np.maximum(parts.sum(axis=1, keepdims=True), TINY)
+        clusters = self.clusters
+        if clusters:
+            influences, shares = np.split(clusters.totals, [gradient.shape[1]], axis=1)
+            totals = np.hstack([influences @ gradient.T, shares @ parts.T])
+            clusters = replace(clusters, totals=totals)
+        products = gradient @ self.fixed_covariance @ gradient.T
+        return Influences(products, parts @ self.concentration, clusters)
+
+    def course_variance(self, courses: Floats) -> Floats:
+        """The covariance of quantities with (quantities, covariates, cells) gradients in those."""
         fitted, count = self.known.size, len(courses)
-        fixed = np.hstack([courses[:, 0, :fitted], slopes.reshape(count, -1)])
-        others = courses[:, 1:, :fitted]
-        spread = self.course_covariance @ others @ self.fixed_covariance[:fitted, :fitted]
-        by_courses = spread.reshape(count, -1) @ others.reshape(count, -1).T
-        return self.inflation * (fixed @ self.fixed_covariance @ fixed.T + by_courses)
+        courses = courses[..., :fitted]
+        spread = self.course_covariance @ courses @ self.fixed_covariance[:fitted, :fitted]
+        return self.inflation * spread.reshape(count, -1) @ courses.reshape(count, -1).T
+
+    def slope_errors(self) -> tuple[Floats, float]:
+        """The (covariates, outcomes) slopes' variances, and their degrees of freedom."""
+        fitted, shape = self.known.size, self.baseline.slopes.shape
+        covariance, freedom = self.fixed_covariance[fitted:, fitted:], self.units - 1
+        if self.clusters:
+            influences, shares = np.split(self.clusters.totals[:, fitted:], [len(covariance)], 1)
+            leverage = shares.sum(axis=1) / shares.sum()
+            covariance = cluster_products(influences, leverage)
+            freedom = float(cluster_freedom(leverage))
+        return self.inflation * covariance.diagonal().reshape(shape), freedom
 
     @cached_property
     def lasting(self) -> Floats:
@@ -114,17 +168,31 @@ def _squares(series: Series, scores: Floats, baseline: Baseline) -> tuple[Floats
     return each @ squares.T, each @ series.patterns.seen.T
 
 
-def _closing_sums(series: Series, baseline: Baseline) -> tuple[Sums, Floats, Floats, Floats]:
-    scores, weights = baseline.scores(series), series.weights
+def _closing_sums(series: Series, baseline: Baseline) -> tuple[Any, ...]:
+    """`Sums`; the scores' products; each cell's weights and their squares; the moments of the
+    units' log variances; and with clusters, their scores and their weights in each cell.
+    """
+    scores, weights, seen = baseline.scores(series), series.weights, series.patterns.seen
     slopes = series.varying @ scores.reshape(len(scores), baseline.periods, baseline.outcomes)
-    products = influence_products(np.hstack([scores, slopes.reshape(len(scores), -1)]), weights)
+    fixed = np.hstack([scores, slopes.reshape(len(scores), -1)])
+    sums = (
+        baseline_sums(series.compressed(), baseline),
+        influence_products(fixed, weights),
+        np.array([weights, weights**2]) @ seen,
+        _log_variance_moments(series, scores, baseline) @ weights,
+    )
+    if series.clusters is None:
+        return sums
+    return *sums, ClusterSums.of(series.clusters, np.hstack([fixed, seen]) * weights[:, None])
+
+
+def _log_variance_moments(series: Series, scores: Floats, baseline: Baseline) -> Floats:
+    """(4, outcomes, units): a one, an unbiased log variance, its square, and its own variance."""
     squares, counts = _squares(series, scores, baseline)
     whole, halves = counts.astype(int), np.maximum(np.arange(baseline.periods + 1), 1) / 2
     logs = np.log(squares / np.maximum(counts, 1) + _LEAST_SCALE)
     logs -= (digamma(halves) - np.log(halves))[whole]
-    moments = np.array([logs**0, logs, logs**2, polygamma(1, halves)[whole]]) * (counts > 0)
-    sums = baseline_sums(series.compressed(), baseline)
-    return sums, products, weights @ series.patterns.seen, moments @ weights
+    return np.array([logs**0, logs, logs**2, polygamma(1, halves)[whole]]) * (counts > 0)
 
 
 def _scales(units: Floats, total: Floats, squares: Floats, chance: Floats) -> tuple[Floats, Floats]:

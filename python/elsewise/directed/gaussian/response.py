@@ -23,7 +23,7 @@ from elsewise.directed.gaussian.baseline import (
     start_baseline,
 )
 from elsewise.directed.gaussian.conditioning import pieces
-from elsewise.directed.gaussian.gaps import MODEL_FREEDOM
+from elsewise.directed.gaussian.influences import MODEL_FREEDOM
 from elsewise.directed.gaussian.series import Series
 from elsewise.directed.gaussian.terms import (
     Confounding,
@@ -34,7 +34,12 @@ from elsewise.directed.gaussian.terms import (
     lag_basis,
 )
 from elsewise.solve.em import Round, run_em
-from elsewise.solve.variance import influence_products
+from elsewise.solve.variance import (
+    ClusterSums,
+    cluster_freedom,
+    cluster_products,
+    influence_products,
+)
 
 _TOLERANCE = 0.05  # In standard errors.
 _MOST_ROUNDS = 15
@@ -83,6 +88,8 @@ class Response:
     """(interventions, periods, periods): what hidden traits add, as a term in the surprises."""
     instruments: Floats
     """The same for the instrument of each shape, once the traits' terms are partialled out."""
+    design_effect: float = 1.0
+    """By how much clusters multiply the variance of the same-period effect."""
 
     @property
     def by_lag(self) -> Floats:
@@ -148,10 +155,14 @@ def fit_response(samples: Blocks[Sample], pilot: Sample) -> tuple[Response, Base
     units = min(total**2 / concentration, 3 * squares**2 / max(fourths, TINY))
     trust = max(units - 1, 0) / (units - 1 + MODEL_FREEDOM)
     size, cells = len(gain), moments.baseline.periods
+    freedom = 1 / (trust**2 / max(units - 1, 1e-9) + (1 - trust) ** 2 / (units * cells))
+    if isinstance(products, ClusterSums):  # The model's variance is then no better known.
+        leverage = products.totals[:, -1] / total
+        products = cluster_products(products.totals[:, :-1], leverage)
+        freedom = float(cluster_freedom(leverage))
     inflation = moments.baseline.prior.inflation(pilot.series.weights.sum(), cells)
     excess = inflation * products - gain @ solution.products @ gain.T
     covariance = solution.posterior.covariance[:size, :size] + trust * excess
-    freedom = 1 / (trust**2 / max(units - 1, 1e-9) + (1 - trust) ** 2 / (units * cells))
     response = replace(moments.response, covariance=covariance, freedom=float(freedom))
     return response, moments.baseline
 
@@ -171,8 +182,10 @@ def _rounds(samples: Blocks[Sample], pilot: Sample) -> Iterator[Round[_Solution]
         baseline = fit_baseline(series, baseline)
         confounding = Confounding.of(baseline.covariance)
         traits = confounding.terms / spreads[:, None, None, None]
+        response = replace(response, design_effect=_design_effect(pilot, response, baseline))
         moments = _Moments(response, baseline, impulses, traits)
         noise = _noise(pilot, moments) * baseline.prior.inflation(weights.sum(), periods)
+        noise *= response.design_effect
         solution = _solve(moments, samples, noise, confounding)
         old, response = response, solution.moments.response
         errors = np.sqrt(solution.posterior.covariance.diagonal()[: coefficients.size])
@@ -209,6 +222,17 @@ def _noise(pilot: Sample, moments: _Moments) -> float:
     squares = np.square(baseline.scores(series) @ baseline.covariance.factor)
     # One typical cell keeps this positive where the fit leaves no residual.
     return float((np.sum(shares * squares) + shares.mean()) / (shares.sum() + TINY))
+
+
+def _design_effect(pilot: Sample, response: Response, baseline: Baseline) -> float:
+    """Without it, a cluster's shocks would pass for evidence of carry-over or of a trait."""
+    if (clusters := pilot.series.clusters) is None:
+        return 1.0
+    scores = baseline.scores(pilot.less(response))[:, None] * pilot.series.weights[:, None, None]
+    # Each cell's part counts apart, which leaves many more degrees of freedom than clusters.
+    parts = (pilot.surprises[:, :, 0] * scores).reshape(len(scores), -1)
+    totals = ClusterSums.of(clusters, parts).totals
+    return max(float(np.square(totals).sum() / (np.square(parts).sum() + TINY)), 1.0)
 
 
 def _moment_sums(sample: Sample, moments: _Moments) -> tuple[Floats, ...]:
@@ -303,8 +327,10 @@ def _solve(
     return _Solution(moments._replace(response=response), posterior, gain, own * noise**2, fixed)
 
 
-def _influences(sample: Sample, solution: _Solution) -> tuple[Floats, Floats]:
-    """Their products; and for the first coefficient, moments of them and of the information."""
+def _influences(sample: Sample, solution: _Solution) -> tuple[Floats | ClusterSums, Floats]:
+    """Their products, or each cluster's total and information; and for the first coefficient,
+    moments of them and of the information.
+    """
     response, baseline = solution.moments[:2]
     series = sample.less(response)
     hidden = np.tensordot(sample.surprises[:, :, 0], response.confounding, 2)
@@ -320,4 +346,7 @@ def _influences(sample: Sample, solution: _Solution) -> tuple[Floats, Floats]:
     squares = np.square(series.weights * influences[:, 0])
     sizes = series.weights * np.sum(sample.surprises[:, 0, 0] ** 2 * series.patterns.seen, axis=1)
     sums = np.array([squares.sum(), squares @ squares, sizes.sum(), sizes @ sizes])
-    return influence_products(influences, series.weights), sums
+    if series.clusters is None:
+        return influence_products(influences, series.weights), sums
+    values = np.column_stack([influences * series.weights[:, None], sizes])
+    return ClusterSums.of(series.clusters, values), sums

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from elsewise.base.arrays import Booleans, Floats
+from elsewise.base.arrays import Booleans, Floats, Keys
 from elsewise.data.grid import Grid
 from elsewise.directed.gaussian.conditioning import Patterns
 
@@ -37,6 +37,7 @@ class Series:
     """(units, covariates, periods)."""
     constant: Floats
     """(units, 1 + covariates): a one, and the unit's standardised mean of each covariate."""
+    clusters: Keys | None = field(default=None, kw_only=True)
 
     def compressed(self) -> Series:
         """Serves for sums of products, with the weights already applied."""
@@ -46,7 +47,9 @@ class Series:
 
     def take(self, units: Any) -> Series:
         arrays = self.weights, self.outcomes, self.varying, self.constant
-        return Series(Patterns(self.patterns.seen[units]), *(array[units] for array in arrays))
+        clusters = None if self.clusters is None else self.clusters[units]
+        patterns = Patterns(self.patterns.seen[units])
+        return Series(patterns, *(array[units] for array in arrays), clusters=clusters)
 
     def regressors(self) -> Floats:
         """(units, covariates × outcomes, cells): each covariate in each outcome's cells."""
@@ -83,6 +86,7 @@ class Covariates:
             by_unit(np.where(seen, outcomes, 0.0)),
             varying.transpose(2, 0, 1),
             np.column_stack([np.ones(grid.units), constant]),
+            clusters=grid.clusters,
         )
 
 
