@@ -47,7 +47,7 @@ def drawn(ax):
 
 
 def test_a_panel_path_is_the_units_rows_of_the_counterfactual(ax):
-    what_if = panel().counterfactual({"a": 1 - long_frame().a}, start=2012)
+    what_if = panel().counterfactual({"a": 1}, start=2012)
     assert what_if.plot(ax, unit=2, level=0.8) is ax
     own = what_if.to_frame(0.8).query("unit == 2").set_index("time").reindex(range(2000, 2018))
     observed = long_frame().query("unit == 2").set_index("time").y.reindex(own.index)

@@ -1,4 +1,4 @@
-from . import plot, robust
+from . import datasets, plot, robust
 from .answers.estimates import Estimate
 from .api.correct_errors import Correction, correct_errors
 from .api.fit import fit
@@ -6,6 +6,7 @@ from .api.fit_panel import fit_panel
 from .api.models import Model, PanelModel, load
 from .api.results import Counterfactual, Effect, PanelEffect
 from .base.errors import ConvergenceError
+from .data.rules import Past
 from .paper.primitives import sample, screening_loss
 from .report.diagnostics.check import Check
 from .report.diagnostics.diagnosis import Diagnosis
@@ -35,6 +36,7 @@ __all__ = [
     "NonNegative",
     "PanelEffect",
     "PanelModel",
+    "Past",
     "Real",
     "RowBall",
     "Shared",
@@ -43,6 +45,7 @@ __all__ = [
     "Subspace",
     "Tied",
     "correct_errors",
+    "datasets",
     "fit",
     "fit_panel",
     "load",

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import Any
 
+from elsewise.answers.own_noise import OwnNoise
 from elsewise.answers.units import Units, decode
 from elsewise.base.arguments import count
 from elsewise.base.arrays import Floats
@@ -20,8 +21,11 @@ _ENDS = "lower", "upper"
 
 
 class Counterfactual(LocalCaches):
-    def __init__(self, units: Units, plan: Plan) -> None:
+    def __init__(self, units: Units, plan: Plan, predictor: Any = None) -> None:
         self.units, self.plan = units, plan
+        self.predictor: Any = predictor or (
+            OwnNoise.of(units, plan) if plan.own_noise else units.engine
+        )
 
     @property
     def outcomes(self) -> tuple[Hashable, ...]:
@@ -31,17 +35,17 @@ class Counterfactual(LocalCaches):
     @cached_property
     def mean(self) -> Floats:
         """The expected outcomes: (rows, outcome columns)."""
-        return self._array((), "Counterfactual", self.units.engine.means)
+        return self._array((), "Counterfactual", self.predictor.means)
 
     def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
         """The lower and upper ends of central predictive intervals, each shaped like `mean`."""
-        lower, upper = self._array((2,), "Intervals", self.units.engine.quantiles, tail_of(level))
+        lower, upper = self._array((2,), "Intervals", self.predictor.quantiles, tail_of(level))
         return lower, upper
 
     def sample(self, draws: int, seed: int = 0) -> Floats:
         """Draws of the outcomes: (draws, rows, outcome columns)."""
         draws, seed = count("draws", draws, least=1), count("seed", seed, least=0)
-        return self._array((draws,), "Sampling", self.units.engine.draws, draws, seed)
+        return self._array((draws,), "Sampling", self.predictor.draws, draws, seed)
 
     def to_frame(self, level: float | None = 0.95) -> Any:
         """A row for each input row: its ids, each outcome's mean, and `_lower` and `_upper` ends.

@@ -24,6 +24,10 @@ from elsewise.data.tables import new_frame, side_by_side
 _COLUMNS = "estimate", "lower", "upper"
 _WITH_ERRORS = "estimate", "se", "lower", "upper"
 _ROUNDING = 1e-9
+_DEPENDS_ON_SURVIVAL = (
+    "With an event, the number of treatments depends on how long each unit lasts under a plan, so "
+    "there is no count of them and no effect per treatment. Use `total`."
+)
 
 
 class Effect(Estimate, LocalCaches):
@@ -74,10 +78,7 @@ class Effect(Estimate, LocalCaches):
     def per_treatment(self) -> Estimate:
         """`total` over the net amount of the intervention that the first plan adds."""
         if self.overall.baseline:
-            raise ValueError(
-                "With an event, the number of treatments depends on how long each unit lasts "
-                "under a plan, so there is no effect per treatment. Use `total`."
-            )
+            raise ValueError(_DEPENDS_ON_SURVIVAL)
         encoder, (_, net, gross) = self.units.encoder, self._tally
         variables = self.units.roles.interventions.variables.items()
         changed = [name for name, columns in variables if gross[encoder.positions(columns)].any()]
@@ -135,9 +136,9 @@ class Effect(Estimate, LocalCaches):
     def _observed_less(self, plan: Plan) -> tuple[float, float]:
         """The effect of what was observed against a plan, on the same rows, and its variance."""
         plans = first, second = self.contrast.first, self.contrast.second
-        if not plan.settings:
+        if not plan.changed:
             return 0.0, 0.0
-        if not (first.settings and second.settings):
+        if not (first.changed and second.changed):
             return self.estimate * (1 if plan is second else -1), self.se**2
         observed = Plan(start=plan.start)
         found = self._averages(replace(self.contrast, first=observed, second=plan, cells_of=plans))
@@ -186,6 +187,22 @@ class PanelEffect(Effect):
         found = self._by_period(contrasts.by_cohort)
         (times,) = self.units.period_labels(self.contrast, found.groups).values()
         return self._frame({"cohort": times}, [found], _WITH_ERRORS)
+
+    @cached_property
+    @serial_blas
+    def treatments(self) -> tuple[float, float] | dict[Hashable, tuple[float, float]]:
+        """How many treatments, or how much of a dose, each plan gives in the rows averaged.
+
+        If the plans set several interventions, a dict by their names.
+        """
+        if self.overall.baseline:
+            raise ValueError(_DEPENDS_ON_SURVIVAL)
+        units, found = self.units, {}
+        totals = units.blocks.sum(units.amounts, self.contrast) * units.mean_weight
+        for name in units.roles.interventions.names:
+            if self.contrast.changed & {*(columns := units.encoder.positions([name])).tolist()}:
+                found[name] = tuple(totals[:, columns].sum(axis=1).round(6).tolist())
+        return found if len(found) > 1 else next(iter(found.values()))
 
     @cached_property
     def left_out(self) -> Any:

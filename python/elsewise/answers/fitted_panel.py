@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from elsewise.answers.coefficients import Terms
-from elsewise.answers.plans import GivenPlan, panel_plan
+from elsewise.answers.plans import GivenPlan, panel_plan, with_noise
 from elsewise.answers.units import PanelUnits, decode, outcome_columns
 from elsewise.base.threads import serial_blas
 from elsewise.data.contrasts import Averages, Contrast
@@ -19,7 +19,8 @@ from elsewise.data.engines import Coefficient, PanelEngine
 from elsewise.data.grid import Grid
 from elsewise.data.panel import Panel
 from elsewise.data.plans import Plan
-from elsewise.data.roles import Names, Roles
+from elsewise.data.roles import Names, Role, Roles
+from elsewise.data.successions import Succession, describe_succession, needed
 from elsewise.data.tables import Table
 from elsewise.data.timeline import Timeline
 from elsewise.directed.answers.engine import DynamicEngine
@@ -42,6 +43,8 @@ class FittedPanel:
     panel: Panel
     """The table that was fitted."""
     screen: PanelScreen | None = None
+    unseen: tuple[Succession, ...] = ()
+    """What no plan may ask for."""
 
     @cached_property
     def engine(self) -> PanelEngine:
@@ -90,11 +93,9 @@ class FittedPanel:
     def plans(
         self, *given: GivenPlan, start: Any = None, until: Any = None, panel: Panel | None = None
     ) -> tuple[PanelUnits, list[Plan]]:
-        units, lags = self._units(panel), self.engine.lags
+        units, lags = self.units(panel), self.engine.lags
         if until is not None:
-            last, own = int(self.timeline.periods([until])[0]), units.panel
-            grids, length = own.grids.map(Grid.rolled_to, last), max(own.length, last + 1)
-            units = replace(units, panel=replace(own, grids=grids, length=length), until=last)
+            units = units.rolled_to(int(self.timeline.periods([until])[0]))
         period = lags if start is None else units.panel.period_of(start, self.timeline)
         if units.until is not None and units.until < period:
             raise ValueError(
@@ -107,8 +108,14 @@ class FittedPanel:
                 f"the {lags} earlier ones that the model's lags need, but got {start!r}. "
                 "Start later, or fit with fewer `lags`."
             )
-        context = self.roles.interventions.names, self.encoder, units.panel, self.timeline, period
-        return units, [panel_plan(plan, *context) for plan in given]
+        context = self.roles, self.encoder, units.panel, self.timeline, period
+        plans = [replace(panel_plan(plan, *context), follow=self.engine.follow) for plan in given]
+        return units, plans
+
+    def what_if(self, given: GivenPlan, noise: str, **where: Any) -> tuple[PanelUnits, Plan]:
+        units, (plan,) = self.plans(given, **where)
+        self._require_seen(units, Contrast(plan, Plan(start=plan.start), (0,), until=units.until))
+        return units, with_noise(plan, noise)
 
     def contrast(
         self,
@@ -121,12 +128,20 @@ class FittedPanel:
     ) -> tuple[PanelUnits, Contrast]:
         self._require_interventions()
         units, (first, second) = self.plans(*given, start=start, until=until, panel=panel)
-        columns = outcome_columns(outcome, self.roles.outcomes, self.encoder)
+        role = Role(self.roles.modelled) if outcome in self.roles.states else self.roles.outcomes
+        columns = outcome_columns(outcome, role, self.encoder)
         keys = None if chosen is None else units.panel.keys_of(chosen)
-        return units, Contrast(first, second, columns, keys, units.until)
+        self._require_seen(units, contrast := Contrast(first, second, columns, keys, units.until))
+        return units, contrast
+
+    def capped(self, column: int) -> bool:
+        """Whether the table never shows an intervention's model column kept on."""
+        name = self.encoder.variables[self.encoder.owners[column]].name
+        label = 1 + column - int(self.encoder.positions([name])[0])
+        return any(own == name and set(run) == {label} for own, run in self.unseen)
 
     def impute(self, panel: Panel | None) -> Any:
-        units = self._units(panel)
+        units = self.units(panel)
         names = incomplete_columns(units.table, units.roles.outcomes.names)
         return units.table.rewritten(dict.fromkeys(names, float), _imputed, units, names)
 
@@ -137,9 +152,21 @@ class FittedPanel:
             f"factors={engine.factors})"
         )
 
-    def _units(self, panel: Panel | None) -> PanelUnits:
+    def units(self, panel: Panel | None) -> PanelUnits:
         panel = self.panel if panel is None else panel
         return PanelUnits(self.engine, self.encoder, self.roles, self.timeline, panel)
+
+    def _require_seen(self, units: PanelUnits, contrast: Contrast) -> None:
+        if not (self.unseen and contrast.changed):
+            return
+        found = units.blocks.sum(_needed, contrast, self.engine.lags, self.unseen, self.encoder)
+        for period, succession in sorted(found, key=lambda each: each[0])[:1]:
+            raise ValueError(
+                f"By {self.roles.time} {self.timeline.label(period)} a plan needs "
+                f"{describe_succession(succession, self.encoder)} in consecutive periods. The "
+                "table never shows that, so it says nothing of the effect. Choose a plan or a "
+                "rule that avoids it."
+            )
 
     def _require_interventions(self) -> None:
         if not self.roles.causal:
@@ -147,6 +174,20 @@ class FittedPanel:
                 "This panel has no interventions, so it has no effects: it only forecasts and "
                 "imputes. Name `interventions` in `fit_panel`."
             )
+
+
+def _needed(
+    grid: Grid, contrast: Contrast, lags: int, unseen: tuple[Succession, ...], encoder: Encoder
+) -> list[tuple[int, Succession]]:
+    """The unseen successions that either plan makes, each with the first period that it does."""
+    if contrast.chosen is not None:
+        grid = grid.take(np.flatnonzero(np.isin(grid.keys, contrast.chosen)))
+    return [
+        (int(periods[0]), succession)
+        for plan in (contrast.first, contrast.second) * bool(grid.units)
+        for succession, cells in needed(grid, plan, lags, unseen, encoder)
+        if len(periods := np.flatnonzero(cells[: contrast.last(grid) + 1].any(axis=1)))
+    ]
 
 
 @serial_blas

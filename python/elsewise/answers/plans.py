@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
 import narwhals.stable.v2 as nw
@@ -14,7 +16,8 @@ from elsewise.data.alignment import by_id, by_row
 from elsewise.data.encoding import Encoder
 from elsewise.data.panel import Panel
 from elsewise.data.plans import Plan, Setting
-from elsewise.data.roles import Names, Role
+from elsewise.data.roles import Names, Role, Roles
+from elsewise.data.rules import Rule
 from elsewise.data.tables import Table, suggestion
 from elsewise.data.timeline import Timeline
 
@@ -29,6 +32,11 @@ def one_row_plan(given: GivenPlan, interventions: Role, encoder: Encoder, table:
     setter = {name: key for key in keys for name in known[key]}
     for key in keys:
         values, sites = given[key], known[key]
+        if callable(values):
+            raise TypeError(
+                f"{_what(key)} is a function, but only a panel's units have a past for a rule to "
+                "read. Work out its value for each unit, and pass those."
+            )
         if not (own := tuple(name for name in sites if setter[name] == key)):
             continue
         arguments = key, sites, own, encoder
@@ -42,28 +50,43 @@ def one_row_plan(given: GivenPlan, interventions: Role, encoder: Encoder, table:
 
 def panel_plan(
     given: GivenPlan,
-    interventions: Names,
+    roles: Roles,
     encoder: Encoder,
     panel: Panel,
     timeline: Timeline,
     start: int,
 ) -> Plan:
-    table, settings = panel.table, []
-    for name, values in _as_mapping(given, interventions).items():
+    table, settings, rules = panel.table, [], []
+    for name, values in _as_mapping(given, roles.interventions.names).items():
         columns, periods = encoder.positions([name]), None
+        if callable(values):
+            rules.append(Rule(name, values, encoder, roles, _times(panel, timeline)))
+            continue
         if not table.spans(values):
             values, periods = _by_label(name, values, panel, timeline)
         if periods is None and table.spans(values):
             encoded = table.beside(values, _what(name), _encode_rows, name, encoder)
             settings.append(Setting(columns, encoded, by_row=True))
         elif periods is None and not np.ndim(values):
-            settings.append(Setting(columns, _encode(name, values, encoder)))
+            settings.append(Setting(columns, encode_values(name, values, encoder)))
         else:
             periods = _periods(name, values, panel, start) if periods is None else periods
             encoded = np.full((panel.length, len(columns)), np.nan)
-            encoded[periods] = _encode(name, values, encoder)
+            encoded[periods] = encode_values(name, values, encoder)
             settings.append(Setting(columns, encoded))
-    return Plan(tuple(settings), start)
+    return Plan(tuple(settings), start, tuple(rules))
+
+
+def with_noise(plan: Plan, noise: object) -> Plan:
+    if not (isinstance(noise, str) and noise in ("fresh", "own")):
+        raise ValueError(f'`noise` must be "fresh" or "own", but got {noise!r}.')
+    return replace(plan, own_noise=noise == "own")
+
+
+def _times(panel: Panel, timeline: Timeline) -> list[Any]:
+    with suppress(ValueError):  # Only numbers and dates can be counted on where there is no row.
+        return panel.times_at(np.arange(panel.length), timeline).to_list()
+    return [timeline.label(period) for period in range(panel.length)]
 
 
 def _as_mapping(given: GivenPlan, known: Iterable[Hashable]) -> Mapping[Any, Any]:
@@ -149,7 +172,7 @@ def _encode_sites(
 ) -> Floats:
     """The model columns of the `own` among a group's sites."""
     values = dict(zip(sites, _by_site(key, given, sites, table).T, strict=True))
-    return np.vstack([_encode(n, values[n], encoder, table.first_row).T for n in own]).T
+    return np.vstack([encode_values(n, values[n], encoder, table.first_row).T for n in own]).T
 
 
 def _encode_units(given: Any, table: Table, *arguments: Any) -> Floats:
@@ -162,10 +185,10 @@ def _encode_rows(given: Any, table: Table, name: Hashable, encoder: Encoder) -> 
     """A copy of the table's own column may have its gaps."""
     if (values := np.asarray(given)).size != table.rows:
         raise ValueError(f"{_what(name)} needs one value a row, but has shape {values.shape}.")
-    return _encode(name, values, encoder, table.first_row, np.isnan(table.cells(name).values))
+    return encode_values(name, values, encoder, table.first_row, np.isnan(table.cells(name).values))
 
 
-def _encode(
+def encode_values(
     name: Hashable, values: Any, encoder: Encoder, first_row: int = 0, gaps: Any = np.False_
 ) -> Floats:
     cells, columns = Table(np.asarray(values).reshape(-1, 1)).cells(0), encoder.positions([name])

@@ -42,6 +42,11 @@ class RowUnits:
     """What the sampling weights in `blocks` have been divided by."""
     until = None
 
+    @property
+    def modelled(self) -> Integers:
+        """The model columns that the engine's predictions hold."""
+        return self.encoder.positions(self.roles.outcomes.names)
+
     def progress(self, description: str) -> AbstractContextManager[None]:
         return progress(description, total=self.table.rows, unit="units")
 
@@ -106,6 +111,10 @@ class PanelUnits:
     def blocks(self) -> Blocks[Grid]:
         return self.panel.grids
 
+    @property
+    def modelled(self) -> Integers:
+        return np.arange(len(self.roles.modelled))
+
     def progress(self, description: str) -> AbstractContextManager[None]:
         return progress(description, unit="batches")
 
@@ -116,6 +125,10 @@ class PanelUnits:
         pairs = zip(self.blocks.collect(), parts.collect(), strict=True)
         found = [cells[..., *self._rolled(grid)] for grid, cells in pairs]
         return np.concatenate(found, axis=-1).swapaxes(-1, -2)[..., outcomes]
+
+    def rolled_to(self, last: int) -> PanelUnits:
+        grids, length = self.blocks.map(Grid.rolled_to, last), max(self.panel.length, last + 1)
+        return replace(self, panel=replace(self.panel, grids=grids, length=length), until=last)
 
     def origins(self) -> Integers:
         """For each row of an answer, the table's row that it is or that it follows."""
@@ -160,6 +173,17 @@ class PanelUnits:
         for column, change in cells.changes.items():
             net[column], gross[column] = (change * weights).sum(), np.abs(change * weights).sum()
         return weights.sum(), np.nansum(observed * weights, axis=(1, 2)), net, gross
+
+    def amounts(self, grid: Grid, contrast: Contrast) -> Floats:
+        """Each model column's total under each plan, in the user's units: (2, columns)."""
+        cells = self.engine.compared(grid, contrast)
+        grid, every = cells.grid, np.arange(len(grid.values))
+        weights = np.broadcast_to(cells.counted * grid.weights, grid.rows.shape)
+        plans = contrast.first, contrast.second
+        planned = np.array([p.columns(grid, p.begun(grid, self.engine.lags)) for p in plans])
+        return np.tensordot(
+            weights, self.encoder.decode(np.moveaxis(planned, 1, 3), every), ([0, 1], [1, 2])
+        )
 
     def left_out(self, contrast: Contrast) -> Any:
         found = self.blocks.sum(_left_out, self.engine, contrast)

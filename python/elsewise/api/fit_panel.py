@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from elsewise.answers.fitted_panel import FittedPanel
 from elsewise.api.models import PanelModel
@@ -13,18 +15,28 @@ from elsewise.api.tables import as_long_table
 from elsewise.base.arguments import count
 from elsewise.base.progress import progress
 from elsewise.base.threads import serial_blas
+from elsewise.data.blocks import Blocks
 from elsewise.data.encoding import DeclaredSupport, Encoder
+from elsewise.data.grid import Grid
 from elsewise.data.options import check_robust
-from elsewise.data.roles import Roles, Selection
+from elsewise.data.panel import Panel
+from elsewise.data.roles import Names, Roles, Selection
+from elsewise.data.successions import unseen_successions
 from elsewise.data.switches import require_design
 from elsewise.data.tables import Table, suggestion
 from elsewise.data.timeline import Timeline
-from elsewise.directed.design import learn_design, refuse_copied_lags
+from elsewise.directed.design import PanelDesign, learn_design
 from elsewise.directed.estimation import estimate
+from elsewise.directed.exogeneity import refuse_derived, responding_covariates
 from elsewise.directed.gaussian.estimation import estimate_gaussian, suits
-from elsewise.directed.outcome_types import choose_families, clip_piles, require_possible
+from elsewise.directed.outcome_types import (
+    choose_families,
+    clip_piles,
+    count_states,
+    require_possible,
+)
 from elsewise.directed.pilot import draw_pilot
-from elsewise.robust.panel import screen_panel
+from elsewise.robust.panel import PanelScreen, screen_panel
 from elsewise.spec.families import Family, NonNegative
 
 MOST_DYNAMIC_COLUMNS = 12
@@ -39,6 +51,7 @@ def fit_panel(
     outcomes: Selection,
     interventions: Selection = None,
     covariates: Selection = None,
+    states: Selection = None,
     cluster: Hashable | list[Any] = None,
     weights: Hashable = None,
     anticipation: int = 0,
@@ -57,7 +70,10 @@ def fit_panel(
         outcomes: Real, binary, ordered or bounded columns, counts, amounts or events.
         interventions: Binary, continuous or categorical columns. With none, the model only
             forecasts and imputes.
-        covariates: Columns to adjust for, which the interventions and outcomes do not affect.
+        covariates: Columns to adjust for, and that the response may vary with. One that responds to
+            earlier interventions or outcomes is treated as a state.
+        states: Columns that are measured before the period's interventions, and that earlier ones
+            may change. What-ifs roll them forward.
         cluster: A column, or a list of them, that groups units whose errors may be dependent.
         weights: A column of sampling weights, constant within a unit.
         anticipation: How many periods before a unit adopts already count as treated.
@@ -71,38 +87,74 @@ def fit_panel(
     check_robust(robust)
     seed = count("seed", seed, least=0)
     table, kind = as_long_table(data)
-    roles = Roles.parse_panel(
-        table, unit, time, outcomes=outcomes, interventions=interventions, covariates=covariates
-    )
+    given = {"outcomes": outcomes, "interventions": interventions, "covariates": covariates}
+    roles = Roles.parse_panel(table, unit, time, **given, states=states)
     times = kind.times_of(table, time)
     timeline = Timeline.learn(time, times.distinct(), times.categories())
     declared = _declared(support, roles)
     roles = _with_exposures(table, roles, declared)
     anticipation = count("anticipation", anticipation, least=0)
     roles = replace(roles.sampled(cluster, weights), anticipation=anticipation)
-    encoder = _learn_encoder(table, roles, declared)
-    undeclared = [name for name in roles.outcomes.names if declared.get(name) is None]
-    read, screen = partial(kind.read, table, times, roles, timeline), None
-    if robust:
-        panel, encoder, screen = screen_panel(read, encoder, roles, robust, undeclared)
-        grids = panel.grids.map(screen.weighed)
-    else:
-        panel = read(encoder)
-        grids = panel.grids
+    prepare = partial(_prepare, table, partial(kind.read, table, times), timeline, declared, robust)
     with progress("Fitting"):
-        require_design(grids, roles, encoder)
-        require_possible(grids, encoder)
-        encoder = choose_families(grids, encoder, undeclared)
-        encoder = clip_piles(grids, encoder, len(roles.outcomes.names))
-        design = learn_design(grids, roles, encoder)
-        if design.covariates:
-            refuse_copied_lags(design, draw_pilot(grids, design), encoder.columns)
+        panel, grids, encoder, screen, design = prepare(roles)
+        responding = _responding(grids, design, encoder)
+        if responding and not (fixed == (None, None) and suits(design)):
+            roles = roles.with_responding(responding)
+            panel, grids, encoder, screen, design = prepare(roles)
         fitted = (
             estimate_gaussian(grids, design)
             if fixed == (None, None) and suits(design)
-            else estimate(grids, design, *fixed, outcomes=roles.outcomes.names)
+            else estimate(grids, design, *fixed, outcomes=encoder.columns[: design.outcomes])
         )
-    return PanelModel(FittedPanel(roles, timeline, encoder, fitted, seed, panel, screen))
+        unseen = unseen_successions(grids, encoder, roles.interventions.names)
+    return PanelModel(FittedPanel(roles, timeline, encoder, fitted, seed, panel, screen, unseen))
+
+
+class _Prepared(NamedTuple):
+    panel: Panel
+    grids: Blocks[Grid]
+    """As the fit weighs them."""
+    encoder: Encoder
+    screen: PanelScreen | None
+    design: PanelDesign
+
+
+def _prepare(
+    table: Table,
+    read: Callable[[Roles, Timeline, Encoder], Panel],
+    timeline: Timeline,
+    declared: dict[Hashable, Any],
+    robust: bool | float,
+    roles: Roles,
+) -> _Prepared:
+    encoder = _learn_encoder(table, roles, declared)
+    # A yes-or-no state that stays a yes ends nothing, so it must not be taken for an event.
+    open_ended = [name for name in roles.states if not encoder.variable(name).support.binary]
+    undeclared = [n for n in (*open_ended, *roles.outcomes.names) if declared.get(n) is None]
+    arrange, screen = partial(read, roles, timeline), None
+    if robust:
+        panel, encoder, screen = screen_panel(arrange, encoder, roles, robust, undeclared)
+        grids = panel.grids.map(screen.weighed)
+    else:
+        panel = arrange(encoder)
+        grids = panel.grids
+    require_design(grids, roles, encoder)
+    require_possible(grids, encoder)
+    encoder = choose_families(grids, encoder, undeclared)
+    encoder = count_states(grids, encoder, [name for name in undeclared if name in roles.states])
+    encoder = clip_piles(grids, encoder, len(roles.modelled))
+    return _Prepared(panel, grids, encoder, screen, learn_design(grids, roles, encoder))
+
+
+def _responding(grids: Blocks[Grid], design: PanelDesign, encoder: Encoder) -> Names:
+    """The covariates that must be states."""
+    if not design.covariates:
+        return ()
+    pilot = draw_pilot(grids, design)
+    refuse_derived(design, pilot, encoder.columns)
+    columns = responding_covariates(design, design.read(pilot)) if design.assignments else []
+    return tuple(encoder.variables[owner].name for owner in np.unique(encoder.owners[columns]))
 
 
 def _order(name: str, value: object) -> int | None:
@@ -135,22 +187,27 @@ def _with_exposures(table: Table, roles: Roles, declared: dict[Hashable, Any]) -
                 "can hold as observed. Use Count() without it."
             )
     covariates = tuple(dict.fromkeys((*roles.covariates.names, *_exposures(declared))))
-    names = roles.outcomes.names, roles.interventions.names, covariates
+    names = roles.outcomes.names, roles.interventions.names, covariates, roles.states
     return Roles.of_panel(roles.unit, roles.time, *names)
 
 
 def _learn_encoder(table: Table, roles: Roles, declared: dict[Hashable, Any]) -> Encoder:
-    """Outcomes, interventions, then covariates, in an order that the caller's lists do not sway.
+    """States, outcomes, interventions, then covariates, however the caller's lists are ordered.
 
     Real outcomes come last in their chain: given discrete ones, they are then exactly Gaussian.
     """
     exposures = dict.fromkeys(_exposures(declared), NonNegative())
-    directed = (*roles.outcomes.names, *exposures)
+    directed = (*roles.modelled, *exposures)
     learned = Encoder.learn(table.blocks(), roles.used, declared | exposures, directed=directed)
-    for variable in map(learned.variable, roles.outcomes.names):
+    for variable in map(learned.variable, roles.modelled):
+        role = "state" if variable.name in roles.states else "outcome"
+        if variable.name in roles.responding:
+            role = "responding covariate"
+        if variable.support.terminal and role == "state":
+            raise ValueError(f"The state {variable.name!r} cannot be an Event. Make it an outcome.")
         if variable.one_hot:
             raise ValueError(
-                f"The outcome {variable.name!r} has {len(variable.labels)} categories in no order. "
+                f"The {role} {variable.name!r} has {len(variable.labels)} categories in no order. "
                 "Make it an ordered categorical, or use one yes/no column for each category."
             )
         if not variable.deviations[0]:
@@ -160,18 +217,20 @@ def _learn_encoder(table: Table, roles: Roles, declared: dict[Hashable, Any]) ->
                 else "never varies"
             )
             raise ValueError(
-                f"The outcome {variable.name!r} {fault}: it is {variable.means[0]:g} in every row, "
+                f"The {role} {variable.name!r} {fault}: it is {variable.means[0]:g} in every row, "
                 "so nothing can explain it."
             )
     outcomes = sorted(
-        roles.outcomes.names, key=lambda n: (learned.variable(n).support.gaussian, str(n))
+        roles.modelled,
+        key=lambda n: (n not in roles.states, learned.variable(n).support.gaussian, str(n)),
     )
     ordered = (*outcomes, *sorted(roles.interventions.names, key=str), *roles.covariates.names)
     encoder = Encoder(tuple(map(learned.variable, ordered)))
     dynamic = len(encoder.positions(roles.dynamic))
     if dynamic > MOST_DYNAMIC_COLUMNS:
         raise ValueError(
-            f"A panel may have {MOST_DYNAMIC_COLUMNS} outcomes and interventions, counting each "
-            f"category but the first, but got {dynamic}. Fit fewer at a time, or merge categories."
+            f"A panel may have {MOST_DYNAMIC_COLUMNS} states, outcomes and interventions, "
+            f"counting each category but the first, but got {dynamic}. Fit fewer at a time, or "
+            "merge categories."
         )
     return encoder

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from elsewise import plot
 from elsewise.answers.coefficients import Terms
 from elsewise.answers.fitted_panel import FittedPanel
 from elsewise.answers.fitted_rows import FittedRows
-from elsewise.answers.plans import GivenPlan
+from elsewise.answers.plans import GivenPlan, with_noise
+from elsewise.answers.recommendation import recommend
 from elsewise.api.results import Counterfactual, Effect, PanelEffect
 from elsewise.api.tables import as_long_table, as_table
 from elsewise.base.absent import Absent
@@ -103,14 +104,17 @@ class Model(_Model):
         """max_t Σ_{u≠t} |2Θ_tu|, with supports mapped to [−1, 1]. Infinite with a Real() edge."""
         return width(self.fitted.estimates[0].parameters.coupling, self.fitted.encoder)
 
-    def counterfactual(self, plan: GivenPlan, *, data: Any = None) -> Counterfactual:
+    def counterfactual(
+        self, plan: GivenPlan, *, noise: Literal["fresh", "own"] = "fresh", data: Any = None
+    ) -> Counterfactual:
         """Each unit's outcomes had its interventions followed `plan`, its covariates unchanged.
 
         A plan maps a column or a group to a scalar or to values by unit; a group also takes values
-        by site, or a (units, sites) table. `data` holds other units to answer for.
+        by site, or a (units, sites) table. `data` holds other units to answer for. With
+        `noise="own"`, each unit keeps the noise that it had, in place of a fresh draw.
         """
         units, (parsed,) = self.fitted.plans(plan, table=self._read(data))
-        return Counterfactual(units, parsed)
+        return Counterfactual(units, with_noise(parsed, noise))
 
     def effect(
         self,
@@ -201,16 +205,19 @@ class PanelModel(_Model):
         *,
         start: Any = None,
         until: Any = None,
+        noise: Literal["fresh", "own"] = "fresh",
         data: Any = None,
     ) -> Counterfactual:
         """Each unit's outcomes had its interventions followed `plan` from the time `start` on.
 
-        A plan maps an intervention to a scalar, one value a period, {time: value}, or one value a
-        row. `start` defaults to the first period with a full history. With `until`, the answer
-        has a row for each unit and period up to that time, whether the table has one or not.
+        A plan maps an intervention to a scalar, one value a period, {time: value}, one value a
+        row, or a rule: a function of the unit's `Past`. `start` defaults to the first period with
+        a full history. With `until`, the answer has a row for each unit and period up to that
+        time, whether the table has one or not. With `noise="own"`, each unit keeps the noise that
+        it had, in place of a fresh draw.
         """
-        units, (parsed,) = self.fitted.plans(plan, start=start, until=until, panel=self._read(data))
-        return Counterfactual(units, parsed)
+        where = {"start": start, "until": until, "panel": self._read(data)}
+        return Counterfactual(*self.fitted.what_if(plan, noise, **where))
 
     def effect(
         self,
@@ -234,6 +241,44 @@ class PanelModel(_Model):
             first, second, outcome=outcome, start=start, until=until, chosen=units, panel=panel
         )
         return PanelEffect(*question)
+
+    def recommend(
+        self,
+        intervention: Hashable,
+        *,
+        budget: int | None = None,
+        cost: float | Mapping[Any, float] = 0.0,
+        horizon: int = 1,
+        control: Any = None,
+        outcome: Hashable | None = None,
+        data: Any = None,
+    ) -> Any:
+        """Whom to treat in the period after the last outcome.
+
+        A frame of each unit's id, its "gain" with "lower" and "upper" (95%), and "give". With
+        several arms, "give" holds a label and the gain is that of the unit's best.
+
+        Args:
+            intervention: A yes or no, a category, or a dose with `Levels`.
+            budget: The most units to treat.
+            cost: Of one treatment, in the outcome's units; or a dict of one for each arm.
+            horizon: The gain is the outcome's total over so many periods, with no later treatment.
+                For an event, it is the fall in the chance that it happens by then.
+            control: The label that stands for no treatment. By default one such as "none" or
+                "control", or else the first.
+            outcome: Picks one of several.
+            data: Other units to choose among.
+        """
+        return recommend(
+            self.fitted,
+            intervention,
+            budget=budget,
+            cost=cost,
+            horizon=horizon,
+            control=control,
+            outcome=outcome,
+            panel=self._read(data),
+        )
 
     def impute(self, *, data: Any = None) -> Any:
         """The table, with each missing outcome replaced by its expectation, as a float.

@@ -14,7 +14,7 @@ from elsewise.report.tables import Tabulated, describe_fit
 
 
 class Counterfactual(counterfactual.Counterfactual):
-    """The distribution of each row's outcomes under a plan, for its own unit, with fresh noise."""
+    """The distribution of each row's outcomes under a plan, for its own unit."""
 
     def plot(
         self,

@@ -89,6 +89,9 @@ class Contrast:
         differ = np.zeros((grid.periods, 1), bool)
         for change in (_changes(*self.cells_of, grid, lags) if self.cells_of else changes).values():
             differ = differ | (np.abs(change) > _SAME)
+        for plan in self.cells_of or (self.first, self.second):
+            if plan.rules:  # Where a rule first differs depends on the noise, so all cells count.
+                differ = differ | plan.ruled(grid, lags)
         exposed = from_first(differ)
         exposed[self.last(grid) + 1 :] = False
         counted, labels = exposed & narrowed(grid.rows >= 0), grouping.label(exposed, grid.rows)

@@ -134,15 +134,17 @@ class Encoder:
         return x
 
     def encode_cells(
-        self, name: Hashable, cells: Cells, *, first_row: int = 0, checked: bool = True
+        self, name: Hashable, cells: Cells, *, first_row: int | None = 0, checked: bool = True
     ) -> Floats:
-        """One variable's model columns: (rows, its columns)."""
+        """One variable's model columns: (rows, its columns). `first_row` numbers them in errors."""
         variable, span = self._places[name]
         numbers = variable.numbers(cells)
         inside = variable.support.contains(numbers) if checked else np.isfinite(numbers)
         if not inside.all() and (outside := ~(inside | np.isnan(numbers)).all(axis=1)).any():
             row = int(np.argmax(outside))
-            place = f" in row {first_row + row}" if len(numbers) > 1 else ""
+            place = (
+                f" in row {first_row + row}" if first_row is not None and len(numbers) > 1 else ""
+            )
             raise ValueError(
                 f"Column {name!r} has the value {numbers[row, 0]:.10g}{place}, which is outside "
                 f"its support, {variable.support}. Fix the value, or declare a wider `support`."

@@ -102,6 +102,9 @@ class PanelEngine(Engine[Grid], Protocol):
     ) -> ComparedCells:
         """`contrast.on` the grid, `without` the rows that the engine cannot answer for."""
 
+    def follow(self, grid: Grid, plan: Plan) -> dict[int, Floats]:
+        """The cells of each column that the plan's rules set, on one path for each unit."""
+
     def require_answerable(self, grids: Blocks[Grid]) -> None:
         """Refuses other units for which the fit does not hold."""
 

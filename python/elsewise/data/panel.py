@@ -163,7 +163,7 @@ class Panel:
             clusters = units.own(groups.keyed()[1][groups.codes], *roles.cluster)
         width, grids = max(_BLOCK_CELLS // len(rows) // 8, 32) * 8, []
         for part in (slice(first, first + width) for first in range(0, len(ids), width)):
-            held, outcomes = rows[:, part], len(roles.outcomes.names)
+            held, outcomes = rows[:, part], len(roles.modelled)
             by_unit = ids[part], keys[part], weights[part], np.ones(held.shape[1], bool)
             own = None if clusters is None else clusters[part]
             grids.append(Grid(_core.gather_cells(x.T, held), held, *by_unit, outcomes, own))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from elsewise.base import _core
 from elsewise.base.arrays import Booleans, Floats, Integers
 from elsewise.data.grid import Grid, carry_forward
 from elsewise.data.rows import Rows
+from elsewise.data.rules import Rule
 
 
 @dataclass(frozen=True)
@@ -37,20 +39,29 @@ class Setting:
 
 @dataclass(frozen=True)
 class Plan:
-    """With no settings, it is what was observed."""
+    """With no settings or rules, it is what was observed."""
 
     settings: tuple[Setting, ...] = ()
     start: int = 0
     """In a panel, the first period in which it is followed."""
+    rules: tuple[Rule, ...] = ()
+    follow: Callable[[Grid, Plan], dict[int, Floats]] | None = None
+    """With rules, `PanelEngine.follow`: only an engine can say what they come to."""
+    own_noise: bool = False
 
     @property
     def changed(self) -> set[int]:
-        return {int(column) for setting in self.settings for column in setting.columns}
+        return {int(c) for each in self.settings + self.rules for c in each.columns}
+
+    @property
+    def fixed(self) -> Plan:
+        """Without its rules."""
+        return replace(self, rules=())
 
     def take(self, rows: Integers) -> Plan:
         """For a table of just these rows."""
         settings = (replace(s, values=s.values[rows]) if s.by_row else s for s in self.settings)
-        return Plan(tuple(settings), self.start)
+        return replace(self, settings=tuple(settings))
 
     def apply(self, rows: Rows) -> Floats:
         """One-row units as planned: (units, model columns)."""
@@ -65,6 +76,17 @@ class Plan:
         begun[: max(self.start, lags)] = False
         return begun
 
+    def names(self, column: int) -> Booleans:
+        """(periods or 1, 1): where it has a value for a column, even if a unit has no row."""
+        for setting in self.settings:
+            if column in setting.columns and not setting.by_row:
+                return ~np.isnan(setting.values[:, :1])
+        return np.full((1, 1), any(column in rule.columns for rule in self.rules))
+
+    def ruled(self, grid: Grid, lags: int) -> Booleans:
+        """Where its rules decide. A unit's first row has no past to decide by."""
+        return self.begun(grid, max(lags, 1))
+
     def columns(self, grid: Grid, begun: Booleans) -> list[Floats]:
         """Every model column of a panel with its gaps filled, as planned in the `begun` cells."""
         cells = self.cells(grid)
@@ -74,8 +96,9 @@ class Plan:
         ]
 
     def cells(self, grid: Grid) -> dict[int, Floats]:
-        """Of each model column that it sets."""
-        return {
+        """Of each model column that it sets. A rule's are those of one path for each unit."""
+        ruled = self.follow(grid, self) if self.rules and self.follow else {}
+        return ruled | {
             column: cells
             for setting in self.settings
             for column, cells in zip(setting.columns.tolist(), setting.cells(grid), strict=True)

@@ -63,6 +63,10 @@ class Roles:
     weights: Hashable = None
     anticipation: int = 0
     """How many periods before a panel's unit adopts already count as treated."""
+    states: Names = ()
+    """In a panel, columns that come before a period's interventions and respond to earlier ones."""
+    responding: Names = ()
+    """The states that were given as covariates."""
 
     @classmethod
     def parse(
@@ -129,11 +133,16 @@ class Roles:
         outcomes: Names,
         interventions: Names,
         covariates: Names,
+        states: Names = (),
     ) -> Roles:
-        used = outcomes + interventions + covariates
-        return cls(
-            used, Role(interventions), Role(outcomes), Role(covariates), unit=unit, time=time
-        )
+        used = states + outcomes + interventions + covariates
+        roles = Role(interventions), Role(outcomes), Role(covariates)
+        return cls(used, *roles, unit=unit, time=time, states=states)
+
+    def with_responding(self, names: Names) -> Roles:
+        """With these covariates as states."""
+        rest = Role(tuple(name for name in self.covariates.names if name not in names))
+        return replace(self, covariates=rest, states=self.states + names, responding=names)
 
     def sampled(self, cluster: Any, weights: Hashable) -> Roles:
         """With how the units were sampled. These columns may have another role too."""
@@ -149,9 +158,14 @@ class Roles:
         return self.cluster + (self.weights,) * (self.weights is not None)
 
     @property
+    def modelled(self) -> Names:
+        """A panel's estimators take these for its outcomes."""
+        return self.states + self.outcomes.names
+
+    @property
     def dynamic(self) -> Names:
         """The columns that have lags in a panel."""
-        return self.outcomes.names + self.interventions.names
+        return self.modelled + self.interventions.names
 
     @property
     def groups(self) -> tuple[tuple[Hashable, Names], ...]:

@@ -99,6 +99,11 @@ class Variable:
         """Whether it has two labels that say nothing of which is 0 and which is 1."""
         return len(self.labels) == 2 and tuple(map(meaning, self.labels)) != self.codes
 
+    @property
+    def numeric(self) -> bool:
+        """Whether its labels are just numbers, or yes and no, in writing."""
+        return not self.one_hot and tuple(map(meaning, self.labels)) == self.codes
+
     def numbers(self, cells: Cells) -> Floats:
         """The cells as the model's columns in the user's units: (rows, columns), NaN if missing."""
         values = cells.values
@@ -123,8 +128,7 @@ class Variable:
     def _code(self, label: Hashable) -> float:
         if label in self.labels:
             return self.codes[self.labels.index(label)]
-        labels_are_numbers = not self.one_hot and tuple(map(meaning, self.labels)) == self.codes
-        if labels_are_numbers and (number := meaning(label)) is not None:
+        if self.numeric and (number := meaning(label)) is not None:
             return number
         known = suggestion(label, self.labels) if self.labels else "It holds numbers."
         raise ValueError(f"Column {self.name!r} has no category {label!r}. {known}")

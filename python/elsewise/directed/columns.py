@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -25,6 +25,14 @@ class Columns(Protocol):
     def carried(self) -> Any: ...
     @property
     def seen(self) -> Any: ...
+
+
+class Planned(NamedTuple):
+    """The `Columns` under a plan, which have no gaps left to carry a value across."""
+
+    values: list[Floats]
+    carried: list[Floats]
+    seen: Any
 
 
 def _period_mean(columns: Columns, design: PanelDesign, column: int) -> Floats:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -23,8 +22,6 @@ LEAST_SWITCHERS = 20
 CONSTANT = "constant within units"
 _LEAST_BUSY_SWITCHERS, _LEAST_SWITCHES = 8, 60  # Fewer will do for the model if they often switch.
 _LEAST_ADOPTION_DATES = 3
-_MOST_COPIED_LAG = 4
-_LEAST_COPIED_CELLS = 30
 _COLLINEAR = 1e-9
 _LEAST_VARIANCE = 1e-9
 
@@ -78,6 +75,8 @@ class PanelDesign:
     links: tuple[Link, ...]
     zeros: tuple[float, ...]
     """Where zero lies in each outcome, which is its value once an event has ended it."""
+    states: int = 0
+    """How many of the leading outcomes are measured before their period's interventions."""
 
     def read(self, grid: Grid) -> Grid:
         """What the equations, and all else in this folder, take for a grid."""
@@ -118,8 +117,8 @@ class PanelDesign:
     @property
     def sequence(self) -> tuple[int, ...]:
         """The order of the columns within a period: each may depend on those before it."""
-        others = (column for column in range(self.outcomes) if column not in self.events)
-        return (*self.covariates, *self.interventions, *self.events, *others)
+        others = (c for c in range(self.states, self.outcomes) if c not in self.events)
+        return (*self.covariates, *range(self.states), *self.interventions, *self.events, *others)
 
     def before(self, column: int) -> tuple[int, ...]:
         """The columns that precede one within a period, by their numbers."""
@@ -132,7 +131,7 @@ class PanelDesign:
 
 def learn_design(grids: Blocks[Grid], roles: Roles, encoder: Encoder) -> PanelDesign:
     """Raises an error that names the cause if some effect cannot be identified."""
-    outcomes = len(roles.outcomes.names)
+    outcomes = len(roles.modelled)
     dynamic = outcomes + len(encoder.positions(roles.interventions.names))
     links = learn_links(grids, encoder)
     grids = grids.map(linked, encoder.supports, links)
@@ -160,6 +159,7 @@ def learn_design(grids: Blocks[Grid], roles: Roles, encoder: Encoder) -> PanelDe
         np.ones(dynamic),
         links,
         tuple((-encoder.centre / encoder.scale)[:outcomes].tolist()),
+        len(roles.states),
     )
 
 
@@ -175,22 +175,6 @@ def with_deviations(design: PanelDesign, pilot: Grid) -> PanelDesign:
             for part in (cells, less_unit_means(cells, seen)[0])
         )
     return replace(design, across=across, within=within)
-
-
-def refuse_copied_lags(design: PanelDesign, pilot: Grid, names: Sequence[Hashable]) -> None:
-    """A what-if holds a covariate as observed, so none may be an outcome or a lag made by hand."""
-    for covariate, column in itertools.product(design.covariates, design.dynamic):
-        for lag in range(min(_MOST_COPIED_LAG + 1, pilot.periods)):
-            both = pilot.seen[covariate] & lagged(pilot.seen[column], lag)
-            x, y = pilot.values[covariate][both], lagged(pilot.values[column], lag)[both]
-            if len(x) < _LEAST_COPIED_CELLS or not (np.ptp(x) and np.ptp(y)):
-                continue
-            if np.corrcoef(x, y)[0, 1] ** 2 > 1 - _COLLINEAR:
-                raise ValueError(
-                    f"The covariate {names[covariate]!r} is a copy of {names[column]!r}"
-                    f"{f' at lag {lag}' * (lag > 0)}, so it could not stay as observed under "
-                    "another plan. Leave it out: the model makes its own `lags`."
-                )
 
 
 def _first_sums(grid: Grid, dynamic: int) -> tuple[_PeriodSums, Integers, tuple[_Switches, ...]]:

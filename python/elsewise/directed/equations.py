@@ -142,7 +142,7 @@ class _Builder:
                 self.effects += [
                     RandomEffect("slope", e, assignment.column)
                     for e in outcomes
-                    if e.column not in once
+                    if e.column not in once and e.column >= design.states
                 ]
         self.sources: list[Source] = [("value", c) for c in range(len(design.supports))]
         self.formula: list[Summand] = []

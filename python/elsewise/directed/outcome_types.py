@@ -47,6 +47,17 @@ def choose_families(
     return encoder
 
 
+def count_states(grids: Blocks[Grid], encoder: Encoder, undeclared: Sequence[Hashable]) -> Encoder:
+    """With `Count` for each state of whole numbers from zero, as a rule may ask whether it is 0."""
+    for column in encoder.positions(undeclared).tolist():
+        if encoder.supports[column].gaussian and not grids.sum(_count_values, encoder, column)[1]:
+            trial = _with_support(encoder, column, Count())
+            encoder = (
+                trial if grids.sum(_count_ends, trial.supports[column], column)[0] else encoder
+            )
+    return encoder
+
+
 def clip_piles(grids: Blocks[Grid], encoder: Encoder, outcomes: int) -> Encoder:
     """With `Clipped` for each outcome on an `Interval` that is often at one of its ends."""
     for column, variable in enumerate(encoder.variables[:outcomes]):

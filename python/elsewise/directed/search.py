@@ -185,6 +185,8 @@ class OrderSearch:
         for own, given in itertools.product(outcome_lags, range(longest.intervention_lags + 1)):
             # All the units of a sampled panel can show a lagged effect that its pilot cannot.
             # And an outcome that merely persists must not pass for an effect that carries over.
+            if self.design.states and min(own, given) < min(longest.outcome_lags, 1):
+                continue  # Lags are all that a state responds through.
             if (self.sampled or self.design.links) and given < min(own, longest.intervention_lags):
                 continue
             cut = [
@@ -219,7 +221,7 @@ class OrderSearch:
     def _autocorrelated(self, best: Optimum) -> list[Optimum]:
         """Rivals whose lags are the noise's alone, so that no effect carries over."""
         design, order = self.design, best.system.order
-        if self.lags is not None or not order.outcome_lags:
+        if self.lags is not None or design.states or not order.outcome_lags:
             return []
         if not (
             design.linear and design.outcomes == 1 and (design.assignments or design.covariates)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,10 +13,12 @@ from elsewise.base.keys import mix
 from elsewise.base.progress import advance
 from elsewise.data.grid import Grid, from_first, lagged
 from elsewise.data.plans import Plan
-from elsewise.directed.columns import derive
+from elsewise.data.rules import Rule
+from elsewise.directed.columns import Planned, derive
 from elsewise.directed.fit import Fit, RandomEffectPosterior
 from elsewise.directed.kernel import Inputs, Paths
 from elsewise.directed.quadrature import covariance_root
+from elsewise.directed.stepper import Stepper
 from elsewise.directed.system import NONE, System
 from elsewise.spec.families import Logged
 
@@ -25,12 +26,15 @@ DRAWS = 256
 _BATCH_CELLS = 2**15
 
 
-class _Planned(NamedTuple):
-    """The `Columns` under a plan, which have no gaps left to carry a value across."""
+@dataclass(frozen=True)
+class PlannedInputs(Inputs):
+    rules: tuple[Rule, ...] = ()
 
-    values: list[Floats]
-    carried: list[Floats]
-    seen: Booleans
+
+@dataclass(frozen=True, kw_only=True)
+class SteppedPaths(Paths):
+    columns: list[Floats]
+    """The sources, with the interventions that the rules came to."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,8 @@ class Simulator:
     start: int
     immediate: bool = False
     """Whether lags keep their observed values, so that only the same period responds."""
+    stepwise: bool = False
+    """Whether paths are drawn a period at a time, as rules need. That takes other noise."""
 
     @cached_property
     def system(self) -> System:
@@ -54,6 +60,11 @@ class Simulator:
         width = len(system.sources)
         formula = (s._replace(source=s.source + width) if s.lag else s for s in system.formula)
         return replace(system, formula=tuple(formula), sources=system.sources * 2)
+
+    @property
+    def exact(self) -> bool:
+        """Whether means have a closed form."""
+        return self.fit.design.linear and not self.stepwise
 
     @cached_property
     def posterior(self) -> RandomEffectPosterior:
@@ -78,6 +89,8 @@ class Simulator:
     def free(self) -> Booleans:
         seen = self.grid.seen[: self.grid.outcomes]
         free = self.begun | (self.modelled & ~seen)
+        states = slice(self.fit.design.states)  # In a plan's first period they come before it.
+        free[states] &= lagged(self.begun, 1) | ~seen[states]
         for e in self.fit.design.events:  # It did not happen before entry, or before a later value.
             free[e] &= (self.grid.age >= 0) & (self.begun | ~from_first(seen[e, ::-1])[::-1])
         return free
@@ -113,8 +126,8 @@ class Simulator:
     def columns(self, plan: Plan) -> list[Floats]:
         """The outcome equations' sources, each derived again under the plan."""
         grid, system = self.grid, self.fit.system.outcomes_only
-        values = [*self.history, *plan.columns(grid, self.begun)[grid.outcomes :]]
-        planned = _Planned(values, values, grid.seen)
+        values = [*self.history, *plan.fixed.columns(grid, self.begun)[grid.outcomes :]]
+        planned = Planned(values, values, grid.seen)
         return [derive(source, planned, system.design) for source in system.sources]
 
     def derived_changes(self, first: Plan, second: Plan) -> dict[int, Floats]:
@@ -125,11 +138,12 @@ class Simulator:
         own, other = self.columns(first), self.columns(second)
         return {source: own[source] - other[source] for source in derived}
 
-    def inputs(self, plan: Plan) -> Inputs:
+    def inputs(self, plan: Plan) -> PlannedInputs:
         columns = self.columns(plan) + (self.columns(Plan()) if self.immediate else [])
         posterior, drawn = self.posterior, [equation.column for equation in self.system.equations]
         precision = None if posterior.precision is None else posterior.precision[drawn]
-        return Inputs(columns, self.free[drawn], posterior.regressors, self.grid.weights, precision)
+        rest = posterior.regressors, self.grid.weights, precision
+        return PlannedInputs(columns, self.free[drawn], *rest, rules=plan.rules)
 
     def expected(self, paths: Paths) -> Floats:
         """Each outcome's mean given the path before it, encoded: (outcomes, periods, units).
@@ -223,26 +237,40 @@ class Replicas:
     standardised: Floats
     keys: Keys
 
-    def tile(self, inputs: Inputs) -> Inputs:
+    def tile(self, inputs: PlannedInputs) -> PlannedInputs:
         count, precision = self.count, inputs.precision
-        return Inputs(
+        return PlannedInputs(
             [np.tile(column, count) for column in inputs.columns],
             np.tile(inputs.active, count),
             np.tile(inputs.regressors, count),
             np.tile(inputs.weights, count),
             None if precision is None else np.tile(precision, count),
+            rules=inputs.rules,
         )
 
-    def roll(self, tiled: Inputs, *, densities: bool = False) -> Paths:
+    def roll(self, tiled: PlannedInputs, *, densities: bool = False) -> Paths:
         system, parameters = self.simulator.system, self.simulator.fit.parameters
         random_effects = system.random_effect_map(parameters) @ np.concatenate(
             [tiled.regressors, self.standardised]
         )
+        if self.simulator.stepwise:
+            return self._step(tiled, random_effects)
         return tiled.roll(system, parameters, random_effects, self.keys, densities=densities)
+
+    def _step(self, tiled: PlannedInputs, random_effects: Floats) -> SteppedPaths:
+        simulator = self.simulator
+        plan, window = Plan(start=simulator.start), simulator.fit.order.window
+        ruled = np.tile(plan.ruled(simulator.grid, window), self.count)
+        groups = np.tile(simulator.grid.values[len(simulator.fit.design.supports) :], self.count)
+        stepper = Stepper(simulator.system, simulator.fit.parameters, tiled, random_effects, groups)
+        stepper.run(tiled.rules, ruled, self.keys)
+        values = np.array([stepper.columns[c] for c in simulator.system.equation_table[:, 0]])
+        return SteppedPaths(values, stepper.means, columns=stepper.columns)
 
     def scores(self, tiled: Inputs, paths: Paths) -> Floats:
         """Of the drawn cells' log density, given the random effects: (parameters, units)."""
-        system, columns, active = self.simulator.system, list(tiled.columns), tiled.active.copy()
+        system, active = self.simulator.system, tiled.active.copy()
+        columns = list((paths if isinstance(paths, SteppedPaths) else tiled).columns)
         for e, (target, _, gate, logged) in enumerate(system.equation_table):
             columns[target] = paths.values[e]
             if link := system.design.link(logged):
@@ -261,8 +289,8 @@ class Replicas:
 
 
 def with_tiles(
-    batches: Iterator[Replicas], *inputs: Inputs
-) -> Iterator[tuple[Replicas, list[Inputs]]]:
+    batches: Iterator[Replicas], *inputs: PlannedInputs
+) -> Iterator[tuple[Replicas, list[PlannedInputs]]]:
     """Each batch, and the inputs tiled to match, which is done again only if the size changes."""
     count, tiled = 0, []
     for batch in batches:

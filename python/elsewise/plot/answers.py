@@ -37,12 +37,12 @@ def paths(
     """
     canvas.require(what_if, Counterfactual, "`counterfactual`")
     tail_of(level)
-    units, plan = what_if.units, what_if.plan
+    units = what_if.units
     units.table.require_in_memory("This plot")
     if isinstance(units, PanelUnits):
-        path = panel.path(units, plan, unit, outcome, level)
+        path = panel.path(what_if, unit, outcome, level)
     else:
-        path = one_row.path(units, plan, unit, outcome, level)
+        path = one_row.path(what_if, unit, outcome, level)
     ax = canvas.axes(ax)
     x = canvas.time_axis(ax, path.axis, path.labels, timed=isinstance(units, PanelUnits))
     canvas.line(ax, x, path.observed, color=DARK, label="observed")

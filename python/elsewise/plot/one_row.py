@@ -12,13 +12,14 @@ from elsewise.answers.counterfactual import Counterfactual
 from elsewise.answers.fitted_rows import FittedRows
 from elsewise.answers.units import RowUnits
 from elsewise.data.blocks import Blocks
-from elsewise.data.plans import Plan
 from elsewise.data.roles import Names, Role
 from elsewise.data.tables import Table
 from elsewise.plot.sources import Couplings, Path, Schedule, choose, codes, levels
 
 
-def path(units: RowUnits, plan: Plan, unit: Any, outcome: Hashable | None, level: float) -> Path:
+def path(what_if: Counterfactual, unit: Any, outcome: Hashable | None, level: float) -> Path:
+    units, plan = what_if.units, what_if.plan
+    assert isinstance(units, RowUnits)
     encoder, roles = units.encoder, units.roles
     ids, blocks = _ids(units.table), units.blocks.collect()
     if unit is None:
@@ -30,7 +31,7 @@ def path(units: RowUnits, plan: Plan, unit: Any, outcome: Hashable | None, level
     row = replace(
         block.take(np.arange(len(block)) == position - block.first_row), first_row=position
     )
-    alone = Counterfactual(replace(units, blocks=Blocks([row])), plan)
+    alone = Counterfactual(replace(units, blocks=Blocks([row])), plan, what_if.predictor)
     outcome, names = choose("outcome", outcome, _variables(roles.outcomes, "outcome"))
     sites = [units.roles.outcomes.names.index(name) for name in names]
     observed = [encoder.variable(n).numbers(units.table.cells(n))[position, 0] for n in names]

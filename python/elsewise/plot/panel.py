@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from elsewise.answers.counterfactual import Counterfactual
 from elsewise.answers.fitted_panel import FittedPanel
 from elsewise.answers.units import PanelUnits
 from elsewise.base.arrays import Booleans, Floats, Integers
@@ -17,7 +18,9 @@ from elsewise.data.plans import Plan
 from elsewise.plot.sources import Couplings, Path, Schedule, choose, codes, levels
 
 
-def path(units: PanelUnits, plan: Plan, unit: Any, outcome: Hashable | None, level: float) -> Path:
+def path(what_if: Counterfactual, unit: Any, outcome: Hashable | None, level: float) -> Path:
+    units, plan, predictor = what_if.units, what_if.plan, what_if.predictor
+    assert isinstance(units, PanelUnits)
     panel, engine, grids = units.panel, units.engine, units.blocks.collect()
     columns = {name: units.encoder.positions([name]) for name in units.roles.outcomes.names}
     (outcome, column), ids = choose("outcome", outcome, columns), panel.units.distinct()
@@ -27,8 +30,8 @@ def path(units: PanelUnits, plan: Plan, unit: Any, outcome: Hashable | None, lev
     _, place = choose("unit", unit, {name: place for place, name in enumerate(ids)})
     block, place = divmod(place, grids[0].units)
     grid = grids[block].take(np.array([place]))
-    found = [grid.values[column], engine.means(grid, plan)[column]]
-    cells = np.array([*found, *engine.quantiles(grid, plan, tail_of(level))[:, column]])[:, 0]
+    found = [grid.values[column], predictor.means(grid, plan)[column]]
+    cells = np.array([*found, *predictor.quantiles(grid, plan, tail_of(level))[:, column]])[:, 0]
     cells = units.encoder.decode(np.where(np.isnan(cells), cells[0], cells), column)[..., 0]
     present = grid.rows[: None if units.until is None else units.until + 1, 0] >= 0
     if not present.any():
@@ -84,7 +87,7 @@ def schedule(model: FittedPanel, intervention: Hashable | None) -> Schedule:
 
 def couplings(model: FittedPanel) -> Couplings:
     names, found = model.encoder.columns, dict(sorted(model.engine.couplings().items()))
-    rows = list(names[: len(model.roles.outcomes.names)])
+    rows = list(names[: len(model.roles.modelled)])
     columns = [f"{names[source]}, lag {lag}" if lag else names[source] for source, lag in found]
     return Couplings(rows, columns, np.reshape(list(found.values()), (-1, len(rows))).T)
 

@@ -19,6 +19,7 @@ from elsewise.data.contrasts import Averages
 from elsewise.data.engines import PanelEngine
 from elsewise.data.grid import Grid
 from elsewise.data.roles import Roles
+from elsewise.data.successions import describe_succession
 from elsewise.data.variables import Variable
 from elsewise.report.notebook import Text, listed
 from elsewise.report.outliers import (
@@ -62,12 +63,19 @@ def _panel(fitted: FittedPanel) -> Iterator[str]:
     yield from _sampling(roles := fitted.roles)
     if roles.anticipation:
         yield f"Periods before adoption that count as treated: {roles.anticipation}"
+    for name in roles.states:
+        why = ". It was given as a covariate, but responds to earlier interventions or outcomes"
+        yield f"State {name} is rolled forward under a plan" + why * (name in roles.responding)
+    for succession in fitted.unseen[:_MOST_LISTED]:
+        yield f"Never seen, so refused in a plan: {describe_succession(succession, fitted.encoder)}"
     yield from engine.describe()
     if fitted.screen:
         yield from describe_panel_outliers(fitted, fitted.screen.cutoff)
     unscreened = refit_unscreened(fitted) if fitted.screen and fitted.roles.causal else None
     for (outcome, column), step in fitted.steps.items() if fitted.roles.causal else ():
-        limit, remark = engine.long_run(panel.grids, outcome, column)
+        limit, remark = None, "not seen: it is never kept up"
+        if not fitted.capped(column):
+            limit, remark = engine.long_run(panel.grids, outcome, column)
         yield ""
         yield f"Effect on {names[outcome]} of one unit of {names[column]}, where it varies:"
         yield f"  same-period  {_figures(step)}"

@@ -21,6 +21,7 @@ DESIGN = Fields(
     PanelDesign,
     "outcomes covariates absorbed period_means observed complete late_entry units "
     "across within zeros",
+    optional="states",
     supports=Each(FAMILY),
     links=Each(Fields(Link, "column shift centre scale level exposure gated")),
     assignments=Each(

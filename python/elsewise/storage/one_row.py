@@ -42,7 +42,7 @@ _ROLES = Fields(
     Roles,
     "used proxies conditioning",
     given="unit time",
-    optional="cluster weights anticipation",
+    optional="cluster weights anticipation states responding",
     interventions=_ROLE,
     outcomes=_ROLE,
     covariates=_ROLE,

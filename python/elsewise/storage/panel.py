@@ -18,7 +18,7 @@ from elsewise.storage.mixed_model import MIXED_MODEL
 from elsewise.storage.sections import Description, Each, Fields, OneOf
 from elsewise.storage.shared import ENCODER, SCREEN, is_held
 
-_OPTIONAL = "cluster", "weights", "anticipation"
+_OPTIONAL = "cluster", "weights", "anticipation", "states", "responding"
 
 
 class _PanelRoles:
@@ -34,7 +34,7 @@ class _PanelRoles:
         rest = dict(saved)
         optional = {key: rest.pop(key) for key in _OPTIONAL if key in rest}
         unit = rest.pop("units", None) or (rest.pop("unit"),)
-        return replace(Roles.of_panel(unit, **rest), **optional)
+        return replace(Roles.of_panel(unit, **rest, states=optional.get("states", ())), **optional)
 
 
 _REGRESSION = Fields(
@@ -64,6 +64,7 @@ _PANEL = Fields(
         patterns=SCREEN,
     ),
     given="panel",
+    optional="unseen",
 )
 
 

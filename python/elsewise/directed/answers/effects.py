@@ -218,7 +218,8 @@ class Comparison:
         self.cells, self.grid, self.contrast, self.seed = cells, cells.grid, contrast, seed
         (self.outcome,) = contrast.outcomes
         immediate = isinstance(contrast, StepContrast) and contrast.immediate
-        self.simulator = Simulator(fit.design.read(self.grid), fit, contrast.first.start, immediate)
+        start, stepwise = contrast.first.start, bool(contrast.first.rules + contrast.second.rules)
+        self.simulator = Simulator(fit.design.read(self.grid), fit, start, immediate, stepwise)
 
     def totals(self, draws: Draws) -> Totals:
         counts = self.cells.total(self.cells.counted) * np.ones(self.grid.units)
@@ -228,7 +229,7 @@ class Comparison:
         )
         if not self.cells.counted.any():
             return Totals(counts, means, counts, gradients)
-        if not self.simulator.fit.design.linear:
+        if not self.simulator.exact:
             return Totals(counts, *self._simulated(draws))
         means[0], variances, gradients[0] = self._exact()
         return Totals(counts, means, variances, gradients)

@@ -50,11 +50,14 @@ class DynamicEngine(Effects):
     def require_answerable(self, grids: Blocks[Grid]) -> None:
         require_absorbed(grids, self.fit.design, self.encoder.columns)
 
+    def follow(self, grid: Grid, plan: Plan) -> dict[int, Floats]:
+        return predictions.interventions(self._simulator(grid, plan), plan, self.seed)
+
     def means(self, block: Grid, plan: Plan) -> Floats:
         return self._predict(predictions.means, block, plan, self.seed)
 
     def quantiles(self, block: Grid, plan: Plan, tail: float) -> Floats:
-        if self.fit.design.linear:
+        if self.fit.design.linear and not plan.rules:
             return self._predict(predictions.gaussian_quantiles, block, plan, tail)
         return self._predict(predictions.sampled_quantiles, block, plan, tail, self.seed)
 
@@ -200,10 +203,19 @@ class DynamicEngine(Effects):
         design = learn_design(grids, self.roles, self.encoder)
         return replace(self, estimate=estimate(grids, design, lags, self.factors))
 
+    def _simulator(self, grid: Grid, plan: Plan) -> Simulator:
+        if plan.rules and plan.own_noise:
+            raise ValueError(
+                'A rule with noise="own" needs real outcomes, fitted without `lags` or `factors`. '
+                'Use noise="fresh", or a fixed plan.'
+            )
+        fit = self.fit.extended(grid.periods)
+        grid = replace(grid, values=grid.values[: len(fit.design.supports)])  # Groups add columns.
+        return Simulator(fit.design.read(grid), fit, plan.start, stepwise=bool(plan.rules))
+
     def _predict(
         self, predict: Callable[..., Floats], grid: Grid, plan: Plan, *args: Any
     ) -> Floats:
-        fit = self.fit.extended(grid.periods)
-        simulator = Simulator(fit.design.read(grid), fit, plan.start)
+        simulator = self._simulator(grid, plan)
         held = ~(simulator.begun & simulator.free) & grid.seen[: grid.outcomes]
         return np.where(held, np.nan, predict(simulator, plan, *args))

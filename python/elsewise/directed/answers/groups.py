@@ -89,7 +89,8 @@ class Groups:
             for number, equation in enumerate(system.equations):
                 if shifted and (self.contrast.chosen is not None or not periods):
                     add_term(number, "group", ("value", group))
-                for column in sorted(self.contrast.changed) if not equation.working else ():
+                responds = not equation.working and equation.column >= design.states
+                for column in sorted(self.contrast.changed) if responds else ():
                     source = "response", column, group, 0.0 if shifted else self._reference(column)
                     add_term(number, "period" if periods else "group", source)
         return replace(system, sources=tuple(sources), formula=tuple(formula), lengths=lengths)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from elsewise.base.arrays import Floats
 from elsewise.base.intervals import INTERVAL_DRAWS, critical_value, sample_quantiles
 from elsewise.data.grid import lagged
 from elsewise.data.plans import Plan
-from elsewise.directed.simulator import DRAWS, Simulator, with_tiles
+from elsewise.directed.simulator import DRAWS, Simulator, SteppedPaths, with_tiles
 from elsewise.directed.system import NONE
 
 _SORTED_CELLS = 2**12
@@ -18,7 +19,7 @@ _SORTED_CELLS = 2**12
 
 def means(simulator: Simulator, plan: Plan, seed: int) -> Floats:
     inputs = simulator.inputs(plan)
-    if simulator.fit.design.linear:
+    if simulator.exact:
         return simulator.linear_means(inputs)
     total = np.zeros(simulator.free.shape)
     for batch, (tiled,) in with_tiles(simulator.replicas(DRAWS, seed), inputs):
@@ -35,13 +36,19 @@ def samples(simulator: Simulator, plan: Plan, draws: int, seed: int) -> Floats:
     return np.concatenate(paths)
 
 
+def interventions(simulator: Simulator, plan: Plan, seed: int) -> dict[int, Floats]:
+    """`PanelEngine.follow`."""
+    batch = next(simulator.replicas(1, seed))
+    paths = batch.roll(simulator.inputs(plan))
+    assert isinstance(paths, SteppedPaths)
+    return {c: paths.columns[c] for rule in plan.rules for c in rule.columns.tolist()}
+
+
 def sampled_quantiles(simulator: Simulator, plan: Plan, tail: float, seed: int) -> Floats:
     grid, parts = simulator.grid, []
     step = max(_SORTED_CELLS // grid.periods, 1)
     for first in range(0, grid.units, step):
-        few = Simulator(
-            grid.take(np.arange(grid.units)[first : first + step]), simulator.fit, simulator.start
-        )
+        few = replace(simulator, grid=grid.take(np.arange(grid.units)[first : first + step]))
         parts.append(sample_quantiles(samples(few, plan, INTERVAL_DRAWS, seed), tail))
     return np.concatenate(parts, axis=-1)
 

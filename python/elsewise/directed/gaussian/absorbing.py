@@ -255,10 +255,12 @@ class Absorbing:
             deviations, variances = self.deviations(process, grid, k)
             observed[k] = treated * (surface.at(exposures(treated)) + deviations)
             expected[k] = planned * (surface.at(exposures(planned)) + deviations)
-            spread[k] = (planned & ~treated) * np.sqrt(variances)
+            spread[k] = (planned != treated if plan.own_noise else planned & ~treated) * np.sqrt(
+                variances
+            )
         untreated = grid.seen[: grid.outcomes] & self.timing.untreated(grid)
         taken_back = (treated & ~planned).any(axis=0) & untreated.any(axis=1, keepdims=True)
-        seen = np.where(taken_back, untreated, grid.seen[: grid.outcomes])
+        seen = np.where(taken_back & (not plan.own_noise), untreated, grid.seen[: grid.outcomes])
         return Separated(seen, observed + shift, expected + shift, spread[None])
 
 

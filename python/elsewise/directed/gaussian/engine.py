@@ -131,6 +131,9 @@ class GaussianEngine:
     def require_answerable(self, grids: Blocks[Grid]) -> None:
         require_absorbed(grids, self.estimate.design, self.encoder.columns)
 
+    def follow(self, grid: Grid, plan: Plan) -> dict[int, Floats]:
+        raise ValueError("A rule needs the dynamic model. Fit with `lags=1`, or use a fixed plan.")
+
     def means(self, block: Grid, plan: Plan) -> Floats:
         return _unless_held(self._predict(block, plan).means(), block, plan)
 

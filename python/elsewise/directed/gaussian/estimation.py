@@ -56,7 +56,11 @@ def suits(design: PanelDesign) -> bool:
     """Means of gaps are unbiased for any outcome, but for one that ends its unit or is a rate."""
     special = design.events or any(link.exposure is not None for link in design.links)
     small = design.periods * design.outcomes <= MOST_CELLS
-    return small and (design.linear or (_timing(design) is not None and not special))
+    return (
+        small
+        and not design.states
+        and (design.linear or (_timing(design) is not None and not special))
+    )
 
 
 def estimate_gaussian(grids: Blocks[Grid], design: PanelDesign) -> GaussianEstimate:

@@ -244,12 +244,14 @@ class PanelSubject(Subject):
         return np.broadcast_to(self._comparison.counted, self.grid.rows.shape)
 
     def _usual_plans(self) -> tuple[GivenPlan, GivenPlan]:
-        """An absorbing intervention is judged on those who had it."""
+        """An absorbing or capped intervention is judged on those who had it."""
         if not (names := self.model.roles.interventions.names):
             raise ValueError("The panel has no interventions.")
         variable = self.model.encoder.variable(name := names[0])
         high, low = usual_values(variable)
-        absorbing = self._absorbing(self.model.encoder.positions([name])[0])
+        absorbing = self._absorbing(column := self.model.encoder.positions([name])[0])
+        if self.model.capped(column):
+            return "observed", {name: low}
         if absorbing and not variable.one_hot:
             return "observed", {name: low if absorbing > 0 else high}
         return {name: high}, {name: low}

@@ -259,7 +259,8 @@ def _in_words(plan: Any) -> str:
     if not isinstance(plan, Mapping):
         return "what was observed"
     shown = [
-        f"{named(name)} = {value if np.ndim(value) == 0 else '...'}" for name, value in plan.items()
+        f"{named(name)} = {'a rule' if callable(value) else '...' if np.ndim(value) else value}"
+        for name, value in plan.items()
     ]
     return ", ".join(shown[:3]) + (", ..." if len(shown) > 3 else "")
 

@@ -1,0 +1,90 @@
+"""Runs of interventions that a table never shows, and on whose effect it therefore says nothing."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Iterator, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from elsewise.base.arrays import TINY, Booleans, Floats, Integers, sum_by
+from elsewise.data.blocks import Blocks
+from elsewise.data.encoding import Encoder
+from elsewise.data.grid import Grid, lagged
+from elsewise.data.plans import Plan
+
+Succession: TypeAlias = tuple[Hashable, tuple[int, ...]]
+"""A yes-or-no or categorical intervention, and the places of its labels in consecutive periods."""
+
+_LONGEST, _MOST_KINDS = 6, 2**12
+_LEAST_EXPECTED = 20  # Runs come in clumps, so chance alone can leave out rarer ones.
+
+
+def unseen_successions(
+    grids: Blocks[Grid], encoder: Encoder, names: Sequence[Hashable]
+) -> tuple[Succession, ...]:
+    """Every pair that never occurs, and each longer run that its parts would have made common."""
+    found: list[Succession] = []
+    for name in (name for name in names if encoder.variable(name).support.binary):
+        columns = encoder.positions([name])
+        labels = len(columns) + 1
+        lengths = [n for n in range(1, _LONGEST + 1) if labels**n <= _MOST_KINDS]
+        counts = grids.sum(_count_runs, columns, lengths)
+        for shorter, runs in itertools.pairwise(counts):
+            # By a Markov chain of one order less, among the runs that have a next value.
+            onwards = shorter / shorter.sum(axis=-1, keepdims=True).clip(TINY)
+            expected = runs.sum(axis=-1, keepdims=True) * onwards
+            unseen = (runs == 0) & (runs.any() if runs.ndim == 2 else expected >= _LEAST_EXPECTED)
+            found += [(name, tuple(run)) for run in np.argwhere(unseen).tolist()]
+    return tuple(found)
+
+
+def needed(
+    grid: Grid, plan: Plan, lags: int, unseen: Sequence[Succession], encoder: Encoder
+) -> Iterator[tuple[Succession, Booleans]]:
+    """Each unseen succession that the plan could make, with the cells in which it would end."""
+    if not (unseen := [s for s in unseen if plan.changed & {*encoder.positions(s[:1]).tolist()}]):
+        return
+    begun = plan.begun(grid, lags)
+    planned = plan.columns(grid, begun)
+    for name, run in unseen:
+        columns = encoder.positions([name])
+        labels = _labels([planned[column] for column in columns])
+        changed = labels != _labels(grid.filled[columns])
+        changed |= begun & plan.names(columns[0]) & ~grid.seen[columns[0]]
+        known = changed | grid.seen[columns[0]]
+        if len(columns) == 1 and len(run) == len(set(run)) == 2:
+            # To plan none of what never switches back means never, and not its withdrawal.
+            known &= begun
+        cells, touched = grid.rows >= 0, np.zeros(grid.rows.shape, bool)
+        for lag, label in enumerate(reversed(run)):
+            cells &= lagged(known & (labels == label), lag)
+            touched |= lagged(changed, lag)
+        yield (name, run), cells & touched
+
+
+def describe_succession(succession: Succession, encoder: Encoder) -> str:
+    variable = encoder.variable(succession[0])
+    labels: Sequence[Hashable] = variable.labels or [
+        f"{level:g}" for level in variable.support.levels
+    ]
+    if variable.labels and not variable.one_hot:
+        labels = [variable.labels[pick(variable.codes)] for pick in (np.argmin, np.argmax)]
+    return f"{variable.name} = " + ", then ".join(str(labels[place]) for place in succession[1])
+
+
+def _labels(columns: Sequence[Floats] | Floats) -> Integers:
+    return sum((column > 0) * place for place, column in enumerate(columns, 1))  # type: ignore[return-value]
+
+
+def _count_runs(grid: Grid, columns: Integers, lengths: Sequence[int]) -> tuple[Floats, ...]:
+    """For each length, an array with an axis for each period of the run."""
+    size, labels = len(columns) + 1, _labels(grid.values[columns])
+    seen = whole = grid.seen[columns[0]] & (grid.weights > 0)
+    codes, counts = labels, []
+    for length in lengths:
+        found = sum_by(codes.ravel(), whole.ravel().astype(float), size**length)
+        counts.append(found.reshape((size,) * length))
+        codes, whole = codes[:-1] * size + labels[length:], whole[:-1] & seen[length:]
+    return tuple(counts)
