@@ -15,9 +15,9 @@ from elsewise.directed.gaussian.absorbing import Absorbing, Timing
 from elsewise.directed.gaussian.adoption import Adoption, Histories
 from elsewise.directed.gaussian.assignment import WorkingEquation
 from elsewise.directed.gaussian.baseline import Baseline, fit_baseline, start_baseline
+from elsewise.directed.gaussian.g_estimation import fit_response
 from elsewise.directed.gaussian.predictions import Separated
 from elsewise.directed.gaussian.process import Process
-from elsewise.directed.gaussian.response import fit_response
 from elsewise.directed.gaussian.series import Covariates, Series, by_outcome
 from elsewise.directed.gaussian.switching import Block, Inputs, Switching
 from elsewise.directed.pilot import draw_pilot

@@ -1,0 +1,204 @@
+"""Fits a response to its moments, averaged over accounts of the carry-over and of hidden traits."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from elsewise.base.arrays import TINY, Floats
+from elsewise.data.blocks import Blocks
+from elsewise.directed.gaussian.averaging import Posterior, average_accounts
+from elsewise.directed.gaussian.baseline import Baseline, fit_baseline, start_baseline
+from elsewise.directed.gaussian.confounding import Confounding
+from elsewise.directed.gaussian.influences import trust_in
+from elsewise.directed.gaussian.moments import Instruments, Moments
+from elsewise.directed.gaussian.response import Response, Sample
+from elsewise.directed.gaussian.terms import convolution, response_accounts
+from elsewise.solve.em import Round, run_em
+from elsewise.solve.variance import (
+    ClusterSums,
+    cluster_freedom,
+    cluster_products,
+    influence_products,
+)
+
+_TOLERANCE = 0.05  # In standard errors.
+_MOST_ROUNDS = 15
+_DAMPING = 1e-4  # Of the instruments' correlations, as some are nearly the same.
+_NOISE_WIDTH = 2**2  # A squared effect within this many variances of zero may be noise.
+
+
+class _Solution(NamedTuple):
+    instruments: Instruments
+    """With the new response, whose covariance is the model's."""
+    fixed: Floats
+    gain: Floats
+    """(coefficients, instruments): the derivative of the coefficients in the moments."""
+    sampling: Floats
+    """The part of their covariance that is the moments' noise."""
+
+
+def fit_response(samples: Blocks[Sample], pilot: Sample) -> tuple[Response, Baseline]:
+    """Alternates with the baseline, on which the moments depend only to second order."""
+    solution = run_em(_rounds(samples.map(Sample.compressed), pilot), _MOST_ROUNDS, failure=None)
+    response, baseline = solution.instruments.response, solution.instruments.baseline
+    products, (squares, fourths, total, concentration) = samples.sum(_influences, solution)
+    # Few units carry the estimate if they hold most of the instrument, or of the noise.
+    units = min(total**2 / concentration, 3 * squares**2 / max(fourths, TINY))
+    trust, cells = trust_in(units), max(units, 1) * baseline.periods
+    freedom = 1 / (trust**2 / max(units - 1, 1e-9) + (1 - trust) ** 2 / cells)
+    if isinstance(products, ClusterSums):  # The model's variance is then no better known.
+        leverage = products.totals[:, -1] / total
+        products = cluster_products(products.totals[:, :-1], leverage)
+        freedom = cluster_freedom(leverage)
+    inflation = baseline.prior.inflation(pilot.series.weights.sum(), baseline.periods)
+    covariance = response.covariance + trust * (inflation * products - solution.sampling)
+    return replace(response, covariance=covariance, freedom=float(freedom)), baseline
+
+
+def _rounds(samples: Blocks[Sample], pilot: Sample) -> Iterator[Round[_Solution]]:
+    response, (impulses, spreads) = Response.none(pilot), _impulses(pilot)
+    series = samples.map(Sample.less, response)
+    baseline = start_baseline(series, 1, pilot.series.varying.shape[1])
+    while True:
+        baseline = fit_baseline(series, baseline)
+        confounding = Confounding.of(baseline.covariance)
+        traits = confounding.terms / spreads[:, None, None, None]
+        old = replace(response, design_effect=_design_effect(pilot, response, baseline))
+        instruments = Instruments(old, baseline, impulses, traits)
+        inflation = baseline.prior.inflation(pilot.series.weights.sum(), baseline.periods)
+        noise = _noise(pilot, instruments) * inflation * old.design_effect
+        solution = _solve(instruments, instruments.moments(samples), noise, confounding)
+        response = solution.instruments.response
+        change = np.abs(response.coefficients - old.coefficients).ravel()
+        errors = np.sqrt(response.covariance.diagonal().clip(TINY))
+        yield Round(solution, np.max(change / errors), _TOLERANCE)
+        series = samples.map(Sample.less, response)
+
+
+def _solve(
+    instruments: Instruments, moments: Moments, noise: float, confounding: Confounding
+) -> _Solution:
+    old, products = instruments.response, moments.instruments / noise
+    size, (count, width) = old.coefficients.size, old.coefficients.shape
+    damped = products + np.diag(_DAMPING * products.diagonal() + 1e-12)
+    # The traits' many terms must not serve as instruments, or feedback would bias the response.
+    first_stage = np.linalg.solve(damped[:size, :size], moments.regressors[:size] / noise)
+    jacobian = np.hstack([damped[:, :size] @ first_stage, products[:, size:]])
+    at_zero = moments.residuals / noise + jacobian[:, :size] @ old.coefficients.ravel()
+    weighting = np.linalg.solve(damped, jacobian).T
+
+    now = np.arange(count) * width
+    variances = 1 / damped.diagonal()[now]
+    effects = old.coefficients[:, 0] if old.coefficients.any() else at_zero[now] * variances
+    priors, chances = _accounts(old, effects**2 + _NOISE_WIDTH * variances, confounding)
+    every = priors.reshape(-1, *products.shape)
+    posterior = average_accounts(weighting @ at_zero, weighting @ jacobian, every, chances.ravel())
+
+    chances = posterior.chances.reshape(chances.shape)
+    traits = np.tensordot(chances.sum(axis=0), priors[0, :, size:, size:], 1)
+    on_traits: Any = np.linalg.solve(
+        np.eye(len(traits)) + traits @ products[size:, size:], traits @ products[size:, :size]
+    )
+    response = _updated(instruments, posterior, on_traits, carry_over=float(chances[2:].sum()))
+    gain = posterior.within[:size] @ weighting
+    instruments = replace(instruments, response=response)
+    return _Solution(instruments, moments.fixed, gain / noise, gain @ products @ gain.T)
+
+
+def _accounts(
+    response: Response, amplitudes: Floats, confounding: Confounding
+) -> tuple[Floats, Floats]:
+    """Priors and their chances, for each account of the response and in it each of the traits.
+
+    `amplitudes` are the squared sizes of the interventions' same-period effects.
+    """
+    size, (count, width) = response.coefficients.size, response.coefficients.shape
+    own, chances = response_accounts(response.basis, width - len(response.basis))
+    traits = np.kron(np.eye(count), confounding.priors)
+    priors = np.zeros((len(own), len(traits), *2 * [size + traits.shape[1]]))
+    priors[..., :size, :size] = np.kron(np.diag(amplitudes), own)[:, None]
+    priors[..., size:, size:] = traits
+    return priors, np.outer(chances, confounding.chances)
+
+
+def _updated(
+    instruments: Instruments, posterior: Posterior, on_traits: Floats, *, carry_over: float
+) -> Response:
+    """`on_traits` is the regression of the response's instruments on the traits'."""
+    old, traits = instruments.response, instruments.traits
+    size, (count, width) = old.coefficients.size, old.coefficients.shape
+    covariance = posterior.covariance[:size, :size]
+    new = replace(old, coefficients=posterior.mean[:size].reshape(count, width))
+    # A response that is lost in its noise has no shape to lend to departures from it.
+    doubt, now = _NOISE_WIDTH * covariance.diagonal()[::width, None], new.by_lag[:, :1]
+    shapes = (new.by_lag * now + doubt * np.eye(1, traits.shape[-1])) / (now**2 + doubt)
+    own = np.einsum("kckj->kcj", on_traits.reshape(count, -1, count, width))[..., : len(old.basis)]
+    partial = np.einsum("kcj,jk->kc", own, np.linalg.lstsq(old.basis.T, shapes.T)[0])
+    spread = instruments.impulses @ [convolution(shape, len(shape)) for shape in shapes]
+    return replace(
+        new,
+        shapes=shapes,
+        covariance=covariance,
+        carry_over=carry_over,
+        confounding=np.einsum("kc,kcts->kts", posterior.mean[size:].reshape(count, -1), traits),
+        instruments=spread - np.einsum("kc,kcts->kts", partial, traits),
+    )
+
+
+def _impulses(pilot: Sample) -> tuple[Floats, Floats]:
+    """Pooled over periods, which keeps the instruments free of the outcomes' later noise.
+
+    Also gives the surprises' standard deviations.
+    """
+    weights, periods = pilot.series.weights, pilot.given.shape[-1]
+    terms, spreads = [], []
+    for k in range(pilot.given.shape[1]):
+        given, surprises = pilot.given[:, k, 0], pilot.surprises[:, k, 0]
+        crossed = surprises.T * weights @ (given - np.average(given, 0, weights))
+        path = np.array([np.trace(crossed, lag) / (periods - lag + 1) for lag in range(periods)])
+        terms.append(convolution(path / max(path[0], TINY), periods))
+        spreads.append(np.sqrt(np.average(surprises**2, 0, weights).mean()) + 1e-9)
+    return np.array(terms), np.array(spreads)
+
+
+def _noise(pilot: Sample, instruments: Instruments) -> float:
+    """The innovations' mean square where the instruments are, which uneven units can raise."""
+    baseline, series = instruments.baseline, pilot.less(instruments.response)
+    spread = np.einsum(
+        "ikt,kts->iks", pilot.surprises[:, :, 0], instruments.impulses, optimize=True
+    )
+    whitened = series.patterns.scores(baseline.covariance, spread) @ baseline.covariance.factor
+    shares = np.square(whitened).sum(axis=1) * series.weights[:, None]
+    squares = np.square(baseline.scores(series) @ baseline.covariance.factor)
+    # One typical cell keeps this positive where the fit leaves no residual.
+    return float((np.sum(shares * squares) + shares.mean()) / (shares.sum() + TINY))
+
+
+def _design_effect(pilot: Sample, response: Response, baseline: Baseline) -> float:
+    """Without it, a cluster's shocks would pass for evidence of carry-over or of a trait."""
+    if (clusters := pilot.series.clusters) is None:
+        return 1.0
+    scores = baseline.scores(pilot.less(response))[:, None] * pilot.series.weights[:, None, None]
+    # Each cell's part counts apart, which leaves many more degrees of freedom than clusters.
+    parts = (pilot.surprises[:, :, 0] * scores).reshape(len(scores), -1)
+    totals = ClusterSums.of(clusters, parts).totals
+    return max(float(np.square(totals).sum() / (np.square(parts).sum() + TINY)), 1.0)
+
+
+def _influences(sample: Sample, solution: _Solution) -> tuple[Floats | ClusterSums, Floats]:
+    """Their products, or each cluster's total and information; and for the first coefficient,
+    moments of them and of the information.
+    """
+    series = sample.series
+    influences = solution.instruments.influences(sample, solution.fixed, solution.gain)
+    squares = np.square(series.weights * influences[:, 0])
+    sizes = series.weights * np.sum(sample.surprises[:, 0, 0] ** 2 * series.patterns.seen, axis=1)
+    sums = np.array([squares.sum(), squares @ squares, sizes.sum(), sizes @ sizes])
+    if series.clusters is None:
+        return influence_products(influences, series.weights), sums
+    values = np.column_stack([influences * series.weights[:, None], sizes])
+    return ClusterSums.of(series.clusters, values), sums

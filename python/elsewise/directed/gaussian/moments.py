@@ -1,0 +1,90 @@
+"""The moment conditions of g-estimation, which are linear in the response.
+
+An outcome less its response follows the baseline. So its innovations are uncorrelated with
+instruments that are made of the interventions' earlier surprises, but for what hidden traits add.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from elsewise.base.arrays import Floats
+from elsewise.data.blocks import Blocks, add
+from elsewise.directed.gaussian.baseline import Baseline, inverse_information
+from elsewise.directed.gaussian.conditioning import pieces
+from elsewise.directed.gaussian.response import Response, Sample
+from elsewise.directed.gaussian.terms import apply_each, apply_terms
+
+
+class Moments(NamedTuple):
+    """Each instrument's products in the baseline's precision, less the fixed effects' part."""
+
+    residuals: Floats
+    regressors: Floats
+    instruments: Floats
+    fixed: Floats
+    """(instruments, fixed effects): their regression on the period effects and the covariates."""
+
+
+@dataclass(frozen=True)
+class Instruments:
+    """The response's terms in the surprises, and then the traits'."""
+
+    response: Response
+    baseline: Baseline
+    impulses: Floats
+    """(interventions, periods, periods): how a surprise goes on in the intervention itself."""
+    traits: Floats
+    """(interventions, terms, periods, periods)."""
+
+    def moments(self, samples: Blocks[Sample]) -> Moments:
+        """Of compressed samples, at the current response."""
+        products, totals, periods = samples.sum(self._sums)
+        size = self.response.coefficients.size
+        count = size + self.traits[..., 0, 0].size
+        # Columns are the residuals, the regressors, the instruments and the covariates.
+        on_fixed = np.vstack([totals.T, products[count:]])
+        others, covariates = np.split(on_fixed, [1 + size + count], axis=1)
+        information = np.hstack([np.vstack([periods, totals[1 + size + count :]]), covariates])
+        fixed = others[:, 1 + size :].T @ inverse_information(information)
+        left = products[:count, : 1 + size + count] - fixed @ others
+        return Moments(left[:, 0], left[:, 1 : 1 + size], left[:, 1 + size :], fixed)
+
+    def influences(self, sample: Sample, fixed: Floats, gain: Floats) -> Floats:
+        """(units, quantities), for quantities with this (quantities, instruments) derivative."""
+        series, size = sample.less(self.response), self.response.coefficients.size
+        hidden = np.tensordot(sample.surprises[:, :, 0], self.response.confounding, 2)
+        scores = self.baseline.scores(replace(series, outcomes=series.outcomes - hidden))
+        on_fixed = np.hstack([scores, np.einsum("ijt,it->ij", series.varying, scores)])
+        influences = -on_fixed @ (gain @ fixed).T
+        by_trait = gain[:, size:].reshape(len(gain), *self.traits.shape[:2])
+        traits = np.einsum("jkc,kcts->kjts", by_trait, self.traits, optimize=True)
+        for piece in pieces(len(scores), 4 * sample.given[0].size):
+            own, *others = self._apply(sample.surprises[piece], traits)
+            influences[piece] += np.einsum("ijt,it->ij", own, scores[piece]) @ gain[:, :size].T
+            influences[piece] += np.einsum("ijt,it->ij", sum(others), scores[piece])
+        return influences
+
+    def _apply(self, surprises: Floats, traits: Floats) -> list[Floats]:
+        lags, shapes = self.response.terms(self.baseline.periods)
+        own = apply_terms(surprises, self.impulses[:, None] @ lags, self.impulses @ shapes)
+        return [own, *(apply_each(surprises[:, k, 0], terms) for k, terms in enumerate(traits))]
+
+    def _sums(self, sample: Sample) -> tuple[Floats, Floats, Floats]:
+        parts = pieces(len(sample.given), 8 * sample.given[0].size)
+        return reduce(add, (self._piece_sums(sample.take(piece)) for piece in parts))
+
+    def _piece_sums(self, sample: Sample) -> tuple[Floats, Floats, Floats]:
+        """Of instruments and covariates with every column; and of the period effects with all."""
+        baseline, series = self.baseline, sample.less(self.response)
+        rows = np.hstack([*self._apply(sample.surprises, self.traits), series.varying])
+        scores, periods = series.patterns.solve(baseline.covariance, rows, series.weights)
+        regressors = apply_terms(sample.given, *self.response.terms(baseline.periods))
+        others = np.hstack([(series.outcomes - baseline.mean(series))[:, None], regressors])
+        products = np.tensordot(scores, np.hstack([others, rows]), ([0, 2], [0, 2]))
+        scores = np.hstack([series.patterns.scores(baseline.covariance, others), scores])
+        return products, np.tensordot(series.constant[:, 0], scores, 1), periods
