@@ -34,7 +34,7 @@ _ACCOUNTS = (  # One choice from each row, with its prior chance.
 )
 _TRAITS = {"level": (1, 0), "late slope": (0, 1), "early slope": (1, -1)}  # As (level, slope).
 _TRAIT_PRIOR = 0.8**2  # Over that of an observed feature.
-_PASSES = 3
+_PASSES, _SHIFT_PASSES = 3, 2
 _PRIOR_FREEDOM = 5  # What the units' scales count for, against the cohorts' disagreement.
 _DAMPING = 0.3  # Of the features' correlations, as several are nearly the same.
 
@@ -106,13 +106,15 @@ class Adoption:
         courses = _courses(baseline, fitted)
         each = np.broadcast_to(courses, (len(exits), *courses.shape))
         unexplained = courses - times(series.patterns.scores(covariance, each), covariance.matrix)
-        odds = filled[:, : len(self.index)] @ self.index - self.centre
-        hazards = np.zeros((len(exits), baseline.periods))
-        hazards[:, :fitted] = (self.rates * (1 + (1 - self.rates) * odds)).clip(0, 1)
-        hazards *= np.arange(baseline.periods) > exits[:, None]
-        passed = hazards.cumsum(axis=1).repeat(baseline.outcomes, axis=1)
-        innovations = courses @ covariance.whitener.T * passed[:, None]
-        return unexplained + times(innovations, covariance.factor.T)
+        shifts, hazards = unexplained, np.zeros((len(exits), baseline.periods))
+        for _ in range(_SHIFT_PASSES):  # The hazards depend on the shifted outcomes in turn.
+            odds = (filled + self.traits @ shifts)[:, : len(self.index)] @ self.index - self.centre
+            hazards[:, :fitted] = (self.rates * (1 + (1 - self.rates) * odds)).clip(0, 1)
+            hazards *= np.arange(baseline.periods) > exits[:, None]
+            passed = hazards.cumsum(axis=1).repeat(baseline.outcomes, axis=1)
+            innovations = courses @ covariance.whitener.T * passed[:, None]
+            shifts = unexplained + times(innovations, covariance.factor.T)
+        return shifts
 
     def shift(self, baseline: Baseline, histories: Histories) -> Floats:
         """(units, cells): what they add to all the units, where any other adopted at that date."""
