@@ -18,6 +18,7 @@ from elsewise.directed.gaussian.prior import KERNELS, Prior
 from elsewise.directed.gaussian.process import Process
 from elsewise.directed.gaussian.response import Response
 from elsewise.directed.gaussian.series import Covariates
+from elsewise.directed.gaussian.shocks import Shocks
 from elsewise.directed.gaussian.switching import Inputs, Switching
 from elsewise.solve.variance import ClusterSums
 from elsewise.storage.mixed_model import DESIGN
@@ -54,6 +55,7 @@ _ABSORBING = Fields(
     Absorbing,
     timing=Fields(Timing, "column direction"),
     adoption=_ADOPTION,
+    shocks=Each(Fields(Shocks, "excess freedom concentration design_effect")),
     surfaces=Each(Fields(Surface, "counts means covariance freedom", heterogeneity=_HETEROGENEITY)),
 )
 _EQUATION = Fields(WorkingEquation, "means covariates centres spreads coefficients history sizes")

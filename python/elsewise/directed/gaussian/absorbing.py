@@ -18,11 +18,21 @@ from elsewise.data.contrasts import NO_AVERAGES, Averages, ComparedCells, Contra
 from elsewise.data.grid import Grid, from_first
 from elsewise.data.plans import Plan
 from elsewise.directed.gaussian.adoption import Adoption, Histories
-from elsewise.directed.gaussian.gaps import Gaps, Grouped, conditional_variances, group_means
+from elsewise.directed.gaussian.cohorts import Cohorts
+from elsewise.directed.gaussian.gaps import (
+    UNFITTED,
+    Fitted,
+    Gaps,
+    Grouped,
+    GroupMeans,
+    Means,
+    conditional_variances,
+)
 from elsewise.directed.gaussian.heterogeneity import Deviations, Heterogeneity
 from elsewise.directed.gaussian.predictions import Separated
 from elsewise.directed.gaussian.process import Process
 from elsewise.directed.gaussian.series import Covariates, Series, by_outcome
+from elsewise.directed.gaussian.shocks import Shocks
 
 
 @dataclass(frozen=True)
@@ -90,11 +100,19 @@ class Block(NamedTuple):
 class Absorbing:
     timing: Timing
     adoption: Adoption
+    shocks: tuple[Shocks, ...]
+    """For each outcome, as are the surfaces."""
     surfaces: tuple[Surface, ...] = ()
 
-    def learned(self, process: Process, grids: Blocks[Grid]) -> Absorbing:
+    @classmethod
+    def learn(
+        cls, timing: Timing, process: Process, grids: Blocks[Grid], histories: Blocks[Histories]
+    ) -> Absorbing:
         outcomes = range(process.baseline.outcomes)
-        return replace(self, surfaces=tuple(self._surface(process, grids, k) for k in outcomes))
+        shocks = tuple(Shocks.learn(Cohorts.of(process, k, histories), histories) for k in outcomes)
+        adoption = Adoption.learn(process, histories, max(each.design_effect for each in shocks))
+        found = cls(timing, adoption, shocks)
+        return replace(found, surfaces=tuple(found._surface(process, grids, k) for k in outcomes))
 
     def compared(
         self, process: Process, grid: Grid, contrast: Contrast, grouping: Grouping
@@ -120,8 +138,8 @@ class Absorbing:
         counts, squares, omitted, planned, observed = blocks.sum(_second)
         if not len(groups := np.flatnonzero(counts)):
             return replace(NO_AVERAGES, left_out=omitted)
-        fitted = surface.means, surface.counts
-        own = group_means(blocks.map(_first), size, outcome, process, self.adoption, fitted)
+        fitted = Fitted(surface.means, surface.counts)
+        own = self._means(blocks.map(_first), size, outcome, process, fitted)
         # Each row holds a weight for each exposure, and then the total of each feature.
         planned, longest = planned / np.maximum(counts, TINY)[:, None], len(surface.means)
         net = planned[:, :longest].sum(axis=1)
@@ -180,6 +198,17 @@ class Absorbing:
         everyone = Deviations(estimates, precisions, block.features, grid.weights)
         return surface.heterogeneity.posterior(everyone)
 
+    def _means(
+        self,
+        blocks: Blocks[Grouped],
+        groups: int,
+        outcome: int,
+        process: Process,
+        fitted: Fitted = UNFITTED,
+    ) -> Means:
+        means = GroupMeans(groups, outcome, process, self.adoption, self.shocks[outcome], fitted)
+        return means.of(blocks)
+
     def _block(self, grid: Grid, process: Process, outcome: int) -> Block:
         process = process.over(grid.periods)
         baseline, own = process.baseline, slice(outcome, None, grid.outcomes)
@@ -210,7 +239,7 @@ class Absorbing:
                 "No treated outcome can be compared with anything: that takes a unit which is "
                 "seen before it is treated, and another that is still untreated afterwards."
             )
-        found = group_means(blocks.map(_exposed), longest, outcome, process, self.adoption)
+        found = self._means(blocks.map(_exposed), longest, outcome, process)
         known = np.flatnonzero(found.counts)
         bridge = np.array(
             [np.interp(range(longest), known, row) for row in np.eye(longest)[known].T]

@@ -48,6 +48,13 @@ class Histories(NamedTuple):
     present: Booleans
     """(units, periods)."""
 
+    @property
+    def at_risk(self) -> Booleans:
+        """(periods, units): where a unit that has been seen untreated may adopt."""
+        seen, periods = self.series.patterns.seen, np.arange(self.present.shape[1])[:, None]
+        first = seen.argmax(axis=1) // (seen.shape[1] // len(periods))
+        return self.present.T & seen.any(axis=1) & (first < periods) & (periods <= self.exits)
+
 
 @dataclass(frozen=True)
 class Adoption:
@@ -64,7 +71,10 @@ class Adoption:
     """The squared Mahalanobis distance from adopters to the others at risk."""
 
     @classmethod
-    def learn(cls, process: Process, histories: Blocks[Histories]) -> Adoption:
+    def learn(
+        cls, process: Process, histories: Blocks[Histories], design_effect: float = 1
+    ) -> Adoption:
+        """The `design_effect` is that of shocks which units share, on their mean residuals."""
         baseline, risks = process.baseline, histories.map(_RiskSets.of, process)
         at_risk, adopters = risks.sum(_counts)
         rates = adopters / np.maximum(at_risk, TINY)
@@ -84,7 +94,7 @@ class Adoption:
                 exposure += variance * each @ mean
             scores, informations, centres, noise = _moments(risks, adjusted, dates, rates, at_risk)
             events = max(spread @ at_risk[dates], TINY)
-            dispersion = _dispersion(scores, informations, noise / events)
+            dispersion = _dispersion(scores, informations, design_effect * noise / events)
             information = informations.sum(axis=0)
             mean, covariance, *_ = average_accounts(
                 scores.sum(axis=0) / dispersion, information / dispersion, priors, chances
@@ -140,11 +150,9 @@ class _RiskSets(NamedTuple):
 
     @classmethod
     def of(cls, histories: Histories, process: Process) -> _RiskSets:
-        series, exits, present = histories
+        series, exits, _ = histories
         scores, baseline = process.baseline.scores(series), process.baseline
-        seen, periods = series.patterns.seen, np.arange(baseline.periods)[:, None]
-        entry = np.where(seen.any(axis=1), seen.argmax(axis=1) // baseline.outcomes, len(periods))
-        at_risk = present.T & (entry < periods) & (periods <= exits)
+        periods, at_risk = np.arange(baseline.periods)[:, None], histories.at_risk
         scales = process.scales(series, scores)[0].mean(axis=0)
         residuals = scores @ baseline.covariance.matrix
         return cls(residuals, at_risk * series.weights, periods == exits, scales)
@@ -222,7 +230,7 @@ def _feature_sums(
             values * weights[k] @ values.T,
             values[1:] @ (weights[k] * surprises[k]),
         )
-    return products, scores, np.array([weights, weights * surprises**2]) @ risks.scales
+    return products, scores, np.array([weights, (weights * surprises) ** 2]) @ risks.scales
 
 
 def _dispersion(scores: Floats, informations: Floats, expected: float) -> float:

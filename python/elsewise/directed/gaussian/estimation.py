@@ -72,10 +72,9 @@ def estimate_gaussian(grids: Blocks[Grid], design: PanelDesign) -> GaussianEstim
         return _switching(grids, pilot, design, covariates)
     histories = grids.map(Dropout.histories if timing is None else timing.histories, covariates)
     process = _process(histories.map(_series), design, covariates)
-    adoption = Adoption.learn(process, histories)
     if timing is None:
-        return GaussianEstimate(design, process, Dropout(adoption))
-    return GaussianEstimate(design, process, Absorbing(timing, adoption).learned(process, grids))
+        return GaussianEstimate(design, process, Dropout(Adoption.learn(process, histories)))
+    return GaussianEstimate(design, process, Absorbing.learn(timing, process, grids, histories))
 
 
 def _timing(design: PanelDesign) -> Timing | None:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from elsewise.base.arrays import TINY, Booleans, Floats, Integers, sum_by
-from elsewise.data.blocks import Blocks
+from elsewise.data.blocks import Blocks, add
 from elsewise.directed.gaussian.adoption import Adoption
 from elsewise.directed.gaussian.conditioning import Patterns, distinct_rows, pieces, times
 from elsewise.directed.gaussian.influences import Influences, rescaled, spread_of_difference
 from elsewise.directed.gaussian.process import Process
 from elsewise.directed.gaussian.series import Series
+from elsewise.directed.gaussian.shocks import Shocks
 
 
 @dataclass(frozen=True)
@@ -54,108 +57,128 @@ def conditional_variances(gaps: Gaps, weights: Floats, outcome: int, process: Pr
     return np.sum(raw @ process.baseline.covariance.matrix * raw, axis=1) * process.inflation
 
 
-def group_means(
-    blocks: Blocks[Grouped],
-    groups: int,
-    outcome: int,
-    process: Process,
-    adoption: Adoption,
-    fitted: tuple[Floats, Floats] | None = None,
-) -> Means:
-    """With `fitted` means and counts by exposure, the gaps are taken from those first."""
-    surface, support = fitted or (np.zeros(1), np.full(1, np.inf))
-    counts, totals = blocks.sum(_totals, groups, surface)
-    share = (counts > 0) / np.maximum(counts, TINY)
-    means = totals * share
-    treated, traits, (model, model_noise, courses, slopes) = blocks.sum(
-        _spread, share, means, surface, support, outcome, process
-    )
-    controls = process.influences(courses[:, 0], slopes)
-    found = spread_of_difference(treated, controls, model, model_noise)
-    # The treated differ from the units that the coefficients on the past were fitted to.
-    fitting = adoption.distance * controls.products
-    fitting += (1 + adoption.distance) * process.course_variance(courses[:, 1:])
-    found = found.plus(rescaled(fitting, found.design_effect), process.units - 1)
-    found = found.plus(traits @ adoption.covariance @ traits.T)
-    return Means(counts, means, found.covariance, found.freedom)
+class Fitted(NamedTuple):
+    """Means by exposure that are taken from the gaps first, and the counts behind them."""
+
+    means: Floats
+    counts: Floats
 
 
-def _at(table: Floats, exposure: Integers) -> Floats:
-    return table.take(exposure, mode="clip")
+UNFITTED = Fitted(np.zeros(1), np.full(1, np.inf))
 
 
-def _totals(block: Grouped, groups: int, surface: Floats) -> tuple[Floats, Floats]:
-    gaps, places = block.gaps, block.labels.ravel() + 1
-    weights = np.broadcast_to(gaps.series.weights[:, None], gaps.values.shape)
-    cells = weights, weights * (gaps.values - _at(surface, gaps.exposure))
-    counts, totals = (sum_by(places, each.ravel(), groups + 1)[1:] for each in cells)
-    return counts, totals
+class _Modelled(NamedTuple):
+    """What follows for the means from the weights that they put on the adopters' outcomes."""
+
+    covariance: Floats
+    noise: Floats
+    shared: Floats
+    """The covariance, had each unit the shocks of a cohort."""
+    courses: Floats
+    """The gradient in those, and then in the slopes."""
+    slopes: Floats
 
 
-def _spread(
-    block: Grouped,
-    share: Floats,
-    means: Floats,
-    surface: Floats,
-    support: Floats,
-    outcome: int,
-    process: Process,
-) -> tuple[Influences, Floats, tuple[Floats, ...]]:
-    """The adopters' influences, the means' gradient in the hidden traits, and `_by_design`."""
-    (gaps, labels), groups = block, len(share)
-    series, (units, _) = gaps.series, labels.shape
-    places = (labels + 1 + (groups + 1) * np.arange(units)[:, None]).ravel()
+@dataclass(frozen=True)
+class GroupMeans:
+    groups: int
+    outcome: int
+    process: Process
+    adoption: Adoption
+    shocks: Shocks
+    fitted: Fitted
 
-    def by_unit(cells: Floats | Booleans) -> Floats:
-        totals = sum_by(places, cells.ravel(), units * (groups + 1))
-        return totals.reshape(units, groups + 1)[:, 1:] * share
+    def of(self, blocks: Blocks[Grouped]) -> Means:
+        process, adoption = self.process, self.adoption
+        counts, totals = blocks.sum(self._totals)
+        share = (counts > 0) / np.maximum(counts, TINY)
+        treated, traits, by_cohort, sums = blocks.sum(self._sums, share, totals * share)
+        model = _Modelled(*sums)
+        controls = process.influences(model.courses[:, 0], model.slopes)
+        found = spread_of_difference(treated, controls, model.covariance, model.noise)
+        # The treated differ from the units that the coefficients on the past were fitted to.
+        fitting = adoption.distance * controls.products
+        fitting += (1 + adoption.distance) * process.course_variance(model.courses[:, 1:])
+        found = found.plus(rescaled(fitting, found.design_effect), process.units - 1)
+        # The controls have shocks too, in proportion to their own variance.
+        both_sides = 1 + controls.products.diagonal() / model.covariance.diagonal().clip(TINY)
+        shared = rescaled(model.shared, self.shocks.reach(*by_cohort) * both_sides)
+        found = found.plus(shared, self.shocks.freedom)
+        found = found.plus(traits @ adoption.covariance @ traits.T)
+        return Means(counts, totals * share, found.covariance, found.freedom)
 
-    weights = series.weights[:, None]
-    shares = by_unit(labels >= 0)
-    residuals = by_unit(gaps.values - _at(surface, gaps.exposure)) - shares * means
-    # A unit's residual is small by its own part in the means that it is taken from.
-    by_exposure = by_unit(_at(1 / np.maximum(support, TINY), gaps.exposure))
-    leverage = weights * np.maximum(shares, by_exposure / np.maximum(shares, TINY))
-    treated = Influences.of(weights * residuals, weights * shares, leverage, series.clusters)
-    traits = np.array([series.weights @ by_unit(each) for each in gaps.shifts.swapaxes(0, 1)]).T
-    return treated, traits, _by_design(gaps, labels, share, outcome, process)
+    def _residuals(self, gaps: Gaps) -> Floats:
+        return gaps.values - self.fitted.means.take(gaps.exposure, mode="clip")
 
+    def _totals(self, block: Grouped) -> tuple[Floats, Floats]:
+        gaps, places = block.gaps, block.labels.ravel() + 1
+        weights = np.broadcast_to(gaps.series.weights[:, None], gaps.values.shape)
+        cells = weights, weights * self._residuals(gaps)
+        counts, totals = (sum_by(places, each.ravel(), self.groups + 1)[1:] for each in cells)
+        return counts, totals
 
-def _by_design(
-    gaps: Gaps, labels: Integers, share: Floats, outcome: int, process: Process
-) -> tuple[Floats, Floats, Floats, Floats]:
-    """The model's covariance and its noise, and the gradients in the courses and the slopes.
+    def _sums(
+        self, block: Grouped, share: Floats, means: Floats
+    ) -> tuple[Influences, Floats, Floats, _Modelled]:
+        """The adopters' influences, the gradient in the hidden traits, and each cohort's shares."""
+        gaps, labels = block
+        series, (units, periods), width = gaps.series, labels.shape, self.groups + 1
+        places = (labels + 1 + width * np.arange(units)[:, None]).ravel()
 
-    Units with the same cells in the same groups put the same weights on their outcomes.
-    """
-    process = process.over(labels.shape[1])
-    series, matrix = gaps.series, process.baseline.covariance.matrix
-    examples, kinds = distinct_rows(np.hstack([labels, series.patterns.seen]))
-    sizes = series.weights**2 * gaps.scales * process.inflation
-    varying = series.varying.reshape(len(kinds), series.varying.shape[1] * labels.shape[1])
-    columns = [
-        sizes,
-        sizes**2 / gaps.freedom,
-        *series.weights * np.hstack([series.constant, varying]).T,
-    ]
-    totals = np.array([sum_by(kinds, column, len(examples)) for column in columns])
-    sizes, noises, constant, varying = np.split(totals, [1, 2, 2 + series.constant.shape[1]])
-    varying = varying.reshape(series.varying.shape[1], labels.shape[1], len(examples))
-    sums: list[Floats] = [np.zeros(())] * 4
-    for piece in pieces(len(examples), len(share) * len(matrix)):
-        chosen = examples[piece]
-        weights = (labels[chosen, None] == np.arange(len(share))[:, None]) * share[:, None]
-        raw = _on_outcomes(Patterns(series.patterns.seen[chosen]), weights, outcome, process)
-        spread = times(raw, matrix)
-        by_period = raw.reshape(*weights.shape, process.baseline.outcomes)
-        parts = (
-            np.tensordot(spread * sizes[0, piece, None, None], raw, ([0, 2], [0, 2])),
-            noises[0, piece] @ np.sum(spread * raw, axis=2) ** 2,
-            np.tensordot(constant[:, piece], raw, 1).swapaxes(0, 1),
-            np.tensordot(varying[..., piece], by_period, ([2, 1], [0, 2])).swapaxes(0, 1),
+        def by_unit(cells: Floats | Booleans) -> Floats:
+            totals = sum_by(places, cells.ravel(), units * width).reshape(units, width)
+            return totals[:, 1:] * share * series.weights[:, None]
+
+        shares = by_unit(labels >= 0)
+        residuals = by_unit(self._residuals(gaps)) - shares * means
+        # A unit has a part in its group's mean, and in the fitted means of its exposures.
+        in_fitted = by_unit(1 / self.fitted.counts.clip(TINY).take(gaps.exposure, mode="clip"))
+        leverage = np.maximum(shares, series.weights[:, None] * in_fitted / shares.clip(TINY))
+        cohorts = 1.0 * (gaps.exposure == 0).T
+        return (
+            Influences.of(residuals, shares, leverage, series.clusters),
+            np.array([by_unit(each).sum(axis=0) for each in gaps.shifts.swapaxes(0, 1)]).T,
+            cohorts @ np.array([shares, shares**2]),
+            self._modelled(block, share, self.process.over(periods)),
         )
-        sums = [total + part for total, part in zip(sums, parts, strict=True)]
-    return sums[0], sums[1], sums[2], sums[3]
+
+    def _modelled(self, block: Grouped, share: Floats, process: Process) -> _Modelled:
+        """Units with the same cells in the same groups put the same weights on their outcomes."""
+        (gaps, labels), baseline = block, process.baseline
+        series, matrix = gaps.series, baseline.covariance.matrix
+        examples, kinds = distinct_rows(np.hstack([labels, series.patterns.seen]))
+
+        def by_kind(values: Floats) -> Floats:
+            """From (units, ...) to (..., kinds)."""
+            columns = values.reshape(len(kinds), math.prod(values.shape[1:])).T
+            totals = [sum_by(kinds, column, len(examples)) for column in columns]
+            return np.reshape(totals, (*values.shape[1:], len(examples)))
+
+        scales = series.weights**2 * gaps.scales * process.inflation
+        sizes, noises = by_kind(scales), by_kind(scales**2 / gaps.freedom)
+        constant = by_kind(series.weights[:, None] * series.constant)
+        varying = by_kind(series.weights[:, None, None] * series.varying)
+        shocks = self.shocks.covariance(process) if self.shocks.excess else None
+
+        def modelled(piece: slice) -> _Modelled:
+            chosen = examples[piece]
+            weights = (labels[chosen, None] == np.arange(self.groups)[:, None]) * share[:, None]
+            patterns = Patterns(series.patterns.seen[chosen])
+            raw = _on_outcomes(patterns, weights, self.outcome, process)
+            spread, sized = times(raw, matrix), raw * sizes[piece, None, None]
+            covariance = np.tensordot(spread, sized, ([0, 2], [0, 2]))
+            by_period = raw.reshape(*weights.shape, baseline.outcomes)
+            return _Modelled(
+                covariance,
+                noises[piece] @ np.sum(spread * raw, axis=2) ** 2,
+                0 * covariance
+                if shocks is None
+                else np.tensordot(times(raw, shocks), sized, ([0, 2], [0, 2])),
+                np.tensordot(constant[:, piece], raw, 1).swapaxes(0, 1),
+                np.tensordot(varying[..., piece], by_period, ([2, 1], [0, 2])).swapaxes(0, 1),
+            )
+
+        return reduce(add, map(modelled, pieces(len(examples), self.groups * len(matrix))))
 
 
 def _on_outcomes(patterns: Patterns, weights: Floats, outcome: int, process: Process) -> Floats:

@@ -37,7 +37,8 @@ class Influences:
         sums = None
         if clusters is not None:
             sums = ClusterSums.of(clusters, np.hstack([influences, shares]))
-        products = influence_products(_unshrunk(influences, leverage))
+        # A residual is small by its unit's own part in the fit.
+        products = influence_products(influences / np.sqrt((1 - leverage).clip(1e-3)))
         return cls(products, np.square(shares).sum(axis=0), sums)
 
     def __add__(self, other: Influences) -> Influences:
@@ -88,11 +89,6 @@ def rescaled(covariance: Floats, factors: Floats) -> Floats:
     return covariance * np.sqrt(np.outer(factors, factors))
 
 
-def _unshrunk(influences: Floats, leverage: Floats) -> Floats:
-    """A residual is small by its own part in the fit (Bell and McCaffrey, 2002)."""
-    return influences / np.sqrt(np.maximum(1 - leverage, 1e-3))
-
-
 def _clustered(
     treated: Influences, controls: Influences, model: Floats, model_noise: Floats
 ) -> Spread:
@@ -104,8 +100,8 @@ def _clustered(
     influences, shares = sides  # Each is (sides, clusters, quantities).
     by_units = np.array([treated.concentration, controls.concentration]).clip(TINY)
     by_clusters = np.maximum(np.square(shares).sum(axis=1), by_units)
-    # Where shared shocks dominate, a large cluster's residual is smaller than its share implies.
-    influences = _unshrunk(influences, 2 * shares - by_clusters[:, None])
+    # The jackknife. Bell and McCaffrey's correction falls short where shared shocks dominate.
+    influences = influences / (1 - shares).clip(1e-3)
 
     # Each side gives an intraclass correlation, which it knows best from many large clusters.
     independent = np.array([treated.products.diagonal(), controls.products.diagonal()])

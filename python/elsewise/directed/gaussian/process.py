@@ -95,10 +95,13 @@ class Process:
         new = replace(old, courses=old.courses @ forecast.T, covariance=Covariance(np.tril(factor)))
         return replace(self, baseline=_bridged(new, self.known))
 
-    def scales(self, series: Series, scores: Floats) -> tuple[Floats, Floats]:
-        """(outcomes, units): each unit's multiple of Σ, and the degrees of freedom behind it."""
+    def scales(self, series: Series, scores: Floats, lost: int = 0) -> tuple[Floats, Floats]:
+        """(outcomes, units): each unit's multiple of Σ, and the degrees of freedom behind it.
+
+        The scores may have `lost` some of those, to effects that are free for each unit.
+        """
         squares, counts = _squares(series, scores, self.baseline)
-        freedom = self.scale_freedom[:, None] + counts
+        freedom = self.scale_freedom[:, None] + (counts - lost).clip(0)
         return ((self.typical_scale * self.scale_freedom)[:, None] + squares) / freedom, freedom
 
     def influences(self, periods: Floats, slopes: Floats) -> Influences:

@@ -1,0 +1,113 @@
+"""How each cohort's past differs from that of the units which were still untreated beside it.
+
+Pasts are compared by their innovations once each unit has a level of its own, so that adoption by
+level shows in none of them. In each period, adopters count for 1 − rate and the others for −rate.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from elsewise.base.arrays import TINY, Booleans, Floats, Keys
+from elsewise.data.blocks import Blocks
+from elsewise.directed.gaussian.adoption import Histories
+from elsewise.directed.gaussian.conditioning import Covariance
+from elsewise.directed.gaussian.process import Process
+
+_DIFFUSE = 100  # The variance of a unit's free level, over the outcome's.
+
+
+class Pasts(NamedTuple):
+    """One outcome of one block, in (units, periods) arrays."""
+
+    innovations: Floats
+    seen: Booleans
+    adopters: Floats
+    """A unit's weight times 1 − rate, in the period in which it adopts."""
+    others: Floats
+    """Its weight times the rate, in each period in which it could have and did not."""
+    scales: Floats
+    freedom: Floats
+    """Of each unit's scale."""
+    clusters: Keys | None
+
+    @property
+    def surprises(self) -> Floats:
+        return self.adopters - self.others
+
+
+@dataclass(frozen=True)
+class Cohorts:
+    """Of one outcome."""
+
+    process: Process
+    outcome: int
+    covariance: Covariance
+    """The baseline's, with a diffuse level."""
+    rates: Floats
+
+    @classmethod
+    def of(cls, process: Process, outcome: int, histories: Blocks[Histories]) -> Cohorts:
+        matrix, count = process.baseline.covariance.matrix, process.baseline.outcomes
+        variances = matrix.diagonal().reshape(-1, count).mean(axis=0)
+        levels = np.kron(np.ones(2 * [process.baseline.periods]), np.diag(variances))
+        at_risk, adopters = histories.sum(_counts)
+        rates = adopters / np.maximum(at_risk, TINY)
+        return cls(process, outcome, Covariance.of(matrix + _DIFFUSE * levels), rates)
+
+    @property
+    def own(self) -> slice:
+        """The outcome's cells."""
+        return slice(self.outcome, None, self.process.baseline.outcomes)
+
+    def pasts(self, histories: Histories) -> Pasts:
+        series, baseline = histories.series, self.process.baseline
+        scores = series.patterns.scores(self.covariance, series.outcomes - baseline.mean(series))
+        innovations = (scores @ self.covariance.factor)[:, self.own]
+        innovations[:, 0] = 0  # It holds the level.
+        scales, freedom = (s[self.outcome] for s in self.process.scales(series, scores, lost=1))
+        weights = histories.at_risk.T * series.weights[:, None]
+        adopts = histories.exits[:, None] == np.arange(len(self.rates))
+        return Pasts(
+            innovations,
+            series.patterns.seen[:, self.own],
+            weights * adopts * (1 - self.rates),
+            weights * ~adopts * self.rates,
+            scales * self.process.inflation,
+            freedom,
+            series.clusters,
+        )
+
+    def course(self, values: Floats) -> Floats:
+        """The innovations of a path that only this outcome takes, over (..., periods) values."""
+        innovations = values @ self.covariance.whitener[self.own, self.own].T
+        innovations[..., 0] = 0
+        return innovations
+
+    def selection(self, features: Floats) -> Floats:
+        """How adopters' innovations differ if they lie a standard deviation up on some features.
+
+        Those are (features, date) weights on the periods before a date, taken of each outcome.
+        """
+        count, date = self.process.baseline.outcomes, features.shape[1]
+        weights, past = np.kron(features, np.eye(count)), slice(date * count)
+        moved = weights @ self.process.baseline.covariance.matrix[past, past]
+        moved /= np.sqrt(np.sum(moved * weights, axis=1, keepdims=True).clip(TINY))
+        innovations = moved @ self.covariance.whitener[past, past][self.own].T
+        innovations[:, 0] = 0
+        return innovations
+
+
+def feedback(date: int) -> Floats:
+    """Features for `Cohorts.selection`: the last outcome, and its dip below the unit's mean."""
+    last = np.eye(date)[-1]
+    return np.array([last, last - 1 / date])
+
+
+def _counts(histories: Histories) -> tuple[Floats, Floats]:
+    weights = histories.at_risk * histories.series.weights
+    adopts = histories.exits == np.arange(len(weights))[:, None]
+    return weights.sum(axis=1), (weights * adopts).sum(axis=1)
