@@ -25,6 +25,7 @@ def by_state(seed, *, clusters=24, unequal=False, switching=False, binary=False)
         shocks[t] += 0.7 * shocks[t - 1]
     first = np.where(np.arange(clusters) % 2, rng.integers(3, PERIODS - 1, clusters), PERIODS)
     a = rng.random(shocks.shape) < 0.5 if switching else np.arange(PERIODS)[:, None] >= first
+    a[:, 0] = False  # Or a few switching clusters may never show a long untreated run.
     y = shocks[:, state] + rng.normal(size=len(state)) + rng.normal(size=(PERIODS, len(state)))
     columns = {"y": 1 * (y > 0) if binary else y + a[:, state], "a": 1 * a[:, state]}
     return long_table(**columns, state=np.broadcast_to(state, y.shape)), 1.0 * (not binary)

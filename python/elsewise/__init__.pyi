@@ -4,7 +4,7 @@ from .api.correct_errors import Correction, correct_errors
 from .api.fit import fit
 from .api.fit_panel import fit_panel
 from .api.models import Model, PanelModel, load
-from .api.results import Counterfactual, Effect, PanelEffect
+from .api.results import Counterfactual, Effect, EventStudy, PanelEffect
 from .base.errors import ConvergenceError
 from .data.rules import Past
 from .paper.primitives import sample, screening_loss
@@ -27,6 +27,7 @@ __all__ = [
     "Effect",
     "Estimate",
     "Event",
+    "EventStudy",
     "Graph",
     "Interval",
     "Levels",

@@ -14,7 +14,7 @@ from elsewise.answers.fitted_panel import FittedPanel
 from elsewise.answers.fitted_rows import FittedRows
 from elsewise.answers.plans import GivenPlan, with_noise
 from elsewise.answers.recommendation import recommend
-from elsewise.api.results import Counterfactual, Effect, PanelEffect
+from elsewise.api.results import Counterfactual, Effect, EventStudy, PanelEffect
 from elsewise.api.tables import as_long_table, as_table
 from elsewise.base.absent import Absent
 from elsewise.base.arrays import Booleans, Floats
@@ -241,6 +241,15 @@ class PanelModel(_Model):
             first, second, outcome=outcome, start=start, until=until, chosen=units, panel=panel
         )
         return PanelEffect(*question)
+
+    def event_study(
+        self, *, intervention: Hashable | None = None, outcome: Hashable | None = None
+    ) -> EventStudy:
+        """The effect of a yes or no by the periods before and since a unit first had it.
+
+        Name the `intervention` or the `outcome` if there are several.
+        """
+        return EventStudy(self.fitted, intervention, outcome)
 
     def recommend(
         self,

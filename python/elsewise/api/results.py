@@ -6,10 +6,10 @@ from collections.abc import Hashable
 from typing import Any
 
 from elsewise import plot
-from elsewise.answers import counterfactual, effect
+from elsewise.answers import counterfactual, effect, event_study
 from elsewise.answers.coefficients import Terms
 from elsewise.report.canvas import Axes
-from elsewise.report.notebook import counterfactual_html, effect_html
+from elsewise.report.notebook import counterfactual_html, effect_html, event_study_html
 from elsewise.report.tables import Tabulated, describe_fit
 
 
@@ -52,3 +52,14 @@ class Effect(effect.Effect, Tabulated):
 
 class PanelEffect(Effect, effect.PanelEffect):
     """An `Effect` in a panel, whose rows have an order in time."""
+
+
+class EventStudy(event_study.EventStudy):
+    """The effect on adopters by the periods before and since they adopted."""
+
+    def plot(self, ax: Axes | None = None, *, level: float = 0.95) -> Axes:
+        """Leads and lags, and the units at each: see `elsewise.plot.event_study`."""
+        return plot.event_study(self, ax, level=level)
+
+    def _repr_html_(self) -> str:
+        return event_study_html(self.columns(), self.findings())

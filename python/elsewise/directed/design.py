@@ -82,6 +82,9 @@ class PanelDesign:
         """What the equations, and all else in this folder, take for a grid."""
         return linked(grid, self.supports, self.links)
 
+    def assignment(self, column: int) -> Assignment:
+        return self.assignments[column - self.outcomes]
+
     def link(self, column: int) -> Link | None:
         return next((link for link in self.links if link.column == column), None)
 

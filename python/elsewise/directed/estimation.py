@@ -57,6 +57,10 @@ class MixedEstimate:
     model_based: bool = False
     """Whether every average is the model's own and leaves no row out, as in a file of format 1."""
 
+    @property
+    def design(self) -> PanelDesign:
+        return self.fit.design
+
 
 def estimate(
     grids: Blocks[Grid],

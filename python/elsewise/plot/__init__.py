@@ -1,5 +1,6 @@
 """Plots. Each draws on `ax`, or on a new figure, and returns the `Axes`. They need matplotlib."""
 
+from elsewise.plot.adoption import event_study
 from elsewise.plot.answers import effect_by_exposure, effect_by_time, paths, survival, unit_effects
 from elsewise.plot.checks import (
     calibration,
@@ -24,6 +25,7 @@ __all__ = [
     "dependence",
     "effect_by_exposure",
     "effect_by_time",
+    "event_study",
     "gaps",
     "overlap",
     "paths",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape as escape_markup
 from typing import Any
 
@@ -61,6 +61,11 @@ def model_html(fitted: FittedRows | FittedPanel) -> str:
 def effect_html(figures: Sequence[str], note: str) -> str:
     header = "estimate", "standard error", "lower (95%)", "upper (95%)"
     return _view(_heading("Effect"), _table(header, [figures]), note and f"<p>{escape(note)}</p>")
+
+
+def event_study_html(columns: Mapping[Any, Any], findings: Iterable[str]) -> str:
+    table = _table(list(columns), zip(*columns.values(), strict=True))
+    return _view(_heading("Event study"), f"<p>{escape(' '.join(findings))}</p>", table)
 
 
 def counterfactual_html(what_if: Counterfactual) -> str:

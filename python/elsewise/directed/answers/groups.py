@@ -139,7 +139,7 @@ class GroupFit:
         parameters, directions = objective.placed(found.point), objective.directions
         products = grids.sum(_score_products, groups, parameters, directions)
         moved = directions[objective.free]
-        modelled: Floats = np.linalg.inv(moved.T @ objective.matrix @ moved)
+        modelled = np.asarray(np.linalg.inv(moved.T @ objective.matrix @ moved), float)
         if isinstance(products, ClusterSums):
             products = influence_products(products.totals)
         sandwich = modelled @ (products + np.diag(groups.precisions)) @ modelled

@@ -51,8 +51,9 @@ class Timing:
         return np.where(plan.begun(grid, 0), planned, observed)
 
     def untreated(self, grid: Grid) -> Booleans:
-        """A blank is untreated if the unit is later seen to be."""
-        return from_first(self.direction * grid.values[self.column, ::-1] < 0)[::-1]
+        """Until the first switch. A blank is untreated if the unit is later seen to be."""
+        before = (self.direction * grid.values[self.column] < 0) & ~self.treated(grid)
+        return from_first(before[::-1])[::-1]
 
     def series(self, grid: Grid, covariates: Covariates) -> Series:
         seen = grid.seen[: grid.outcomes] & self.untreated(grid)

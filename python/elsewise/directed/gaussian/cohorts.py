@@ -11,13 +11,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elsewise.base.arrays import TINY, Booleans, Floats, Keys
+from elsewise.base.arrays import TINY, Booleans, Floats, Integers, Keys
 from elsewise.data.blocks import Blocks
 from elsewise.directed.gaussian.adoption import Histories
 from elsewise.directed.gaussian.conditioning import Covariance
 from elsewise.directed.gaussian.process import Process
 
 _DIFFUSE = 100  # The variance of a unit's free level, over the outcome's.
+
+
+class Contrasts(NamedTuple):
+    """For each date of adoption."""
+
+    totals: Floats
+    """(dates, periods): of the innovations, times the units' surprises."""
+    noise: Floats
+    """The variance of each of those."""
+    sizes: Floats
+    """The sum of the adopters' surprises, and then of their squares."""
+    squares: Floats
 
 
 class Pasts(NamedTuple):
@@ -37,6 +49,11 @@ class Pasts(NamedTuple):
     @property
     def surprises(self) -> Floats:
         return self.adopters - self.others
+
+    def contrasts(self) -> Contrasts:
+        surprises = self.surprises
+        sizes, squares = self.adopters.sum(axis=0), np.square(self.adopters).sum(axis=0)
+        return Contrasts(surprises.T @ self.innovations, self.scales @ surprises**2, sizes, squares)
 
 
 @dataclass(frozen=True)
@@ -81,9 +98,10 @@ class Cohorts:
             series.clusters,
         )
 
-    def course(self, values: Floats) -> Floats:
-        """The innovations of a path that only this outcome takes, over (..., periods) values."""
-        innovations = values @ self.covariance.whitener[self.own, self.own].T
+    def course(self, values: Floats | Integers) -> Floats:
+        """The innovations of a path that only this outcome takes, from the first period on."""
+        known = slice(values.shape[-1])
+        innovations = values @ self.covariance.whitener[self.own, self.own][known, known].T
         innovations[..., 0] = 0
         return innovations
 

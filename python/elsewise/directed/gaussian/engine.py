@@ -198,6 +198,11 @@ class GaussianEngine:
             line = f"Intervention {name} varies within {count} unit{'s' * (count > 1)}"
             if isinstance(effects := self.effects, Absorbing):
                 yield f"{line} and never switches back: effects are outcomes less their baselines"
+                if (excess := max(shocks.excess for shocks in effects.shocks)) > 0:
+                    yield (
+                        f"  Cohorts share shocks, which add {excess:.0%} to the variance of their "
+                        "means. Intervals allow for that; `cluster=` does so better"
+                    )
             else:
                 chance = max(response.carry_over for response in effects.responses)
                 yield f"{line}: the chance that an effect carries over is {chance:.0%}"

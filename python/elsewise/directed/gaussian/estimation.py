@@ -11,11 +11,13 @@ from elsewise.data.blocks import Blocks
 from elsewise.data.grid import Grid, from_first
 from elsewise.data.plans import Plan
 from elsewise.directed.design import PanelDesign
+from elsewise.directed.estimation import MixedEstimate
 from elsewise.directed.gaussian.absorbing import Absorbing, Timing
 from elsewise.directed.gaussian.adoption import Adoption, Histories
 from elsewise.directed.gaussian.assignment import WorkingEquation
 from elsewise.directed.gaussian.baseline import Baseline, fit_baseline, start_baseline
 from elsewise.directed.gaussian.g_estimation import fit_response
+from elsewise.directed.gaussian.leads import Leads, estimate_leads
 from elsewise.directed.gaussian.predictions import Separated
 from elsewise.directed.gaussian.process import Process
 from elsewise.directed.gaussian.series import Covariates, Series, by_outcome
@@ -53,20 +55,13 @@ class GaussianEstimate:
 
 
 def suits(design: PanelDesign) -> bool:
-    """Means of gaps are unbiased for any outcome, but for one that ends its unit or is a rate."""
-    special = design.events or any(link.exposure is not None for link in design.links)
-    small = design.periods * design.outcomes <= MOST_CELLS
-    return (
-        small
-        and not design.states
-        and (design.linear or (_timing(design) is not None and not special))
-    )
+    modelled = design.linear or _timing(design) is not None
+    return _has_baseline(design) and modelled and not design.states
 
 
 def estimate_gaussian(grids: Blocks[Grid], design: PanelDesign) -> GaussianEstimate:
     pilot = draw_pilot(grids, design)
-    columns = range(len(design.dynamic), len(design.supports))
-    covariates = Covariates.learn(pilot, design.covariates, columns)
+    covariates = _covariates(pilot, design)
     timing = _timing(design)
     if design.assignments and timing is None:
         return _switching(grids, pilot, design, covariates)
@@ -75,6 +70,44 @@ def estimate_gaussian(grids: Blocks[Grid], design: PanelDesign) -> GaussianEstim
     if timing is None:
         return GaussianEstimate(design, process, Dropout(Adoption.learn(process, histories)))
     return GaussianEstimate(design, process, Absorbing.learn(timing, process, grids, histories))
+
+
+def around_adoption(
+    estimate: GaussianEstimate | MixedEstimate, grids: Blocks[Grid], column: int, outcome: int
+) -> tuple[GaussianEstimate | MixedEstimate, Leads | None]:
+    """The estimate for an event study's lags, and its leads before a yes or no first switches.
+
+    Other fits impose a shape on the lags and keep no baseline of the periods before, so one is
+    fitted, with any other intervention as a covariate.
+    """
+    design = estimate.design
+    absorbing = design.assignment(column).absorbing
+    timing = Timing(column, absorbing or 1)
+    if isinstance(estimate, GaussianEstimate) and isinstance(estimate.effects, Absorbing):
+        process = estimate.process
+        histories = grids.map(timing.histories, process.covariates)
+    elif _has_baseline(design):
+        others = tuple(other for other in design.interventions if other != column)
+        covariates = _covariates(draw_pilot(grids, design), design, others)
+        histories = grids.map(timing.histories, covariates)
+        process = _process(histories.map(_series), design, covariates)
+        if absorbing:
+            effects = Absorbing.learn(timing, process, grids, histories)
+            estimate = GaussianEstimate(design, process, effects)
+    else:
+        return estimate, None
+    return estimate, estimate_leads(process, outcome, histories)
+
+
+def _has_baseline(design: PanelDesign) -> bool:
+    """Means of gaps are unbiased for any outcome, but for one that ends its unit or is a rate."""
+    special = design.events or any(link.exposure is not None for link in design.links)
+    return not special and design.periods * design.outcomes <= MOST_CELLS
+
+
+def _covariates(pilot: Grid, design: PanelDesign, also: tuple[int, ...] = ()) -> Covariates:
+    columns = range(len(design.dynamic), len(design.supports))
+    return Covariates.learn(pilot, also + design.covariates, columns)
 
 
 def _timing(design: PanelDesign) -> Timing | None:

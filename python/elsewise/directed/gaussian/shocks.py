@@ -44,7 +44,7 @@ class Shocks:
         pasts = histories.map(cohorts.pasts)
         if cohorts.process.clusters:
             return cls(0.0, 1.0, np.zeros(0), _cluster_design_effect(pasts))
-        totals, noise, sizes, squares = pasts.sum(_sums)
+        totals, noise, sizes, squares = pasts.sum(Pasts.contrasts)
         concentration = squares / np.maximum(sizes, TINY) ** 2
         evidence = np.zeros((len(_SELECTIONS), len(_LOG_FACTORS)))
         for date in (2 + np.flatnonzero((sizes * (1 - concentration))[2:] > 1e-9)).tolist():
@@ -94,19 +94,12 @@ def _cluster_sums(pasts: Pasts) -> tuple[ClusterSums, float]:
     return sums, float(np.square(parts).sum())
 
 
-def _sums(pasts: Pasts) -> tuple[Floats, Floats, Floats, Floats]:
-    """For each date: the innovations' contrast, its variance, and the adopters' two moments."""
-    surprises, adopters = pasts.surprises, pasts.adopters
-    noise = pasts.scales @ surprises**2
-    return surprises.T @ pasts.innovations, noise, adopters.sum(axis=0), (adopters**2).sum(axis=0)
-
-
 def _selections(cohorts: Cohorts, date: int) -> tuple[Floats, Floats]:
     """(directions, date) innovations, and for each account which of them it allows."""
     periods = np.arange(date)
     reactions = cohorts.selection(feedback(date))
     features = np.array([periods == date - 2, periods == 0, periods - periods.mean()])
-    slope = cohorts.course(np.arange(len(cohorts.rates), dtype=float))[:date]
+    slope = cohorts.course(periods)
     directions = np.vstack([reactions, cohorts.selection(features), slope / np.linalg.norm(slope)])
     counts = np.array([0, len(reactions), len(directions)])
     return directions, (np.arange(len(directions)) < counts[:, None]).astype(float)
