@@ -11,6 +11,7 @@ import numpy as np
 from elsewise.answers.effect import Effect
 from elsewise.answers.estimates import Estimate
 from elsewise.answers.fitted_panel import FittedPanel
+from elsewise.answers.plans import GivenPlan
 from elsewise.base.arrays import Floats, Integers
 from elsewise.base.intervals import tail_of
 from elsewise.base.progress import progress
@@ -55,7 +56,7 @@ class EventStudy:
         self, fitted: FittedPanel, intervention: Hashable | None, outcome: Hashable | None
     ) -> None:
         self.intervention, column, off = _untreated(fitted, intervention)
-        plans = "observed", {self.intervention: off}
+        plans: list[GivenPlan] = ["observed", {self.intervention: off}]
         (own,) = fitted.contrast(*plans, outcome=outcome)[1].outcomes
         self.outcome, self._library = fitted.encoder.columns[own], fitted.table.library
         with progress("Event study"):
