@@ -102,6 +102,39 @@ def skewed(rng, cause, n=5000):
     return x, {"interventions": {"a": [0]}, "outcomes": [1], "unit_fields": ew.Shared()}, 1.0
 
 
+def segments(rng, design, family=None, n=3000):
+    """The effect is −0.2 or +0.5 by a segment, which also decides who is treated.
+
+    It is on a real outcome, the log odds of a yes, or the log of the mean of a `family`.
+    """
+    count = 6 if "groups" in design else 1
+    segment, v, u = 1.0 * (rng.random((n, 1)) < 0.3), *rng.normal(size=(2, n, 1))
+    u = u * (design != "shared")
+    a = 1.0 * (rng.random((n, count)) < expit(u + 0.5 * v + 2.5 * segment - 0.3))
+    spill = 0.2 * (np.eye(count, k=1) + np.eye(count, k=-1)) * ("spillover" in design)
+    slope = -0.2 + 0.7 * segment if "even" not in design else 0.3
+
+    def mean(a):
+        linear = slope * a + a @ spill + 0.4 * v + 0.8 * u - 0.3
+        return linear if family is None else (expit if family == "binary" else np.exp)(linear)
+
+    if family is None:
+        y = mean(a) + rng.normal(size=a.shape)
+    elif family == "binary":
+        y = rng.random(a.shape) < mean(a)
+    elif family == ew.Count():
+        y = rng.poisson(mean(a) * rng.gamma(1.5, 1 / 1.5, a.shape))
+    else:
+        chance = expit(np.log(mean(a)) - 0.5)
+        y = (rng.random(a.shape) < chance) * mean(a) / chance * rng.lognormal(-0.5, 1, a.shape)
+    x, roles, truth = grouped(a, y, (mean(0 * a + 1) - mean(0 * a)).mean())
+    x = np.hstack([x, segment, v])
+    if design.startswith("proxies"):
+        x, roles["proxies"] = np.hstack([x, u + rng.normal(size=(n, 3))]), [4, 5, 6]
+    roles |= {"unit_fields": ew.Shared()} if design == "shared" else {}
+    return x, roles | ({} if family in (None, "binary") else {"support": {"y": family}}), truth
+
+
 def blanked(simulate, share, rng):
     x, roles, truth = simulate(rng)
     return np.where(rng.random(x.shape) < share, np.nan, x), roles, truth
@@ -118,7 +151,7 @@ CASES = {
         f"{count} sites, {name}{', shuffled' * shuffled}": partial(
             sites, count=count, shuffled=shuffled, **options
         )
-        for count in (2, 3, 4, 6)
+        for count in (2, 3, 4, 6, 12)
         for shuffled in (False, True)
         for name, options in {
             "spillover on a line": {"spill": 0.5},
@@ -128,6 +161,9 @@ CASES = {
             "coupled on a ring": {"pull": 0.3, "links": "ring"},
             "no links": {},
             "binary spillover": {"spill": 0.5, "binary": True},
+            "binary spillover on a ring": {"spill": 0.5, "binary": True, "links": "ring"},
+            "binary spillover onward": {"spill": 0.5, "binary": True, "links": "onward"},
+            "weak spillover": {"spill": 0.15},
         }.items()
     },
     **{f"feedback {g}": partial(feedback, reaction=g) for g in (-0.5, 0, 0.5)},
@@ -138,6 +174,15 @@ CASES = {
     "log-normal, blank by chance": partial(skewed, cause=None),
     "log-normal, blank by intervention": partial(skewed, cause=0),
     "log-normal, blank by outcome": partial(skewed, cause=1),
+    "segments, yes or no, shared": partial(segments, design="shared", family="binary"),
+    **{
+        f"segments, {name}, {design}{', a tenth blank' * blank}": partial(
+            blanked, partial(segments, design=design, family=family), 0.1 * blank
+        )
+        for name, family in {"real": None, "count": ew.Count(), "amount": ew.NonNegative()}.items()
+        for design in ("shared", "proxies", "groups", "groups, even", "groups with a spillover")
+        for blank in (False, True)
+    },
 }
 
 
@@ -151,7 +196,7 @@ def run(name, seeds):
         except ValueError as refusal:
             if isinstance(refusal, np.linalg.LinAlgError):
                 raise
-    line = f"{name:<42} refused {1 - len(found) / len(seeds):4.0%}"
+    line = f"{name:<56} refused {1 - len(found) / len(seeds):4.0%}"
     if found:
         errors, lower, upper = np.transpose(found)
         wrong = np.sum((lower > 0) | (upper < 0)) / len(seeds)

@@ -180,7 +180,7 @@ THRESHOLDS = {
     "32 outcomes": lambda: tuple(
         spreading(k, 33, 1500, unit_fields=ew.LowRank(0)) for k in (33, 32)
     ),
-    "a pilot of rows": lambda: and_less_a_unit(sites(scenarios.chain(2**16 + 1, 3))),
+    "a pilot of rows": lambda: and_less_a_unit(sites(scenarios.chain(2**16 + 1, 5))),
     "a screen's sample of rows": lambda: and_less_a_unit(proxies(1, 50_001, robust=True)),
     "a pilot of units": lambda: and_less_a_unit(Panel(panels.feedback(0, units=8193, periods=16))),
     "200 units": lambda: and_less_a_unit(Panel(panels.feedback(0, units=200, skewed=True))),

@@ -88,6 +88,29 @@ def test_few_sites_span_every_account_of_their_links(count, links):
         assert lower < truth < upper
 
 
+def test_spreading_that_barely_dies_away_is_not_the_best_account():
+    ((effect, truth),) = effects("4 sites, coupled", [5027])
+    assert effect.estimate == pytest.approx(truth, abs=0.5)
+
+
+def test_four_yes_or_no_outcomes_span_either_set_of_links():
+    for effect, truth in effects("4 sites, binary spillover on a ring, shuffled", range(3)):
+        lower, upper = effect.interval(0.99)
+        assert lower < truth < upper
+
+
+def test_weak_links_in_no_order_are_found_together():
+    errors = [e.estimate - t for e, t in effects("6 sites, binary spillover, shuffled", range(6))]
+    assert abs(np.mean(errors)) < 0.035
+
+
+def test_a_spillover_to_every_site_is_refused():
+    x, roles, _ = sites.sites(np.random.default_rng(0), 5)
+    x[:, 5:] += 0.5 * x[:, :5].sum(axis=1, keepdims=True)
+    with pytest.raises(ValueError, match="reaches every site"):
+        ew.fit(x, **roles).effect(*PLANS)
+
+
 def test_an_unordered_network_carries_spillovers_and_spreading_at_once():
     x, roles, truth = sites.sites(np.random.default_rng(0), 20, spill=0.3, pull=0.2, shuffled=True)
     effect = ew.fit(x, **roles).effect(*PLANS)
@@ -99,7 +122,9 @@ def test_an_unordered_network_carries_spillovers_and_spreading_at_once():
     [
         ("2 sites, spillover onward", "with two sites"),
         ("2 sites, binary spillover", "with two sites"),
+        ("3 sites, binary spillover onward", "with three sites"),
         ("3 sites, spillover on a ring", "reaches every site"),
+        ("3 sites, coupled on a ring", "reaches every site"),
         *((case, "fit_panel") for case in sites.CASES if "feedback" in case),
         ("proxies 0", "share too little"),
         ("proxies 0.1", "share too little"),

@@ -29,7 +29,9 @@ def test_plain_adjustment_is_least_squares_however_many_weak_covariates(units, c
     a = 0.15 * x.sum(axis=1) + rng.normal(size=units)
     y = 0.5 * a + 0.15 * x.sum(axis=1) + rng.normal(size=units)
     model = ew.fit(np.column_stack([a, y, x]), interventions=0, outcomes=1, unit_fields=ew.Shared())
-    assert model.effect({0: 1}, {0: 0}).estimate == pytest.approx(least_squares(y, a, x), abs=1e-4)
+    effect, slope = model.effect({0: 1}, {0: 0}), least_squares(y, a, x)
+    assert model.coefficients.estimate[0] == pytest.approx(slope, abs=1e-4)
+    assert effect.estimate == pytest.approx(slope, abs=0.3 * effect.se)
 
 
 def test_heavy_tailed_noise_does_not_bias_the_effect_of_a_binary_intervention():

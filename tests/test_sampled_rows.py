@@ -31,10 +31,12 @@ def test_weights_give_weighted_least_squares_and_its_sandwich():
     solve = np.linalg.solve(x.T * w @ x, x.T * w)
     model = ew.fit(frame, **PLAIN, weights="w")
     effect = model.effect(*PLANS)
-    assert_allclose(effect.estimate, solve[0] @ frame.y, rtol=1e-6)
+    assert_allclose(model.coefficients.estimate[0], solve[0] @ frame.y, rtol=1e-6)
+    assert_allclose(effect.estimate, solve[0] @ frame.y, atol=0.01 * effect.se)
     assert_allclose(effect.se, np.linalg.norm(solve[0] * (frame.y - x @ solve @ frame.y)), 0.01)
     assert_allclose(effect.total.estimate, effect.estimate * w.sum())
-    assert_allclose(model.counterfactual("observed").mean[:, 0], x @ solve @ frame.y, atol=1e-5)
+    means = model.counterfactual("observed").mean[:, 0]
+    assert_allclose(means * w @ x, frame.y * w @ x, rtol=1e-5)
     assert "960 units" in model.summary()
     assert "weighted by w" in model.summary()
 

@@ -201,7 +201,7 @@ def test_a_column_of_zeros_and_ones_is_a_mask(model):
 @pytest.mark.parametrize(
     ("fit", "frame", "outcome"),
     [
-        (functools.partial(ew.fit, **WIDE), wide(), "y0"),
+        (functools.partial(ew.fit, **WIDE, unit_fields=ew.Shared()), wide(), "y0"),
         (functools.partial(ew.fit_panel, **LONG), long(), "y"),
     ],
 )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 from elsewise.answers.coefficients import Terms
 from elsewise.answers.plans import GivenPlan, one_row_plan
 from elsewise.answers.units import RowUnits, outcome_columns
-from elsewise.base.arrays import Booleans, Floats
+from elsewise.base.arrays import Booleans, Floats, Integers
 from elsewise.base.caching import LocalCaches
 from elsewise.base.progress import progress
 from elsewise.base.threads import serial_blas
@@ -22,13 +22,14 @@ from elsewise.data.design import LEAST_UNITS, Design, count_missing, read_rows, 
 from elsewise.data.encoding import DeclaredSupport, Encoder
 from elsewise.data.options import Options
 from elsewise.data.plans import Plan
-from elsewise.data.roles import Roles
+from elsewise.data.roles import Roles, require_exposure
 from elsewise.data.rows import Rows
 from elsewise.data.tables import Table
 from elsewise.graphical.answers.engine import GraphicalEngine
 from elsewise.graphical.answers.identification import require_assumptions, require_evidence
+from elsewise.graphical.answers.log_linear import LogLinearEngine
 from elsewise.graphical.answers.plausibility import require_plausible
-from elsewise.graphical.causal.fitting import fit_directed, is_directed
+from elsewise.graphical.causal.fitting import find_accounts, fit_directed, is_directed
 from elsewise.graphical.causal.moments import Moments
 from elsewise.graphical.estimate import Estimate, Parameters, pooled_conditionals
 from elsewise.graphical.marginal.fitting import fit_marginal
@@ -37,10 +38,13 @@ from elsewise.graphical.missing.faint import with_faint_edges
 from elsewise.graphical.missing.fitting import fit_incomplete
 from elsewise.graphical.missing.imputation import impute_table
 from elsewise.graphical.missing.overlap import check_overlap
+from elsewise.graphical.regression.fitting import LogLinear, fit_log_linear, fit_modifiers
+from elsewise.graphical.regression.shrinkage import RegressionFit
 from elsewise.paper.joint_estimate import fit_joint
 from elsewise.robust.bound import NOT_ROBUST
 from elsewise.robust.fitting import Contamination, field_moves, screened_design
 from elsewise.solve.posterior import MeasurementModel
+from elsewise.spec.families import Logged, Real
 from elsewise.spec.unit_fields import Shared
 
 
@@ -61,10 +65,18 @@ class FittedRows(LocalCaches):
     """From a file of the first release, which keeps the answers that it gave then."""
     count: int | None = field(default=None, kw_only=True)
     """Of the table's rows, which the design counts by their weights."""
+    interactions: tuple[RegressionFit, ...] = field(default=(), kw_only=True)
+    """For the outcomes whose effects vary with the covariates."""
+    log_linear: tuple[LogLinear, ...] = field(default=(), kw_only=True)
 
     @property
     def encoder(self) -> Encoder:
         return self.design.encoder
+
+    @cached_property
+    def declared(self) -> Encoder:
+        """With counts and amounts on their own supports."""
+        return self.encoder.with_supports(self.options.logged)
 
     @property
     def roles(self) -> Roles:
@@ -77,7 +89,10 @@ class FittedRows(LocalCaches):
 
     @cached_property
     def engine(self) -> GraphicalEngine:
-        return GraphicalEngine.of(self.design, self.estimates, self.options.seed)
+        parts = self.design, self.estimates, self.options.seed, self.interactions
+        if self.log_linear:
+            return replace(LogLinearEngine.of(*parts), models=self.log_linear)
+        return GraphicalEngine.of(*parts)
 
     @cached_property
     def measurement_model(self) -> MeasurementModel:
@@ -141,7 +156,7 @@ class FittedRows(LocalCaches):
         require_assumptions(self.design, self.options)
         table, rows = self._units(table)
         units = RowUnits(
-            self.engine, self.encoder, self.roles, table, *scaled_rows(rows, self.roles)
+            self.engine, self.declared, self.roles, table, *scaled_rows(rows, self.roles)
         )
         interventions = self.roles.interventions
         plans = [one_row_plan(plan, interventions, self.encoder, units.table) for plan in given]
@@ -169,7 +184,14 @@ class FittedRows(LocalCaches):
     @serial_blas
     def impute(self, table: Table | None) -> Any:
         if self.imputing is None:
-            return impute_table(*self._units(table), self.encoder)
+            table, rows = self._units(table)
+            if self.log_linear:
+                rows = rows.map(
+                    _with_expected_outcomes,
+                    self.engine,
+                    self.encoder.positions([*self.options.logged]),
+                )
+            return impute_table(table, rows, self.declared)
         best = replace(self.estimates[0], parameters=self.imputing)  # type: ignore[type-var]
         return replace(self, estimates=(best,), imputing=None).impute(table)
 
@@ -196,6 +218,7 @@ class FittedRows(LocalCaches):
             )
 
     def _read(self, table: Table) -> Blocks[Rows]:
+        _require_on_supports(table, self.declared, self.options.logged)
         rows = table.blocks().map(read_rows, self.encoder, replace(self.roles, cluster=()))
         missing = rows.sum(count_missing, self.encoder, self.roles)
         return rows.map(Rows.expected, self.measurement_model) if missing else rows
@@ -217,7 +240,15 @@ def fit_table(table: Table, roles: Roles, support: DeclaredSupport, options: Opt
     if table.rows < LEAST_UNITS:
         raise ValueError(f"Too few units: a fit needs {LEAST_UNITS} rows, but got {table.rows}.")
     tables = table.blocks()
-    encoder = Encoder.learn(tables, roles.used, roles.spread_over_groups(support))
+    support = roles.spread_over_groups(support)
+    declared = support if isinstance(support, Mapping) else dict.fromkeys(roles.used, support)
+    directed = [name for name in roles.outcomes.names if isinstance(declared.get(name), Logged)]
+    roles = _with_exposures(table, roles, [declared[name].exposure for name in directed])
+    encoder = Encoder.learn(tables, roles.used, support, directed=directed)
+    logged = {v.name: v.support for v in encoder.variables if isinstance(v.support, Logged)}
+    _require_on_supports(table, encoder, logged)
+    options = replace(options, logged={**options.logged, **logged})
+    encoder = encoder.with_supports(dict.fromkeys(logged, Real()))
     options.check(encoder, roles)
     if options.joint and roles.sampling:
         raise ValueError(
@@ -236,20 +267,23 @@ def fit_table(table: Table, roles: Roles, support: DeclaredSupport, options: Opt
 def fit_design(
     design: Design, options: Options, table: Table, contamination: Contamination | None = None
 ) -> FittedRows:
-    imputing = None
+    imputing = moments = account = None
     estimates: tuple[Estimate, ...]
     with progress("Fitting"):
         if design.missing:
             check_overlap(design, options)
+        log_linear = fit_log_linear(design, options)
         if is_directed(design, options):
             moments = Moments.of(design, options.seed)
-            estimates = fit_directed(moments, options)
+            accounts = find_accounts(moments, options)
+            estimates, account = fit_directed(moments, accounts, options), accounts[0]
             design = replace(design, correlation=moments.completed.correlation)
         elif design.missing:
             estimates = fit_incomplete(design, options)
             imputing = with_faint_edges(estimates[0].parameters, design, options)
         else:
             estimates = (fit_joint if options.joint else fit_marginal)(design, options)
+        interactions = fit_modifiers(design, options, moments, account)
     return FittedRows(
         design,
         options,
@@ -258,4 +292,43 @@ def fit_design(
         contamination,
         imputing,
         count=table.rows if design.roles.weights is not None else None,
+        interactions=interactions,
+        log_linear=log_linear,
     )
+
+
+def _with_exposures(table: Table, roles: Roles, exposures: list[Hashable]) -> Roles:
+    """An exposure stays as observed under every plan, and so is a covariate."""
+    named = [name for name in dict.fromkeys(exposures) if name is not None]
+    for name in named:
+        require_exposure(name, table, (*roles.dynamic, *roles.proxies))
+    added = tuple(name for name in named if name not in roles.used)
+    covariates = replace(roles.covariates, names=roles.covariates.names + added)
+    return replace(roles, used=roles.used + added, covariates=covariates)
+
+
+def _require_on_supports(table: Table, encoder: Encoder, logged: Mapping[Hashable, Logged]) -> None:
+    if logged:
+        table.blocks().sum(_check_logged, encoder, logged)
+
+
+def _check_logged(table: Table, encoder: Encoder, logged: Mapping[Hashable, Logged]) -> int:
+    for name, family in logged.items():
+        encoder.encode_cells(name, cells := table.cells(name), first_row=table.first_row)
+        if family.exposure is None:
+            continue
+        exposure = table.cells(family.exposure)
+        values = exposure.values if exposure.labels is None else np.full(table.rows, np.nan)
+        if (bad := ~((values > 0) | ((values == 0) & ~(cells.values > 0)))).any():
+            row = int(bad.argmax())
+            raise ValueError(
+                f"The exposure {family.exposure!r} is {values[row]:g} in row "
+                f"{table.first_row + row}. It must be a positive number, or zero where {name!r} is."
+            )
+    return 0
+
+
+def _with_expected_outcomes(rows: Rows, engine: GraphicalEngine, columns: Integers) -> Rows:
+    x, places = rows.x.copy(), [engine.laws[0].outcomes.tolist().index(t) for t in columns]
+    x[:, columns] = engine.means(rows, Plan())[:, places]
+    return replace(rows, x=x)

@@ -129,12 +129,14 @@ def correct_errors(
             if most:
                 require_searchable(design, reader, most)
             plain = fit_design(design, options, table)
-            estimates = plain.estimates
+            estimates, interactions = plain.estimates, plain.interactions
             finder = _stage_two(plain, records.map(Records.suspect_rows), reader, most)
         else:
             design, estimates, finder = learn_together(records, reader, scales, roles, options)
+            interactions = ()
         model = CorrectedRows(
             *(design, options, estimates, table),
+            interactions=interactions,
             fallible=fallible,
             estimator=finder,
             clean_column=known.column,

@@ -20,10 +20,10 @@ from elsewise.data.encoding import DeclaredSupport, Encoder
 from elsewise.data.grid import Grid
 from elsewise.data.options import check_robust
 from elsewise.data.panel import Panel
-from elsewise.data.roles import Names, Roles, Selection
+from elsewise.data.roles import Names, Roles, Selection, require_exposure
 from elsewise.data.successions import unseen_successions
 from elsewise.data.switches import require_design
-from elsewise.data.tables import Table, suggestion
+from elsewise.data.tables import Table
 from elsewise.data.timeline import Timeline
 from elsewise.directed.design import PanelDesign, learn_design
 from elsewise.directed.estimation import estimate
@@ -177,15 +177,7 @@ def _exposures(declared: dict[Hashable, Any]) -> list[Hashable]:
 def _with_exposures(table: Table, roles: Roles, declared: dict[Hashable, Any]) -> Roles:
     """An exposure stays as observed under every plan, and so is a covariate."""
     for name in _exposures(declared):
-        if name not in table.names:
-            raise ValueError(
-                f"The exposure {name!r} is not a column. {suggestion(name, table.names)}"
-            )
-        if name in (*roles.dynamic, *roles.unit, roles.time):
-            raise ValueError(
-                f"The exposure {name!r} has another role, but must be a column that a what-if "
-                "can hold as observed. Use Count() without it."
-            )
+        require_exposure(name, table, (*roles.dynamic, *roles.unit, roles.time))
     covariates = tuple(dict.fromkeys((*roles.covariates.names, *_exposures(declared))))
     names = roles.outcomes.names, roles.interventions.names, covariates, roles.states
     return Roles.of_panel(roles.unit, roles.time, *names)

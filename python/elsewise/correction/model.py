@@ -47,7 +47,9 @@ class CorrectedRows(FittedRows):
         if isinstance(self.options.unit_fields, Shared):
             return self
         plain = FittedRows(self.design, self.options, self.estimates, self.table).adjusted
-        return replace(self, options=plain.options, estimates=plain.estimates)
+        return replace(
+            self, options=plain.options, estimates=plain.estimates, interactions=plain.interactions
+        )
 
     def __repr__(self) -> str:
         return f"CorrectedModel({len(self.encoder.columns)} columns, {len(self.fallible)} in doubt)"

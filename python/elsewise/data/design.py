@@ -101,7 +101,7 @@ class Design:
         share = _pilot_share(self.supports, self.units)
         if share == 1 or self._quadratic:
             return None
-        rows = draw_rows(self.rows, _itself, share, self.units)
+        rows = draw_rows(self.rows, Rows.itself, share, self.units)
         return replace(self, rows=Blocks([rows]), units=round(rows.sizes.sum()))
 
     @cached_property
@@ -273,10 +273,6 @@ def _pilot_share(supports: SupportTable, units: int) -> float:
         _LEAST_PILOT_ROWS, _PILOT_ROWS_A_COLUMN * len(supports), _RAREST_SEEN / max(rarest, 1e-12)
     )
     return rows / units if 2 * rows < units else 1.0
-
-
-def _itself(rows: Rows) -> Rows:
-    return rows
 
 
 def _pivoted_root(matrix: Floats) -> Floats:

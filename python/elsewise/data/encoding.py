@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -52,8 +52,9 @@ class Encoder:
                 )
             if value and not value.undirected and name not in directed:
                 raise ValueError(
-                    f"{value!r} serves only for an outcome of `fit_panel`, but was declared for "
-                    f"{name!r}. Leave it out."
+                    f"{value!r} serves only for an outcome of `fit_panel`"
+                    f"{' or `fit`' * (not value.terminal)}, but was declared for {name!r}. "
+                    "Leave it out."
                 )
         profiles = tables.sum(profile_columns, names)
         return cls(
@@ -109,6 +110,11 @@ class Encoder:
         supports, most = (variable.support for variable in self.variables), sys.float_info.max
         plain = [(max(s.low, -most), min(s.high, most), s.discrete) for s in supports]
         return np.column_stack([self.centre, self.scale, np.reshape(plain, (-1, 3))[self.owners]])
+
+    def with_supports(self, supports: Mapping[Hashable, Family]) -> Encoder:
+        """On the same scales."""
+        variables = (replace(v, support=supports.get(v.name, v.support)) for v in self.variables)
+        return Encoder(tuple(variables)) if supports else self
 
     def variable(self, name: Hashable) -> Variable:
         return self._places[name][0]

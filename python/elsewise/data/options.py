@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Literal, TypeAlias, get_args
 
@@ -13,6 +14,7 @@ from elsewise.data.encoding import Encoder
 from elsewise.data.roles import Roles
 from elsewise.spec.conditionals import Loss
 from elsewise.spec.couplings import Couplings, Graph, Tied
+from elsewise.spec.families import Logged
 from elsewise.spec.unit_fields import Box, LowRank, Shared, SparseCombination, UnitFields
 
 Method: TypeAlias = Literal["marginal", "joint"]
@@ -27,6 +29,8 @@ class Options:
     method: Method | None
     seed: int
     robust: bool | float = False
+    logged: Mapping[Hashable, Logged] = field(default_factory=dict)
+    """The outcomes that are counts or amounts. The row's density takes them for real."""
 
     def __post_init__(self) -> None:
         for name, kinds in (("unit_fields", UnitFields), ("couplings", Couplings)):

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from elsewise.data.tables import Table
+from elsewise.data.tables import Table, suggestion
 
 Names: TypeAlias = tuple[Hashable, ...]
 Selection: TypeAlias = Hashable | Iterable[Any] | Mapping[Any, Iterable[Any]] | None
@@ -243,3 +243,13 @@ def _names(selection: Any, table: Table) -> Names:
     elif isinstance(selection, set | frozenset):
         selection = sorted(selection, key=table.position)
     return tuple(table.names[table.position(name)] for name in selection)
+
+
+def require_exposure(name: Hashable, table: Table, taken: Names) -> None:
+    if name not in table.names:
+        raise ValueError(f"The exposure {name!r} is not a column. {suggestion(name, table.names)}")
+    if name in taken:
+        raise ValueError(
+            f"The exposure {name!r} has another role, but must be a column that a what-if can hold "
+            "as observed. Use Count() without it."
+        )

@@ -37,6 +37,9 @@ class Rows:
     def __len__(self) -> int:
         return len(self.x)
 
+    def itself(self) -> Rows:
+        return self
+
     @property
     def sizes(self) -> Floats:
         """How many units each row stands for."""

@@ -142,6 +142,10 @@ def _one_row(model: FittedRows) -> Iterator[str]:
     yield from _codings(model)
     yield from _sampling(model.roles)
     yield from model.estimates[0].describe()
+    if logged := list(options.logged):
+        yield f"Log-linear, though real in the couplings: {listed(logged, _MOST_LISTED)}"
+    if varying := [names[t] for fit in model.interactions for t in fit.regression.outcomes]:
+        yield f"Effects may vary with the covariates, on {listed(varying, _MOST_LISTED)}"
     yield from describe_width(width(parameters.coupling, encoder), encoder)
     if model.contamination:
         yield from describe_row_outliers(model, model.contamination)
@@ -180,8 +184,8 @@ def _effects(model: FittedRows) -> Iterator[str]:
                 yield f"  {title:<17} {_attempted(_overall, fit, plans, outcome)}"
     if len(pairs) > _MOST_LISTED:
         yield f"{len(pairs) - _MOST_LISTED} more pairs are not shown: ask `effect` for them"
-    if len(model.estimates) > 1:
-        yield f"Intervals span {len(model.estimates)} fits that the data cannot tell apart"
+    if (fits_met := len(model.log_linear[0].fits if model.log_linear else model.estimates)) > 1:
+        yield f"Intervals span {fits_met} fits that the data cannot tell apart"
 
 
 def _overall(fit: Callable[[], FittedRows], plans: Sequence[Any], outcome: Hashable) -> Averages:

@@ -27,6 +27,11 @@ from elsewise.graphical.marginal.edges import Edges
 from elsewise.graphical.marginal.inference import MarginalEstimate, SandwichCovariance
 from elsewise.graphical.marginal.layout import Layout
 from elsewise.graphical.marginal.unit_fields import UnitStep
+from elsewise.graphical.regression.fitting import LogLinear
+from elsewise.graphical.regression.model import Regression
+from elsewise.graphical.regression.noise import Noise
+from elsewise.graphical.regression.predictors import Predictors, Terms
+from elsewise.graphical.regression.shrinkage import RegressionFit
 from elsewise.paper.joint import JointSolution
 from elsewise.paper.joint_estimate import JointEstimate, joint_units
 from elsewise.paper.unit_minimiser import UnitOptima
@@ -34,8 +39,8 @@ from elsewise.robust.fitting import Contamination, kept_rows
 from elsewise.spec.couplings import Couplings
 from elsewise.spec.families import Real, SupportTable
 from elsewise.spec.unit_fields import UnitFields
-from elsewise.storage.sections import Description, Fields, OneOf
-from elsewise.storage.shared import ENCODER, SCREEN, is_held
+from elsewise.storage.sections import Description, Each, Fields, OneOf
+from elsewise.storage.shared import ENCODER, FAMILY, SCREEN, is_held
 
 _ROLE = Fields(Role, "names groups")
 _ROLES = Fields(
@@ -50,6 +55,7 @@ _ROLES = Fields(
 _OPTIONS = Fields(
     Options,
     "diagonal loss method seed robust",
+    given="logged",
     unit_fields=OneOf.public(*get_args(UnitFields)),
     couplings=OneOf.public(*get_args(Couplings)),
 )
@@ -67,6 +73,20 @@ _DIRECTED = Fields(
     parameters=_PARAMETERS,
     covariance=_COVARIANCE,
 )
+_TERMS = Fields(Terms, "matrix sites")
+_REGRESSION = Fields(
+    RegressionFit,
+    "additive covariance freedom",
+    regression=Fields(
+        Regression,
+        "outcomes link coefficients frailty",
+        response=_TERMS,
+        predictors=Fields(
+            Predictors, "means", causes=_TERMS, controls=_TERMS, treatments=_TERMS, modifiers=_TERMS
+        ),
+    ),
+)
+_LOG_LINEAR = Fields(LogLinear, "unit", fits=Each(_REGRESSION), noise=Fields(Noise, "shape gate"))
 _JOINT = Fields(JointSolution, "coupling table_weights loss", given="units")
 
 
@@ -80,6 +100,9 @@ def describe_rows(fitted: FittedRows, *, keep_data: bool) -> tuple[Description, 
         "moments": _MOMENTS.describe(design),
         "fits": [_describe_fit(estimate) for estimate in fitted.estimates],
         "imputing": _PARAMETERS.describe(fitted.imputing),
+        "interactions": Each(_REGRESSION).describe(fitted.interactions),
+        "log_linear": Each(_LOG_LINEAR).describe(fitted.log_linear),
+        "logged": [[name, FAMILY.describe(each)] for name, each in fitted.options.logged.items()],
         "legacy": fitted.legacy,
         "units": fitted.size,
         "contamination": _CONTAMINATION.describe(fitted.contamination),
@@ -91,7 +114,8 @@ def describe_rows(fitted: FittedRows, *, keep_data: bool) -> tuple[Description, 
 def restore_rows(saved: Description, data: Description | None) -> Any:
     encoder = ENCODER.restore(saved["encoder"])
     roles = _ROLES.restore(saved["roles"], unit=(), time=None)
-    options = _OPTIONS.restore(saved["options"])
+    logged = {name: FAMILY.restore(family) for name, family in saved.get("logged", ())}
+    options = _OPTIONS.restore(saved["options"], logged=logged)
     contamination, correction = _CONTAMINATION.restore(saved["contamination"]), saved["correction"]
     table: Any = Absent()
     rows: Any = Absent()
@@ -123,6 +147,8 @@ def restore_rows(saved: Description, data: Description | None) -> Any:
         imputing,
         legacy=legacy,
         count=saved.get("units"),
+        interactions=Each(_REGRESSION).restore(saved.get("interactions", ())),
+        log_linear=Each(_LOG_LINEAR).restore(saved.get("log_linear", ())),
     )
     return _restore_correction(correction, fitted, data) if correction else fitted
 
@@ -246,4 +272,5 @@ def _restore_correction(saved: Description, plain: FittedRows, data: Description
         clean_column=saved["clean_column"],
         clean_mask=mask,
         legacy=plain.legacy,
+        interactions=plain.interactions,
     )

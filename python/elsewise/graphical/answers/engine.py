@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,9 +22,10 @@ from elsewise.graphical.answers.identification import IMITATED
 from elsewise.graphical.answers.outcomes import Clamped, OutcomeLaw
 from elsewise.graphical.answers.row_uncertainty import count_differing
 from elsewise.graphical.estimate import Estimate, OutcomeGradient
+from elsewise.graphical.regression.shrinkage import RegressionFit
 
 _PIECE_CELLS = 2**20
-_PRIOR_UNITS = 10
+PRIOR_UNITS = 10
 
 
 @dataclass(frozen=True)
@@ -38,11 +39,17 @@ class GraphicalEngine:
     clustered: bool = False
 
     @classmethod
-    def of(cls, design: Design, estimates: Sequence[Estimate], seed: int) -> GraphicalEngine:
+    def of(
+        cls,
+        design: Design,
+        estimates: Sequence[Estimate],
+        seed: int,
+        interactions: tuple[RegressionFit, ...],
+    ) -> Self:
         encoder = design.encoder
         outcomes = encoder.positions(design.roles.outcomes.names)
         supports = tuple(None if encoder.constant[t] else encoder.supports[t] for t in outcomes)
-        shared = outcomes, supports, design.units, design.variety, seed
+        shared = outcomes, supports, design.units, design.variety, seed, interactions
         return cls(
             tuple(OutcomeLaw(estimate, *shared) for estimate in estimates),
             encoder,
@@ -62,12 +69,10 @@ class GraphicalEngine:
         exposed, no_rows = np.ones((len(sites), 1), bool), np.empty((len(sites), 0), np.int64)
         labels = np.broadcast_to(grouping.label(exposed, no_rows), exposed.shape)[:, 0]
         groups = np.unique(labels)
-        found = [self._measure(blocks, contrast, self._weights(sites[labels == g])) for g in groups]
+        found = [self._measure(blocks, contrast, sites[labels == g]) for g in groups]
         best, *others = (
-            Averages(
-                groups, np.full(len(groups), count), estimates, variances, law.estimate.freedom
-            )
-            for law, (estimates, variances) in zip(self.laws, np.stack(found, -1), strict=True)
+            Averages(groups, np.full(len(groups), count), estimates, variances, freedom[0])
+            for estimates, variances, freedom in np.stack(found, -1)
         )
         return replace(best, alternatives=tuple(others))
 
@@ -123,18 +128,19 @@ class GraphicalEngine:
         outcomes = self.laws[0].outcomes
         return np.isin(outcomes, sites) * self.encoder.scale[outcomes] / len(sites)
 
-    def _measure(self, blocks: Blocks[Rows], contrast: Contrast, weights: Floats) -> Floats:
-        """Each fit's estimate of the effect on weights·y, and its variance: (fits, 2)."""
-        varies = ~self.encoder.constant[self.laws[0].outcomes]
+    def _measure(self, blocks: Blocks[Rows], contrast: Contrast, sites: Integers) -> Floats:
+        """Each fit's estimate of the effect on these outcomes, its variance and its freedom."""
+        varies, weights = ~self.encoder.constant[self.laws[0].outcomes], self._weights(sites)
+        freedom = [law.estimate.freedom for law in self.laws]
         if not weights[varies].any():
-            return np.zeros((len(self.laws), 2))
+            return np.column_stack([np.zeros((len(self.laws), 2)), freedom])
         found = self._by_fit(blocks, contrast, weights)
         if np.sqrt(found[0, 1]) <= 1e-9 * weights.max():
             # No edge leads here, which is not proof of no effect. An edge that was kept shows how
             # precisely one can be measured.
             least = self._by_fit(blocks, contrast, varies * weights.max())[0, 1]
             found[:, 1] = np.maximum(found[:, 1], least)
-        return found
+        return np.column_stack([found, freedom])
 
     def _by_fit(self, blocks: Blocks[Rows], contrast: Contrast, weights: Floats) -> Floats:
         count, totals, products = contrast.sums
@@ -142,31 +148,34 @@ class GraphicalEngine:
         among_units = max(weights @ products @ weights / count - estimate**2, 0)
         sums = blocks.sum(_responses, self.laws, contrast, weights)
         found = np.empty((len(self.laws), 2))
-        for own, law, (total, *parts) in zip(found, self.laws, sums, strict=True):
+        for own, law, (total, *parts, _) in zip(found, self.laws, sums, strict=True):
             sensitivity = OutcomeGradient(law.outcomes, *(part / count for part in parts))
             variance = law.estimate.variance(sensitivity) + among_units / count
             own[:] = estimate + (total - sums[0][0]) / count, variance
         if not np.isfinite(found[0, 1]):
             raise ValueError(IMITATED)
+        added = self.laws[0].modifiers.variance(sums[0][-1]) / count**2
         if self.subgroups and contrast.chosen is not None and found[0, 1] > among_units / count:
-            best = OutcomeGradient(self.laws[0].outcomes, *(part / count for part in sums[0][1:]))
-            totals = blocks.sum(
-                _influences, self.laws[0].estimate, best, contrast.chosen, self.inliers
-            )
+            best = OutcomeGradient(self.laws[0].outcomes, *(part / count for part in sums[0][1:-1]))
+            totals = blocks.sum(_influences, self.laws[0], best, contrast.chosen, self.inliers)
             step, variance, independent = _own_estimate(*totals)
             # A subgroup is taken to lose as much to clusters as the whole does.
-            found += step, variance * (max(found[0, 1] / independent, 1) if self.clustered else 1)
+            variance *= max(found[0, 1] / independent, 1) if self.clustered else 1
+            # Its own parameter takes the place of what its covariates said.
+            found[:, 0], added = found[:, 0] + step, max(added, variance)
+        found[:, 1] += added
         return np.where(np.isfinite(found), found, np.nan)
 
 
 def _influences(
-    rows: Rows, estimate: Estimate, sensitivity: OutcomeGradient, chosen: Any, inliers: Any
+    rows: Rows, law: OutcomeLaw, sensitivity: OutcomeGradient, chosen: Any, inliers: Any
 ) -> Floats:
     """Sums of the products of (1, score, information): over the chosen units, and over all."""
     totals = np.zeros((2, 3, 3))
     for piece in rows.pieces(_PIECE_CELLS // rows.x.shape[1]):
         positions = np.arange(len(piece)) + piece.first_row
-        terms = np.array([np.ones(len(piece)), *estimate.influences(piece, sensitivity)])
+        influences = law.estimate.influences(law.modifiers.removed(piece), sensitivity)
+        terms = np.array([np.ones(len(piece)), *influences])
         terms[1:] *= piece.sampling_weights
         terms *= True if inliers is None else inliers[positions]
         totals += (terms * chosen[positions]) @ terms.T, terms @ terms.T
@@ -182,7 +191,7 @@ def _own_estimate(some: Floats, every: Floats) -> tuple[float, float, float]:
     units, score, information = every[0]
     if information <= 0:  # The table has no outcomes.
         return 0.0, 0.0, np.inf
-    prior, overall = _PRIOR_UNITS / units, score / information
+    prior, overall = PRIOR_UNITS / units, score / information
 
     def step_and_variance(totals: Floats) -> tuple[float, float]:
         own = max(totals[0, 2], 0) + prior * information
@@ -207,8 +216,8 @@ def _moments(rows: Rows, law: OutcomeLaw, contrast: Contrast) -> tuple[float, Fl
 def _responses(
     rows: Rows, laws: Sequence[OutcomeLaw], contrast: Contrast, weights: Floats
 ) -> tuple[tuple[Any, ...], ...]:
-    """For each fit, sums of the effect and of the parts of its `OutcomeGradient`."""
-    sums = ((0.0,) * 4,) * len(laws)
+    """For each fit, sums of the effect the parts of its `OutcomeGradient`, and the modifiers'."""
+    sums = ((0.0,) * 4 + ((0.0,) * len(laws[0].interactions),),) * len(laws)
     for _, piece, *plans in contrast.among(rows):
         pairs = (
             [
@@ -231,4 +240,5 @@ def _response(law: OutcomeLaw, units: Clamped, rows: Rows, weights: Floats) -> t
         response.sum(axis=0),
         planned,
         response.T @ rows.x,
+        law.modifiers.gradients(rows, units.planned, response),
     )

@@ -13,8 +13,10 @@ import numpy as np
 
 from elsewise.base.arrays import Floats, Integers, Keys
 from elsewise.data.rows import Rows
+from elsewise.graphical.answers.modifiers import Modifiers
 from elsewise.graphical.answers.row_uncertainty import DRAWS, RowUncertainty
 from elsewise.graphical.estimate import Estimate, FieldErrors
+from elsewise.graphical.regression.shrinkage import RegressionFit
 from elsewise.solve.mixing import choose_sampler, largest_deviations
 from elsewise.solve.samplers import Density, Sampler
 from elsewise.spec.conditionals import standard_normals
@@ -50,15 +52,21 @@ class OutcomeLaw:
     units: int
     variety: int
     seed: int
+    interactions: tuple[RegressionFit, ...] = ()
+
+    @cached_property
+    def modifiers(self) -> Modifiers:
+        return Modifiers.of(self.interactions, self.outcomes, self._block)
 
     def clamp(self, rows: Rows, *plans: Floats) -> list[Clamped]:
-        own = self.estimate.unit_fields(rows, self.outcomes)
+        own = self.estimate.unit_fields(self.modifiers.removed(rows), self.outcomes)
         uncertain = (
             RowUncertainty.of(rows, planned, self._incoming, self._inferred) for planned in plans
         )
+        fields = (own + each @ self._incoming + self.modifiers.fields(rows, each) for each in plans)
         return [
-            Clamped(rows.x, planned, own + planned @ self._incoming, rows.keys, uncertainty)
-            for planned, uncertainty in zip(plans, uncertain, strict=True)
+            Clamped(rows.x, planned, field, rows.keys, uncertainty)
+            for planned, field, uncertainty in zip(plans, fields, uncertain, strict=True)
         ]
 
     def means(self, units: Clamped) -> Floats:

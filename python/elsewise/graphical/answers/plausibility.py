@@ -18,7 +18,8 @@ from elsewise.graphical.marginal.groups import group_series
 from elsewise.spec.couplings import Graph, Tied
 from elsewise.spec.unit_fields import LowRank, Shared
 
-_CLEAR = 4  # In standard errors.
+_CLEAR, _LIKELY = 4, 2.5  # In standard errors.
+_PAIRS = 3  # All those of three sites.
 _NEGLIGIBLE = 0.02  # A partial correlation that would hardly move an effect, however sure it is.
 _NOISIER = 0.1  # The log of a ratio of variances. An autocorrelation of a third gives this.
 # Of (χ² − df) / √df. The first is Stock and Yogo's F of 11 for two instruments.
@@ -54,6 +55,11 @@ def require_plausible(design: Design, options: Options, estimates: Sequence[Esti
                 f"Interventions seem to react to earlier outcomes, as {later!r} to {earlier!r}, "
                 "which `fit` would take for an effect. If the sites are times, use `fit_panel` on "
                 f"the long table. If not, {_STATE_LINKS}."
+            )
+        if hidden and len(a) == 3 and not design.supports.gaussian[y].all():
+            raise ValueError(
+                "The effect is not identified: with three sites, bounded outcomes cannot tell a "
+                f"spillover from the hidden field. Measure more sites, or {_STATE_LINKS}."
             )
         if hidden and all(_overreaches(design, each, a, y) for each in estimates):
             raise ValueError(
@@ -92,18 +98,25 @@ def _reacts(design: Design, a: Integers, y: Integers) -> bool:
 
 
 def _overreaches(design: Design, estimate: Estimate, a: Integers, y: Integers) -> bool:
-    """Whether the two groups' hidden fields would need a correlation beyond one."""
+    """Whether the two groups' hidden fields would need a correlation beyond one.
+
+    For two sites that only those fields join, Spearman's tetrad is then above zero. It is summed
+    over the few pairs that are likeliest to be such, with a Gaussian sample's error.
+    """
     if not isinstance(estimate, DirectedEstimate):
         return False
-    matrix = estimate.equations.change(1.0)[:, np.r_[a, y]]
-    covariance = matrix.T @ design.correlation @ matrix
-    correlation = covariance / np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
-    apart, sites = ~np.eye(len(a), dtype=bool), len(a)
-    shared = (
-        correlation[at, at][apart].max(initial=0) for at in (slice(sites), slice(sites, None))
-    )
-    most = math.prod(each + 1.5 / math.sqrt(design.units) for each in shared)
-    return bool(correlation[sites:, :sites][apart].mean() ** 2 > most)
+    matrix, sites = estimate.equations.change(1.0)[:, np.r_[a, y]], len(a)
+    s, t = np.triu_indices(sites, 1)
+    c = matrix.T @ design.correlation @ matrix
+    c /= np.sqrt(np.outer(c.diagonal(), c.diagonal()))
+    tetrads = c[s, sites + t] * c[t, sites + s] - c[s, t] * c[sites + s, sites + t]
+    least, gradient = np.argsort(tetrads)[:_PAIRS], np.zeros_like(c)
+    s, t = s[least], t[least]
+    gradient[s, sites + t], gradient[t, sites + s] = c[t, sites + s], c[s, sites + t]
+    gradient[s, t], gradient[sites + s, sites + t] = -c[sites + s, sites + t], -c[s, t]
+    product = (gradient + gradient.T) @ c
+    variance = np.vdot(product, product.T) / 2 / design.units
+    return bool(tetrads[least].sum() > _LIKELY * math.sqrt(variance))
 
 
 def _require_noise(design: Design, estimate: Estimate) -> None:

@@ -32,25 +32,34 @@ from elsewise.spec.unit_fields import LowRank, Subspace
 _PIECE_CELLS = 2**19
 
 
-def is_directed(design: Design, options: Options) -> bool:
-    """Whether the outcomes are real, and the caller has put no set or loss on Θ and θ_i."""
+def has_equations(design: Design, options: Options) -> bool:
+    """Whether groups, proxies or `Shared()` identify effects, with no other set or loss."""
     roles, fields = design.roles, options.unit_fields
-    outcomes = design.varying(roles.outcomes.names)
     free = (
         options.couplings == Sparse() and fields.bound is None and not isinstance(fields, Subspace)
     )
     if not (free and options.identifies(roles) and options.loss == "pseudolikelihood"):
         return False
-    known = not roles.proxies if roles.grouped else adjusted_for(design, fields) is not None
-    return known and len(outcomes) > 0 and bool(design.supports.gaussian[outcomes].all())
+    return not roles.proxies if roles.grouped else adjusted_for(design, fields) is not None
 
 
-def fit_directed(moments: Moments, options: Options) -> tuple[DirectedEstimate, ...]:
-    """The best fit, followed by those that the data cannot rule out."""
-    design, fields = moments.completed, options.unit_fields
-    roles, encoder = design.roles, design.encoder
-    outcomes, stated = design.varying(roles.outcomes.names), hypotheses(design, fields, Sparse())[0]
-    if proxied := bool(roles.proxies and isinstance(fields, LowRank) and fields.rank != 0):
+def is_directed(design: Design, options: Options) -> bool:
+    """Whether there are such equations, and all are linear."""
+    real = design.supports.gaussian[design.varying(design.roles.outcomes.names)]
+    return len(real) > 0 and bool(real.all()) and has_equations(design, options)
+
+
+def is_proxied(design: Design, options: Options) -> bool:
+    fields = options.unit_fields
+    return bool(design.roles.proxies and isinstance(fields, LowRank) and fields.rank != 0)
+
+
+def find_accounts(moments: Moments, options: Options) -> list[Account]:
+    """The best, followed by those that the data cannot rule out."""
+    design = moments.completed
+    outcomes = design.varying(design.roles.outcomes.names)
+    stated = hypotheses(design, options.unit_fields, Sparse())[0]
+    if is_proxied(design, options):
         accounts = proxy_accounts(moments, stated.rank, outcomes)
     else:
         accounts = site_accounts(moments, stated, outcomes)
@@ -59,8 +68,17 @@ def fit_directed(moments: Moments, options: Options) -> tuple[DirectedEstimate, 
             "The outcomes' equations did not converge. Give fewer hidden factors, as with "
             "unit_fields=LowRank(1), or state the links between sites with couplings=Graph(...)."
         )
+    return accounts
+
+
+def fit_directed(
+    moments: Moments, accounts: list[Account], options: Options
+) -> tuple[DirectedEstimate, ...]:
+    design = moments.completed
+    roles, encoder = design.roles, design.encoder
+    stated = hypotheses(design, options.unit_fields, Sparse())[0]
     freed = [encoder.variables[v].name for v in accounts[0].freed]
-    if proxied:
+    if is_proxied(design, options):
         kept = tuple(name for name in roles.proxies if name not in freed)
         design = replace(design, roles=replace(roles, proxies=kept))
         stated = hypotheses(design, LowRank(accounts[0].rank), Sparse())[0]

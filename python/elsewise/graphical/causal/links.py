@@ -16,7 +16,7 @@ from elsewise.graphical.causal.moments import Moments, partialled
 from elsewise.graphical.causal.sites import System, is_stable
 from elsewise.graphical.marginal.edges import Edges
 from elsewise.graphical.marginal.elimination import drop_in_turn
-from elsewise.graphical.marginal.groups import group_series
+from elsewise.graphical.marginal.groups import group_series, spillover_networks
 from elsewise.graphical.marginal.hypotheses import Hypothesis
 
 _ROUGH, _EXACT = 1e-2, 1e-12  # Tolerances, in the deviance.
@@ -117,17 +117,21 @@ class _Search:
     candidates: Edges
     lengths: Floats
     nearest: Integers
-    """The candidates by which an intervention reaches the next site or the last."""
+    """Those always tried: spillovers to the next site or the last, and networks that show."""
     sites: int
 
     def penalties(self, system: System, names: Integers) -> Floats:
         return np.where(names < 0, 0, math.log(system.moments.units) + self.lengths[names.clip(0)])
 
     def score(self, system: System) -> float:
-        """BIC. A fit that runs off towards a Λ that never dies away has none."""
+        """BIC. A fit that runs off towards a Λ that never dies away has none.
+
+        A Λ that multiplies effects pays for its log: the hidden field leaves that gain untested.
+        """
         if system.decrement > NEAR:
             return math.inf
-        return system.noise[1] + float(self.penalties(system, system.terms.names).sum())
+        gain = -2 * math.log(min(np.linalg.eigvals(system.kept).real.min(), 1))
+        return system.noise[1] + gain + float(self.penalties(system, system.terms.names).sum())
 
     def margin(self, system: System) -> float:
         """A fit that needs one link more than the best cannot be ruled out."""
@@ -233,7 +237,11 @@ def _candidates(
             elif key is along and source[0] in moved:
                 nearest += names[np.abs(keys) == 1].tolist()
             terms |= links
-        for signs in _networks(noise):
+        shown = [] if source[0] not in moved else spillover_networks(design, source, target)
+        networks = [*(linked[here, there] for linked in shown), *_networks(noise)]
+        tried = len(networks) if source is target and len(t) <= _FEW else len(shown)
+        nearest += range(len(lengths), len(lengths) + tried)
+        for signs in networks:
             at, name = np.flatnonzero(signs), np.array([len(lengths)])
             terms |= Edges(t[at], place[u[at]], 0 * at, (weight * signs)[at], name)
             lengths.append(2 * math.log(sites))

@@ -43,6 +43,8 @@ class Moments:
     """With a draw in each blank."""
     errors: tuple[Floats, ...] = ()
     """Draws of what the blanks add to the sampling error of `products`."""
+    draw: Callable[[int], Blocks[Rows]] | None = None
+    """The rows with other draws, by their number."""
 
     @classmethod
     def of(cls, design: Design, seed: int) -> Moments:
@@ -63,7 +65,13 @@ class Moments:
             design.units * (1 - design.missing / design.units / p) ** 2,
             replace(design, rows=rows, correlation=covariance, missing=0),
             tuple(_errors(design, model, rounds, seed)[:, : p + 1, : p + 1]),
+            lambda number: gaps.map(model.completed, seed + (number << 32)),
         )
+
+    def completions(self, count: int) -> list[Design]:
+        """Just one if nothing is blank."""
+        others = map(self.draw, range(1, count)) if self.draw else ()
+        return [self.completed, *(replace(self.completed, rows=rows) for rows in others)]
 
 
 def with_constant(x: Floats) -> Floats:
@@ -178,7 +186,7 @@ def _errors(design: Design, fitted: _Gaussian, rounds: int, seed: int) -> Floats
     """
     generator, width = np.random.default_rng(seed), len(fitted.precision)
     share = min(max(_CHAIN_ROWS, 10 * width) / design.units, 1)
-    rows = draw_rows(design.rows, _itself, share, design.units)
+    rows = draw_rows(design.rows, Rows.itself, share, design.units)
     lacking, units = np.isnan(rows.x.sum(axis=1)), rows.sizes.sum()
     whole, partial = _products(rows.take(~lacking), fitted.features), rows.take(lacking)
     model, draws = fitted, np.empty((_DRAWS, width, width))
@@ -192,7 +200,3 @@ def _errors(design: Design, fitted: _Gaussian, rounds: int, seed: int) -> Floats
         root = np.linalg.cholesky(fitted.updated(draw, units).precision) @ root
         model = replace(fitted, precision=root @ root.T / (units + width))
     return (draws - draws.mean(axis=0)) * np.sqrt(units / design.units)
-
-
-def _itself(rows: Rows) -> Rows:
-    return rows

@@ -52,6 +52,30 @@ def proxy_accounts(moments: Moments, rank: int | None, outcomes: Integers) -> li
     return [each for each in found if each.score <= found[0].score + margin]
 
 
+def control_functions(moments: Moments, account: Account) -> tuple[Integers, Floats, Floats]:
+    """The factors' means given the proxies and interventions, with no word from the outcomes.
+
+    Gives those columns, their (columns, factors) weights, and independent errors in the weights.
+    """
+    design, products, roles = moments.completed, moments.products, moments.completed.roles
+    proxies, moved = design.varying(roles.proxies), design.varying(roles.interventions.names)
+    proxies = proxies[~np.isin(design.encoder.owners[proxies], account.freed)]
+    columns = np.r_[proxies, moved]
+    given = np.setdiff1d(design.varying(roles.used), np.r_[columns, account.equations.outcomes])
+    axes = partialled(products, columns, np.append(given, len(products) - 1))
+    covariance, d = axes.T @ products @ axes, len(columns)
+    owners = np.append(design.encoder.owners[proxies], np.full(len(moved), -1))
+    noise, derivatives, *_ = _factorised(covariance, owners == owners[:, None], account.rank)
+    directions = np.linalg.eigh(covariance - noise)[1][:, -account.rank :]
+    weights = np.linalg.solve(covariance, (covariance - noise) @ directions)
+    # The errors of a Gaussian sample's covariance. Those of loadings hold more widely (Browne).
+    root = np.linalg.cholesky(covariance)
+    errors = np.einsum("ti,uj->ijtu", root, root).reshape(-1, d, d)
+    errors = (errors + errors.swapaxes(1, 2)) / math.sqrt(2 * moments.units)
+    common = errors - np.tensordot(errors.reshape(-1, d * d), derivatives, 1)
+    return columns, weights, np.linalg.solve(covariance, common @ directions - errors @ weights)
+
+
 def _fit(
     moments: Moments, outcomes: Integers, proxies: Integers, rank: int, freed: tuple[int, ...]
 ) -> Account:

@@ -26,12 +26,13 @@ from elsewise.solve.curvature import Curvature
 
 _MOST_STEPS, _MOST_HALVINGS = 50, 10
 _FLAT = 1e-11  # An eigenvalue of the information, scaled to a unit diagonal, that is only rounding.
+_LARGEST_ROOT = 0.999  # Of Λ, which then multiplies an effect a thousandfold.
 _UNITS_A_SITE = 10  # With so many, the noise's fitted covariance counts as much as a plain one.
 
 
 def is_stable(spreading: Floats) -> bool:
     """Whether what spreads by this Λ dies away."""
-    return bool(np.linalg.eigvals(spreading).real.max() < 1)
+    return bool(np.linalg.eigvals(spreading).real.max() < _LARGEST_ROOT)
 
 
 @dataclass(frozen=True)

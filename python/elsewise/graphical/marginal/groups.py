@@ -6,9 +6,12 @@ import itertools
 
 import numpy as np
 
-from elsewise.base.arrays import Integers
+from elsewise.base.arrays import Booleans, Integers
 from elsewise.data.design import Design
 from elsewise.graphical.marginal.edges import Edges
+
+_FEW_PAIRS = 6  # All those of four sites.
+_DOUBT = 4  # A gain in the deviance that cannot rule another split out.
 
 
 def group_series(design: Design) -> list[Integers]:
@@ -58,3 +61,54 @@ def neighbours(design: Design, pools: Edges) -> Edges:
             site[columns], side[columns] = np.arange(len(names))[:, None], weight
     near = (np.abs(site[pools.t] - site[pools.u]) == 1) & (side[pools.t] * side[pools.u] >= 2)
     return pools.select(pools.total(~near) == 0)
+
+
+def spillover_networks(design: Design, a: Integers, y: Integers) -> list[Booleans]:
+    """The (sites, sites) links from an intervention to an outcome, if they show in no order.
+
+    Each pair's slope is a regression's, both ways. The pairs are split in two by it, which counts
+    if the gain beats the cost of saying which is which. The smaller part is linked, since the
+    hidden field hides the level; or, among a few pairs, either part, the nearer first.
+    """
+    sites, scale, correlation = len(a), design.encoder.scale, design.correlation
+    spare = design.units - sites - 1
+    if sites < 3 or spare < sites or design.encoder.constant[np.r_[a, y]].any():
+        return []
+    precision, across = np.linalg.pinv(correlation[np.ix_(a, a)]), correlation[np.ix_(a, y)]
+    slopes, sizes = precision @ across, scale[y] / scale[a, None]
+    noise = correlation[y, y] - (slopes * across).sum(axis=0)
+    variance = np.mean(np.outer(precision.diagonal(), noise) * sizes**2) / spare
+    t, u = np.triu_indices(sites, 1)
+    values = (slopes * sizes)[t, u] + (slopes * sizes)[u, t]
+    order, pairs = np.argsort(values), len(t)
+    below, totals = np.arange(1, pairs), np.cumsum(values[order] - values.mean())[:-1]
+    gains = totals**2 * pairs / (below * (pairs - below)) / max(2 * variance, 1e-300)
+    gains -= 2 * np.cumsum(np.log((pairs + 1 - below) / below))
+    found, few = [], pairs <= _FEW_PAIRS
+    for split in np.flatnonzero(gains > max(gains.max() - _DOUBT * few - 1e-9, 0)):
+        for side in (upper := np.argsort(order) > split, ~upper):
+            linked = np.zeros((sites, sites), bool)
+            linked[t, u] = linked[u, t] = side
+            ordered = (linked[1:, 1:] == linked[:-1, :-1]).all()
+            if few or (2 * side.sum() <= pairs and not ordered):
+                found.append(linked)
+    return sorted(found, key=lambda linked: np.abs(np.subtract(*np.nonzero(linked))).mean())
+
+
+def first_network(design: Design) -> int:
+    """The number of its pool, which lies past those of `offset_pools` and of ties."""
+    return len(design.correlation) ** 3
+
+
+def network_pools(design: Design) -> list[Edges]:
+    """A pool for each of the `spillover_networks` between any two groups."""
+    roles, series = design.roles, group_series(design)
+    sides = (design.varying(role.names) for role in (roles.interventions, roles.outcomes))
+    pairs = itertools.product(*([s for s in series if s[0] in side] for side in sides))
+    ends = [
+        (a[here], y[there])
+        for a, y in (pairs if roles.grouped else ())
+        for here, there in map(np.nonzero, spillover_networks(design, a, y))
+    ]
+    first = first_network(design)
+    return [Edges.pools(design, t, u, np.full(len(t), first + k)) for k, (t, u) in enumerate(ends)]

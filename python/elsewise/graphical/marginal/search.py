@@ -16,7 +16,7 @@ from elsewise.base.arrays import Floats
 from elsewise.data.design import Design
 from elsewise.graphical.marginal.edges import Edges
 from elsewise.graphical.marginal.elimination import worth_keeping
-from elsewise.graphical.marginal.groups import neighbours
+from elsewise.graphical.marginal.groups import first_network, neighbours, network_pools
 from elsewise.graphical.marginal.hypotheses import Hypothesis
 from elsewise.graphical.marginal.layout import Layout
 from elsewise.graphical.marginal.objective import PooledLoss
@@ -63,6 +63,9 @@ class StructureSearch:
 
     def penalties(self, edges: Edges) -> Floats:
         penalties = np.where(edges.names < 0, self.penalty, self.single_penalty)
+        # A network that the data suggested pays for saying which it is.
+        places = -edges.names - first_network(self.design)
+        penalties += np.where(places >= 0, 2 * np.log(2 + places.clip(0)), 0)
         penalties[: len(self.hypothesis.required)] = self.penalty
         return penalties
 
@@ -81,9 +84,7 @@ class StructureSearch:
     def run(self, incumbent: float = math.inf) -> list[Branch]:
         """The best structure at each rank tried, best first. `incumbent` is a score to beat."""
         if self.design.pilot is not None:
-            return self._with_neighbours(
-                self._confirm(replace(self, design=self.design.pilot).run())
-            )
+            return self._with_links(self._confirm(replace(self, design=self.design.pilot).run()))
         hypothesis = self.hypothesis
         layout = Layout(
             self.design.supports, self.diagonal, hypothesis.basis, 0, hypothesis.required
@@ -110,24 +111,29 @@ class StructureSearch:
         if splits and best.trial.layout.rank:
             second_opinion = from_components(best.trial.layout.rank)
             branches[branches.index(best)] = self._complete([best, second_opinion], incumbent)[0]
-        return self._with_neighbours(self._ranked(branches))
+        return self._with_links(self._ranked(branches))
 
-    def _with_neighbours(self, branches: list[Branch]) -> list[Branch]:
-        """Adds a search that starts with neighbouring sites linked.
+    def _with_links(self, branches: list[Branch]) -> list[Branch]:
+        """Adds searches that start with neighbouring sites linked, or a network that shows.
 
         A constant can move from all of two groups' couplings into their hidden fields. On short
         rows that turns one sparse graph into another, which no single step would reach.
         """
-        near = neighbours(self.design, self.hypothesis.pools)
-        if not (len(near) and self.hypothesis.basis.size):
+        if not self.hypothesis.basis.size:
             return branches
         best, y = branches[0].trial, self.design.varying(self.design.roles.outcomes.names)
-        edges = best.layout.edges
+        edges, found = best.layout.edges, []
         apart = edges.select(edges.total(np.isin(edges.t, y) | np.isin(edges.u, y)) == 0)
-        found = self._open(best.with_edges(self.hypothesis.required | apart | near))
-        if {*found.trial.layout.edges.names} == {*edges.names}:
-            return branches
-        return sorted([*branches, found], key=lambda branch: branch.score)
+        starts = neighbours(self.design, self.hypothesis.pools), *network_pools(self.design)
+        for links in starts:
+            if not (len(links) and self.hypothesis.allowed[links.t, links.u].all()):
+                continue
+            branch = self._open(start := best.with_edges(self.hypothesis.required | apart | links))
+            if {*branch.trial.layout.edges.names} != {*edges.names}:
+                found.append(branch)
+            elif links is not starts[0]:  # Too weak to keep, but not thereby ruled out.
+                found.append(Branch(start, self.score(start)))
+        return sorted(branches + found, key=lambda branch: branch.score)
 
     def _ranked(self, branches: list[Branch]) -> list[Branch]:
         """Best first, with a factor credited again for each edge that it makes needless.

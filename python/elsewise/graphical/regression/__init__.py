@@ -1,0 +1,1 @@
+"""Regressions of outcomes on their causes, for what mean products cannot show."""
