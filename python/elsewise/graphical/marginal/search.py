@@ -121,18 +121,19 @@ class StructureSearch:
         """
         if not self.hypothesis.basis.size:
             return branches
-        best, y = branches[0].trial, self.design.varying(self.design.roles.outcomes.names)
-        edges, found = best.layout.edges, []
-        apart = edges.select(edges.total(np.isin(edges.t, y) | np.isin(edges.u, y)) == 0)
-        starts = neighbours(self.design, self.hypothesis.pools), *network_pools(self.design)
-        for links in starts:
+        y, found = self.design.varying(self.design.roles.outcomes.names), []
+        near = neighbours(self.design, self.hypothesis.pools)
+        # A further factor may be imitating the network.
+        plainest = min(branches, key=lambda branch: branch.trial.layout.rank)
+        for links in (near, *network_pools(self.design)):
             if not (len(links) and self.hypothesis.allowed[links.t, links.u].all()):
                 continue
-            branch = self._open(start := best.with_edges(self.hypothesis.required | apart | links))
+            trial = (branches[0] if links is near else plainest).trial
+            edges = trial.layout.edges
+            apart = edges.select(edges.total(np.isin(edges.t, y) | np.isin(edges.u, y)) == 0)
+            branch = self._open(trial.with_edges(self.hypothesis.required | apart | links))
             if {*branch.trial.layout.edges.names} != {*edges.names}:
                 found.append(branch)
-            elif links is not starts[0]:  # Too weak to keep, but not thereby ruled out.
-                found.append(Branch(start, self.score(start)))
         return sorted(branches + found, key=lambda branch: branch.score)
 
     def _ranked(self, branches: list[Branch]) -> list[Branch]:
