@@ -66,11 +66,6 @@ CASES = {
             "support": {"clicks": ew.Count(exposure="visits"), "spend": ew.NonNegative()},
         },
     ),
-    "autocorrelated": (
-        mixed_frame,
-        Order(2, 0, 0, 2, autocorrelated=True),
-        {"outcomes": "y", "interventions": "a", "covariates": "x"},
-    ),
     "adoption": (
         lambda: staggered(0, units=61, periods=20).frame,
         Order(1, 0, 2, 1),

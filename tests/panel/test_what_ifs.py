@@ -121,5 +121,4 @@ def test_hidden_last_periods_follow_the_units_drift():
     model = ew.fit_panel(
         frame.assign(y=frame.y.mask(hidden)), unit="unit", time="time", outcomes="y"
     )
-    assert len(model.fitted.estimate.forecasters) > 1
     assert np.std((model.impute().y - frame.y)[hidden]) < 1.3  # The noise alone gives 1.

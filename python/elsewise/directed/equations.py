@@ -84,9 +84,8 @@ def _assignment_equation(design: PanelDesign, order: Order, assignment: Assignme
 
 def _history(design: PanelDesign, order: Order, column: int) -> tuple[Condition, Condition]:
     """No lag reaches across a gap."""
-    lagged = (*design.dynamic, *(design.covariates if order.autocorrelated else ()))
     lags = tuple(range(1, order.window + 1))
-    return Condition("seen", design.before(column)), Condition("seen", lagged, lags)
+    return Condition("seen", design.before(column)), Condition("seen", tuple(design.dynamic), lags)
 
 
 def _periods(*masks: tuple[bool, ...]) -> tuple[int, ...]:
@@ -194,17 +193,14 @@ class _Builder:
         source: Source | None = None,
         lag: int = 0,
         effect: RandomEffect | None = None,
-        sign: int = 1,
     ) -> None:
         column = NONE if source is None else self.place(source)
         which = NONE if effect is None else self.effects.index(effect)
-        self.formula.append(Summand(self.number, coefficients, column, lag, which, sign))
+        self.formula.append(Summand(self.number, coefficients, column, lag, which, 1))
 
-    def add_coupling(self, kind: str, column: int, lag: int = 0) -> Name:
+    def add_coupling(self, kind: str, column: int, lag: int = 0) -> None:
         source = ("value" if kind == "carried" and self.design.complete else kind, column)
-        name = self.name("coupling", self.equation, source, lag)
-        self.add(name, source=source, lag=lag)
-        return name
+        self.add(self.name("coupling", self.equation, source, lag), source=source, lag=lag)
 
     def add_periods(self) -> None:
         self.add(self.name("period", self.equation, length=self.design.periods))
@@ -215,33 +211,26 @@ class _Builder:
             factor = self.name("factor", k, length=self.design.periods)
             self.add(factor, effect=RandomEffect("loading", self.equation, k))
 
-    def add_slopes(self, *coefficients: Name, lag: int = 0, sign: int = 1) -> None:
+    def add_slopes(self) -> None:
+        target = self.equation.target(self.design)
         for effect in self.effects:
-            if effect.kind == "slope" and effect.equation.target(
-                self.design
-            ) == self.equation.target(self.design):
-                source = ("value", effect.which)
-                self.add(*coefficients, source=source, lag=lag, effect=effect, sign=sign)
+            if effect.kind == "slope" and effect.equation.target(self.design) == target:
+                self.add(source=("value", effect.which), effect=effect)
 
     def add_outcome(self) -> None:
-        design, order, own = self.design, self.order, self.equation.column
+        design, own = self.design, self.equation.column
         self.add_periods()
         self.add_intercept_and_loadings()
         offsets = _exposures(design, own) if self.equation.kind == "outcome" else ()
-        current = {c: self.add_values(c) for c in design.before(own) if c not in offsets}
+        for column in (c for c in design.before(own) if c not in offsets):
+            self.add_values(column)
         self.add_slopes()
         self.add_lags()
-        # If only the noise persists, then y_t − φ y_{t−1} = m_t − φ m_{t−1} + fresh noise.
-        for lag in range(1, order.outcome_lags + 1) if order.autocorrelated else ():
-            memory = ("coupling", self.equation, ("value", own), lag)
-            for column, coupling in current.items():
-                self.add(coupling, memory, source=("value", column), lag=lag, sign=-1)
-            self.add_slopes(memory, lag=lag, sign=-1)
 
-    def add_values(self, column: int, lag: int = 0) -> Name:
+    def add_values(self, column: int, lag: int = 0) -> None:
         if _is_gated(self.design, column) and column < self.design.outcomes:
             self.add_coupling("positive", column, lag)
-        return self.add_coupling("value", column, lag)
+        self.add_coupling("value", column, lag)
 
     def add_lags(self) -> None:
         design, order = self.design, self.order

@@ -13,7 +13,6 @@ from elsewise.data.blocks import Blocks
 from elsewise.data.grid import Grid, varies
 from elsewise.directed.design import PanelDesign, with_deviations
 from elsewise.directed.fit import Fit
-from elsewise.directed.forecasters import weigh_forecasters
 from elsewise.directed.hessian import Hessian, effect_targets, off_the_bound, unit_columns
 from elsewise.directed.kernel import Inputs, prepare
 from elsewise.directed.likelihood import Optimum, maximise
@@ -52,8 +51,8 @@ class MixedEstimate:
     """The same over the units in whose modelled rows an intervention column varies, for each."""
     informed_averages: tuple[Floats, ...]
     """The same for each random effect, with units weighted by what their rows say of it."""
-    forecasters: tuple[Fit, ...]
-    """The fits whose imputations are averaged."""
+    forecasters: tuple[Fit, ...] = ()
+    """In a file of format 1, fits whose averaged imputations replace those of `fit`."""
     model_based: bool = False
     """Whether every average is the model's own and leaves no row out, as in a file of format 1."""
 
@@ -80,7 +79,6 @@ def estimate(
     _require_noise(design, outcomes)
     search = OrderSearch(pilot, design, lags, factors)
     optimum, sampled = search.best(), search.sampled
-    forecasters = weigh_forecasters(search, optimum)
     order = with_window(pilot, design, optimum.system.order)
     if not sampled or order != optimum.system.order:
         optimum = search.fit(order, optimum, tolerance=ROUGH if sampled else _TIGHT)
@@ -96,9 +94,7 @@ def estimate(
         uncertainty = EffectCovariance.of(fit, pilot, products, solved)
     everyone, *others = totals / counts[:, None].clip(1e-300)
     switchers, informed = others[: len(design.assignments)], others[len(design.assignments) :]
-    return MixedEstimate(
-        fit, uncertainty, everyone, tuple(switchers), tuple(informed), forecasters or (fit,)
-    )
+    return MixedEstimate(fit, uncertainty, everyone, tuple(switchers), tuple(informed))
 
 
 class _Finish(NamedTuple):

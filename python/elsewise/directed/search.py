@@ -26,7 +26,6 @@ from elsewise.directed.kernel import Inputs, prepare
 from elsewise.directed.likelihood import Optimum, maximise
 from elsewise.directed.limits import (
     is_sparse,
-    modelled_rows,
     most_factors,
     most_lags,
     require_room,
@@ -41,8 +40,6 @@ ROUGH = 0.1
 _SUSPECT_PERSISTENCE = 0.55
 _LEAST_PROMINENCE = 1.1
 _FACTOR_PENALTY = 3  # Pure noise gains about 2 a parameter from its leading factor.
-_NEAR, _CLEARLY = 30, 6  # Differences in the criterion.
-_FAINT_PERSISTENCE = 0.25
 _UNEVEN = 1.5
 
 
@@ -61,7 +58,6 @@ class OrderSearch:
         self.most_factors = (
             most_factors(pilot, design, self.longest) if factors is None else factors
         )
-        self.fits: dict[Order, Optimum] = {}
         self._dispersion = 1.0
 
     def best(self) -> Optimum:
@@ -86,20 +82,7 @@ class OrderSearch:
                 self._dispersion = _dispersion(prepare(self.pilot, base.system), base)
                 candidates += self._weigh_lags(base)
             base = self._grow(base) if factors < self.most_factors else None
-        best = min(candidates, key=self.criterion)
-        rival = min(self._autocorrelated(best), key=self.criterion, default=None)
-        lead = -np.inf if rival is None else self.criterion(best) - self.criterion(rival)
-        if rival is None or lead < -_CLEARLY:
-            return best
-        if self._lags_are_idle(rival):
-            return self.fit(self.order(0, rival.system.order.factors), rival)
-        order = best.system.order
-        if lead > _CLEARLY or not self.design.assignments:
-            return rival
-        # The data cannot say whether an effect carries over or only the noise does, and the two
-        # give very different long runs. Free lags of the intervention allow for either.
-        wider = replace(order, intervention_lags=order.outcome_lags)
-        return best if order.intervention_lags >= order.outcome_lags else self.fit(wider, best)
+        return min(candidates, key=self.criterion)
 
     def order(self, lags: int, factors: int) -> Order:
         """On the rows that all the candidates share."""
@@ -127,8 +110,6 @@ class OrderSearch:
         if fitted is None:
             start = cold_start(inputs, system)
             fitted = maximise(Blocks([inputs]), system, start, tolerance=tolerance)
-        if order not in self.fits or fitted.deviance < self.fits[order].deviance:
-            self.fits[order] = fitted
         return fitted
 
     def criterion(self, fitted: Optimum) -> float:
@@ -161,8 +142,7 @@ class OrderSearch:
 
     def _weigh_lags(self, base: Optimum) -> list[Optimum]:
         own = base.system.order
-        order = replace(self.longest, factors=own.factors, autocorrelated=own.autocorrelated)
-        order = replace(order, intervention_lags=0) if own.autocorrelated else order
+        order = replace(self.longest, factors=own.factors)
         longest = base if order == own else self.fit(order, base)
         order = min(self._shorter(longest), key=lambda pair: pair[0])[1]
         if order in (own, longest.system.order):
@@ -180,14 +160,15 @@ class OrderSearch:
             if term.random_effect == NONE != term.source and term.parameter < system.size
         ]
         # Persistence that is too faint to show in noisy counts or amounts still moves an effect.
-        least = min(longest.autocorrelated or bool(self.design.links), longest.outcome_lags)
+        least = min(bool(self.design.links), longest.outcome_lags)
         outcome_lags = range(self.lags or least, longest.outcome_lags + 1)
+        # All the units of a sampled panel can show a lagged effect that its pilot cannot.
+        # And an outcome that merely persists must not pass for an effect that carries over.
+        matched = self.sampled or self.design.links or (self.design.linear and self.lags is None)
         for own, given in itertools.product(outcome_lags, range(longest.intervention_lags + 1)):
-            # All the units of a sampled panel can show a lagged effect that its pilot cannot.
-            # And an outcome that merely persists must not pass for an effect that carries over.
             if self.design.states and min(own, given) < min(longest.outcome_lags, 1):
                 continue  # Lags are all that a state responds through.
-            if (self.sampled or self.design.links) and given < min(own, longest.intervention_lags):
+            if matched and given < min(own, longest.intervention_lags):
                 continue
             cut = [
                 term.parameter
@@ -197,46 +178,6 @@ class OrderSearch:
             ]
             order = replace(longest, outcome_lags=own, intervention_lags=given)
             yield wald(cut) / self._dispersion + _penalty(fitted, order), order
-
-    def _lags_are_idle(self, fitted: Optimum) -> bool:
-        """Whether the noise's lags are not worth the rows they cost a unit.
-
-        Faint autocorrelation biases nothing unless interventions react to outcomes, and the
-        sandwich allows for it.
-        """
-        system, design = fitted.system, self.design
-        if not design.assignments or not all(a.modelled for a in design.assignments):
-            return False
-        reactions = [
-            term.parameter
-            for term in system.terms
-            if system.equations[term.equation].kind == "assignment"
-            and term.source != NONE
-            and system.sources[term.source][1] < design.outcomes
-        ]
-        chance = len(reactions) + 3 * math.sqrt(2 * len(reactions))
-        faint = abs(system.persistence(fitted.parameters, 0)) < _FAINT_PERSISTENCE
-        return faint and _wald_test(fitted)(reactions) < chance
-
-    def _autocorrelated(self, best: Optimum) -> list[Optimum]:
-        """Rivals whose lags are the noise's alone, so that no effect carries over."""
-        design, order = self.design, best.system.order
-        if self.lags is not None or design.states or not order.outcome_lags:
-            return []
-        if not (
-            design.linear and design.outcomes == 1 and (design.assignments or design.covariates)
-        ):
-            return []
-        rival = replace(order, intervention_lags=0, autocorrelated=True)
-        # They need the covariates' lags too, and must not lose rows for want of them.
-        if modelled_rows(self.pilot, design, rival) < modelled_rows(self.pilot, design, order):
-            return []
-        fitted = self.fit(rival, best)
-        return (
-            self._weigh_lags(fitted)
-            if self.criterion(fitted) < self.criterion(best) + _NEAR
-            else []
-        )
 
 
 def _wald_test(fitted: Optimum) -> Callable[[list[int]], float]:

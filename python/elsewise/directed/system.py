@@ -36,8 +36,6 @@ class Order:
     """How many of a unit's first periods are conditioned on; at least the lags."""
     slopes: bool = True
     """Whether each unit has a random slope on each intervention."""
-    autocorrelated: bool = False
-    """Whether the lags of the outcome are only those of its noise."""
     restarts: bool = False
     """Whether an outcome after a gap has a working equation."""
 

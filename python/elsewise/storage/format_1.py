@@ -145,7 +145,8 @@ def _panel_fit(old: Any, array: Any) -> dict[str, Any]:
         start += length
     if start != len(parameters):
         raise ValueError("its parameters do not match its equations")
-    return _pick(old, "order offset weight") | {
+    return _pick(old, "offset weight") | {
+        "order": {key: value for key, value in old["order"].items() if key != "autocorrelated"},
         "design": design | {"links": [], "zeros": [], "late_entry": False},
         "equations": [
             {"kind": kind, "column": column, "at_risk": table.at_risk(kind, column)}

@@ -65,9 +65,8 @@ class DynamicEngine(Effects):
         return self._predict(predictions.samples, block, plan, count, seed)
 
     def impute(self, grid: Grid) -> Floats:
-        return impute(
-            grid, [f.extended(grid.periods) for f in self.estimate.forecasters], self.seed
-        )
+        fits = self.estimate.forecasters or (self.fit,)
+        return impute(grid, [fit.extended(grid.periods) for fit in fits], self.seed)
 
     def same_period(
         self, grids: Blocks[Grid], outcome: int, column: int, base: int | None = None
@@ -96,7 +95,7 @@ class DynamicEngine(Effects):
             if not support.undirected:
                 yield f"Outcome {name} is modelled as {support!r}"
         lags = f"Lags: {order.outcome_lags} of the outcomes"
-        if order.autocorrelated:
+        if any(summand.sign < 0 for summand in self.fit.system.formula):  # Only in format 1.
             yield f"Lags: {order.outcome_lags}, of the noise alone"
         else:
             yield lags + (
