@@ -30,6 +30,7 @@ _LEAST_NOISE = 1e-4  # Of that part.
 _PINNED = 1e10
 _USUAL_SPAN = 4.0
 _FRAILTY = 2e-3  # For each adopter, on log odds for each of an outcome's deviations within units.
+_SLOPE_INFORMATION = 2.0  # On a log ratio: what four Poisson events in each arm tell.
 _GAUGE = 0.5
 _PATIENCE = 15
 _FAR = 0.1
@@ -61,7 +62,9 @@ class PanelObjective:
     ) -> None:
         self.blocks, self.system, self.finely = blocks, system, finely
         self.units = blocks.fixed_sum(_totals)[0]
-        self._ridge = prior_precisions(system) + self.units * _frailty_precisions(system)
+        self._ridge = prior_precisions(system) + self.units * (
+            _frailty_precisions(system) + _slope_precisions(system)
+        )
         real = [equation for equation in system.equations if is_real(system, equation)]
         self._shapes = [system.places["shape", equation].start for equation in real]
         deviations = system.design.within[[equation.column for equation in real]]
@@ -220,6 +223,22 @@ def _frailty_precisions(system: System) -> Floats:
                 else:
                     adopters = design.assignments[column - design.outcomes].switchers / design.units
                 ridge[place] = _FRAILTY * adopters * design.within[other.column] ** 2
+    return ridge
+
+
+def _slope_precisions(system: System) -> Floats:
+    """For each unit, against a log mean's response varying with the unit's other traits.
+
+    Where keen units are nearly always treated, that also mimics a skewed random intercept, and the
+    few largest units carry the error into every average. So it must show in more than a few rows.
+    """
+    ridge, count = np.zeros(system.size), len(system.regressors)
+    entries, effects = system.random_effect_map(ridge), system.random_effects
+    others = np.flatnonzero([effect.kind != "slope" for effect in effects])
+    for k, effect in enumerate(effects):
+        if effect.kind == "slope" and system.design.link(effect.equation.column):
+            precision = _SLOPE_INFORMATION * _span(system.design, effect.which) ** 2
+            entries[k, :count] = entries[k, count + others] = entries[others, count + k] = precision
     return ridge
 
 
