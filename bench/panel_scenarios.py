@@ -111,3 +111,52 @@ def with_gaps(simulate, share, seed, **options):
     study = simulate(seed, **options)
     kept = np.random.default_rng([seed, 1]).random(len(study.frame)) >= share
     return replace(study, frame=study.frame[kept])
+
+
+SHAPES = {
+    "growing": lambda exposure: 0.3 * (exposure + 1),
+    "fading": lambda exposure: 2 * 0.6**exposure,
+    "delayed": lambda exposure: 1.5 * (exposure >= 3),
+    "humped": lambda exposure: 2 * np.exp(-((exposure - 3) ** 2) / 4),
+}
+
+
+def _uneven_series(rng, units, periods):
+    """Levels and persistent noise, in units of unlike size; each one's level, and its segment."""
+    segment = 1 * (rng.random(units) < 0.3)
+    level, noise = rng.normal(size=units) + segment / 2, rng.normal(size=(periods, units))
+    for t in range(1, periods):
+        noise[t] += 0.4 * noise[t - 1]
+    return level + 0.7 * noise * np.exp(0.3 * rng.normal(size=units)), level, segment
+
+
+def _with_truths(y, a, effects, segment, exposure):
+    """The table, and the mean effect on the treated by exposure and by segment."""
+    frame = long_table(y=y + effects, a=1 * a, segment=segment + 0 * exposure)
+    by_exposure = [effects[exposure == k].mean() for k in range(exposure.max() + 1)]
+    by_segment = [effects[(exposure >= 0) & (segment == k)].mean() for k in (0, 1)]
+    return frame, np.array(by_exposure), np.array(by_segment)
+
+
+def adopting(seed, shape, *, units=1000, periods=14, segments=(1, 1)):
+    """Units adopt for good by their level and last outcome. Each segment scales the effect."""
+    rng = np.random.default_rng(seed)
+    y, level, segment = _uneven_series(rng, units, periods)
+    a = np.zeros(y.shape, bool)
+    for t in range(6, periods):
+        a[t] = a[t - 1] | (rng.random(units) < expit(-2.5 + level - 0.4 * y[t - 1]))
+    exposure = a.cumsum(axis=0) - 1
+    effects = a * shape(exposure.clip(0)) * np.take(segments, segment)
+    return _with_truths(y, a, effects, segment, exposure)
+
+
+def switching(seed, shape, *, units=1000, periods=14, segments=(1, 1)):
+    """The same with an intervention that comes and goes, whose `shape` is over calendar time."""
+    rng = np.random.default_rng(seed)
+    y, level, segment = _uneven_series(rng, units, periods)
+    a, effects = np.zeros(y.shape, bool), np.zeros(y.shape)
+    for t in range(periods):
+        last = (y + effects)[t - 1] * (t > 0)
+        a[t] = rng.random(units) < expit(-1 + level + a[t - 1] - 0.4 * last)
+        effects[t] = a[t] * shape(t) * np.take(segments, segment)
+    return _with_truths(y, a, effects, segment, (a.cumsum(axis=0) > 0).cumsum(axis=0) - 1)

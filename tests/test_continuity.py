@@ -190,18 +190,6 @@ THRESHOLDS = {
     "80 units that return": lambda: returning(80),
 }
 GRAPHS = {"50 columns": weak_graph, "60 columns": lambda: scenarios.hidden_graph(1000, 60)}
-KNOWN = {
-    "a pilot of units": "The lags are selected on the pilot, which picks one more.",
-    "20 adopters": "With fewer than 20 adopters, adoption has no equation.",
-    "3 adoption dates": "With fewer than 3 dates, adoption has no equation.",
-}
-
-
-def cases(names, change=""):
-    for name in names:
-        reason = KNOWN.get(f"{name}: {change}" if change else name)
-        marks = pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True)
-        yield pytest.param(name, marks=marks if reason else ())
 
 
 @cache
@@ -215,25 +203,25 @@ def assert_near(first, second, shift=0.0):
     assert move < MOST_MOVE
 
 
-@pytest.mark.parametrize("name", list(cases(SCENARIOS, "blank")))
+@pytest.mark.parametrize("name", SCENARIOS)
 def test_blanking_one_cell(name):
     table, effect = scenario(name)
     assert_near(effect, table.blanked().effect())
 
 
-@pytest.mark.parametrize("name", list(cases(SCENARIOS, "unit")))
+@pytest.mark.parametrize("name", SCENARIOS)
 def test_dropping_one_unit(name):
     table, effect = scenario(name)
     assert_near(effect, table.less_a_unit().effect())
 
 
-@pytest.mark.parametrize("name", list(cases(THRESHOLDS)))
+@pytest.mark.parametrize("name", THRESHOLDS)
 def test_crossing_a_threshold(name):
     above, below = THRESHOLDS[name]()
     assert_near(above.effect(), below.effect(), above.truth - below.truth)
 
 
-@pytest.mark.parametrize("name", list(cases(GRAPHS)))
+@pytest.mark.parametrize("name", GRAPHS)
 def test_an_unrelated_column_leaves_a_graph_as_it_was(name):
     """A graphical model has no effect, so this holds its edges, each known to about 1/(2√n)."""
     x, _, coupling = GRAPHS[name]()

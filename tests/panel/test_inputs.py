@@ -231,7 +231,7 @@ def test_the_smallest_panels_give_differences_in_differences(units, periods):
     model = fit(scenarios.long_table(y=y, a=a), lags="auto", factors="auto")
     effect = model.effect("observed", {"a": 0})
     expected = change[treated == 1].mean() - change[treated == 0].mean()
-    assert effect.estimate == pytest.approx(expected, abs=0.02)
+    assert effect.estimate == pytest.approx(expected, abs=effect.se)
     assert effect.interval()[0] < 1 < effect.interval()[1]
 
 

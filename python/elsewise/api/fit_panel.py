@@ -29,6 +29,7 @@ from elsewise.directed.design import PanelDesign, learn_design
 from elsewise.directed.estimation import estimate
 from elsewise.directed.exogeneity import refuse_derived, responding_covariates
 from elsewise.directed.gaussian.estimation import estimate_gaussian, suits
+from elsewise.directed.limits import require_noise
 from elsewise.directed.outcome_types import (
     choose_families,
     clip_piles,
@@ -98,14 +99,16 @@ def fit_panel(
     prepare = partial(_prepare, table, partial(kind.read, table, times), timeline, declared, robust)
     with progress("Fitting"):
         panel, grids, encoder, screen, design = prepare(roles)
-        responding = _responding(grids, design, encoder)
+        pilot = draw_pilot(grids, design)
+        require_noise(pilot, design, encoder.columns)
+        responding = _responding(pilot, design, encoder)
         if responding and not (fixed == (None, None) and suits(design)):
             roles = roles.with_responding(responding)
             panel, grids, encoder, screen, design = prepare(roles)
         fitted = (
             estimate_gaussian(grids, design)
             if fixed == (None, None) and suits(design)
-            else estimate(grids, design, *fixed, outcomes=encoder.columns[: design.outcomes])
+            else estimate(grids, design, *fixed)
         )
         unseen = unseen_successions(grids, encoder, roles.interventions.names)
     return PanelModel(FittedPanel(roles, timeline, encoder, fitted, seed, panel, screen, unseen))
@@ -147,11 +150,10 @@ def _prepare(
     return _Prepared(panel, grids, encoder, screen, learn_design(grids, roles, encoder))
 
 
-def _responding(grids: Blocks[Grid], design: PanelDesign, encoder: Encoder) -> Names:
+def _responding(pilot: Grid, design: PanelDesign, encoder: Encoder) -> Names:
     """The covariates that must be states."""
     if not design.covariates:
         return ()
-    pilot = draw_pilot(grids, design)
     refuse_derived(design, pilot, encoder.columns)
     columns = responding_covariates(design, design.read(pilot)) if design.assignments else []
     return tuple(encoder.variables[owner].name for owner in np.unique(encoder.owners[columns]))

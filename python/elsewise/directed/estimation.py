@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -33,10 +32,6 @@ _TIGHT_IF_LARGE = 0.1  # Summed over every parameter, so any one of them is far 
 # These keep the step that corrects Laplace's method within reach of the Hessian that it uses.
 _LEAST_CURVATURE = 0.1
 _LONGEST_STEP = 0.1
-# The shares of an outcome's deviation that period means, and unit means too, must leave. Below
-# them the priors that keep parameters finite start to bias an effect.
-_LEAST_ACROSS, _LEAST_WITHIN = 2e-3, 2e-4
-# In log-likelihood a unit: past it, Laplace's optimum is no place to step from.
 _MOST_LAPLACE_ERROR = 0.01
 
 
@@ -66,17 +61,11 @@ def estimate(
     design: PanelDesign,
     lags: int | None,
     factors: int | None,
-    *,
-    outcomes: Sequence[Hashable] = (),
 ) -> MixedEstimate:
-    """Searches on a pilot sample, and fits the chosen order to every unit, by its weight.
-
-    The `outcomes` that are named are first checked for having any noise to fit.
-    """
+    """Searches on a pilot sample, and fits the chosen order to every unit, by its weight."""
     grids = grids.map(design.read)
     pilot = draw_pilot(grids, design)
     design = with_deviations(design, pilot)
-    _require_noise(design, outcomes)
     search = OrderSearch(pilot, design, lags, factors)
     optimum, sampled = search.best(), search.sampled
     order = with_window(pilot, design, optimum.system.order)
@@ -144,17 +133,6 @@ def _finish_finely(optimum: Optimum, pilot: Inputs, everyone: Blocks[Inputs] | N
     matrix = plus_low_rank(optimum.curvature.matrix / (1 / share), scores, weights)
     solved = Curvature(matrix).solve(unit_columns(system.size, targets))
     return _Finish(optimum.parameters, optimum, solved / optimum.units)
-
-
-def _require_noise(design: PanelDesign, outcomes: Sequence[Hashable]) -> None:
-    for k, name in enumerate(outcomes):
-        swamped = design.across[k] < _LEAST_ACROSS or design.within[k] < _LEAST_WITHIN
-        if swamped and not design.supports[k].binary:
-            raise ValueError(
-                f"Unit and period means leave {design.within[k]:.1g} of the standard deviation of "
-                f"outcome {name!r}, which is too little to fit reliably. Subtract the shared "
-                "trend or each unit's first value, or take logarithms."
-            )
 
 
 def _closing_sums(

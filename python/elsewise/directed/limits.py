@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from elsewise.base.arrays import Booleans
 from elsewise.data.grid import Grid, varies
-from elsewise.directed.design import PanelDesign
+from elsewise.directed.design import PanelDesign, with_deviations
 from elsewise.directed.equations import build_system, outcome_equations, restart_equation
 from elsewise.directed.system import Order
 
@@ -21,6 +22,10 @@ _LEAST_RESTARTING_UNITS = 80
 _SEARCHED_ROWS = 5  # For each coupling. With fewer, a search fits the noise.
 _SPARSE = 0.2
 _DISCRETE_ROWS = 4  # For each factor. With fewer, loadings separate a unit's outcomes exactly.
+# The shares of an outcome's deviation that period means, and unit means too, must leave. Below
+# them the priors that keep parameters finite start to bias an effect.
+_LEAST_ACROSS, _LEAST_WITHIN = 2e-3, 2e-4
+# In log-likelihood a unit: past it, Laplace's optimum is no place to step from.
 
 
 def modelled_rows(pilot: Grid, design: PanelDesign, order: Order) -> int:
@@ -122,3 +127,15 @@ def _span(pilot: Grid) -> int:
     """How many outcomes the unit of a typical row has."""
     counts = pilot.seen[: pilot.outcomes].any(axis=0).sum(axis=0)
     return int(np.sum(counts**2) / counts.sum() + 0.5)
+
+
+def require_noise(pilot: Grid, design: PanelDesign, names: Sequence[Hashable]) -> None:
+    design = with_deviations(design, design.read(pilot))
+    for k, name in enumerate(names[: design.outcomes]):
+        swamped = design.across[k] < _LEAST_ACROSS or design.within[k] < _LEAST_WITHIN
+        if swamped and not design.supports[k].binary:
+            raise ValueError(
+                f"Unit and period means leave {design.within[k]:.1g} of the standard deviation of "
+                f"outcome {name!r}, which is too little to fit reliably. Subtract the shared "
+                "trend or each unit's first value, or take logarithms."
+            )

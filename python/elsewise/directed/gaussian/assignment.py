@@ -87,7 +87,7 @@ class WorkingEquation:
         given = past.deviations[grid.outcomes :]
         foreseen = np.tensordot(self.coefficients, self._features(past), 1)
         by_history = self.history @ self._earlier(past)[: self.history.shape[1]]
-        foreseen[:, :fitted] += by_history.reshape(fitted, len(given), -1).swapaxes(0, 1)
+        foreseen[:, :fitted] += by_history.reshape(fitted, len(given), grid.units).swapaxes(0, 1)
         modifiers = np.empty((len(given), MODIFIERS + grid.outcomes, *grid.rows.shape))
         modifiers[:, 0], modifiers[:, 1] = foreseen * past.used, past.usual[grid.outcomes :]
         modifiers[:, MODIFIERS:] = np.tanh(past.first / self._typical(grid.outcomes))
@@ -161,4 +161,4 @@ def _before(cells: Floats) -> Floats:
 
 def _interleaved(cells: Floats) -> Floats:
     """(periods × columns, units)."""
-    return cells.swapaxes(0, 1).reshape(-1, cells.shape[2])
+    return cells.swapaxes(0, 1).reshape(len(cells) * cells.shape[1], cells.shape[2])

@@ -21,6 +21,7 @@ from elsewise.solve.em import Anderson, Round, run_em
 
 _TOLERANCE = 3e-3  # Of a round's change, in standard errors.
 _MOST_ROUNDS = 200
+_LEAST_NOISE = 1e-10  # Of the variance. Rounding would leave a noiseless table with less than none.
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,9 @@ def _maximise(baseline: Baseline, sums: Sums, bases: Floats) -> Baseline:
     # The period effects take one unit's worth of information.
     units = max(sums.units - 1, 1)
     unknown = sums.score_products - sums.information[:cells, :cells] * (units / sums.units)
-    products = units * matrix + matrix @ unknown @ matrix
+    factor = baseline.covariance.factor  # Whitened, rounding is relative to each direction's size.
+    products = factor @ (units * np.eye(cells) + factor.T @ unknown @ factor) @ factor.T
+    products += _LEAST_NOISE * np.diag(products.diagonal())
     prior = baseline.prior.updated(bases, products, units)
     # MacKay's update: the prior's variance is the course's size per parameter that it uses.
     used = cells * (1 - baseline.penalties * inverse.diagonal())

@@ -1,0 +1,95 @@
+"""The Gaussian baseline's parts against plain twins."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import optimize, stats
+
+from elsewise.data.blocks import Blocks
+from elsewise.directed.gaussian.averaging import average_accounts
+from elsewise.directed.gaussian.baseline import fit_baseline, start_baseline
+from elsewise.directed.gaussian.conditioning import Covariance, Patterns
+from elsewise.directed.gaussian.confounding import Confounding
+from elsewise.directed.gaussian.series import Series
+
+
+def some_covariance(rng, cells):
+    root = rng.normal(size=(cells, cells + 2))
+    return root @ root.T + np.eye(cells)
+
+
+def inverse_on(matrix, seen):
+    inverse = np.zeros(matrix.shape)
+    inverse[np.ix_(seen, seen)] = np.linalg.inv(matrix[np.ix_(seen, seen)])
+    return inverse
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(st.integers(0, 999), st.integers(1, 12), st.sampled_from([0, 0.2, 0.5, 0.8, 1]))
+def test_scores_invert_each_units_own_submatrix(seed, cells, share):
+    rng = np.random.default_rng(seed)
+    matrix, seen = some_covariance(rng, cells), rng.random((9, cells)) < share
+    values, weights = rng.normal(size=(9, 2, cells)), rng.random(9)
+    scores, information = Patterns(seen).solve(Covariance.of(matrix), values, weights)
+    inverses = np.array([inverse_on(matrix, each) for each in seen])
+    assert_allclose(scores, values @ inverses, atol=1e-9)
+    assert_allclose(information, np.tensordot(weights, inverses, 1), atol=1e-9)
+
+
+def test_compressed_rows_keep_each_patterns_cross_products():
+    rng = np.random.default_rng(0)
+    seen = np.vstack([np.ones((60, 4), bool), rng.random((10, 4)) < 0.6])
+    values, weights = rng.normal(size=(70, 4)), rng.random(70)
+    patterns, counts, (rows,) = Patterns(seen).compress(weights, values)
+    assert len(rows) < 20
+    for pattern in np.unique(seen, axis=0):
+        old, new = (seen == pattern).all(axis=1), (patterns.seen == pattern).all(axis=1)
+        assert_allclose(rows[new].T @ rows[new], values[old].T * weights[old] @ values[old])
+        assert counts[new].sum() == pytest.approx(weights[old].sum())
+
+
+def test_many_units_get_the_maximum_likelihood_baseline_though_they_leave_on_their_past():
+    rng = np.random.default_rng(0)
+    y = rng.multivariate_normal([0, 1, -1], some_covariance(rng, 3), 4000)
+    seen = np.column_stack([np.ones((4000, 2), bool), y[:, 1] < 1.5])
+    series = Series(Patterns(seen), np.ones(4000), y * seen, np.empty((4000, 0, 3)), y[:, :1] ** 0)
+    blocks = Blocks([series.compressed()])
+    baseline = fit_baseline(blocks, start_baseline(blocks, 1, 0))
+
+    def unpack(x):
+        root = np.zeros((3, 3))
+        root[np.tril_indices(3)] = x[3:]
+        return x[:3], root @ root.T
+
+    def loss(x):
+        (mean, matrix), stays = unpack(x), seen[:, 2]
+        whole = stats.multivariate_normal.logpdf(y[stays], mean, matrix)
+        short = stats.multivariate_normal.logpdf(y[~stays, :2], mean[:2], matrix[:2, :2])
+        return -(whole.sum() + short.sum()) / 4000
+
+    mean, matrix = unpack(optimize.minimize(loss, [0, 0, 0, 2, 0, 2, 0, 0, 2]).x)
+    assert_allclose(baseline.courses[0], mean, atol=0.02)
+    assert_allclose(baseline.covariance.matrix, matrix, atol=0.01 * matrix.max())
+
+
+def test_averaged_accounts_match_quadrature():
+    score, information, variances, chances = 3.0, 2.0, np.array([0.1, 4.0]), np.array([0.7, 0.3])
+    found = average_accounts(
+        np.array([score]), np.array([[information]]), variances[:, None, None], chances
+    )
+    x = np.linspace(-12, 12, 20_001)
+    density = stats.norm.pdf(x[:, None], scale=np.sqrt(variances)) @ chances
+    density *= np.exp(score * x - information * x**2 / 2)
+    mean = np.average(x, weights=density)
+    assert found.mean.item() == pytest.approx(mean)
+    assert found.covariance.item() == pytest.approx(np.average((x - mean) ** 2, weights=density))
+
+
+def test_a_traits_term_is_what_the_past_leaves_of_its_course():
+    matrix = some_covariance(np.random.default_rng(0), 6)
+    level = Confounding.of(Covariance.of(matrix)).terms[0]
+    for t, row in enumerate(level):
+        left = 1 - matrix @ inverse_on(matrix, np.arange(6) < t).sum(axis=1)
+        assert_allclose(row / level[0, 0], left, atol=1e-9)

@@ -1,0 +1,157 @@
+"""What the default estimator promises of effects, on tables that a fixed shape gets wrong."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import expit
+
+import elsewise as ew
+import panel_scenarios as scenarios
+from elsewise.data import panel as reading
+from panel_scenarios import long_table
+
+CASES = Path(__file__).parents[1] / "cases"
+ALWAYS, NEVER = {"a": 1}, {"a": 0}
+
+
+def fit(frame, **options):
+    roles = {"unit": "unit", "time": "time", "outcomes": "y", "interventions": "a"}
+    return ew.fit_panel(frame, **roles | options)
+
+
+def assert_finds(effect, truth, widest):
+    assert abs(effect.estimate - truth) < 3 * effect.se < 3 * widest
+
+
+@pytest.mark.parametrize(
+    ("name", "truth", "widest", "reason"),
+    [
+        ("growing_effect", 1.31, 0.12, None),
+        ("everyone_adopts", 0.85, 0.09, "no untreated unit"),
+        ("always_treated", 1, 0.1, "never seen untreated"),
+    ],
+)
+def test_known_cases(name, truth, widest, reason):
+    model = fit(pd.read_csv(CASES / f"{name}.csv"))
+    effect = model.effect("observed", NEVER)
+    assert abs(effect.estimate - truth) < 1.5 * effect.se < 1.5 * widest
+    assert bool(len(effect.left_out)) == bool(reason)
+    if reason:
+        assert effect.left_out.reason.str.contains(reason).all()
+        assert reason in repr(effect)
+        assert reason in model.summary()
+
+
+@pytest.mark.parametrize("shape", scenarios.SHAPES)
+def test_an_effects_shape_over_exposure_is_learned(shape):
+    frame, truths, _ = scenarios.adopting(0, scenarios.SHAPES[shape], units=2000)
+    path = fit(frame).effect("observed", NEVER).by_exposure
+    assert_allclose(path.estimate, truths, atol=0.12 * truths.max())
+    assert np.mean((path.lower < truths) & (truths < path.upper)) > 0.7
+
+
+@pytest.mark.parametrize("covariates", [None, "segment"])
+@pytest.mark.parametrize("simulate", [scenarios.adopting, scenarios.switching])
+def test_each_subgroup_gets_its_own_effect(simulate, covariates):
+    frame, _, truths = simulate(0, lambda exposure: exposure**0, segments=(0, 1))
+    model = fit(frame, covariates=covariates)
+    groups = model.effect("observed", NEVER).by("segment")
+    for label, truth in enumerate(truths):
+        alone = model.effect("observed", NEVER, units=frame.segment == label)
+        assert_finds(alone, truth, 0.12)
+        assert groups.estimate[label] == pytest.approx(alone.estimate, abs=alone.se / 2)
+
+
+def test_an_effect_a_what_if_and_an_imputation_agree():
+    study = scenarios.common_date(0, treated=3)
+    frame, treated = study.frame, study.frame.a.to_numpy() == 1
+    model = fit(frame)
+    effect = model.effect("observed", NEVER)
+    what_if = model.counterfactual(NEVER, start=study.start).mean[:, 0]
+    blanked = frame.assign(y=frame.y.mask(treated))
+    imputed = fit(blanked, interventions=None).impute().y
+    for baseline in (what_if, imputed):
+        assert (frame.y - baseline)[treated].mean() == pytest.approx(effect.estimate, rel=1e-3)
+
+
+def test_treated_outcomes_do_not_move_the_baseline():
+    frame = scenarios.staggered(0, units=100, periods=20).frame
+    treated = frame.a.to_numpy() == 1
+    changed = frame.assign(y=frame.y + treated * np.random.default_rng(0).normal(3, 5, len(frame)))
+    first, second = (fit(each).counterfactual(NEVER).mean[treated] for each in (frame, changed))
+    assert_allclose(first, second, atol=2e-3)
+
+
+def test_units_picked_on_a_dip_are_not_credited_with_their_rebound():
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=(12, 1500))
+    for t in range(1, 12):
+        y[t] += 0.6 * y[t - 1]
+    a = np.outer(np.arange(12) >= 8, rng.random(1500) < expit(-2 - 1.5 * (y[7] - y[:7].mean(0))))
+    effect = fit(long_table(y=y + 2 * rng.normal(size=1500), a=1 * a)).effect("observed", NEVER)
+    assert_finds(effect, 0, 0.1)
+
+
+def test_selection_on_a_hidden_trend_is_allowed_for():
+    """Conditioning on the past alone gives 1.65 here."""
+    frame = scenarios.staggered(0, units=10_000, periods=20, gamma=0).frame
+    assert_finds(fit(frame).effect("observed", NEVER), 1, 0.05)
+
+
+def test_more_units_do_not_turn_drifting_traits_into_carry_over():
+    study = scenarios.feedback(0, units=6000, periods=20, gamma=0, combined=True)
+    effect = fit(study.frame).effect(ALWAYS, NEVER, start=study.start)
+    assert effect.estimate == pytest.approx(study.truth, rel=0.08)
+
+
+def test_a_constant_covariate_informs_the_trend():
+    rng = np.random.default_rng(0)
+    size, t = rng.normal(size=1000), np.arange(4)[:, None]
+    a = (t >= 1) * (rng.random(1000) < expit(2 * size))
+    y = a + size * t + rng.normal(size=1000) + rng.normal(size=a.shape)
+    model = fit(long_table(y=y, a=1 * a, size=size + 0 * t), covariates="size")
+    assert_finds(model.effect("observed", NEVER), 1, 0.2)
+
+
+def test_a_new_unit_with_an_unusual_history_gets_a_sane_forecast():
+    frame = scenarios.feedback(0, units=300, periods=20).frame
+    new = pd.DataFrame({"unit": -1, "time": range(20), "a": 1, "y": [8, -6] + 18 * [np.nan]})
+    assert fit(frame).impute(data=new).y.abs().max() <= frame.y.abs().max()
+
+
+@pytest.mark.parametrize("simulate", [scenarios.adopting, scenarios.switching])
+def test_several_outcomes_each_get_their_own_effect(simulate):
+    frame = simulate(0, lambda exposure: exposure**0)[0]
+    frame["z"] = 0.5 * frame.y - frame.a + np.random.default_rng(1).normal(size=len(frame))
+    model = fit(frame, outcomes=["y", "z"])
+    for outcome, truth in (("y", 1), ("z", -0.5)):
+        assert_finds(model.effect(ALWAYS, NEVER, start=8, outcome=outcome), truth, 0.15)
+
+
+@pytest.mark.parametrize("cuts", [[0.5], [-1, 0, 1, 2]], ids=["binary", "ordered"])
+def test_a_discrete_outcome_keeps_its_range(cuts):
+    frame = scenarios.adopting(0, lambda exposure: exposure**0, units=2000)[0]
+    y, untreated = (np.digitize(frame.y - effect, cuts) for effect in (0, frame.a))
+    model = fit(frame.assign(y=y), support=ew.Levels(range(len(cuts) + 1)))
+    truth = (y - untreated)[frame.a == 1].mean()
+    assert_finds(model.effect("observed", NEVER), truth, 0.12 * truth)
+    what_if = model.counterfactual(NEVER)
+    assert 0 <= what_if.mean.min() <= what_if.mean.max() <= len(cuts)
+    assert set(np.unique(what_if.sample(3))) <= set(range(len(cuts) + 1))
+
+
+@pytest.mark.parametrize("simulate", [scenarios.adopting, scenarios.switching])
+def test_blocks_do_not_change_an_answer(simulate, monkeypatch):
+    frame = simulate(0, np.sqrt, units=200)[0].sample(frac=0.9, random_state=0)
+
+    def answers():
+        model = fit(frame)
+        effects = (model.effect(ALWAYS, NEVER, start=8, units=u) for u in (None, [3, 4]))
+        return [(effect.estimate, effect.se) for effect in effects]
+
+    whole = answers()
+    monkeypatch.setattr(reading, "_BLOCK_CELLS", 500)
+    assert_allclose(answers(), whole, rtol=1e-4)
