@@ -235,6 +235,7 @@ def test_the_smallest_panels_give_differences_in_differences(units, periods):
     assert effect.interval()[0] < 1 < effect.interval()[1]
 
 
-def test_an_outcome_with_no_noise_is_fitted_exactly():
-    exact = FRAME.assign(y=2 * FRAME.a + FRAME.unit % 5 + FRAME.time**2)
+@pytest.mark.parametrize("units", [60, 2000])
+def test_an_outcome_with_no_noise_is_fitted_exactly(units):
+    exact = scenarios.feedback(0, units=units).frame.eval("y = 2 * a + unit % 5 + time**2")
     assert fit(exact, lags="auto", factors="auto").same_period == pytest.approx(2, abs=1e-3)

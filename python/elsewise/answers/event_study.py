@@ -55,7 +55,7 @@ class EventStudy:
     def __init__(
         self, fitted: FittedPanel, intervention: Hashable | None, outcome: Hashable | None
     ) -> None:
-        self.intervention, column, off = _untreated(fitted, intervention)
+        self.intervention, column, off = untreated_value(fitted, intervention)
         plans: list[GivenPlan] = ["observed", {self.intervention: off}]
         (own,) = fitted.contrast(*plans, outcome=outcome)[1].outcomes
         self.outcome, self._library = fitted.encoder.columns[own], fitted.table.library
@@ -136,7 +136,7 @@ class EventStudy:
         return Breakdown(shift, drift, abs(drift) / step if step else None)
 
 
-def _untreated(fitted: FittedPanel, name: Hashable | None) -> tuple[Hashable, int, Any]:
+def untreated_value(fitted: FittedPanel, name: Hashable | None) -> tuple[Hashable, int, Any]:
     """The intervention, its model column, and its value before adoption."""
     names = fitted.roles.interventions.names
     if not names:

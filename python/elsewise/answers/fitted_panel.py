@@ -25,6 +25,7 @@ from elsewise.data.tables import Table
 from elsewise.data.timeline import Timeline
 from elsewise.directed.answers.engine import DynamicEngine
 from elsewise.directed.estimation import MixedEstimate
+from elsewise.directed.gaussian.absorbing import Absorbing
 from elsewise.directed.gaussian.engine import GaussianEngine
 from elsewise.directed.gaussian.estimation import GaussianEstimate
 from elsewise.graphical.missing.imputation import incomplete_columns
@@ -64,6 +65,12 @@ class FittedPanel:
             for outcome in self.encoder.positions(self.roles.outcomes.names).tolist()
             for column in self.encoder.positions(self.roles.interventions.names).tolist()
         }
+
+    @property
+    def by_gaps(self) -> bool:
+        """Whether effects are treated outcomes less their baselines."""
+        estimate = self.estimate
+        return isinstance(estimate, GaussianEstimate) and isinstance(estimate.effects, Absorbing)
 
     @property
     def table(self) -> Table:

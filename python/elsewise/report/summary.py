@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from elsewise.answers.effect import Effect
+from elsewise.answers.event_study import untreated_value
 from elsewise.answers.fitted_panel import FittedPanel
 from elsewise.answers.fitted_rows import FittedRows
 from elsewise.base.absent import Absent
@@ -84,8 +85,16 @@ def _panel(fitted: FittedPanel) -> Iterator[str]:
         yield "  long-run     " + ", ".join(
             filter(None, [_figures(limit) if limit else "", remark])
         )
+        if fitted.by_gaps:
+            step = _on_the_treated(fitted, names[outcome])
+            yield f"  on treated   {_figures(step)}"
         if step.left_out:
             yield f"  {step.describe_left_out()}"
+
+
+def _on_the_treated(fitted: FittedPanel, outcome: Hashable) -> Averages:
+    name, _, off = untreated_value(fitted, None)
+    return Effect(*fitted.contrast("observed", {name: off}, outcome=outcome)).overall
 
 
 def _codings(fitted: FittedRows | FittedPanel) -> Iterator[str]:

@@ -28,12 +28,12 @@ from elsewise.directed.gaussian.series import Series
 _FEATURES = ("last", "dip", "mean", "trend", "first", "hidden level", "hidden slope")
 _HIDDEN = slice(5, None)
 _ACCOUNTS = (  # One choice from each row, with its prior chance.
-    {(): 0.7, ("last",): 0.15, ("dip",): 0.15},
+    {(): 0.8, ("last",): 0.1, ("dip",): 0.1},
     {(): 0.6, ("mean", "first"): 0.15, ("trend",): 0.1, ("mean", "first", "trend"): 0.15},
-    {(): 0.4, ("hidden level",): 0.2, ("hidden slope",): 0.2, _FEATURES[_HIDDEN]: 0.2},
+    {(): 0.4, ("hidden level",): 0.3, ("hidden slope",): 0.2, _FEATURES[_HIDDEN]: 0.1},
 )
 _TRAITS = {"level": (1, 0), "late slope": (0, 1), "early slope": (1, -1)}  # As (level, slope).
-_TRAIT_PRIOR = 0.8**2  # Over that of an observed feature.
+_TRAIT_PRIOR = 0.6**2  # Over that of an observed feature.
 _PASSES, _SHIFT_PASSES = 3, 2
 _PRIOR_FREEDOM = 5  # What the units' scales count for, against the cohorts' disagreement.
 _DAMPING = 0.3  # Of the features' correlations, as several are nearly the same.

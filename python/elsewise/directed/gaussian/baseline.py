@@ -21,7 +21,7 @@ from elsewise.solve.em import Anderson, Round, run_em
 
 _TOLERANCE = 3e-3  # Of a round's change, in standard errors.
 _MOST_ROUNDS = 200
-_LEAST_NOISE = 1e-10  # Of the variance. Rounding would leave a noiseless table with less than none.
+_LEAST_NOISE = 1e-8  # Of the variance. Rounding would leave a noiseless table with less than none.
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,8 @@ class Sums(NamedTuple):
     information: Floats
     """Of the fixed effects."""
     score: Floats
-    score_products: Floats
+    products: Floats
+    """Of the residuals, with unseen cells at their conditional means."""
     course_scores: Floats
     constant_products: Floats
 
@@ -72,11 +73,12 @@ def baseline_sums(series: Series, baseline: Baseline) -> Sums:
     solved, periods = series.patterns.solve(baseline.covariance, columns, series.weights)
     scores, crossed = solved[:, 0], np.tensordot(constant[:, 0], solved[:, 1:], 1)
     products = np.tensordot(regressors, solved, ([0, 2], [0, 2]))
+    filled = scores @ baseline.covariance.matrix
     return Sums(
         series.weights.sum(),
         np.block([[periods, crossed.T], [crossed, products[:, 1:]]]),
         np.concatenate([constant[:, 0] @ scores, products[:, 0]]),
-        scores.T @ scores,
+        filled.T @ filled,
         constant[:, 1:].T @ scores,
         constant[:, 1:].T @ constant[:, 1:],
     )
@@ -131,16 +133,18 @@ def _moved(baseline: Baseline, step: Floats) -> Baseline:
 
 def _maximise(baseline: Baseline, sums: Sums, bases: Floats) -> Baseline:
     """Generalised least squares for the fixed effects, and EM's step for the rest."""
-    matrix, cells = baseline.covariance.matrix, len(sums.score_products)
+    matrix, cells = baseline.covariance.matrix, len(sums.products)
     step = inverse_information(sums.information) @ sums.score
     gram = sums.constant_products + np.diag(baseline.penalties)
     inverse, old = np.linalg.inv(gram), baseline.courses[1:]
     courses = inverse @ (sums.course_scores @ matrix + sums.constant_products @ old)
     # The period effects take one unit's worth of information.
     units = max(sums.units - 1, 1)
-    unknown = sums.score_products - sums.information[:cells, :cells] * (units / sums.units)
-    factor = baseline.covariance.factor  # Whitened, rounding is relative to each direction's size.
-    products = factor @ (units * np.eye(cells) + factor.T @ unknown @ factor) @ factor.T
+    factor = baseline.covariance.factor
+    known = factor.T @ sums.information[:cells, :cells] @ factor / sums.units
+    shares, axes = np.linalg.eigh(known)  # Rounding can take the share that is known past 1.
+    unknown = factor @ axes * np.sqrt((1 - shares).clip(0, 1))
+    products = sums.products + units * unknown @ unknown.T
     products += _LEAST_NOISE * np.diag(products.diagonal())
     prior = baseline.prior.updated(bases, products, units)
     # MacKay's update: the prior's variance is the course's size per parameter that it uses.
@@ -156,7 +160,7 @@ def _maximise(baseline: Baseline, sums: Sums, bases: Floats) -> Baseline:
 
 
 def _standardised_change(old: Baseline, new: Baseline, sums: Sums) -> Floats:
-    cells, whitener = len(sums.score_products), old.covariance.whitener
+    cells, whitener = len(sums.products), old.covariance.whitener
     rows = np.vstack([new.covariance.factor.T, new.courses])
     rows -= np.vstack([old.covariance.factor.T, old.courses])
     slopes = (new.slopes - old.slopes).ravel() * np.sqrt(

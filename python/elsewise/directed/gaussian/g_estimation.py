@@ -28,6 +28,7 @@ from elsewise.solve.variance import (
 _TOLERANCE = 0.05  # In standard errors.
 _MOST_ROUNDS = 15
 _DAMPING = 1e-4  # Of the instruments' correlations, as some are nearly the same.
+_LEAST_NOISE = 1e-8  # Of the signal. A sharper likelihood loses the priors to rounding.
 _NOISE_WIDTH = 2**2  # A squared effect within this many variances of zero may be noise.
 
 
@@ -71,7 +72,9 @@ def _rounds(samples: Blocks[Sample], pilot: Sample) -> Iterator[Round[_Solution]
         instruments = Instruments(old, baseline, impulses, traits)
         inflation = baseline.prior.inflation(pilot.series.weights.sum(), baseline.periods)
         noise = _noise(pilot, instruments) * inflation * old.design_effect
-        solution = _solve(instruments, instruments.moments(samples), noise, confounding)
+        moments, size = instruments.moments(samples), old.coefficients.size
+        signal = float(np.square(old.coefficients).ravel() @ moments.instruments.diagonal()[:size])
+        solution = _solve(instruments, moments, noise + _LEAST_NOISE * signal, confounding)
         response = solution.instruments.response
         change = np.abs(response.coefficients - old.coefficients).ravel()
         errors = np.sqrt(response.covariance.diagonal().clip(TINY))
