@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import optimize, stats
 from scipy.special import expit
 
 import elsewise as ew
@@ -41,6 +41,19 @@ def test_heavy_tailed_noise_does_not_bias_the_effect_of_a_binary_intervention():
     y = 2 * a + x + rng.standard_t(3, len(x))
     model = ew.fit(np.column_stack([a, y, x]), interventions=0, outcomes=1, unit_fields=ew.Shared())
     assert model.effect({0: 1}, {0: 0}).estimate == pytest.approx(least_squares(y, a, x), abs=0.01)
+
+
+def test_a_yes_or_no_outcome_is_a_logistic_regression_however_skewed_its_covariate():
+    rng = np.random.default_rng(0)
+    v = rng.lognormal(size=5000)
+    x = np.column_stack([rng.random(len(v)) < expit(v - 1.5), v, np.ones(len(v))])
+    y = rng.random(len(v)) < expit(x @ [0.5, 0.7, -1.5])
+    slopes = optimize.root(lambda b: (y - expit(x @ b)) @ x, np.zeros(3)).x
+    chances = expit(x @ slopes)
+    influences = np.linalg.solve(x.T * chances * (1 - chances) @ x, x.T * (y - chances))
+    found = adjusted(x[:, 0], y, v).coefficients
+    assert list(found.estimate) == pytest.approx(slopes[:2], abs=3e-4)
+    assert list(found.se) == pytest.approx(np.linalg.norm(influences[:2], axis=1), rel=0.01)
 
 
 def test_plain_adjustment_of_groups_takes_in_every_covariate_of_the_unit():

@@ -56,7 +56,13 @@ def screened_design(
     total, *sums = tables.sum(_weighted_moments, encoder, screen, origin)
     shifts, deviations = _mean_and_deviation(*sums)
     encoder = rescaled(encoder, origin + shifts, deviations)
-    design = Design.of_rows(tables.map(kept_rows, encoder, roles, screen), encoder, roles)
+    kept = tables.map(kept_rows, encoder, roles, screen)
+    try:
+        design = Design.of_rows(kept, encoder, roles)
+    except ValueError as refusal:
+        if (aside := round(units - total)) == 0:
+            raise
+        raise ValueError(f"With {aside} rows set aside by the screen: {refusal}") from refusal
     return design, Contamination(screen, units, units - total)
 
 

@@ -23,13 +23,13 @@ from elsewise.graphical.marginal.search import StructureSearch
 from elsewise.graphical.marginal.shrinkage import shrunk
 from elsewise.graphical.marginal.trials import Trial
 from elsewise.solve.curvature import Curvature
-from elsewise.solve.smooth import Minimum, minimise
+from elsewise.solve.smooth import Minimum, Objective, minimise
 from elsewise.spec.couplings import Graph, Sparse, Tied
+from elsewise.spec.unit_fields import Subspace
 
 _MOST_ALTERNATIVES = 8
 _USUAL_STEPS, _VALLEY_STEPS = 60, 800
 _CHEAP_CELLS = 2**29  # Summed over the steps.
-_ASIDE = 0.01  # The weight of the other columns' conditionals, beside an outcome's.
 _TOLERANCE = 1e-14  # Parameters to about 1e-7, on the scale of the standardised columns.
 
 
@@ -58,7 +58,7 @@ def fit_marginal(design: Design, options: Options) -> tuple[Estimate, ...]:
 def fit_nuisance(design: Design, hypothesis: Hypothesis, options: Options) -> Parameters:
     """A fit that no effect rests on, which may therefore stop anywhere along a flat valley."""
     trial = _ranked(design, [hypothesis], options)[0].trial
-    minimum = _polish(PooledLoss(design, trial.layout), trial.point, trial.curvature)
+    minimum = _polish(design, PooledLoss(design, trial.layout), trial.point, trial.curvature)
     return trial.layout.parameters(lifted(design, trial.layout, minimum.point))
 
 
@@ -127,8 +127,10 @@ def _finish(choice: Choice, options: Options) -> MarginalEstimate:
         estimate = _converge(*prior, None, options, [*choice.notes, "Doubtful edges are shrunk"])
         if is_normalisable(estimate.parameters.coupling, trial.design.supports.gaussian):
             return estimate
-    if (leaning := leaning_loss(trial, options)) is not None:
-        estimate = _converge(leaning, trial.point, None, options, choice.notes)
+    if outcomes_decide(trial, options):
+        estimate = _converge(
+            replace(objective, directed=True), trial.point, None, options, choice.notes
+        )
         if is_normalisable(estimate.parameters.coupling, trial.design.supports.gaussian):
             return estimate
     return _converge(
@@ -136,26 +138,21 @@ def _finish(choice: Choice, options: Options) -> MarginalEstimate:
     )
 
 
-def leaning_loss(trial: Trial, options: Options) -> PooledLoss | None:
-    """The loss that leans on the outcomes' conditionals, where that is the better one."""
-    if options.loss == "pseudolikelihood" and _outcomes_decide(trial, options):
-        return PooledLoss(trial.design, trial.layout, options.loss, aside=_ASIDE)
-    return None
-
-
-def _outcomes_decide(trial: Trial, options: Options) -> bool:
-    """Whether to lean on the outcomes' conditionals.
+def outcomes_decide(trial: Trial, options: Options) -> bool:
+    """Whether p(outcomes | the rest) can be fitted first, from their conditionals alone.
 
     An edge to an outcome is in two conditionals, and the other one biases the effect if it lacks
-    an edge or meets a heavy tail. But several discrete outcomes may say little given one another,
-    and proxies' loadings, left to one conditional, would fit whatever it showed.
+    an edge or meets a heavy tail. But it takes both to learn a factor or the variances of a given
+    basis, and discrete outcomes that share a hidden field say too little given one another.
     """
-    design, roles = trial.design, trial.design.roles
-    if isinstance(options.couplings, Graph | Tied) or not options.identifies(roles):
+    design, layout = trial.design, trial.layout
+    stated = isinstance(options.couplings, Graph | Tied) or isinstance(
+        options.unit_fields, Subspace
+    )
+    if stated or options.loss != "pseudolikelihood" or not options.identifies(design.roles):
         return False
-    continuous = design.continuous[design.encoder.positions(roles.outcomes.names)]
-    informative = len(continuous) == 1 or bool(continuous.any())
-    return informative and not (roles.proxies and trial.layout.rank)
+    continuous = design.continuous[design.varying(design.roles.outcomes.names)].tolist()
+    return len(continuous) > 0 and not layout.rank and (not layout.basis.size or any(continuous))
 
 
 def _converge(
@@ -165,24 +162,31 @@ def _converge(
     options: Options,
     notes: Sequence[str],
 ) -> MarginalEstimate:
-    minimum = _polish(objective, start, curvature)
-    # A needless factor can creep along a flat valley for ever. A hundredth of a standard error
-    # from the optimum is then near enough.
-    if minimum.decrement > (near := 1e-4 / objective.design.units):
-        minimum = minimise(objective, minimum.point, tolerance=near)
-    converged = f"Converged: the Newton decrement is {abs(minimum.decrement):.0e}"
-    point = lifted(objective.design, objective.layout, minimum.point)
+    design = objective.design
+
+    def solve(loss: Objective, start: Floats, curvature: Curvature | None) -> Minimum:
+        minimum = _polish(design, loss, start, curvature)
+        # A needless factor can creep along a flat valley for ever. A hundredth of a standard
+        # error from the optimum is then near enough.
+        if minimum.decrement > (near := 1e-4 / design.units):
+            minimum = minimise(loss, minimum.point, tolerance=near)
+        return minimum
+
+    point, minima = objective.stages(start, solve, [curvature])
+    point = lifted(design, objective.layout, point)
+    decrement = sum(abs(minimum.decrement) for minimum in minima)
+    converged = f"Converged: the Newton decrement is {decrement:.0e}"
     return MarginalEstimate.at(objective, point, options, [*notes, converged])
 
 
-def _polish(objective: PooledLoss, start: Floats, curvature: Curvature | None) -> Minimum:
+def _polish(design: Design, loss: Objective, start: Floats, curvature: Curvature | None) -> Minimum:
     """Takes enough steps to reach the end of a flat valley, where they are cheap.
 
     Rounding steers the path along one, so a fit that stops short depends on the rows' order.
     """
-    cells = objective.design.units * len(objective.design.correlation)
+    cells = design.units * len(design.correlation)
     steps = min(max(_CHEAP_CELLS // cells, _USUAL_STEPS), _VALLEY_STEPS)
-    return minimise(objective, start, tolerance=_TOLERANCE, curvature=curvature, enough_steps=steps)
+    return minimise(loss, start, tolerance=_TOLERANCE, curvature=curvature, enough_steps=steps)
 
 
 def _flattened(trial: Trial) -> Trial | None:

@@ -14,7 +14,7 @@ from elsewise.data.options import Options
 from elsewise.data.rows import Rows
 from elsewise.graphical.estimate import Estimate, FieldErrors, OutcomeGradient, Parameters
 from elsewise.graphical.marginal.layout import Layout
-from elsewise.graphical.marginal.objective import PooledLoss, cell_weights
+from elsewise.graphical.marginal.objective import PooledLoss
 from elsewise.graphical.marginal.unit_fields import UnitStep, shrink_to_span
 from elsewise.graphical.scores import ScoreTotals
 from elsewise.solve.curvature import Curvature
@@ -37,7 +37,8 @@ class Scores:
     rank: int
     jacobian: sparse.csr_array
     """(parameters, entries of the kernel's gradient)."""
-    emphasis: Floats | None
+    counted: sparse.csr_array
+    """The same, without the conditionals that have no say in a parameter."""
 
     @classmethod
     def at(cls, objective: PooledLoss, point: Floats) -> Scores:
@@ -48,17 +49,19 @@ class Scores:
             (layout.size, layout.rank * p),
         )
         jacobian = sparse.hstack([layout.slot_jacobian(point), direct], format="csr")
-        return cls(
-            layout.conditionals(point), objective.loss, layout.rank, jacobian, objective.emphasis
-        )
+        counted = jacobian
+        if objective.directed:
+            counted, elsewhere = jacobian.copy(), ~objective.is_outcome[layout.slots.targets]
+            own = np.repeat(objective.in_outcomes, np.diff(counted.indptr))
+            counted.data[own & elsewhere[counted.indices]] = 0
+        return cls(layout.conditionals(point), objective.loss, layout.rank, jacobian, counted)
 
     def of(self, rows: Rows) -> Floats:
         """(rows, parameters)."""
-        weights = cell_weights(rows, self.emphasis)
         found = self.conditionals.evaluate(
-            rows.x, loss=self.loss, weights=weights, learned=self.rank, wanted=["row_gradient"]
+            rows.x, loss=self.loss, weights=rows.weights, learned=self.rank, wanted=["row_gradient"]
         )
-        return (self.jacobian @ found.row_gradient.T).T
+        return (self.counted @ found.row_gradient.T).T
 
     def sums(self, rows: Rows, moved: Integers) -> ScoreTotals:
         pieces = rows.pieces(max(_PIECE_CELLS // self.jacobian.shape[1], 512))
@@ -90,7 +93,10 @@ class SandwichCovariance:
         if layout.size > MOST_PARAMETERS:
             return None
         exact = replace(objective, exact=True)
-        hessian = np.asarray(exact.evaluate(point, curvature=True).hessian)
+        slopes, hessian = np.zeros((layout.size,) * 2), np.zeros((layout.size,) * 2)
+        for loss, free in exact.parts():
+            slopes[free] = np.asarray(loss.evaluate(point, curvature=True).hessian)[free]
+            hessian[np.ix_(free, free)] = slopes[np.ix_(free, free)]
         scale, null_space = hessian.diagonal() ** -0.5, np.empty((layout.size, 0))
         if layout.rank or layout.basis.size:
             values, vectors = np.linalg.eigh(
@@ -98,15 +104,16 @@ class SandwichCovariance:
             )
             null_space = vectors[:, values < _FLAT]
         # No identified quantity varies along the null space, so curvature can be added there.
-        hessian += (null_space / scale[:, None]) @ (null_space / scale[:, None]).T
+        flat = (null_space / scale[:, None]) @ (null_space / scale[:, None]).T
         scores = Scores.at(objective, point)
         if drawn is None:
             design = objective.design
             meat = design.rows.sum(scores.sums, design.varying(design.roles.interventions.names))
-            bread = Curvature(hessian).inverse()
+            # No other parameter moves the outcomes', so effects need only the diagonal blocks.
+            bread = Curvature(hessian + flat).inverse()
         else:
             meat, added = drawn(scores)
-            bread = np.linalg.inv(hessian + added / units)
+            bread = np.linalg.inv(slopes + flat + added / units).astype(float)
         widest = int(np.diff(layout.slots.starts).max())
         matrix, freedom = meat.covariance(bread / units, units, widest)
         return cls(matrix, scale, null_space, freedom)
@@ -152,7 +159,7 @@ class MarginalEstimate(Estimate):
         design, layout = objective.design, objective.layout
         parameters = layout.parameters(point)
         if isinstance(options.unit_fields, Subspace):
-            hessian = replace(objective, aside=1.0).evaluate(point, curvature=True).hessian
+            hessian = objective.evaluate(point, curvature=True).hessian
             information = design.units * hessian.diagonal()[layout.spans["field"]]  # type: ignore[union-attr]
             parameters = shrink_to_span(design, parameters, layout.basis, information)
         identified = options.identifies(design.roles)

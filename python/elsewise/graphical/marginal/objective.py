@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from elsewise.base.arrays import Floats, Integers
+from elsewise.base.arrays import Booleans, Floats, Integers
 from elsewise.data.design import Design
 from elsewise.data.rows import Rows
 from elsewise.graphical.marginal.layout import Layout
-from elsewise.solve.smooth import Evaluation
+from elsewise.solve.curvature import Curvature
+from elsewise.solve.smooth import Evaluation, Minimum, Objective
 from elsewise.spec.conditionals import Conditionals, Loss, Wanted
 
 MOST_DENSE_PARAMETERS = 600
@@ -26,8 +29,8 @@ _LOADING_SPREAD = 1.0  # Tighter, to shorten the valley in which a factor become
 class PooledLoss:
     """`exact` asks for the whole dense Hessian, over every unit, whatever it costs.
 
-    `shrinkage` adds to the precision of the edges' prior. `aside` weighs the conditional of each
-    column that is not an outcome.
+    `shrinkage` adds to the precision of the edges' prior. If `directed`, the outcomes'
+    conditionals alone decide the parameters that they hold: see `parts`.
     """
 
     design: Design
@@ -35,16 +38,40 @@ class PooledLoss:
     loss: Loss = "pseudolikelihood"
     exact: bool = False
     shrinkage: Floats | float = 0.0
-    aside: float = 1.0
+    directed: bool = False
+    outcomes_only: bool = False
 
     @cached_property
-    def emphasis(self) -> Floats | None:
-        """The weight of each column's conditional, unless all are equal."""
-        if self.aside == 1:
-            return None
-        emphasis = np.full(len(self.layout.supports), self.aside)
-        emphasis[self.design.encoder.positions(self.design.roles.outcomes.names)] = 1
-        return emphasis
+    def is_outcome(self) -> Booleans:
+        outcomes = self.design.encoder.positions(self.design.roles.outcomes.names)
+        return np.isin(np.arange(len(self.layout.supports)), outcomes)
+
+    @cached_property
+    def in_outcomes(self) -> Booleans:
+        """The parameters that some outcome's conditional holds."""
+        jacobian = self.layout.slot_jacobian(np.ones(self.layout.size))
+        return abs(jacobian) @ self.is_outcome[self.layout.slots.targets] > 0
+
+    def stages(
+        self,
+        start: Floats,
+        solve: Callable[[Objective, Floats, Curvature | None], Minimum],
+        curvatures: Sequence[Curvature | None],
+    ) -> tuple[Floats, list[Minimum]]:
+        """Minimises each of the `parts` in turn, from its curvature if that is known."""
+        point, minima = start.copy(), []
+        for (loss, free), known in zip(self.parts(), [*curvatures, None, None], strict=False):
+            part = _Restricted(loss, point, free) if self.directed else loss
+            minima.append(solve(part, point[free], known))
+            point[free] = minima[-1].point
+        return point, minima
+
+    def parts(self) -> list[tuple[PooledLoss, Integers]]:
+        """Each loss and the parameters that it decides: p(outcomes | the rest), then the rest."""
+        if not self.directed:
+            return [(self, np.arange(self.layout.size))]
+        own, rest = map(np.flatnonzero, (self.in_outcomes, ~self.in_outcomes))
+        return [(replace(self, outcomes_only=True), own)] + [(self, rest)] * (len(rest) > 0)
 
     def start(self) -> Floats:
         """Independent columns, each with about its own mean and variance."""
@@ -78,7 +105,7 @@ class PooledLoss:
         ]
         ridge = (np.concatenate(natural) / _PRIOR_SPREAD) ** 2 / self.design.units
         ridge[layout.spans["edges"]] += self.shrinkage
-        return self.aside * ridge
+        return ridge
 
     @property
     def dense(self) -> bool:
@@ -96,7 +123,12 @@ class PooledLoss:
             wanted.append("basis_curvature")
         conditionals = layout.conditionals(point)
         sampled = self.design if self.exact else self.design.pilot or self.design
-        shared = conditionals, self.loss, layout.rank, self.emphasis
+        shared = (
+            conditionals,
+            self.loss,
+            layout.rank,
+            self.is_outcome if self.outcomes_only else None,
+        )
         value, gradient, *second = self.design.loss_rows.sum(
             _sums, *shared, wanted if sampled is self.design else []
         )
@@ -177,12 +209,22 @@ class PooledLoss:
                 hessian[spans[k], spans[j]] += square
 
 
-def cell_weights(rows: Rows, emphasis: Floats | None) -> Floats | None:
-    if emphasis is None:
-        return rows.weights
-    if rows.weights is None:
-        return np.broadcast_to(emphasis, rows.x.shape)
-    return rows.weights * emphasis
+@dataclass(frozen=True)
+class _Restricted:
+    """A loss over the `free` entries of a point."""
+
+    loss: PooledLoss
+    point: Floats
+    free: Integers
+
+    def evaluate(self, point: Floats, *, curvature: bool) -> Evaluation:
+        whole, free = self.point.copy(), self.free
+        whole[free] = point
+        found: Any = self.loss.evaluate(whole, curvature=curvature)
+        if not np.isfinite(found.value):
+            return found
+        hessian = None if found.hessian is None else found.hessian[free][:, free]
+        return Evaluation(found.value, found.gradient[free], hessian)
 
 
 def _sums(
@@ -190,10 +232,11 @@ def _sums(
     conditionals: Conditionals,
     loss: Loss,
     learned: int,
-    emphasis: Floats | None,
+    counted: Booleans | None,
     wanted: list[Wanted],
 ) -> tuple[float, Floats, Floats, Floats, Floats]:
+    weights = rows.weights if counted is None else rows.cell_weights * counted
     result = conditionals.evaluate(
-        rows.x, loss=loss, weights=cell_weights(rows, emphasis), learned=learned, wanted=wanted
+        rows.x, loss=loss, weights=weights, learned=learned, wanted=wanted
     )
     return result.value, result.gradient, result.blocks, result.mixed, result.outer

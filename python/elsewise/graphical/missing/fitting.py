@@ -8,13 +8,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from operator import itemgetter
 
+import numpy as np
+
 from elsewise.base.arrays import Floats
 from elsewise.data.blocks import Blocks
 from elsewise.data.design import Design
 from elsewise.data.options import Options
 from elsewise.graphical.estimate import Estimate, is_proper
 from elsewise.graphical.marginal.constrained import constrain
-from elsewise.graphical.marginal.fitting import Choice, choose_structures, leaning_loss
+from elsewise.graphical.marginal.fitting import Choice, choose_structures, outcomes_decide
 from elsewise.graphical.marginal.inference import MarginalEstimate, Scores
 from elsewise.graphical.marginal.objective import PooledLoss
 from elsewise.graphical.missing.completion import Gaps, find_gaps, in_pieces
@@ -22,9 +24,10 @@ from elsewise.graphical.missing.inference import score_sums
 from elsewise.graphical.missing.pieces import Pieces
 from elsewise.graphical.missing.working import fit_working_model
 from elsewise.graphical.scores import ScoreTotals
+from elsewise.solve.curvature import Curvature
 from elsewise.solve.em import Round, run_em
 from elsewise.solve.posterior import MeasurementModel
-from elsewise.solve.smooth import minimise
+from elsewise.solve.smooth import Minimum, Objective, minimise
 
 _MOST_ROUNDS = 200
 _DRAWN_CELLS = 2**19  # A small table can afford more copies.
@@ -98,24 +101,30 @@ class _StochasticEM:
         """Steps are in squared standard errors. Slow ones are extrapolated by Aitken's rule."""
         trial, units = self.choice.trial, self.design.units
         layout, point = trial.layout, trial.point
-        leaning = leaning_loss(trial, self.options)
-        loss = leaning or PooledLoss(self.design, layout, self.options.loss)
-        curvature = trial.curvature if loss.loss == "pseudolikelihood" and not leaning else None
+        directed = outcomes_decide(trial, self.options)
+        loss = PooledLoss(self.design, layout, self.options.loss, directed=directed)
+        curvatures = [trial.curvature] * (loss.loss == "pseudolikelihood" and not directed)
         gaps = self.gaps.map(Gaps.with_posterior, self._measurement_model(point))
         enough, previous = 0.02 + 0.002 * layout.size, None
+
+        def solve(part: Objective, start: Floats, curvature: Curvature | None) -> Minimum:
+            return minimise(part, start, tolerance=enough / 10 / units, curvature=curvature)
+
         for done in itertools.count(1):
             model = self._measurement_model(point)
             objective = loss  # Frees the last copies.
             objective = replace(objective, design=self._completed(gaps, model))
-            found = minimise(objective, point, tolerance=enough / 10 / units, curvature=curvature)
-            step, point, curvature = found.point - point, found.point, found.curvature
+            moved, minima = objective.stages(point, solve, curvatures)
+            step, point, curvatures = moved - point, moved, [each.curvature for each in minima]
             size, rate = math.inf, 0.0
             if previous is not None:
-                size, weighted = (
-                    units * step @ (curvature.matrix @ step),
-                    curvature.matrix @ previous,
+                steps = np.column_stack([step, previous])
+                for (_, free), curvature in zip(loss.parts(), curvatures, strict=True):
+                    steps[free] = curvature.matrix @ steps[free]
+                size, weighted = units * float(step @ steps[:, 0]), steps[:, 1]
+                rate = min(
+                    float(step @ weighted) / max(float(previous @ weighted), 1e-300), _SLOWEST_RATE
                 )
-                rate = min(step @ weighted / max(previous @ weighted, 1e-300), _SLOWEST_RATE)
             # Steps that do not shrink in one direction come from discrete draws that flip.
             tolerance = max(enough * (1 - rate), 0.05 * layout.size * (rate < 0.1))
             yield Round((objective, point, gaps, model, done), size, tolerance)
