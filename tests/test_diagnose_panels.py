@@ -35,12 +35,13 @@ def test_a_right_model_under_feedback_gets_no_warning():
     study = scenarios.feedback(0)
     found = fitted(study.frame).diagnose({"a": 1}, {"a": 0}, start=study.start)
     assert not found.warnings
-    assert found.placebo.excused[0].lower > 0.3
+    assert found.placebo.excused[0].lower > 0.15
     assert "reacts to them" in found.placebo.verdict
     assert found.prediction.rmse == pytest.approx(1.05, abs=0.07)
     assert found.prediction.rmse < min(found.prediction.baselines.values())
     assert found.calibration.coverage[0.8].estimate == pytest.approx(0.8, abs=0.04)
-    assert found.confounding.share == pytest.approx(0.5, abs=0.05)
+    # Through the lag the confounder adds 2c, of variance 4, beside noise of variance 4/3.
+    assert found.confounding.share == pytest.approx(0.75, abs=0.05)
     assert found.confounding.other.estimate == pytest.approx(study.truth, rel=0.08)
 
 

@@ -7,7 +7,7 @@ Engines are pickled to reach blocks that are held elsewhere, so they keep no uni
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from elsewise.base.arrays import Booleans, Floats
@@ -77,6 +77,11 @@ class Residuals:
     """Minus the second derivative of a cell's log density in its linear predictor."""
     confounding: Mapping[int, Floats]
     """What the random intercepts and loadings add to a cell's mean, in every cell."""
+    marginal: bool = field(default=False, kw_only=True)
+    """Whether the random effects are integrated out, so that `values` are given the past alone.
+
+    Interventions may then react to any outcome, and go with later `values` through those effects.
+    """
 
 
 class PanelEngine(Engine[Grid], Protocol):

@@ -71,8 +71,7 @@ class Cohorts:
         matrix, count = process.baseline.covariance.matrix, process.baseline.outcomes
         variances = matrix.diagonal().reshape(-1, count).mean(axis=0)
         levels = np.kron(np.ones(2 * [process.baseline.periods]), np.diag(variances))
-        at_risk, adopters = histories.sum(_counts)
-        rates = adopters / np.maximum(at_risk, TINY)
+        rates = adoption_rates(histories)
         return cls(process, outcome, Covariance.of(matrix + _DIFFUSE * levels), rates)
 
     @property
@@ -117,6 +116,12 @@ class Cohorts:
         innovations = moved @ self.covariance.whitener[past, past][self.own].T
         innovations[:, 0] = 0
         return innovations
+
+
+def adoption_rates(histories: Blocks[Histories]) -> Floats:
+    """The share of the units at risk that adopt in each period."""
+    at_risk, adopters = histories.sum(_counts)
+    return adopters / np.maximum(at_risk, TINY)
 
 
 def feedback(date: int) -> Floats:

@@ -168,12 +168,9 @@ class GaussianEngine:
     def residuals(self, grid: Grid, draws: int) -> list[Residuals]:
         """The random effects are integrated out, so there is nothing to draw."""
         prediction = self._predict(grid, Plan())
-        values, confounding = prediction.innovations(), prediction.random_effects()
-        return [
-            Residuals(
-                np.empty((0, grid.units)), dict(enumerate(values)), {}, dict(enumerate(confounding))
-            )
-        ]
+        values = dict(enumerate(prediction.innovations()))
+        confounding = dict(enumerate(prediction.random_effects()))
+        return [Residuals(np.empty((0, grid.units)), values, {}, confounding, marginal=True)]
 
     def used(self, grid: Grid) -> Booleans:
         return np.logical_or.reduce(grid.seen[: grid.outcomes])

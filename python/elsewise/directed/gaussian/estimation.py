@@ -17,7 +17,7 @@ from elsewise.directed.gaussian.adoption import Adoption, Histories
 from elsewise.directed.gaussian.assignment import WorkingEquation
 from elsewise.directed.gaussian.baseline import Baseline, fit_baseline, start_baseline
 from elsewise.directed.gaussian.g_estimation import fit_response
-from elsewise.directed.gaussian.leads import Leads, estimate_leads
+from elsewise.directed.gaussian.leads import Leads, estimate_leads, has_leads
 from elsewise.directed.gaussian.predictions import Separated
 from elsewise.directed.gaussian.process import Process
 from elsewise.directed.gaussian.series import Covariates, Series, by_outcome
@@ -90,6 +90,8 @@ def around_adoption(
         others = tuple(other for other in design.interventions if other != column)
         covariates = _covariates(draw_pilot(grids, design), design, others)
         histories = grids.map(timing.histories, covariates)
+        if not (absorbing or has_leads(histories)):
+            return estimate, None
         process = _process(histories.map(_series), design, covariates)
         if absorbing:
             effects = Absorbing.learn(timing, process, grids, histories)

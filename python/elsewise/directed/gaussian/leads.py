@@ -15,7 +15,7 @@ import numpy as np
 from elsewise.base.arrays import TINY, Floats, Integers, Keys
 from elsewise.data.blocks import Blocks
 from elsewise.directed.gaussian.adoption import Histories
-from elsewise.directed.gaussian.cohorts import Cohorts, Contrasts, Pasts, feedback
+from elsewise.directed.gaussian.cohorts import Cohorts, Contrasts, Pasts, adoption_rates, feedback
 from elsewise.directed.gaussian.influences import Influences, spread_of_difference
 from elsewise.directed.gaussian.prior import KERNELS
 from elsewise.directed.gaussian.process import Process
@@ -47,13 +47,19 @@ class Leads(NamedTuple):
     """The last period's innovation, which adoption may react to."""
 
 
+def has_leads(histories: Blocks[Histories]) -> bool:
+    """Whether some cohort has a long enough past, and others to be compared with."""
+    rates = adoption_rates(histories)[LEAST_PAST:]
+    return bool(((rates > 0) & (rates < 1)).any())
+
+
 def estimate_leads(process: Process, outcome: int, histories: Blocks[Histories]) -> Leads | None:
-    """None if no cohort has a long enough past, and others to be compared with."""
+    if not has_leads(histories):
+        return None
     cohorts = Cohorts.of(process, outcome, histories)
     pasts = histories.map(cohorts.pasts)
     contrasts = Contrasts(*pasts.sum(Pasts.contrasts))
-    if not (dates := [d for d in np.flatnonzero(contrasts.sizes).tolist() if d >= LEAST_PAST]):
-        return None
+    dates = [date for date in np.flatnonzero(contrasts.sizes).tolist() if date >= LEAST_PAST]
     design = _Design.of(cohorts, contrasts, dates)
     parts = pasts.map(design.parts)
     totals, sizes, units = parts.sum(_totals)

@@ -38,7 +38,7 @@ def placebo_estimates(
     if not exposures:
         exposures = {"the untreated who look treated": _look_alikes(sites, cells, units.rows.x)}
         where = "among untreated units"
-    return PlaceboEstimates(
+    return PlaceboEstimates.of(
         _moments(model, units, sites.outcomes, exposures, coupling), where, remark=remark
     )
 

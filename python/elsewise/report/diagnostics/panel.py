@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from elsewise.answers.effect import Effect
+from elsewise.answers.event_study import EventStudy
 from elsewise.answers.fitted_panel import FittedPanel
 from elsewise.answers.plans import GivenPlan
 from elsewise.answers.units import outcome_columns
@@ -28,7 +29,7 @@ from elsewise.report.diagnostics.distributed_lags import (
     pooled,
 )
 from elsewise.report.diagnostics.panel_held_out import held_out
-from elsewise.report.diagnostics.panel_placebo import Leads
+from elsewise.report.diagnostics.panel_placebo import Leads, from_event_study
 from elsewise.report.diagnostics.regression import centred, shifted
 from elsewise.report.diagnostics.subject import (
     FOLDS,
@@ -45,6 +46,7 @@ from elsewise.report.diagnostics.subject import (
 _MOST_DRAWS = 8
 _DRAWN_CELLS = 2**18  # Past this, one draw of the random effects is as good as many.
 _LAGS = 4
+_MOST_FACTORS = 3
 _LEAST_FOR_PATTERN = 20
 
 
@@ -125,6 +127,8 @@ class PanelSubject(Subject):
         return labels.at(rows[order]), order
 
     def placebo_estimates(self) -> PlaceboEstimates:
+        if self.draws[0].marginal:
+            return self._before_adoption()
         leads = Leads(self.grid, self.outcome, self.intervention, self.model.encoder.scale)
         if self.intervention in self.draws[0].values:
             return leads.beyond_feedback(self.draws, self._dynamic, self.engine.covariates)
@@ -142,8 +146,8 @@ class PanelSubject(Subject):
             residual = draw.values[self.outcome]
             earlier = {f"the residual {_ago(k)}": shifted(residual, k) for k in range(1, _LAGS + 1)}
             with suppress(Inapplicable):
-                given = self.grid.values[self.intervention]
-                earlier |= {f"the intervention {_ago(k)}": shifted(given, k) for k in (1, 2)}
+                given, lags = self.grid.values[self.intervention], () if draw.marginal else (1, 2)
+                earlier |= {f"the intervention {_ago(k)}": shifted(given, k) for k in lags}
             parts = {label: _products(residual, cells) for label, cells in earlier.items()}
             if self.grid.units >= _LEAST_FOR_PATTERN:
                 parts["other units' residuals"] = _common_pattern(residual)
@@ -158,7 +162,7 @@ class PanelSubject(Subject):
         return pooled(self._regression(self.engine.lags, self.engine.lags))
 
     def second_opinions(self) -> list[Figure]:
-        found, sign, factors = [], 1.0, self.engine.factors
+        found, sign, factors = [], 1.0, self._factors
         ways: list[Callable[[], Figure]]
         if self._adoption:
             design, sign = self._adoption
@@ -170,8 +174,8 @@ class PanelSubject(Subject):
             dynamic = self._regression(max(self.engine.lags, 1), max(self.engine.lags, 1))
             static = self._regression(0, min(self.grid.periods // 4, _LAGS))
             ways = [partial(fixed_effects, lags, factors) for lags in (dynamic, static)]
-            if not factors and not self._absorbing(self.intervention):
-                ways.insert(0, partial(forward_demeaned, dynamic))
+            if not self.engine.factors and not self._absorbing(self.intervention):
+                ways.insert(len(ways) if factors else 0, partial(forward_demeaned, dynamic))
         for way in ways:
             with suppress(Inapplicable):
                 found.append(way().times(sign))
@@ -208,6 +212,31 @@ class PanelSubject(Subject):
         times = panel.times.at(panel.times.examples[np.argsort(panel.periods)]).to_list()
         ids = panel.units.at(rows) | {self.model.roles.time: panel.times.at(rows)}
         return GapPaths(values, int(np.searchsorted(shown, start)), ids, times)
+
+    def _before_adoption(self) -> PlaceboEstimates:
+        encoder = self.model.encoder
+        variable = encoder.variables[encoder.owners[self.intervention]]
+        if variable.one_hot or not variable.support.binary:
+            raise Inapplicable(
+                "A dose or a category may react to any earlier outcome, and has no date of "
+                "adoption to look before."
+            )
+        try:
+            study = EventStudy(self.model, variable.name, self.outcome_name)
+        except ValueError as refusal:
+            raise Inapplicable(f"There is no event study. {refusal}") from None
+        return from_event_study(study, switching=not self._absorbing(self.intervention))
+
+    @property
+    def _factors(self) -> int:
+        """The model's, or else the patterns in its random effects that stand out from the noise."""
+        if not (draw := self.draws[0]).marginal:
+            return self.engine.factors
+        cells = centred(draw.confounding[self.outcome])
+        sizes = np.linalg.svd(cells - cells.mean(axis=0), compute_uv=False)
+        # The largest singular value of pure noise (Marchenko and Pastur).
+        edge = np.sqrt(np.nanmean(draw.values[self.outcome] ** 2)) * np.sqrt(cells.shape).sum()
+        return min(int(np.count_nonzero(sizes > edge)), _MOST_FACTORS, min(cells.shape) // 4)
 
     @cached_property
     def _adoption(self) -> tuple[Adoption, float] | None:

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from elsewise.answers.event_study import EventStudy
 from elsewise.base.arrays import Floats
 from elsewise.data.engines import Residuals
 from elsewise.data.grid import Grid, from_first
-from elsewise.report.diagnostics.check import SIGNIFICANCE, Inapplicable
+from elsewise.report.diagnostics.check import SIGNIFICANCE, Figure, Inapplicable
 from elsewise.report.diagnostics.regression import centred, partial_out, shifted
 from elsewise.report.diagnostics.subject import Moments, PlaceboEstimates
 
@@ -19,6 +20,7 @@ _FEEDBACK = 2  # The model lets an intervention react to this many earlier outco
 _TESTED = 3
 _MOST_SHUFFLED_UNITS = 100
 _SHUFFLES = 999
+_MOST_SHOWN = 12
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class Leads:
             )
         where = f"on outcomes more than {_FEEDBACK} periods before the intervention"
         untested = int(np.count_nonzero(scales[:_FEEDBACK]))
-        return PlaceboEstimates(self._moments(leads, scores, scales), where, untested)
+        return PlaceboEstimates.of(self._moments(leads, scores, scales), where, untested)
 
     def before_switches(self, residuals: Residuals, seed: int) -> PlaceboEstimates:
         """With too few switches to model, no feedback is assumed, and every lead is tested."""
@@ -92,7 +94,7 @@ class Leads:
             if math.comb(len(pool), len(switchers)) < 1 / SIGNIFICANCE:
                 remark = f"With only {len(pool)} units, the test can hardly reject."
         moments = self._moments(leads, (contrasts * cells).sum(axis=1), scales, shuffled)
-        return PlaceboEstimates(moments, "on outcomes before the intervention", remark=remark)
+        return PlaceboEstimates.of(moments, "on outcomes before the intervention", remark=remark)
 
     def _moments(
         self,
@@ -112,6 +114,23 @@ class Leads:
             scales[kept] * scale[self.intervention] / scale[self.outcome],
             None if shuffled is None else shuffled[:, kept],
         )
+
+
+def from_event_study(study: EventStudy, *, switching: bool) -> PlaceboEstimates:
+    """For an estimator that lets interventions react to outcomes with no equation for that."""
+    if study.p_value is None:
+        raise Inapplicable(
+            "An intervention may react to a unit's level and its last outcome, so the test needs "
+            "outcomes from further back: three or more before some unit first has it."
+        )
+    columns = study.columns()
+    rows = zip(*(columns[name] for name in ("exposure", "estimate", "lower", "upper")), strict=True)
+    leads = [Figure(f"{-k} periods before", *figures) for k, *figures in rows if k < -1]
+    nearest = tuple(leads[::-1][:_MOST_SHOWN])
+    last = (Figure.of("1 period before", study.reaction.overall),) if study.reaction else ()
+    excuse = "An intervention that reacts to a longer past would show so too, and is allowed for."
+    where = "on outcomes before a unit first has the intervention"
+    return PlaceboEstimates(nearest, last, study.p_value, where, excuse=excuse * switching)
 
 
 def _shuffled(products: Floats, seed: int) -> Floats:

@@ -4,21 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from elsewise.report.canvas import BLUE, GREY, Axes
 from elsewise.report.diagnostics.check import (
     SIGNIFICANCE,
     Check,
     Figure,
-    Inapplicable,
     Status,
-    Z,
     forest,
 )
-from elsewise.report.diagnostics.subject import Moments, Subject
+from elsewise.report.diagnostics.subject import Subject
 
-_REDUNDANT = 1e-8
+_BIASED = "The model misses something, and the estimate may be biased."
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -49,20 +45,13 @@ class Placebo(Check):
 
 def placebo(subject: Subject) -> Placebo:
     found = subject.placebo_estimates()
-    moments, tested = found.moments, slice(found.untested, None)
-    if not moments.covariance[tested, tested].any():
-        raise Inapplicable(
-            "A placebo needs distant sites, proxies, or covariates that vary among the untreated."
-        )
-    figures = tuple(map(Figure.around, moments.labels, moments.estimates, Z * moments.errors))
-    effects, untested = figures[tested], figures[: found.untested]
-    p_value = _p_value(moments, tested)
+    effects, untested, p_value = found.effects, found.untested, found.p_value
     clearest = max(effects, key=lambda figure: abs(figure.estimate) / max(figure.reach, 1e-300))
     largest = f"The clearest is {clearest}, for {clearest.label}."
     if p_value <= SIGNIFICANCE:
         verdict = (
             f"An effect is found {found.where}, where there can be none (p = {p_value:.2g}). "
-            f"{largest} The model misses something, and the estimate may be biased."
+            f"{largest} {found.excuse or _BIASED}"
         )
     else:
         verdict = f"No effect is found {found.where} (p = {p_value:.2g}). {largest}"
@@ -73,21 +62,7 @@ def placebo(subject: Subject) -> Placebo:
             "intervention that reacts to them. Units that saw it coming would look the same, and "
             "so would a missed factor."
         )
-    status: Status = "warning" if p_value <= SIGNIFICANCE else "note" if remarks else "ok"
+    status: Status = "note" if remarks else "ok"
+    if p_value <= SIGNIFICANCE:
+        status = "note" if found.excuse else "warning"
     return Placebo(status, " ".join([verdict, *remarks]), p_value, effects, untested)
-
-
-def _p_value(moments: Moments, tested: slice) -> float:
-    """Of Wald's statistic: by its rank among the shuffles if there are any, or else by χ²."""
-    from scipy.special import chdtrc
-
-    covariance = moments.covariance[tested, tested]
-    scale = np.sqrt(np.where(covariance.diagonal() > 0, covariance.diagonal(), np.inf))
-    variances, axes = np.linalg.eigh(covariance / scale / scale[:, None])
-    kept = variances > _REDUNDANT
-    whiten = axes[:, kept] / np.sqrt(variances[kept]) / scale[:, None]
-    statistic = np.square(moments.scores[tested].sum(axis=1) @ whiten).sum()
-    if moments.shuffled is None:
-        return float(chdtrc(kept.sum(), statistic))
-    others = np.square(moments.shuffled[:, tested] @ whiten).sum(axis=1)
-    return float((1 + (others >= statistic * (1 - 1e-9)).sum()) / (1 + len(others)))

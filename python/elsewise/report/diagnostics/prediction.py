@@ -16,9 +16,11 @@ from elsewise.report.diagnostics.subject import DRAWS, HeldOut
 MODEL = "this model"
 LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 _JUDGED = (0.5, 0.8, 0.95)
-_WORSE = 1.05  # A ratio of errors that matters.
-_FAR_WORSE = 2.0  # One that matters whatever the chance of it.
+_WORSE = 1.05  # A ratio of errors that costs precision, which intervals allow for.
+_MUCH_WORSE = 1.25  # One that casts doubt on the model.
+_FAR_WORSE = 2.0  # One that does so whatever the chance of it.
 _MISCOVERED = 0.15  # A gap in coverage that matters, in standard deviations of one cell's.
+_BADLY_MISCOVERED = 0.3
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -76,7 +78,8 @@ def prediction(parts: Sequence[HeldOut], description: str) -> Prediction:
         verdict += " A simple baseline does better, " + (
             "so the model misses some of the structure." if clear else "though that may be chance."
         )
-    status: Status = "ok" if not worse else "warning" if clear else "note"
+    serious = clear and rmse > _MUCH_WORSE * errors[best]
+    status: Status = "warning" if serious else "note" if worse else "ok"
     return Prediction(status, verdict, rmse, errors, cells)
 
 
@@ -104,7 +107,8 @@ def calibration(parts: Sequence[HeldOut]) -> Calibration:
             f" The {(narrow or off)[-1]:.0%} intervals are too {'narrow' if narrow else 'wide'}. "
             "That concerns the intervals of what-ifs; those of average effects do not rest on it."
         )
-    return Calibration("warning" if narrow else "note" if off else "ok", verdict, coverage)
+    serious = any(gaps[p] < -_BADLY_MISCOVERED * np.sqrt(p * (1 - p)) for p in narrow)
+    return Calibration("warning" if serious else "note" if off else "ok", verdict, coverage)
 
 
 def _joined(parts: Iterable[Floats]) -> Floats:

@@ -14,19 +14,21 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
+from scipy.special import chdtrc
 
 from elsewise.answers.effect import Effect
 from elsewise.answers.plans import GivenPlan
 from elsewise.base.arrays import Booleans, Floats, Integers
 from elsewise.data.tables import Table
 from elsewise.data.variables import Variable
-from elsewise.report.diagnostics.check import Figure, Inapplicable
+from elsewise.report.diagnostics.check import Figure, Inapplicable, Z
 
 Answer = TypeVar("Answer")
 DRAWS = 199
 FOLDS = 5
 _ENOUGH_HELD_CELLS = 500
 _MOST_HELD_UNITS = 2000
+_REDUNDANT = 1e-8
 
 
 @dataclass(frozen=True)
@@ -116,16 +118,46 @@ class Moments:
     def errors(self) -> Floats:
         return np.sqrt(self.covariance.diagonal()) / self.scales
 
+    def p_value(self, tested: slice) -> float:
+        """Of Wald's statistic: by its rank among the shuffles if there are any, or else by χ²."""
+        covariance = self.covariance[tested, tested]
+        scale = np.sqrt(np.where(covariance.diagonal() > 0, covariance.diagonal(), np.inf))
+        variances, axes = np.linalg.eigh(covariance / scale / scale[:, None])
+        kept = variances > _REDUNDANT
+        whiten = axes[:, kept] / np.sqrt(variances[kept]) / scale[:, None]
+        statistic = np.square(self.scores[tested].sum(axis=1) @ whiten).sum()
+        if self.shuffled is None:
+            return float(chdtrc(kept.sum(), statistic))
+        others = np.square(self.shuffled[:, tested] @ whiten).sum(axis=1)
+        return float((1 + (others >= statistic * (1 - 1e-9)).sum()) / (1 + len(others)))
+
 
 @dataclass(frozen=True)
 class PlaceboEstimates:
-    """Effects that cannot exist. The first `untested` can, under feedback, and are only shown."""
+    """Effects that cannot exist. The `untested` can, under feedback, and are only shown."""
 
-    moments: Moments
+    effects: tuple[Figure, ...]
+    untested: tuple[Figure, ...]
+    p_value: float
     where: str
     """Ends the sentence "No effect is found"."""
-    untested: int = 0
     remark: str = ""
+    excuse: str = ""
+    """Why the estimate may stand even if they are found."""
+
+    @classmethod
+    def of(
+        cls, moments: Moments, where: str, untested: int = 0, remark: str = ""
+    ) -> PlaceboEstimates:
+        """The first `untested` of the moments are only shown."""
+        tested = slice(untested, None)
+        if not moments.covariance[tested, tested].any():
+            raise Inapplicable(
+                "A placebo needs distant sites, proxies, or covariates that vary among the "
+                "untreated."
+            )
+        figures = tuple(map(Figure.around, moments.labels, moments.estimates, Z * moments.errors))
+        return cls(figures[tested], figures[:untested], moments.p_value(tested), where, remark)
 
 
 @dataclass(frozen=True)
