@@ -76,6 +76,42 @@ def test_an_additive_outcome_stays_real(change):
     assert family_of(fit(frame.assign(y=change(frame.y)), lags=0, factors=0)) == "Real"
 
 
+def unequal(rng, shape=(12, 400)):
+    """Amounts with many zeros, from units of very different sizes."""
+    size = rng.lognormal(size=shape[1])
+    return size, size * rng.gamma(4, 1 / 4, shape) * (rng.random(shape) < 0.7)
+
+
+def test_an_amount_stays_real_if_the_intervention_does_not_multiply_it():
+    rng = np.random.default_rng(0)
+    size, y = unequal(rng)
+    a = rng.integers(2, size=y.shape)
+    assert family_of(fit(long_table(y=y * 1.5**a, a=a))) == "NonNegative"
+    assert family_of(fit(long_table(y=y + 2 * a * size / (1 + size), a=a))) == "Real"
+
+
+def test_a_share_that_reaches_its_whole_gets_no_log_link():
+    rng = np.random.default_rng(0)
+    y, a = np.minimum(unequal(rng)[1] / 10, 1), rng.integers(2, size=(12, 400))
+    assert family_of(fit(long_table(y=y, a=a))) == "Real"
+
+
+@pytest.mark.parametrize("family", [ew.NonNegative(), ew.Count(), ew.Levels([0, 1])], ids=repr)
+def test_under_one_adoption_gaps_give_the_effect_and_what_ifs_stay_in_range(family):
+    rng = np.random.default_rng(0)
+    plain, a = unequal(rng)[1], np.arange(12)[:, None] >= rng.integers(3, 20, 400)
+    plain = rng.poisson(plain) if family.discrete else plain
+    given, never = family.nearest(plain + 0.6), family.nearest(plain)
+    model = fit(long_table(y=np.where(a, given, never), a=1 * a))
+    assert family_of(model) == type(family).__name__
+    effect = model.effect("observed", NEVER)
+    assert abs(effect.estimate - (given - never)[a].mean()) < 3 * effect.se < 0.4
+    for noise in ("fresh", "own"):
+        what_if = model.counterfactual(NEVER, noise=noise)
+        assert family.contains(np.array([*what_if.interval(), *what_if.sample(10)])).all()
+        assert (family.clip(what_if.mean) == what_if.mean).all()
+
+
 def test_amounts_serve_very_unequal_units():
     rng = np.random.default_rng(0)
     size, a = np.exp(rng.normal(10, 2.5, 200)), rng.integers(2, size=(10, 200))

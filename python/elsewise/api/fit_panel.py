@@ -96,18 +96,23 @@ def fit_panel(
     roles = _with_exposures(table, roles, declared)
     anticipation = count("anticipation", anticipation, least=0)
     roles = replace(roles.sampled(cluster, weights), anticipation=anticipation)
-    prepare = partial(_prepare, table, partial(kind.read, table, times), timeline, declared, robust)
+
+    def gaussian(design: PanelDesign) -> bool:
+        return fixed == (None, None) and suits(design)
+
+    read = partial(kind.read, table, times)
+    prepare = partial(_prepare, table, read, timeline, declared, robust, gaussian)
     with progress("Fitting"):
         panel, grids, encoder, screen, design = prepare(roles)
         pilot = draw_pilot(grids, design)
         require_noise(pilot, design, encoder.columns)
         responding = _responding(pilot, design, encoder)
-        if responding and not (fixed == (None, None) and suits(design)):
+        if responding and not gaussian(design):
             roles = roles.with_responding(responding)
             panel, grids, encoder, screen, design = prepare(roles)
         fitted = (
             estimate_gaussian(grids, design)
-            if fixed == (None, None) and suits(design)
+            if gaussian(design)
             else estimate(grids, design, *fixed)
         )
         unseen = unseen_successions(grids, encoder, roles.interventions.names)
@@ -129,6 +134,7 @@ def _prepare(
     timeline: Timeline,
     declared: dict[Hashable, Any],
     robust: bool | float,
+    gaussian: Callable[[PanelDesign], bool],
     roles: Roles,
 ) -> _Prepared:
     encoder = _learn_encoder(table, roles, declared)
@@ -144,7 +150,9 @@ def _prepare(
         grids = panel.grids
     require_design(grids, roles, encoder)
     require_possible(grids, encoder)
-    encoder = choose_families(grids, encoder, undeclared)
+    encoder = choose_families(
+        grids, encoder, undeclared, lambda trial: not gaussian(learn_design(grids, roles, trial))
+    )
     encoder = count_states(grids, encoder, [name for name in undeclared if name in roles.states])
     encoder = clip_piles(grids, encoder, len(roles.modelled))
     return _Prepared(panel, grids, encoder, screen, learn_design(grids, roles, encoder))

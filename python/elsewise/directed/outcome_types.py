@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import optimize, special
@@ -19,17 +20,23 @@ from elsewise.spec.families import Clipped, Count, Event, Family, Interval, Logg
 
 _SAMPLE_CELLS, _LEAST_UNITS = 2**15, 100
 _CLEAR_GAIN = 0.05  # In log score, for each row that is not zero.
-_CLEAR_LOSS = 0.01  # In squared error a row, over its unit's variance.
+_LEAST_LOSS = 0.003  # In squared error a row, over its unit's variance.
+_WHOLES = 1, 100  # Of a share, and of a percentage.
 _PILE = 0.05  # Of a column's values, all at one point.
 _STEADY = 0.95  # Of a Poisson's variance.
-_CLEAR_ERRORS = 3  # Standard errors.
-_TOLERANCE, _MOST_STEPS = 1e-4, 200
+_TOLERANCE, _MOST_STEPS = 1e-3, 200
 
 
 def choose_families(
-    grids: Blocks[Grid], encoder: Encoder, undeclared: Sequence[Hashable]
+    grids: Blocks[Grid],
+    encoder: Encoder,
+    undeclared: Sequence[Hashable],
+    needs_link: Callable[[Encoder], bool] = lambda _: True,
 ) -> Encoder:
-    """With `Event`, `Count` or `NonNegative` for each undeclared outcome that is clearly one."""
+    """With `Event`, `Count` or `NonNegative` for each undeclared outcome that is clearly one.
+
+    `needs_link` says whether effects would then rest on a log-linear mean, and not on gaps.
+    """
     columns = sorted(encoder.positions(undeclared).tolist())
     for column in columns:
         if encoder.variables[column].support.levels == (0, 1):
@@ -38,12 +45,16 @@ def choose_families(
             encoder = encoder if returns or outlives else trial
     sample = None
     for column in (c for c in columns if encoder.supports[c].gaussian):
-        negative, fractional, cells = grids.sum(_count_values, encoder, column)
-        if not negative:
-            sample = sample or draw_units(grids, _sample_share(grids, cells))
-            family = NonNegative() if fractional else Count()
-            if predicts_better(family, sample, encoder, column):
-                encoder = _with_support(encoder, column, family)
+        negative, fractional, cells, tops = grids.sum(_count_values, encoder, column)
+        if negative:
+            continue
+        sample = sample or draw_units(grids, _sample_share(grids, cells))
+        family = NonNegative() if fractional else Count()
+        own, trial = _Cells.of(sample, encoder, column), _with_support(encoder, column, family)
+        # A share that reaches its whole has a ceiling, which a log-linear mean would overshoot.
+        capped = fractional and np.isclose(max(tops), _WHOLES, rtol=1e-9).any()
+        if own.favour(family) and ((not capped and own.multiply()) or not needs_link(trial)):
+            encoder = trial
     return encoder
 
 
@@ -91,11 +102,12 @@ def _goes_on(grid: Grid, encoder: Encoder, column: int) -> Booleans:
     return np.abs(grid.values[column] + encoder.centre[column] / encoder.scale[column]) > 1e-12
 
 
-def _count_values(grid: Grid, encoder: Encoder, column: int) -> tuple[int, int, int]:
-    """How many are negative, how many are no count, and how many there are."""
+def _count_values(grid: Grid, encoder: Encoder, column: int) -> tuple[int, int, int, list[float]]:
+    """How many are negative, how many are no count, how many there are, and the largest."""
     x = grid.values[column][grid.seen[column] & grid.included]
     counts = Count().rescaled(encoder.centre[column], encoder.scale[column])
-    return int(np.sum(x < counts.low * (1 + 1e-15))), int(np.sum(~counts.contains(x))), len(x)
+    negative, fractional = np.sum(x < counts.low * (1 + 1e-15)), np.sum(~counts.contains(x))
+    return int(negative), int(fractional), len(x), [counts.natural(x).max(initial=0)]
 
 
 def _sample_share(grids: Blocks[Grid], cells: int) -> float:
@@ -106,52 +118,78 @@ def _count_units(grid: Grid) -> int:
     return grid.units
 
 
-def predicts_better(family: Logged, grid: Grid, encoder: Encoder, column: int) -> bool:
-    """Than `Real`, when each row is predicted from its period, its inputs and its unit's others.
+@dataclass(frozen=True)
+class _Cells:
+    """A column with no negative value, predicted from its periods, its units and the `inputs`."""
 
-    An effect rests on the mean, so a product of those three must not predict it clearly worse than
-    a sum. And the log score must be clearly better, though `Real` gets a variance for each unit.
-    """
-    x = family.rescaled(encoder.centre[column], encoder.scale[column]).natural(grid.values[column])
-    events = [c for c, support in enumerate(encoder.supports) if support.terminal]
-    used = grid.seen[column] & grid.included & ~ended(grid, events)
-    used &= used.sum(axis=0) > 1
-    if not (x[used] > 0).any():
-        return False
-    x, inputs = np.where(used, x, 0), grid.filled[grid.outcomes :]
-    added, shares = _additive(x, inputs, used), _multiplicative(x, inputs, used)
-    others = x.sum(axis=0) - x
-    squares = np.square(x - added) * used
-    variances = (squares.sum(axis=0) - squares + squares[used].mean()) / used.sum(axis=0).clip(1)
-    variances += 1e-12 * np.mean(x[used] ** 2)
-    losses = (np.square(x - shares * others) * used - squares) / variances.mean(axis=0)
-    if _is_clear(losses - _CLEAR_LOSS * used):
-        return False
-    if family.discrete and _is_steadier_than_poisson(x, shares):
-        return False
-    if not family.discrete:
-        if np.mean(x[used] == 0) > _PILE:  # To which a density gives no chance at all.
-            return True
-        used &= x > 0
-    # A unit whose other rows are all zero may yet have something.
-    means = (shares * np.where(others > 0, others, np.median(x[x > 0]) / 2))[used]
-    gains, residuals = np.where(x > 0, -_CLEAR_GAIN, 0.0), (x - added)[used]
-    gains[used] += _best_score(lambda k: family.log_score(x[used], means, k))
-    gains[used] -= _best_score(lambda k: _normal(residuals, variances[used] / k, family.discrete))
-    return _is_clear(gains)
+    x: Floats
+    inputs: Floats
+    used: Booleans
+
+    @classmethod
+    def of(cls, grid: Grid, encoder: Encoder, column: int) -> _Cells:
+        encoded = NonNegative().rescaled(encoder.centre[column], encoder.scale[column])
+        events = [c for c, support in enumerate(encoder.supports) if support.terminal]
+        used = grid.seen[column] & grid.included & ~ended(grid, events)
+        used &= used.sum(axis=0) > 1
+        x = np.where(used, encoded.natural(grid.values[column]), 0)
+        return cls(x, grid.filled[grid.outcomes :], used)
+
+    @cached_property
+    def shares(self) -> Floats:
+        return _poisson_shares(self.x, self.inputs, self.used)
+
+    def favour(self, family: Logged) -> bool:
+        """Whether its log score is clearly above that of `Real`, with a variance for each unit.
+
+        Each row is predicted from its unit's other rows.
+        """
+        x, used, counts = self.x, self.used, self.used.sum(axis=0).clip(2)
+        if not x.any() or (family.discrete and self._steadier_than_poisson()):
+            return False
+        if not family.discrete:
+            if np.mean(x[used] == 0) > _PILE:  # To which a density gives no chance at all.
+                return True
+            used = used & (x > 0)
+        residuals = _residuals(x, self.inputs, self.used) * counts / (counts - 1)
+        squares, others = residuals**2, x.sum(axis=0) - x
+        variances = (squares.sum(axis=0) - squares + squares[self.used].mean()) / counts
+        variances, residuals = variances[used] + 1e-12 * np.mean(x[used] ** 2), residuals[used]
+        # A unit whose other rows are all zero may yet have something.
+        others = np.where(others > 0, others, np.median(x[x > 0]) / 2)
+        means = (others * self.shares / (1 - self.shares).clip(1e-15))[used]
+        gains = np.where(x > 0, -_CLEAR_GAIN, 0.0)
+        gains[used] += _best_score(lambda k: family.log_score(x[used], means, k))
+        gains[used] -= _best_score(lambda k: _normal(residuals, variances / k, family.discrete))
+        return _is_clear(gains)
+
+    def multiply(self) -> bool:
+        """Whether a product of the three predicts the mean no worse than a sum, to speak of.
+
+        Nor may it explain less by the inputs alone, since that is what an effect rests on. In the
+        sum, as under `Real`, the response may grow with the unit's level.
+        """
+        x, inputs, used = self.x, self.inputs, self.used
+        totals, counts = x.sum(axis=0), used.sum(axis=0).clip(1)
+        added = _residuals(x, np.concatenate([inputs, inputs * np.sqrt(totals / counts)]), used)
+        plain = _residuals(x, inputs[:0], used) ** 2
+        variances = (plain.sum(axis=0) + plain[used].mean()) / counts + 1e-12 * np.mean(x**2)
+        overall = (x - self.shares * totals) ** 2 - added**2
+        without = (x - _poisson_shares(x, inputs[:0], used) * totals) ** 2 - plain
+        losses = (each / variances - _LEAST_LOSS * used for each in (overall, overall - without))
+        return not any(_is_clear(each, errors=1) for each in losses)
+
+    def _steadier_than_poisson(self) -> bool:
+        """As ratings are. A `Count` would take too little of their variation for the units'."""
+        means = self.shares * self.x.sum(axis=0)
+        pearson = (self.x - means) ** 2 / means.clip(1e-300)
+        return _is_clear((means > 0) * (_STEADY * (1 - self.shares) - pearson))
 
 
-def _is_steadier_than_poisson(x: Floats, shares: Floats) -> bool:
-    """As ratings are. A `Count` would take too little of their variation for the units' own."""
-    parts = shares / (1 + shares)
-    means = parts * x.sum(axis=0)
-    return _is_clear((means > 0) * (_STEADY * (1 - parts) - (x - means) ** 2 / means.clip(1e-300)))
-
-
-def _is_clear(cells: Floats) -> bool:
-    """Whether the total is above zero, with units taken as independent."""
+def _is_clear(cells: Floats, errors: float = 3) -> bool:
+    """Whether the total is some standard errors above zero, with units taken as independent."""
     totals = cells.sum(axis=0)
-    return bool(totals.sum() > _CLEAR_ERRORS * totals.std() * np.sqrt(len(totals)))
+    return bool(totals.sum() > errors * totals.std() * np.sqrt(len(totals)))
 
 
 def _best_score(scores: Callable[[float], Floats]) -> Floats:
@@ -169,18 +207,17 @@ def _normal(residuals: Floats, variances: Floats, rounded: bool) -> Floats:
     return upper + np.log(np.maximum(-np.expm1(lower - upper), 1e-300))
 
 
-def _additive(x: Floats, inputs: Floats, used: Booleans) -> Floats:
-    """Least squares with unit and period effects, and each cell left out of its unit's mean."""
+def _residuals(x: Floats, inputs: Floats, used: Booleans) -> Floats:
+    """Of least squares with unit and period effects."""
     (left, *right), _ = demean(np.array([x, *inputs]), used)
     if right:
         columns = np.reshape(right, (len(right), -1)).T
         left = left - (columns @ np.linalg.lstsq(columns, left.ravel())[0]).reshape(x.shape)
-    counts = used.sum(axis=0)
-    return x - left * counts / (counts - 1).clip(1)
+    return left
 
 
-def _multiplicative(x: Floats, inputs: Floats, used: Booleans) -> Floats:
-    """By Poisson regression with the same terms, each cell's mean over its unit's other cells'."""
+def _poisson_shares(x: Floats, inputs: Floats, used: Booleans) -> Floats:
+    """By Poisson regression with the same terms, each cell's expected share of its unit's total."""
     half, shared, slopes = x[x > 0].min() / 2, used * 1.0, np.zeros(len(inputs))
     within = demean(inputs, used)[0] if len(inputs) else inputs
     for _ in range(_MOST_STEPS):
@@ -191,9 +228,9 @@ def _multiplicative(x: Floats, inputs: Floats, used: Booleans) -> Floats:
         curvature = np.tensordot(within * means, within, ((1, 2), (1, 2)))
         slopes = np.linalg.lstsq(curvature, np.tensordot(within, x - means))[0].clip(-1, 1)
         shared *= np.exp(np.tensordot(slopes, inputs, 1).clip(-1, 1))
-        if np.abs(slopes).max(initial=0) < _TOLERANCE:
+        if max(np.abs(slopes).max(initial=0), np.ptp(np.log(ratios[x.any(axis=1)]))) < _TOLERANCE:
             break
-    return shared / (shared.sum(axis=0) - shared).clip(1e-300)
+    return shared / shared.sum(axis=0).clip(1e-300)
 
 
 def require_possible(grids: Blocks[Grid], encoder: Encoder) -> None:
