@@ -38,6 +38,8 @@ class Log:
     binary: bool = False
     """Whether the outcome is a yes or no, with the real one's mean for its log odds."""
     periods: int = PERIODS
+    lasting: bool = False
+    """Whether the intervention starts late and seldom, and is then kept up."""
 
     def __post_init__(self):
         rng, shape = np.random.default_rng(self.seed), (BURN_IN + PERIODS + 8, self.units)
@@ -63,6 +65,8 @@ class Log:
                 index = -0.3 + 0.5 * u + form(marker[t])
             if plan is not None and t >= BURN_IN + start:
                 a[t] = plan(t - BURN_IN, y[t - 1], marker[t]) if callable(plan) else plan
+            elif self.lasting:
+                a[t] = (t >= BURN_IN + START) & (chance < expit(index - 2.5)) | (a[t - 1] > 0)
             elif self.case == "dose":
                 a[t] = 5 * expit(0.6 * index + 1.2 * stats.norm.ppf(chance))
             else:

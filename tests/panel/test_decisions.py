@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from matplotlib.figure import Figure
 
 import elsewise as ew
 from response_scenarios import START, Log
@@ -42,7 +43,7 @@ def test_a_state_does_not_respond_in_its_own_period():
     assert by_time.to_numpy() == pytest.approx(truth, abs=0.3)
 
 
-@pytest.mark.parametrize("options", [{"lags": 1}])
+@pytest.mark.parametrize("options", [{}, {"lags": 1}])
 def test_a_covariate_that_responds_is_a_state(options):
     (_, given), (_, found) = (
         fitted("marker", **{role: "marker"}, **options) for role in ("states", "covariates")
@@ -73,7 +74,7 @@ def test_a_product_made_by_hand_is_refused(case, covariates):
         ew.fit_panel(frame, **ROLES, covariates=covariates)
 
 
-RULE_MODELS = [{"lags": 1}, {"binary": True}]
+RULE_MODELS = [{}, {"lags": 1}, {"binary": True}]
 
 
 @pytest.mark.parametrize("options", RULE_MODELS)
@@ -237,3 +238,77 @@ def test_the_coupons_truth_is_their_table_under_no_change():
     assert (shop.truth(1, start=13) == shop.table["spend"]).all()
     gain = (shop.truth(1, start=12) - shop.truth(0, start=12))[11::12]
     assert gain == pytest.approx(2 + 6 * shop.table["member"][::12])
+
+
+@pytest.mark.parametrize(
+    ("case", "named"),
+    [
+        ("constant", "nothing evident"),
+        ("segment", "segment ("),
+        ("state", "the last y ("),
+        ("fatigue", "the last a ("),
+        ("novelty", "time ("),
+    ],
+)
+def test_a_response_that_varies_is_found_and_named(case, named):
+    log, model = fitted(case, covariates="segment")
+    assert f"Its effect on y varies with {named}" in model.summary()
+    assert agrees(model.effect({"a": 1}, NEVER, start=START), log.effect(1, 0).mean())
+    own = model.counterfactual({"a": 1}, start=START, noise="own").mean[:, 0]
+    assert np.sqrt(np.mean((own - log.run(1)[0].T.ravel()) ** 2)) < 0.35
+
+
+def test_fresh_noise_goes_through_a_response_to_the_last_outcome():
+    log, model = fitted("state", covariates="segment")
+    what_if, truth = model.counterfactual({"a": 1}, start=START), log.run(1)[0].T.ravel()
+    later, (lower, upper) = log.frame["time"] >= START, what_if.interval(0.8)
+    draws = what_if.sample(50)[:, later, 0]
+    assert what_if.mean[later].mean() == pytest.approx(truth[later].mean(), abs=0.1)
+    assert draws.mean() == pytest.approx(what_if.mean[later].mean(), abs=0.02)
+    inside = (lower[later, 0] <= draws) & (draws <= upper[later, 0])
+    assert inside.mean() == pytest.approx(0.8, abs=0.03)
+
+
+def test_a_dose_gets_a_curve():
+    log, model = fitted("dose")
+    curve = model.dose_response("a", [1, 0.5, 2, 4], start=START)
+    truths = [log.effect(dose, 1).mean() for dose in curve["a"]]
+    assert curve["estimate"].tolist() == pytest.approx(truths, abs=0.25)
+    drawn = ew.plot.dose_response(usual := model.dose_response("a"), Figure().subplots())
+    assert drawn.lines[0].get_xydata() == pytest.approx(usual[["a", "estimate"]].to_numpy())
+
+
+@pytest.mark.parametrize("role", ["states", "covariates"])
+def test_a_lasting_intervention_may_start_on_a_state(role):
+    log, started = Log("marker", 0, lasting=True), [False]
+    model = ew.fit_panel(log.frame, **ROLES, **{role: "marker"})
+    assert agrees(model.effect("observed", NEVER), log.effect(None, 0, 0)[log.a > 0].mean())
+
+    def rerun(t, y, marker):
+        started[0] |= marker > 1
+        return started[0]
+
+    rule = {"a": lambda past: (past["marker"] > 1) | (past["a"] == 1)}
+    assert agrees(model.effect(rule, NEVER, start=START), log.effect(rerun, 0).mean())
+    with pytest.raises(ValueError, match="a = 1, then 0"):
+        model.effect({"a": lambda past: past["marker"] > 1}, NEVER, start=START)
+
+
+@pytest.mark.parametrize(("case", "role"), [("state", "covariates"), ("marker", "states")])
+def test_decisions_survive_blanks_and_a_saved_file(case, role, tmp_path):
+    log, rng = Log(case, 1, units=1000), np.random.default_rng(0)
+    frame = log.frame.sample(frac=0.95, random_state=0)
+    for name in {"y", "marker"} & {*frame}:
+        frame[name] = frame[name].mask(rng.random(len(frame)) < 0.05)
+    model = ew.fit_panel(frame, **ROLES, **{role: "marker" if case == "marker" else "segment"})
+    model.save(tmp_path / "model")
+    rule, loaded = {"a": lambda past: past["y"] < 0}, ew.load(tmp_path / "model")
+    effect = model.effect(rule, NEVER, start=START)
+    assert effect.estimate == pytest.approx(log.effect(lambda t, y, _: y < 0, 0).mean(), rel=0.2)
+    assert loaded.effect(rule, NEVER, start=START).estimate == pytest.approx(effect.estimate)
+    assert loaded.summary() == model.summary()
+    pd.testing.assert_frame_equal(loaded.recommend("a"), model.recommend("a"))
+    assert model.counterfactual(rule, start=10, until=14).to_frame().notna().all(axis=None)
+    own = model.counterfactual({"a": 1}, noise="own", start=10).to_frame()
+    assert own.notna().all(axis=None)
+    assert "a = a rule" in str(model.diagnose(rule, NEVER, start=START))

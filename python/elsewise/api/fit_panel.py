@@ -106,8 +106,7 @@ def fit_panel(
         panel, grids, encoder, screen, design = prepare(roles)
         pilot = draw_pilot(grids, design)
         require_noise(pilot, design, encoder.columns)
-        responding = _responding(pilot, design, encoder)
-        if responding and not gaussian(design):
+        if responding := _responding(pilot, design, encoder):
             roles = roles.with_responding(responding)
             panel, grids, encoder, screen, design = prepare(roles)
         fitted = (

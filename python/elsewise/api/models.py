@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
 from elsewise import plot
 from elsewise.answers.coefficients import Terms
+from elsewise.answers.doses import dose_response
 from elsewise.answers.fitted_panel import FittedPanel
 from elsewise.answers.fitted_rows import FittedRows
 from elsewise.answers.plans import GivenPlan, with_noise
@@ -250,6 +251,21 @@ class PanelModel(_Model):
         Name the `intervention` or the `outcome` if there are several.
         """
         return EventStudy(self.fitted, intervention, outcome)
+
+    def dose_response(
+        self,
+        intervention: Hashable,
+        doses: Iterable[Any] | None = None,
+        *,
+        start: Any = None,
+        outcome: Hashable | None = None,
+    ) -> Any:
+        """The `effect` of keeping to each dose from `start` on, against keeping to the first.
+
+        A frame of the dose, "estimate", "se", "lower" and "upper", which `plot.dose_response`
+        draws. `doses` defaults to the levels or quantiles of those that were given.
+        """
+        return dose_response(self.fitted, intervention, doses, start=start, outcome=outcome)
 
     def recommend(
         self,

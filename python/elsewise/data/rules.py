@@ -102,9 +102,7 @@ def _as_given(variable: Variable, numbers: Floats) -> NDArray[Any]:
     if variable.one_hot:
         places = np.rint(numbers).astype(int) @ np.arange(1, len(variable.labels))
         return np.array(variable.labels, object)[places]
-    # Decoding leaves a 20 a little above or below it, which would sway `>= 20`.
-    digits = 12 - int(np.log10(abs(variable.means[0]) + variable.deviations[0] or 1))
-    values = variable.support.nearest(numbers[:, 0]).round(digits)
+    values = variable.support.nearest(variable.rounded(numbers[:, 0]))
     if not variable.labels or variable.numeric:
         return values
     return np.array(variable.labels, object)[np.abs(values[:, None] - variable.codes).argmin(1)]

@@ -104,6 +104,10 @@ class Variable:
         """Whether its labels are just numbers, or yes and no, in writing."""
         return not self.one_hot and tuple(map(meaning, self.labels)) == self.codes
 
+    def rounded(self, numbers: Floats) -> Floats:
+        """Decoded numbers as the table had them: a 20 comes back a little above or below it."""
+        return numbers.round(12 - int(np.log10(abs(self.means[0]) + self.deviations[0] or 1)))
+
     def numbers(self, cells: Cells) -> Floats:
         """The cells as the model's columns in the user's units: (rows, columns), NaN if missing."""
         values = cells.values

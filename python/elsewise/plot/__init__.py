@@ -14,6 +14,7 @@ from elsewise.plot.checks import (
     prediction,
     sensitivity,
 )
+from elsewise.plot.doses import dose_response
 from elsewise.plot.models import coupling, treated
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "convergence",
     "coupling",
     "dependence",
+    "dose_response",
     "effect_by_exposure",
     "effect_by_time",
     "event_study",

@@ -14,12 +14,14 @@ from elsewise.directed.gaussian.conditioning import Covariance
 from elsewise.directed.gaussian.departures import Departures
 from elsewise.directed.gaussian.estimation import Dropout, GaussianEstimate
 from elsewise.directed.gaussian.heterogeneity import Heterogeneity
+from elsewise.directed.gaussian.inputs import Inputs
+from elsewise.directed.gaussian.modifiers import Modifier
 from elsewise.directed.gaussian.prior import KERNELS, Prior
 from elsewise.directed.gaussian.process import Process
 from elsewise.directed.gaussian.response import Response
 from elsewise.directed.gaussian.series import Covariates
 from elsewise.directed.gaussian.shocks import Shocks
-from elsewise.directed.gaussian.switching import Inputs, Switching
+from elsewise.directed.gaussian.switching import Switching
 from elsewise.solve.variance import ClusterSums
 from elsewise.storage.mixed_model import DESIGN
 from elsewise.storage.sections import Description, Each, Fields, OneOf
@@ -53,7 +55,7 @@ _ADOPTION = Fields(Adoption, "rates index centre traits covariance distance")
 _HETEROGENEITY = Fields(Heterogeneity, "centre offset slopes slope_covariance variance")
 _ABSORBING = Fields(
     Absorbing,
-    timing=Fields(Timing, "column direction"),
+    timing=Fields(Timing, "column direction", optional="states"),
     adoption=_ADOPTION,
     shocks=Each(Fields(Shocks, "excess freedom concentration design_effect")),
     surfaces=Each(Fields(Surface, "counts means covariance freedom", heterogeneity=_HETEROGENEITY)),
@@ -63,8 +65,13 @@ _RESPONSE = "basis shapes coefficients covariance freedom carry_over confounding
 _SWITCHING = Fields(
     Switching,
     "typical",
-    inputs=Fields(Inputs, "reference", equation=_EQUATION),
-    responses=Each(Fields(Response, _RESPONSE, optional="design_effect")),
+    inputs=Fields(
+        Inputs,
+        "reference typical_surprises",
+        equation=_EQUATION,
+        modifiers=Each(Fields(Modifier, "column lag knots features")),
+    ),
+    responses=Each(Fields(Response, f"{_RESPONSE} sway variations", optional="design_effect")),
     heterogeneity=Each(Each(_HETEROGENEITY)),
     pooled=Each(Fields(Departures, "values covariance freedom")),
 )

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ import numpy as np
 from elsewise.base.arrays import TINY, Booleans, Floats, Integers, sum_by
 from elsewise.data.blocks import Blocks
 from elsewise.data.contrasts import NO_AVERAGES, Averages, ComparedCells, Contrast, Grouping
-from elsewise.data.grid import Grid, from_first
+from elsewise.data.grid import Grid, from_first, lagged
 from elsewise.data.plans import Plan
 from elsewise.directed.gaussian.adoption import Adoption, Histories
 from elsewise.directed.gaussian.cohorts import Cohorts
@@ -29,7 +30,7 @@ from elsewise.directed.gaussian.gaps import (
     conditional_variances,
 )
 from elsewise.directed.gaussian.heterogeneity import Deviations, Heterogeneity
-from elsewise.directed.gaussian.predictions import Separated
+from elsewise.directed.gaussian.predictions import Separated, completed
 from elsewise.directed.gaussian.process import Process
 from elsewise.directed.gaussian.series import Covariates, Series, by_outcome
 from elsewise.directed.gaussian.shocks import Shocks
@@ -41,6 +42,8 @@ class Timing:
 
     column: int
     direction: int
+    states: int = 0
+    """How many of the leading outcomes are measured before their period's intervention."""
 
     def treated(self, grid: Grid, plan: Plan | None = None) -> Booleans:
         """(periods, units). A blank is treated only once the unit is known to be."""
@@ -55,9 +58,14 @@ class Timing:
         before = (self.direction * grid.values[self.column] < 0) & ~self.treated(grid)
         return from_first(before[::-1])[::-1]
 
+    def unaffected(self, grid: Grid) -> Booleans:
+        """(outcomes, periods, units): the cells that are seen before the intervention can act."""
+        untreated = self.untreated(grid)
+        early = np.arange(grid.outcomes)[:, None, None] < self.states
+        return grid.seen[: grid.outcomes] & (untreated | early & lagged(untreated, 1))
+
     def series(self, grid: Grid, covariates: Covariates) -> Series:
-        seen = grid.seen[: grid.outcomes] & self.untreated(grid)
-        return covariates.series(grid, grid.values[: grid.outcomes], seen)
+        return covariates.series(grid, grid.values[: grid.outcomes], self.unaffected(grid))
 
     def histories(self, grid: Grid, covariates: Covariates) -> Histories:
         exits = grid.periods - np.count_nonzero(self.treated(grid), axis=0)
@@ -275,6 +283,31 @@ class Absorbing:
         sums = counts.sum(axis=1), np.square(counts).sum(axis=1), cells.omitted, planned, observed
         return Grouped(gaps, np.where(gaps.seen, labels.T[adopters], -1)), sums
 
+    def follow(self, process: Process, grid: Grid, plan: Plan) -> dict[int, Floats]:
+        """On the path with the noise that each unit had."""
+        (rule,), column, process = plan.rules, self.timing.column, process.over(grid.periods)
+        observed = partial(self.separate, process, grid, Plan(own_noise=True))
+        cells, treated = grid.filled.copy(), self.timing.treated(grid)
+        own = [self.deviations(process, grid, k)[0] for k in range(grid.outcomes)]
+
+        def effects(on: Booleans, exposure: Integers) -> Floats:
+            return np.array(
+                [on * (s.at(exposure) + d) for s, d in zip(self.surfaces, own, strict=True)]
+            )
+
+        cells[: grid.outcomes] = completed(process, grid, observed)
+        untreated = cells[: grid.outcomes] - effects(treated, exposures(treated))
+        ruled = plan.ruled(grid, 0)
+        for t in np.flatnonzero(ruled.any(axis=1)).tolist():
+            exposure = np.count_nonzero(treated[:t], axis=0)
+            # The states come first, and show the earlier periods' treatment alone.
+            cells[: grid.outcomes, t] = untreated[:, t] + effects(treated[t - 1], exposure)
+            (given,) = rule.decide(lambda c, period: cells[c, period], t, grid.keys)
+            cells[column, t] = np.where(ruled[t], given, cells[column, t])
+            treated[t] = self.timing.direction * cells[column, t] > 0
+            cells[: grid.outcomes, t] = untreated[:, t] + effects(treated[t], exposure)
+        return {column: cells[column]}
+
     def separate(self, process: Process, grid: Grid, plan: Plan) -> Separated:
         """A unit's treated outcomes inform its baseline, unless the plan takes them back."""
         treated, planned = self.timing.treated(grid), self.timing.treated(grid, plan)
@@ -288,7 +321,7 @@ class Absorbing:
             spread[k] = (planned != treated if plan.own_noise else planned & ~treated) * np.sqrt(
                 variances
             )
-        untreated = grid.seen[: grid.outcomes] & self.timing.untreated(grid)
+        untreated = self.timing.unaffected(grid)
         taken_back = (treated & ~planned).any(axis=0) & untreated.any(axis=1, keepdims=True)
         seen = np.where(taken_back & (not plan.own_noise), untreated, grid.seen[: grid.outcomes])
         return Separated(seen, observed + shift, expected + shift, spread[None])

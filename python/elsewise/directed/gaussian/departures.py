@@ -20,7 +20,7 @@ _PRIOR_UNITS = 5  # A group's own mean surprise in a period counts fully once it
 
 
 class Shown(NamedTuple):
-    """One block less its shared responses, with (units, interventions, periods) series."""
+    """One block less its shared responses, with series as `Response.split` gives them."""
 
     series: Series
     given: Floats
@@ -31,7 +31,7 @@ class Shown(NamedTuple):
 
 @dataclass(frozen=True)
 class Departures:
-    """A multiple of the response's shape, for each group and in it for each intervention."""
+    """A multiple of the response's shape, for each group and in it for each of those series."""
 
     values: Floats
     covariance: Floats
@@ -44,8 +44,8 @@ def departures(
     outcome: int,
     response: Response,
     process: Process,
+    prior: Floats,
     pooled: Departures | None = None,
-    prior: Floats | None = None,
 ) -> Departures:
     """From the `pooled` step, if given. The `prior` variances hold a group that shows nothing."""
     counts, totals = blocks.sum(_mean_surprises, groups)
@@ -56,9 +56,7 @@ def departures(
     )
     model = model * response.design_effect
     centre = 0 if pooled is None else np.tile(pooled.values, groups)
-    penalty = np.diag(
-        1e-9 + np.zeros(len(moments)) if prior is None else 1 / np.tile(prior, groups)
-    )
+    penalty = np.diag(1 / np.tile(prior, groups))
     inverse = np.linalg.pinv(jacobian + penalty)
     values = inverse @ (moments - np.dot(jacobian, centre * np.ones(len(moments))))
     units = total**2 / np.maximum(sizes, TINY)
@@ -96,9 +94,12 @@ def _sums(
     process = process.over(periods)
     baseline, own = process.baseline, slice(outcome, None, process.baseline.outcomes)
     later = ((0, 0), *2 * [(0, periods - response.instruments.shape[1])])
-    instruments, shapes = np.pad(response.instruments, later), response.terms(periods)[1]
+    kernels = np.pad(response.instruments, later), response.kernels(periods)[1]
+    instruments, shapes = np.tile(kernels, (1, 2, 1, 1))
     outcomes = series.outcomes.copy()
-    outcomes[:, own] -= np.tensordot(surprises, np.pad(response.confounding, later), 2)
+    outcomes[:, own] -= np.tensordot(
+        surprises[:, : count // 2], np.pad(response.confounding, later), 2
+    )
     scores = baseline.scores(replace(series, outcomes=outcomes))
     scales = process.scales(series, scores)[0][outcome] * process.inflation
     surprises = (surprises - means[:, labels, np.arange(periods)].swapaxes(0, 1)) * (surprises != 0)

@@ -132,7 +132,7 @@ class GaussianEngine:
         require_absorbed(grids, self.estimate.design, self.encoder.columns)
 
     def follow(self, grid: Grid, plan: Plan) -> dict[int, Floats]:
-        raise ValueError("A rule needs the dynamic model. Fit with `lags=1`, or use a fixed plan.")
+        return self.effects.follow(self.process, grid, plan)
 
     def means(self, block: Grid, plan: Plan) -> Floats:
         return _unless_held(self._predict(block, plan).means(), block, plan)
@@ -203,6 +203,7 @@ class GaussianEngine:
             else:
                 chance = max(response.carry_over for response in effects.responses)
                 yield f"{line}: the chance that an effect carries over is {chance:.0%}"
+                yield from effects.describe(assignment.column, names)
         for column, reason in design.absorbed:
             also = ", and informs their baselines and responses" * (
                 column in process.covariates.constant

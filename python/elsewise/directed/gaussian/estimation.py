@@ -14,14 +14,14 @@ from elsewise.directed.design import PanelDesign
 from elsewise.directed.estimation import MixedEstimate
 from elsewise.directed.gaussian.absorbing import Absorbing, Timing
 from elsewise.directed.gaussian.adoption import Adoption, Histories
-from elsewise.directed.gaussian.assignment import WorkingEquation
 from elsewise.directed.gaussian.baseline import Baseline, fit_baseline, start_baseline
 from elsewise.directed.gaussian.g_estimation import fit_response
+from elsewise.directed.gaussian.inputs import Block, Inputs
 from elsewise.directed.gaussian.leads import Leads, estimate_leads, has_leads
 from elsewise.directed.gaussian.predictions import Separated
 from elsewise.directed.gaussian.process import Process
 from elsewise.directed.gaussian.series import Covariates, Series, by_outcome
-from elsewise.directed.gaussian.switching import Block, Inputs, Switching
+from elsewise.directed.gaussian.switching import Switching
 from elsewise.directed.pilot import draw_pilot
 
 MOST_CELLS = 512
@@ -55,8 +55,9 @@ class GaussianEstimate:
 
 
 def suits(design: PanelDesign) -> bool:
-    modelled = design.linear or _timing(design) is not None
-    return _has_baseline(design) and modelled and not design.states
+    """A state lets a hidden trait imitate a carry-over, unless it has an equation of its own."""
+    modelled = (design.linear and not design.states) or _timing(design) is not None
+    return _has_baseline(design) and modelled
 
 
 def estimate_gaussian(grids: Blocks[Grid], design: PanelDesign) -> GaussianEstimate:
@@ -82,7 +83,7 @@ def around_adoption(
     """
     design = estimate.design
     absorbing = design.assignment(column).absorbing
-    timing = Timing(column, absorbing or 1)
+    timing = Timing(column, absorbing or 1, design.states)
     if isinstance(estimate, GaussianEstimate) and isinstance(estimate.effects, Absorbing):
         process = estimate.process
         histories = grids.map(timing.histories, process.covariates)
@@ -115,7 +116,7 @@ def _covariates(pilot: Grid, design: PanelDesign, also: tuple[int, ...] = ()) ->
 def _timing(design: PanelDesign) -> Timing | None:
     if len(design.assignments) != 1 or not design.assignments[0].absorbing:
         return None
-    return Timing(design.assignments[0].column, design.assignments[0].absorbing)
+    return Timing(design.assignments[0].column, design.assignments[0].absorbing, design.states)
 
 
 def _process(
@@ -132,14 +133,13 @@ def _process(
 def _switching(
     grids: Blocks[Grid], pilot: Grid, design: PanelDesign, covariates: Covariates
 ) -> GaussianEstimate:
-    adjusted = tuple(sorted({*covariates.varying, *covariates.constant}))
-    equation = WorkingEquation.learn(pilot, design.period_means, adjusted)
-    supports = [design.supports[column] for column in design.interventions]
-    inputs = Inputs(equation, np.array([s.low if s.binary else 0.0 for s in supports]))
+    inputs = Inputs.learn(pilot, design, covariates)
     responses, baselines = zip(
         *(
             fit_response(
-                grids.map(inputs.sample, covariates, k), inputs.sample(pilot, covariates, k)
+                grids.map(inputs.sample, covariates, k),
+                inputs.sample(pilot, covariates, k),
+                inputs.spans,
             )
             for k in range(design.outcomes)
         ),
@@ -154,7 +154,7 @@ def _switching(
 
 def _typical(pilot: Grid, inputs: Inputs) -> Floats:
     modifiers, present = (
-        inputs.equation.assigned(pilot).modifiers,
+        inputs.read(pilot)[2][:, :, 1:].transpose(1, 2, 3, 0),
         (pilot.rows >= 0) * pilot.weights,
     )
     shares = np.array([present * pilot.varies(pilot.outcomes + k) for k in range(len(modifiers))])

@@ -14,6 +14,7 @@ from elsewise.directed.gaussian.averaging import Posterior, average_accounts
 from elsewise.directed.gaussian.baseline import Baseline, fit_baseline, start_baseline
 from elsewise.directed.gaussian.confounding import Confounding
 from elsewise.directed.gaussian.influences import trust_in
+from elsewise.directed.gaussian.modifiers import Curves
 from elsewise.directed.gaussian.moments import Instruments, Moments
 from elsewise.directed.gaussian.response import Response, Sample
 from elsewise.directed.gaussian.terms import convolution, response_accounts
@@ -42,9 +43,15 @@ class _Solution(NamedTuple):
     """The part of their covariance that is the moments' noise."""
 
 
-def fit_response(samples: Blocks[Sample], pilot: Sample) -> tuple[Response, Baseline]:
-    """Alternates with the baseline, on which the moments depend only to second order."""
-    solution = run_em(_rounds(samples.map(Sample.compressed), pilot), _MOST_ROUNDS, failure=None)
+def fit_response(
+    samples: Blocks[Sample], pilot: Sample, spans: list[slice]
+) -> tuple[Response, Baseline]:
+    """Alternates with the baseline, on which the moments depend only to second order.
+
+    `spans` holds the places of each modifier's features.
+    """
+    rounds = _rounds(samples.map(Sample.compressed), pilot, spans)
+    solution = run_em(rounds, _MOST_ROUNDS, failure=None)
     response, baseline = solution.instruments.response, solution.instruments.baseline
     products, (squares, fourths, total, concentration) = samples.sum(_influences, solution)
     # Few units carry the estimate if they hold most of the instrument, or of the noise.
@@ -60,8 +67,10 @@ def fit_response(samples: Blocks[Sample], pilot: Sample) -> tuple[Response, Base
     return replace(response, covariance=covariance, freedom=float(freedom)), baseline
 
 
-def _rounds(samples: Blocks[Sample], pilot: Sample) -> Iterator[Round[_Solution]]:
-    response, (impulses, spreads) = Response.none(pilot), _impulses(pilot)
+def _rounds(
+    samples: Blocks[Sample], pilot: Sample, spans: list[slice]
+) -> Iterator[Round[_Solution]]:
+    response, (impulses, spreads) = Response.none(pilot, len(spans)), _impulses(pilot)
     series = samples.map(Sample.less, response)
     baseline = start_baseline(series, 1, pilot.series.varying.shape[1])
     while True:
@@ -74,7 +83,7 @@ def _rounds(samples: Blocks[Sample], pilot: Sample) -> Iterator[Round[_Solution]
         noise = _noise(pilot, instruments) * inflation * old.design_effect
         moments, size = instruments.moments(samples), old.coefficients.size
         signal = float(np.square(old.coefficients).ravel() @ moments.instruments.diagonal()[:size])
-        solution = _solve(instruments, moments, noise + _LEAST_NOISE * signal, confounding)
+        solution = _solve(instruments, moments, noise + _LEAST_NOISE * signal, confounding, spans)
         response = solution.instruments.response
         change = np.abs(response.coefficients - old.coefficients).ravel()
         errors = np.sqrt(response.covariance.diagonal().clip(TINY))
@@ -83,7 +92,11 @@ def _rounds(samples: Blocks[Sample], pilot: Sample) -> Iterator[Round[_Solution]
 
 
 def _solve(
-    instruments: Instruments, moments: Moments, noise: float, confounding: Confounding
+    instruments: Instruments,
+    moments: Moments,
+    noise: float,
+    confounding: Confounding,
+    spans: list[slice],
 ) -> _Solution:
     old, products = instruments.response, moments.instruments / noise
     size, (count, width) = old.coefficients.size, old.coefficients.shape
@@ -93,20 +106,26 @@ def _solve(
     jacobian = np.hstack([damped[:, :size] @ first_stage, products[:, size:]])
     at_zero = moments.residuals / noise + jacobian[:, :size] @ old.coefficients.ravel()
     weighting = np.linalg.solve(damped, jacobian).T
+    places = np.arange(size).reshape(count, width)[:, len(old.basis) :]
 
     now = np.arange(count) * width
     variances = 1 / damped.diagonal()[now]
     effects = old.coefficients[:, 0] if old.coefficients.any() else at_zero[now] * variances
-    priors, chances = _accounts(old, effects**2 + _NOISE_WIDTH * variances, confounding)
+    amplitudes = effects**2 + _NOISE_WIDTH * variances
+    priors, chances = _accounts(old, amplitudes, confounding)
     every = priors.reshape(-1, *products.shape)
-    posterior = average_accounts(weighting @ at_zero, weighting @ jacobian, every, chances.ravel())
+    likelihood = weighting @ at_zero, weighting @ jacobian
+    curves = Curves([[own[span] for span in spans] for own in places], amplitudes, len(products))
+    variations = curves.weigh(*likelihood, np.tensordot(chances.ravel(), every, 1), old.variations)
+    posterior = average_accounts(*likelihood, every + curves.prior(variations), chances.ravel())
 
     chances = posterior.chances.reshape(chances.shape)
     traits = np.tensordot(chances.sum(axis=0), priors[0, :, size:, size:], 1)
     on_traits: Any = np.linalg.solve(
         np.eye(len(traits)) + traits @ products[size:, size:], traits @ products[size:, :size]
     )
-    response = _updated(instruments, posterior, on_traits, carry_over=float(chances[2:].sum()))
+    response = _updated(instruments, posterior, on_traits, carry_over=float(chances[1:].sum()))
+    response = replace(response, variations=variations)
     gain = posterior.within[:size] @ weighting
     instruments = replace(instruments, response=response)
     return _Solution(instruments, moments.fixed, gain / noise, gain @ products @ gain.T)
@@ -145,6 +164,7 @@ def _updated(
     return replace(
         new,
         shapes=shapes,
+        sway=(now / (now**2 + doubt))[:, 0],
         covariance=covariance,
         carry_over=carry_over,
         confounding=np.einsum("kc,kcts->kts", posterior.mean[size:].reshape(count, -1), traits),

@@ -17,7 +17,7 @@ from elsewise.data.blocks import Blocks, add
 from elsewise.directed.gaussian.baseline import Baseline, inverse_information
 from elsewise.directed.gaussian.conditioning import pieces
 from elsewise.directed.gaussian.response import Response, Sample
-from elsewise.directed.gaussian.terms import apply_each, apply_terms
+from elsewise.directed.gaussian.terms import apply_each
 
 
 class Moments(NamedTuple):
@@ -70,8 +70,7 @@ class Instruments:
         return influences
 
     def _apply(self, surprises: Floats, traits: Floats) -> list[Floats]:
-        lags, shapes = self.response.terms(self.baseline.periods)
-        own = apply_terms(surprises, self.impulses[:, None] @ lags, self.impulses @ shapes)
+        own = self.response.derivatives(surprises, self.impulses)
         return [own, *(apply_each(surprises[:, k, 0], terms) for k, terms in enumerate(traits))]
 
     def _sums(self, sample: Sample) -> tuple[Floats, Floats, Floats]:
@@ -83,7 +82,7 @@ class Instruments:
         baseline, series = self.baseline, sample.less(self.response)
         rows = np.hstack([*self._apply(sample.surprises, self.traits), series.varying])
         scores, periods = series.patterns.solve(baseline.covariance, rows, series.weights)
-        regressors = apply_terms(sample.given, *self.response.terms(baseline.periods))
+        regressors = self.response.derivatives(sample.given)
         others = np.hstack([(series.outcomes - baseline.mean(series))[:, None], regressors])
         products = np.tensordot(scores, np.hstack([others, rows]), ([0, 2], [0, 2]))
         scores = np.hstack([series.patterns.scores(baseline.covariance, others), scores])

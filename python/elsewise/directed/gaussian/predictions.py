@@ -6,6 +6,7 @@ unit's own random effects and fresh noise. Any other gets its distribution given
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -30,6 +31,10 @@ class Separated(NamedTuple):
     planned: Floats
     spread: Floats
     """(sources, ...): what a standard deviation of doubt in the unit's response adds."""
+    widening: Floats | float = 1.0
+    """What multiplies a cell's standard deviation, where the plan's part depends on the noise."""
+    feedback: Callable[[Floats, int], Floats] | None = None
+    """From draws of that noise and a seed, to how far each takes the plan's part from `planned`."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,7 @@ class Prediction:
         left = by_outcome(
             (covariance.matrix.diagonal() - explained).clip(0)[kinds], self.grid.outcomes
         )
+        left = left * self.parts.widening**2
         return np.sqrt(left * self._scales[0][:, None] + np.square(self.parts.spread).sum(axis=0))
 
     def quantiles(self, tail: float) -> Floats:
@@ -114,10 +120,12 @@ class Prediction:
             own = prior - times(scores, covariance.matrix)
             draws = np.where(patterns.seen[:, None], again, own)
             draws *= np.tile(np.sqrt(scales * freedom / chdtri(freedom, sizes)), grid.periods)
-            responses = ndtri(responses).reshape(*responses.shape[:2], -1, grid.outcomes)
+            responses = ndtri(responses).reshape(
+                *responses.shape[:2], len(self.parts.spread), grid.outcomes
+            )
             found[piece] = by_outcome(draws.swapaxes(0, 1), grid.outcomes)
             found[piece] += np.einsum("ndjk,jktn->dktn", responses, self.parts.spread)
-        return found
+        return found + self.parts.feedback(found, seed) if self.parts.feedback else found
 
     def innovations(self) -> Floats:
         """Each seen cell less its mean given the unit's earlier ones, as if none were blank."""
@@ -133,3 +141,11 @@ class Prediction:
     def _scales(self) -> tuple[Floats, Floats]:
         scales, freedom = self.process.scales(self.series, self.scores)
         return scales * self.process.inflation, freedom
+
+
+def completed(process: Process, grid: Grid, observed: Callable[[], Separated]) -> Floats:
+    """The outcomes, with a draw for each blank, which needs the `observed` plan's parts."""
+    if (seen := grid.seen[: grid.outcomes]).all():
+        return grid.values[: grid.outcomes]
+    blanks = Prediction(process.over(grid.periods), grid, observed(), grid.periods)
+    return np.where(seen, grid.values[: grid.outcomes], blanks.means() + blanks.noise(1, 0)[0])

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from elsewise.base.arrays import Floats
+from elsewise.directed.gaussian.conditioning import times
 from elsewise.directed.gaussian.series import Series
-from elsewise.directed.gaussian.terms import convolution, lag_basis
+from elsewise.directed.gaussian.terms import apply_each, convolution, lag_basis
 
 
 @dataclass(frozen=True)
@@ -53,35 +54,65 @@ class Response:
     """(interventions, periods, periods): what hidden traits add, as a term in the surprises."""
     instruments: Floats
     """The same for the instrument of each shape, once the traits' terms are partialled out."""
+    sway: Floats
+    """(interventions,): the derivative of a shape's later lags in the shared response's."""
+    variations: Floats
+    """(2, interventions, modifiers): the chance of varying with each, and its prior variance."""
     design_effect: float = 1.0
     """By how much clusters multiply the variance of the same-period effect."""
 
     @classmethod
-    def none(cls, sample: Sample) -> Response:
+    def none(cls, sample: Sample, modifiers: int) -> Response:
         _, count, width, periods = sample.given.shape
         basis, nothing = lag_basis(periods), np.zeros((count, periods, periods))
         shapes, coefficients = (
             np.eye(1, periods).repeat(count, 0),
             np.zeros((count, len(basis) + width - 1)),
         )
-        return cls(basis, shapes, coefficients, np.empty(0), 0, 0, nothing, nothing)
+        rest = nothing, nothing, np.zeros(count), np.zeros((2, count, modifiers))
+        return cls(basis, shapes, coefficients, np.empty(0), 0, 0, *rest)
 
     @property
     def by_lag(self) -> Floats:
         return self.coefficients[:, : len(self.basis)] @ self.basis
 
+    @property
+    def slopes(self) -> Floats:
+        """(interventions, the modifiers' features)."""
+        return self.coefficients[:, len(self.basis) :]
+
+    def kernels(self, periods: int) -> Floats:
+        """(2, interventions, periods, periods): the terms of `by_lag`, and of `shapes`."""
+        return np.array([_convolutions(rows, periods) for rows in (self.by_lag, self.shapes)])
+
     def effects(self, given: Floats) -> Floats:
         """(units, periods), of series like `Sample.given`."""
-        periods, total = given.shape[-1], np.zeros((len(given), given.shape[-1]))
-        for k, (lags, shape) in enumerate(zip(self.by_lag, self.shapes, strict=True)):
-            total += given[:, k, 0] @ convolution(lags, periods)
-            modified = self.coefficients[k, len(self.basis) :] @ given[:, k, 1:]
-            total += modified @ convolution(shape, periods)
+        total = np.zeros((len(given), given.shape[-1]))
+        for k, (lags, shape) in enumerate(zip(*self.kernels(given.shape[-1]), strict=True)):
+            total += given[:, k, 0] @ lags + self.slopes[k] @ given[:, k, 1:] @ shape
         return total
 
-    def terms(self, periods: int) -> tuple[Floats, Floats]:
-        """For `apply_terms`."""
-        lags, shapes = (
-            np.array([convolution(r, periods) for r in rows]) for rows in (self.basis, self.shapes)
-        )
-        return np.broadcast_to(lags, (len(shapes), *lags.shape)), shapes
+    def split(self, given: Floats) -> Floats:
+        """(units, 2 × interventions, periods): such series as they are, and as modified."""
+        return np.hstack([given[:, :, 0], (self.slopes[:, None] @ given[:, :, 1:])[:, :, 0]])
+
+    def derivatives(self, given: Floats, impulses: Floats | None = None) -> Floats:
+        """Of `effects`, as (units, coefficients, periods). What a modifier adds carries over as
+        the shared response does, and so depends on its lags too.
+
+        Instruments are the same of surprises that first go through `impulses`. They leave that
+        dependence out, or traits that act unevenly would pass for a carry-over.
+        """
+        periods, parts = given.shape[-1], []
+        for k, shape in enumerate(self.shapes):
+            first = np.eye(periods) if impulses is None else impulses[k]
+            lags = apply_each(given[:, k, 0], first @ _convolutions(self.basis, periods))
+            if impulses is None:
+                swayed = self.sway[k] * (self.basis - self.basis[:, :1] * shape)
+                lags += apply_each(self.slopes[k] @ given[:, k, 1:], _convolutions(swayed, periods))
+            parts += [lags, times(given[:, k, 1:], first @ convolution(shape, periods))]
+        return np.concatenate(parts, axis=1)
+
+
+def _convolutions(responses: Floats, periods: int) -> Floats:
+    return np.array([convolution(response, periods) for response in responses])

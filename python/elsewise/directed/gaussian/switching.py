@@ -1,13 +1,16 @@
 """The effects of interventions that switch on and off, or that come in doses.
 
 A contrast's effect is the response to the difference between its plans. A mean over some periods or
-units adds a free multiple of the response's shape for each, by one step of g-estimation.
+units adds for each a free multiple of the response's shape, and one of the modifiers' part, by
+one step of g-estimation.
 """
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,52 +20,29 @@ from elsewise.data.blocks import Blocks
 from elsewise.data.contrasts import NO_AVERAGES, Averages, ComparedCells, Contrast, Grouping
 from elsewise.data.grid import Grid
 from elsewise.data.plans import Plan
-from elsewise.directed.gaussian.assignment import WorkingEquation
 from elsewise.directed.gaussian.departures import Departures, Shown, departures
 from elsewise.directed.gaussian.heterogeneity import Deviations, Heterogeneity
-from elsewise.directed.gaussian.predictions import Separated
+from elsewise.directed.gaussian.inputs import Block, Inputs
+from elsewise.directed.gaussian.paths import BATCH, Rollout
+from elsewise.directed.gaussian.predictions import Prediction, Separated, completed
 from elsewise.directed.gaussian.process import Process
-from elsewise.directed.gaussian.response import Response, Sample
-from elsewise.directed.gaussian.series import Covariates, Series
+from elsewise.directed.gaussian.response import Response
+from elsewise.directed.gaussian.series import Covariates
 from elsewise.directed.gaussian.terms import convolution
 
-
-@dataclass(frozen=True)
-class Inputs:
-    """How a grid's interventions enter a response."""
-
-    equation: WorkingEquation
-    reference: Floats
-    """The value of each at which the outcome is its baseline."""
-
-    def read(self, grid: Grid) -> tuple[Floats, Floats, Floats]:
-        """The (units, interventions, ..., periods) values, surprises, and ones and modifiers."""
-        surprises, modifiers = self.equation.assigned(grid)
-        given = grid.filled[grid.outcomes :][: len(surprises)] - self.reference[:, None, None]
-        factors = np.ones((grid.units, len(given), 1 + modifiers.shape[1], grid.periods))
-        factors[:, :, 1:] = modifiers.transpose(3, 0, 1, 2)
-        return (
-            given.transpose(2, 0, 1)[:, :, None],
-            surprises.transpose(2, 0, 1)[:, :, None],
-            factors,
-        )
-
-    def sample(self, grid: Grid, covariates: Covariates, outcome: int) -> Sample:
-        given, surprises, factors = self.read(grid)
-        series = covariates.series(grid, grid.values[[outcome]], grid.seen[[outcome]])
-        return Sample(series, given * factors, surprises * factors)
+_VAGUE, _MODIFIED = 1e9, 1.0  # Prior variances of a departure, and of one in the modifiers' part.
+_LIKELY = 0.8
+_MOST_DRAWS = 256
+_TOLERANCE = 0.02  # Of a cell's mean, in standard deviations of its noise.
 
 
-class Block(NamedTuple):
-    """A grid less its shared responses."""
-
-    grid: Grid
-    given: Floats
-    surprises: Floats
-    factors: Floats
-    effects: Floats
-    """(outcomes, periods, units)."""
-    series: Series
+class _Compared(NamedTuple):
+    cells: ComparedCells
+    block: Block
+    changes: Floats
+    """The first plan less the second, as `Response.split` gives it."""
+    totals: Floats
+    """(groups, 1 + coefficients): each group's total effect, and then its gradient."""
 
 
 @dataclass(frozen=True)
@@ -78,10 +58,11 @@ class Switching:
 
     def block(self, grid: Grid, covariates: Covariates) -> Block:
         given, surprises, factors = self.inputs.read(grid)
-        effects = np.array([response.effects(given * factors).T for response in self.responses])
+        terms = given[:, :, None] * factors
+        effects = np.array([response.effects(terms).T for response in self.responses])
         seen = grid.seen[: grid.outcomes]
         series = covariates.series(grid, grid.values[: grid.outcomes] - effects, seen)
-        return Block(grid, given[:, :, 0], surprises[:, :, 0], factors, effects, series)
+        return Block(grid, given, surprises, factors, effects, series)
 
     def learned(self, process: Process, blocks: Blocks[Block]) -> Switching:
         heterogeneity, pooled = [], []
@@ -93,7 +74,8 @@ class Switching:
                 )
             )
             shown = blocks.map(self._shown, outcome, np.zeros((1, 1), np.int64))
-            pooled.append(departures(shown, 1, outcome, response, process))
+            prior = np.repeat([_VAGUE, _MODIFIED], len(response.shapes))
+            pooled.append(departures(shown, 1, outcome, response, process, prior))
         return replace(self, heterogeneity=tuple(heterogeneity), pooled=tuple(pooled))
 
     def compared(
@@ -106,12 +88,11 @@ class Switching:
     ) -> Averages:
         (outcome,), response = contrast.outcomes, self.responses[contrast.outcomes[0]]
         blocks = grids.map(self._compare, process, contrast, grouping)
-        counts, omitted, gradient = blocks.sum(_gradient, response)
+        counts, omitted, totals = blocks.sum(_sums)
         if not len(groups := np.flatnonzero(counts)):
             return replace(NO_AVERAGES, left_out=omitted)
         counts = counts[groups]
-        gradient = gradient[groups] / counts[:, None]
-        estimates = gradient @ response.coefficients.ravel()
+        estimates, gradient = totals[groups, 0] / counts, totals[groups, 1:] / counts[:, None]
         shared = variances = np.sum(gradient @ response.covariance * gradient, axis=1)
         freedom = np.full(len(groups), response.freedom)
         if grouping.size > 1 or contrast.chosen is not None:
@@ -119,14 +100,12 @@ class Switching:
             # moments. They are averaged from the groups that they would be under a fixed plan.
             slopes = blocks.sum(_departure_gradient, response, grouping)[groups] / counts[:, None]
             spread = [each.variance for each in self.heterogeneity[outcome]]
-            prior = (
-                response.coefficients[:, 0] ** 2
-                + spread
-                + grouping.size * self.pooled[outcome].covariance.diagonal()
-            )
+            doubt = grouping.size * self.pooled[outcome].covariance.diagonal()[: len(spread)]
+            prior = response.coefficients[:, 0] ** 2 + spread + doubt
+            prior = np.r_[prior, np.full(len(spread), _MODIFIED)]
             shown = blocks.map(self._shown_by, outcome, grouping)
             own = departures(
-                shown, grouping.size, outcome, response, process, self.pooled[outcome], prior
+                shown, grouping.size, outcome, response, process, prior, self.pooled[outcome]
             )
             estimates = estimates + slopes @ own.values
             added = np.sum(slopes @ own.covariance * slopes, axis=1).clip(0)
@@ -142,10 +121,19 @@ class Switching:
     ) -> tuple[Floats, Floats]:
         """Each unit's total effect over the cells that count, and its variance."""
         (outcome,), block = contrast.outcomes, self.block(cells.grid, process.covariates)
-        changes = _changes(cells, block)
-        effects, spread = self._own(process, block, outcome, changes)
-        spread = cells.total(spread.swapaxes(0, 1))[0]
-        return cells.total(effects)[0], np.square(spread).sum(axis=0)
+        response, terms = self.responses[outcome], self._terms(process, block, contrast)
+        gradient = cells.total(response.derivatives(terms).T)[0]
+        _, rollout, doubts = self._held(process, block)
+        assert rollout.deviations is not None
+        own = cells.total(self._shaped(terms[:, :, 0])[outcome].swapaxes(0, 1))[0]
+        totals = cells.total(response.effects(terms).T)[0]
+        totals += np.sum(own * rollout.deviations[outcome], axis=0)
+        # The caller adds the doubt in the mean unit's effect, so only the rest is wanted here.
+        counts = cells.total(cells.counted)[0] * np.ones(block.grid.units)
+        width, lags = response.coefficients.shape[1], len(response.basis)
+        gradient *= (np.arange(len(gradient)) % width >= lags)[:, None] * (counts > 0)
+        shared = np.sum(response.covariance @ gradient * gradient, axis=0)
+        return totals, np.square(own * doubts[outcome]).sum(axis=0) + shared.clip(0)
 
     def step(
         self, outcome: int, steps: dict[int, float], *, sustained: bool
@@ -175,35 +163,80 @@ class Switching:
             response.freedom,
         )
 
-    def separate(self, process: Process, grid: Grid, plan: Plan) -> Separated:
-        block, columns = (
-            self.block(grid, process.covariates),
-            plan.columns(grid, plan.begun(grid, 0)),
-        )
-        planned = np.array(columns[grid.outcomes :][: len(self.typical)]).transpose(2, 0, 1)
-        changes = planned - self.inputs.reference[:, None] - block.given
-        observed, effects = block.effects.copy(), np.empty(block.effects.shape)
-        spread = np.empty((len(self.typical), *effects.shape))
-        for k in range(grid.outcomes):
-            effects[k], spread[:, k] = self._own(process, block, k, changes)
-            # The baseline holds a unit's own departure at the period's mean intervention.
-            apart = self._centred(block)
-            observed[k] += self._own(process, block, k, apart)[0]
-            observed[k] -= self.responses[k].effects(apart[:, :, None] * block.factors).T
-        return Separated(grid.seen[: grid.outcomes], observed, observed + effects, spread)
+    def describe(self, column: int, names: Sequence[Hashable]) -> Iterator[str]:
+        """What an intervention's effects are likely to vary with."""
+        labels = [*(each.label(names) for each in self.inputs.modifiers), "a unit's earlier record"]
+        for name, response in zip(names, self.responses, strict=False):
+            chances = response.variations[0, column - len(self.responses)]
+            found = [
+                f"{label} ({p:.0%} likely)"
+                for label, p in zip(labels, chances, strict=True)
+                if p > _LIKELY
+            ]
+            yield f"  Its effect on {name} varies with {', '.join(found) or 'nothing evident'}"
 
-    def _own(
-        self, process: Process, block: Block, outcome: int, changes: Floats
-    ) -> tuple[Floats, Floats]:
-        """Each unit's own response to `changes`, and what each intervention's doubt adds to it."""
-        response, spread = self.responses[outcome], []
-        effects = response.effects(changes[:, :, None] * block.factors).T
-        for k, heterogeneity in enumerate(self.heterogeneity[outcome]):
-            means, variances = heterogeneity.posterior(self._slopes(block, process, outcome, k))
-            cells = (changes[:, k] @ convolution(response.shapes[k], block.grid.periods)).T
-            effects += cells * means
-            spread.append(cells * np.sqrt(variances))
-        return effects, np.array(spread)
+    def follow(self, process: Process, grid: Grid, plan: Plan) -> dict[int, Floats]:
+        cells = self._own_paths(process, self.block(grid, process.covariates), plan)[0]
+        return {column: cells[column] for rule in plan.rules for column in rule.columns.tolist()}
+
+    def separate(self, process: Process, grid: Grid, plan: Plan) -> Separated:
+        block = self.block(grid, process.covariates)
+        held, rollout, doubts = self._held(process, block)
+        draws = 0 if plan.own_noise or plan.start >= grid.periods else self._draws(process, plan)
+        if not draws:
+            outcomes = completed(process, grid, lambda: held)[:, :, None]
+            cells = rollout.run(plan, outcomes, grid.keys[None])[:, :, 0]
+            moved = cells[: grid.outcomes] - outcomes[:, :, 0]
+            spread = self._spread(block, cells[grid.outcomes :], doubts)
+            return held._replace(planned=held.observed + moved, spread=spread)
+        again = Prediction(process, grid, held, plan.start)
+        moved, given, widening = rollout.average(plan, again, draws)
+        spread = self._spread(block, given, doubts)
+        feedback = partial(rollout.feedback, plan, again.means(), moved)
+        return Separated(
+            held.seen, held.observed, held.observed + moved, spread, widening, feedback
+        )
+
+    def _draws(self, process: Process, plan: Plan) -> int:
+        """Of fresh noise: enough to average out what it does through a rule or the modifiers."""
+        swings = [
+            np.square(response.slopes[:, span]).sum()
+            for response in self.responses
+            for modifier, span in self.inputs.moving
+            if modifier.column < len(self.responses)
+        ]
+        noise = np.square(process.baseline.covariance.factor.diagonal()).mean()
+        needed = _MOST_DRAWS if plan.rules else sum(swings) / noise / _TOLERANCE**2
+        return int(min(needed, _MOST_DRAWS)) // BATCH * BATCH
+
+    def _held(self, process: Process, block: Block) -> tuple[Separated, Rollout, Floats]:
+        """The observed interventions' part, a rollout from it, and the doubt in each response."""
+        posteriors = [
+            [each.posterior(self._slopes(block, process, outcome, k)) for k, each in enumerate(own)]
+            for outcome, own in enumerate(self.heterogeneity)
+        ]
+        means, variances = np.moveaxis(np.array(posteriors), 2, 0)
+        # The baseline holds a unit's own departure at the period's mean intervention.
+        own = self._shaped(self._centred(block)) * means[:, :, None]
+        observed, seen = block.effects + own.sum(axis=1), block.grid.seen[: len(means)]
+        held = Separated(seen, observed, observed, np.zeros((0, *observed.shape)))
+        return held, Rollout(self.inputs, self.responses, block, means), np.sqrt(variances)
+
+    def _shaped(self, series: Floats) -> Floats:
+        """(outcomes, interventions, periods, units): series spread by each response's shape."""
+        shapes = np.array([each.kernels(series.shape[-1])[1] for each in self.responses])
+        return shapes.swapaxes(-1, -2) @ series.transpose(1, 2, 0)
+
+    def _spread(self, block: Block, given: Floats, doubts: Floats) -> Floats:
+        """For `Separated`, under these (interventions, periods, units) cells."""
+        changes = given.transpose(2, 0, 1) - self.inputs.reference[:, None] - block.given
+        return np.swapaxes(self._shaped(changes) * doubts[:, :, None], 0, 1)
+
+    def _own_paths(self, process: Process, block: Block, *plans: Plan) -> list[Floats]:
+        """The outcomes and interventions under each plan, with the noise that each unit had."""
+        outcomes = completed(process, block.grid, lambda: self._held(process, block)[0])[:, :, None]
+        rollout = Rollout(self.inputs, self.responses, block)
+        return [rollout.run(plan, outcomes, block.grid.keys[None])[:, :, 0] for plan in plans]
 
     def _centred(self, block: Block) -> Floats:
         means = self.inputs.equation.means[block.grid.outcomes :] - self.inputs.reference[:, None]
@@ -229,29 +262,40 @@ class Switching:
 
     def _compare(
         self, grid: Grid, process: Process, contrast: Contrast, grouping: Grouping
-    ) -> tuple[ComparedCells, Block]:
-        cells = contrast.on(grid, 0, grouping)
-        return cells, self.block(cells.grid, process.covariates)
+    ) -> _Compared:
+        cells, response = contrast.on(grid, 0, grouping), self.responses[contrast.outcomes[0]]
+        block = self.block(cells.grid, process.covariates)
+        terms = self._terms(process, block, contrast)
+        parts = response.effects(terms), *response.derivatives(terms).swapaxes(0, 1)
+        totals = np.transpose([_totals(cells, each, slice(None)) for each in parts])
+        return _Compared(cells, block, response.split(terms), totals)
+
+    def _terms(self, process: Process, block: Block, contrast: Contrast) -> Floats:
+        """The first plan's less the second's."""
+        first, second = self._own_paths(process, block, contrast.first, contrast.second)
+        terms = self.inputs.terms(block, first)
+        terms -= self.inputs.terms(block, second)
+        return terms
 
     def _shown(self, block: Block, outcome: int, labels: Integers) -> Shown:
+        modified = self.responses[outcome].split(block.factors)[:, len(self.typical) :]
         labels = np.broadcast_to(labels, block.grid.rows.shape).T
-        return Shown(block.series, self._centred(block), block.surprises, labels)
+        given = np.hstack([self._centred(block), block.given * modified])
+        surprises = np.hstack([block.surprises, block.surprises * modified])
+        return Shown(block.series, given, surprises, labels)
 
-    def _shown_by(
-        self, pair: tuple[ComparedCells, Block], outcome: int, grouping: Grouping
-    ) -> Shown:
-        return self._shown(pair[1], outcome, _fixed_labels(pair[1].grid, grouping))
+    def _shown_by(self, compared: _Compared, outcome: int, grouping: Grouping) -> Shown:
+        return self._shown(compared.block, outcome, _fixed_labels(compared.block.grid, grouping))
 
 
 def _fixed_labels(grid: Grid, grouping: Grouping) -> Integers:
     return grouping.label(np.ones((grid.periods, 1), bool), grid.rows).clip(0, grouping.size - 1)
 
 
-def _changes(cells: ComparedCells, block: Block) -> Floats:
-    changes = np.zeros(block.given.shape)
-    for column, change in cells.changes.items():
-        changes[:, column - block.grid.outcomes] = change.T
-    return changes
+def _sums(compared: _Compared) -> tuple[Floats, Counter[str], Floats]:
+    cells = compared.cells
+    counts = cells.total(cells.counted) * cells.grid.weights
+    return counts.sum(axis=1), cells.omitted, compared.totals
 
 
 def _totals(cells: ComparedCells, values: Floats, units: Integers | slice) -> Floats:
@@ -262,41 +306,11 @@ def _totals(cells: ComparedCells, values: Floats, units: Integers | slice) -> Fl
     return sum_by(labels.ravel(), values.ravel(), cells.groups + 1)[1:]
 
 
-def _gradient(
-    pair: tuple[ComparedCells, Block], response: Response
-) -> tuple[Floats, Counter[str], Floats]:
-    """The groups' counts, the rows left out, and their totals' gradient in the coefficients."""
-    (cells, block), everyone = pair, slice(None)
-    lags, shapes = response.terms(block.grid.periods)
-    changes, gradient = (
-        _changes(cells, block),
-        np.zeros((cells.groups, *response.coefficients.shape)),
-    )
-    for k in (column - block.grid.outcomes for column in cells.changes):
-        modified = (changes[:, k, None] * block.factors[:, k, 1:]).swapaxes(0, 1)
-        parts = [
-            *((changes[:, k], term) for term in lags[k]),
-            *((each, shapes[k]) for each in modified),
-        ]
-        gradient[:, k] = np.transpose(
-            [_totals(cells, rows @ term, everyone) for rows, term in parts]
-        )
-    counts = cells.total(cells.counted) * block.grid.weights
-    return counts.sum(axis=1), cells.omitted, gradient.reshape(cells.groups, -1)
-
-
-def _departure_gradient(
-    pair: tuple[ComparedCells, Block], response: Response, grouping: Grouping
-) -> Floats:
-    (cells, block), shape = pair, pair[1].grid.rows.shape
-    changes, labels = (
-        _changes(cells, block),
-        np.broadcast_to(_fixed_labels(block.grid, grouping), shape).T,
-    )
-    gradient, shapes = (
-        np.zeros((cells.groups, grouping.size, changes.shape[1])),
-        response.terms(shape[0])[1],
-    )
+def _departure_gradient(compared: _Compared, response: Response, grouping: Grouping) -> Floats:
+    cells, block, changes, _ = compared
+    labels = np.broadcast_to(_fixed_labels(block.grid, grouping), block.grid.rows.shape).T
+    gradient = np.zeros((cells.groups, grouping.size, changes.shape[1]))
+    shapes = np.tile(response.kernels(block.grid.periods)[1], (2, 1, 1))
     for label in np.unique(labels):
         units = np.flatnonzero((inside := labels == label).any(axis=1))
         for k, term in enumerate(shapes):

@@ -1,0 +1,154 @@
+"""What a response may vary with: smooth curves in one number each, shrunk a curve at a time."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from elsewise.base.arrays import TINY, Floats, Integers
+from elsewise.data.grid import Grid, from_first, lagged
+
+TIME = -1
+_KNOTS = 13
+# How many features a curve has. Those of the outcomes, and of the covariates, share theirs out.
+_FINE_FEATURES, _COVARIATE_FEATURES, _TIME_FEATURES = 8, 3, 4
+# The prior chances that a response varies with a curve, and with the working equation's traits.
+_VARIES, _BETWEEN_UNITS = 0.2, 0.5
+# And if so of a feature's variance, over the square of the same-period effect.
+_VARIANCES = {0.05: 0.25, 0.25: 0.4, 1: 0.2, 5: 0.1, 30: 0.035, 200: 0.015}
+_CANDIDATES = np.r_[0, np.geomspace(1e-9, 200, 200)]
+
+
+@dataclass(frozen=True)
+class Modifier:
+    """Features of a model column at a lag, or of the period, which are linear between the knots.
+
+    They have a mean of zero and variances that add up to 1. With coefficients of equal variance
+    they make a straight line plus a random walk over the ranks, less its finest ripples.
+    """
+
+    column: int
+    lag: int
+    knots: Floats
+    features: Floats
+    """(features, knots)."""
+
+    @classmethod
+    def learn(cls, pilot: Grid, column: int, lag: int, count: int) -> Modifier:
+        values = cls(column, lag, *np.empty((2, 0))).read(pilot, pilot.filled)
+        values = values[np.isfinite(values) & (pilot.rows >= 0) & (pilot.weights > 0)]
+        ranks = np.linspace(0.01, 0.99, _KNOTS)
+        knots = np.unique(np.quantile(values, ranks, method="inverted_cdf")) if len(values) else [0]
+        knots = np.unique(values)[[0, -1]] if len(knots) == 1 and len(values) else np.array(knots)
+        if not np.ptp(knots):
+            return cls(column, lag, knots, np.empty((0, len(knots))))
+        hats = np.array([np.interp(values, knots, row) for row in np.eye(len(knots))])
+        root = _symmetric_root(np.cov(hats))
+        # The line and the walk get equal shares.
+        parts = knots[:, None], np.tri(len(knots))
+        paths = np.hstack([each / np.linalg.norm(root @ each) for each in parts])
+        axes = np.linalg.svd(root @ paths, full_matrices=False)[2][: min(count, len(knots) - 1)]
+        features = axes @ paths.T
+        features *= np.sign(features[:, -1:] - features[:, :1] + 1e-6) / np.linalg.norm(
+            features @ root
+        )
+        return cls(column, lag, knots, features - features @ hats.mean(axis=1, keepdims=True))
+
+    def label(self, names: Sequence[Hashable]) -> str:
+        return "time" if self.column == TIME else f"{'the last ' * self.lag}{names[self.column]}"
+
+    def read(self, grid: Grid, columns: Sequence[Floats] | Floats) -> Floats:
+        """Its (periods, units) numbers among a grid's filled columns; NaN until there is one."""
+        if self.column == TIME:
+            return np.broadcast_to(np.arange(grid.periods, dtype=float)[:, None], grid.rows.shape)
+        return lagged(columns[self.column], self.lag) + self.unknown(grid)
+
+    def unknown(self, grid: Grid) -> Floats:
+        """NaN or zero."""
+        return np.where(lagged(from_first(grid.seen[self.column]), self.lag), 0, np.nan)
+
+    def curve(self, values: Floats, heights: Floats) -> Floats:
+        """Through these heights at the knots. It is zero where a value is not known."""
+        return np.nan_to_num(np.interp(values, self.knots, heights), copy=False)
+
+    def of(self, values: Floats) -> Floats:
+        """(features, ...)."""
+        places = np.interp(values, self.knots, np.arange(len(self.knots)))
+        places = np.nan_to_num(places, nan=len(self.knots), copy=False)
+        table, below = np.pad(self.features, ((0, 0), (0, 2))), places.astype(np.int64)
+        return table.take(below, 1) + np.diff(table).take(below, 1) * (places - below)
+
+
+def learn_modifiers(
+    pilot: Grid, interventions: range, doses: Sequence[int], covariates: Sequence[int]
+) -> tuple[Modifier, ...]:
+    each = max(_FINE_FEATURES // pilot.outcomes, 2)
+    wanted = [(column, 1, each) for column in range(pilot.outcomes)]
+    wanted += [(column, 1, 1) for column in interventions]
+    each = np.clip(_FINE_FEATURES // max(len(covariates), 1), 1, _COVARIATE_FEATURES)
+    wanted += [(column, 0, each) for column in covariates]
+    wanted += [(TIME, 0, _TIME_FEATURES), *((column, 0, _FINE_FEATURES) for column in doses)]
+    found = (Modifier.learn(pilot, *each) for each in wanted)
+    return tuple(modifier for modifier in found if len(modifier.features))
+
+
+def _symmetric_root(matrix: Floats) -> Floats:
+    squares, axes = np.linalg.eigh(matrix)
+    return axes * np.sqrt(squares.clip(0)) @ axes.T
+
+
+class Curves(NamedTuple):
+    """The modifiers' part in a prior. `variations` are as in a `Response`."""
+
+    places: list[list[Integers]]
+    """Of the coefficients, for each intervention and modifier."""
+    amplitudes: Floats
+    """The squared size of each intervention's same-period effect."""
+    size: int
+
+    def prior(self, variations: Floats) -> Floats:
+        diagonal = np.zeros(self.size)
+        for (k, j), variance in np.ndenumerate(variations[1]):
+            diagonal[self.places[k][j]] = variance * self.amplitudes[k]
+        return np.diag(diagonal)
+
+    def weigh(
+        self, score: Floats, information: Floats, others: Floats, variations: Floats
+    ) -> Floats:
+        """Each in turn, with all else integrated out. `others` is the prior of the rest."""
+        variations = variations.copy()
+        count, last = len(self.places), len(self.places[0]) - 1
+        for k, j in itertools.product(range(count), (last, *range(last))):
+            variations[1, k, j], places = 0, self.places[k][j]
+            prior, crossed = others + self.prior(variations), information[:, places]
+            explained = np.linalg.solve(np.eye(self.size) + prior @ information, prior @ crossed).T
+            variations[:, k, j] = _weigh(
+                (score[places] - explained @ score) * np.sqrt(self.amplitudes[k]),
+                (crossed[places] - explained @ crossed) * self.amplitudes[k],
+                _BETWEEN_UNITS if j == last else _VARIES,
+            )
+        return variations
+
+
+def _weigh(score: Floats, information: Floats, chance: float) -> tuple[float, float]:
+    """The chance that a curve is there, and the prior variance that shrinks it as averaging would.
+
+    Its log likelihood is score·β − βᵀ information β / 2, in multiples of the same-period effect.
+    """
+    precisions, axes = np.linalg.eigh(information)
+    precisions, squares = precisions.clip(0), (score @ axes) ** 2
+
+    def kept(variances: Floats) -> Floats:
+        return 1 - 1 / (1 + np.outer(variances, precisions))
+
+    variances = np.r_[0, list(_VARIANCES)]
+    priors = np.r_[1 - chance, chance * np.array(list(_VARIANCES.values()))]
+    evidence = kept(variances) @ (squares / (precisions + TINY)) + np.log1p(-kept(variances)).sum(1)
+    chances = softmax(np.log(priors) + evidence / 2)
+    wanted = chances @ kept(variances).sum(axis=1)
+    return 1 - chances[0], float(np.interp(wanted, kept(_CANDIDATES).sum(axis=1), _CANDIDATES))
