@@ -97,9 +97,15 @@ def what_ifs(seeds, _) -> None:
         show(f"Counterfactual RMSE of noisy units, errors of {sizes[0]} to {sizes[1]} sd", runs)
 
 
+def judged(effect) -> dict:
+    lower, upper = effect.interval()
+    return {"estimate": effect.estimate, "se": effect.se, "covers": 1.0 * (lower < 1 < upper)}
+
+
 def coverage(seeds, _) -> None:
     runs = {"a quarter missing": [], "clean marked": [], "clean=None": []}
-    for seed in range(80 * len(seeds)):
+    runs["clean=None, four covariates"] = []
+    for seed in range(20 * len(seeds)):
         study, _ = driven_outcome(n=1000, sizes=(3, 6), seed=seed)
         roles = ROLES | {"unit_fields": ew.Shared()}
         models = (
@@ -107,12 +113,11 @@ def coverage(seeds, _) -> None:
             ew.correct_errors(study.recorded, clean=study.clean, **roles).model,
             ew.correct_errors(study.recorded, **roles).model,
         )
-        for found, model in zip(runs.values(), models, strict=True):
-            effect = model.effect({8: 1}, {8: 0})
-            lower, upper = effect.interval()
-            found.append(
-                {"estimate": effect.estimate, "se": effect.se, "covers": 1.0 * (lower < 1 < upper)}
-            )
+        for found, model in zip(runs.values(), models, strict=False):
+            found.append(judged(model.effect({8: 1}, {8: 0})))
+        crowded = driven_outcome(n=1000, covariates=4, sizes=(3, 6), seed=seed)[0].recorded
+        model = ew.correct_errors(crowded, interventions=[4], outcomes=[5]).model
+        runs["clean=None, four covariates"].append(judged(model.effect({4: 1}, {4: 0})))
     for name, found in runs.items():
         show(f"95% intervals for an effect of 1, {name}", found)
 

@@ -102,6 +102,14 @@ def skewed(rng, cause, n=5000):
     return x, {"interventions": {"a": [0]}, "outcomes": [1], "unit_fields": ew.Shared()}, 1.0
 
 
+def faint(rng, n):
+    """Half as many covariates again as units, each of which confounds a little."""
+    v = rng.normal(size=(n, 3 * n // 2))
+    a, noise = v.sum(axis=1) / np.sqrt(v.shape[1]) + rng.normal(size=(2, n))
+    roles = {"interventions": {"a": [0]}, "outcomes": [1], "unit_fields": ew.Shared()}
+    return np.column_stack([a, 0.5 * a + noise, v]), roles, 0.5
+
+
 def segments(rng, design, family=None, n=3000):
     """The effect is −0.2 or +0.5 by a segment, which also decides who is treated.
 
@@ -147,6 +155,13 @@ CASES = {
     "correlated noise, shuffled": partial(sites, noise=0.6, shuffled=True),
     **{f"spreading {size}": partial(spreading, size=size) for size in (0.3, 3, 1000)},
     "confounded trend": trend,
+    **{
+        f"20 sites, spillover {spill}, shuffled": partial(
+            sites, count=20, spill=spill, shuffled=True
+        )
+        for spill in (0, 0.05, 0.1, 0.15, 0.3)
+    },
+    **{f"faint confounders, n = {n}": partial(faint, n=n) for n in (100, 300)},
     **{
         f"{count} sites, {name}{', shuffled' * shuffled}": partial(
             sites, count=count, shuffled=shuffled, **options

@@ -13,6 +13,7 @@ import pytest
 import elsewise as ew
 import panel_scenarios as panels
 import scenarios
+import sites as strained
 
 MOST_MOVE = 0.3  # In standard errors.
 
@@ -104,6 +105,11 @@ def spreading(count=8, most=8, n=3000, **options):
     )
 
 
+def simulated(case):
+    x, roles, _ = strained.CASES[case](np.random.default_rng(0))
+    return Rows(x, roles, "a", outcome=len(roles["interventions"]["a"]))
+
+
 def few_switchers(simulate, count, **options):
     """`count` units ever have the intervention, and the last of them only in the last period."""
     study = simulate(0, **options)
@@ -163,6 +169,19 @@ SCENARIOS = {
     "proxies, robust": lambda: proxies(1, robust=True),
     "covariates": lambda: covariates(500, 12),
     "spreading": spreading,
+    **{
+        case: lambda case=case: simulated(case)
+        for case in (
+            "correlated noise, shuffled",
+            "4 sites, coupled",
+            "6 sites, binary spillover, shuffled",
+            "segments, yes or no, shared",
+            "segments, real, groups",
+            "segments, count, shared",
+            "segments, count, proxies",
+            "segments, amount, groups",
+        )
+    },
     "feedback": lambda: Panel(panels.feedback(0, units=300)),
     "feedback, robust": lambda: Panel(panels.feedback(0, units=300), {"robust": True}),
     "feedback with gaps": lambda: Panel(panels.with_gaps(panels.feedback, 0.1, 0, units=300)),

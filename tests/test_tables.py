@@ -193,6 +193,7 @@ def test_a_column_of_zeros_and_ones_is_a_mask(model):
         (member[:50].to_numpy(), "needs 211 entries"),
         (member.mask(member.index == 3), "missing entry"),
         (member.to_dict(), "got a dict"),
+        (member.to_frame(0), "got a table"),
     ):
         with pytest.raises((ValueError, TypeError), match=message):
             model.effect({"a": 1}, units=units)

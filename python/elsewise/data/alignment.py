@@ -59,6 +59,8 @@ def as_selection(
     """
     if isinstance(units, Mapping):
         raise TypeError("`units` takes ids or a mask, but got a dict. List the ids that you want.")
+    if len(getattr(units, "shape", ())) > 1 and not isinstance(units, np.ndarray):
+        raise TypeError("`units` takes ids or a mask, but got a table. Pass one of its columns.")
     if isinstance(units, str) or not isinstance(units, Iterable):
         units = [units]
     if isinstance(units, np.ndarray) and units.dtype == bool:

@@ -20,9 +20,10 @@ from elsewise.data.roles import Names
 
 # Penalties, times log p, of which chance reaches 2. A chance pick for an intervention only widens
 # the interval, but one for an outcome fits its noise and narrows it.
-_INTERVENTION_PENALTY, _OUTCOME_PENALTY, _CHECK_PENALTY = 1.0, 2.5, 1.5
+_INTERVENTION_PENALTY, _OUTCOME_PENALTY = 1.0, 2.5
 _REDUNDANT = 1e-8  # The share of a candidate's variance that those chosen must leave unexplained.
 _TELLING = 1.5  # In standard deviations, of a score that selection leaves below zero on average.
+_NEGLIGIBLE = 0.1  # An R² whose score, in a small table, must be ruled out instead.
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,8 @@ class DoubleSelection:
         """Whether the covariates that cannot be singled out predict both sides, all together."""
         bare, columns = _Span.of(self.design), self.design.encoder.positions(self.candidates)
         scores = (
-            [bare.predicting(t, columns, _CHECK_PENALTY).unexplained(t, columns) for t in side]
+            [bare.predicting(t, columns, _OUTCOME_PENALTY).unexplained(t, columns) for t in side]
             for side in (interventions, outcomes)
         )
-        return all(np.mean(side) > _TELLING for side in scores)
+        telling = min(_TELLING, _NEGLIGIBLE * self.design.units / math.sqrt(2 * len(columns)))
+        return all(np.mean(side) > telling for side in scores)
