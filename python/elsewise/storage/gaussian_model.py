@@ -19,6 +19,7 @@ from elsewise.directed.gaussian.modifiers import Modifier
 from elsewise.directed.gaussian.prior import KERNELS, Prior
 from elsewise.directed.gaussian.process import Process
 from elsewise.directed.gaussian.response import Response
+from elsewise.directed.gaussian.scales import Scales
 from elsewise.directed.gaussian.series import Covariates
 from elsewise.directed.gaussian.shocks import Shocks
 from elsewise.directed.gaussian.switching import Switching
@@ -46,9 +47,10 @@ _BASELINE = Fields(
 )
 _PROCESS = Fields(
     Process,
-    "units known fixed_covariance course_covariance typical_scale scale_freedom concentration",
+    "units known fixed_covariance course_covariance concentration",
     covariates=Fields(Covariates, "varying constant centre scale"),
     baseline=_BASELINE,
+    unit_scales=Fields(Scales, "typical freedom"),
     clusters=Fields(ClusterSums, "clusters totals"),
 )
 _ADOPTION = Fields(Adoption, "rates index centre traits covariance distance")

@@ -102,11 +102,16 @@ def fit_baseline(series: Blocks[Series], start: Baseline) -> Baseline:
     return run_em(_rounds(series, start), _MOST_ROUNDS, failure=None)
 
 
+def refit_mean(series: Blocks[Series], baseline: Baseline) -> Baseline:
+    """To these compressed series, with the covariance as it is."""
+    return _with_mean(baseline, Sums(*series.sum(baseline_sums, baseline)))
+
+
 def _rounds(series: Blocks[Series], baseline: Baseline) -> Iterator[Round[Baseline]]:
     bases, mixer = kernels(baseline.periods, baseline.periods), Anderson()
     while True:
         sums = Sums(*series.sum(baseline_sums, baseline))
-        updated = _maximise(baseline, sums, bases)
+        updated = _with_covariance(_with_mean(baseline, sums), sums, bases)
         change = _standardised_change(baseline, updated, sums)
         yield Round(updated, np.sqrt(np.mean(change**2)), _TOLERANCE)
         baseline = _moved(updated, mixer.step(_flat(updated), change))
@@ -131,32 +136,35 @@ def _moved(baseline: Baseline, step: Floats) -> Baseline:
     )
 
 
-def _maximise(baseline: Baseline, sums: Sums, bases: Floats) -> Baseline:
-    """Generalised least squares for the fixed effects, and EM's step for the rest."""
-    matrix, cells = baseline.covariance.matrix, len(sums.products)
+def _with_mean(baseline: Baseline, sums: Sums) -> Baseline:
+    """Generalised least squares for the fixed effects, and EM's step for the courses."""
+    covariance, cells = baseline.covariance, len(sums.products)
     step = inverse_information(sums.information) @ sums.score
-    gram = sums.constant_products + np.diag(baseline.penalties)
-    inverse, old = np.linalg.inv(gram), baseline.courses[1:]
-    courses = inverse @ (sums.course_scores @ matrix + sums.constant_products @ old)
-    # The period effects take one unit's worth of information.
-    units = max(sums.units - 1, 1)
-    factor = baseline.covariance.factor
+    inverse = np.linalg.inv(sums.constant_products + np.diag(baseline.penalties))
+    totals = sums.course_scores @ covariance.matrix + sums.constant_products @ baseline.courses[1:]
+    courses = inverse @ totals
+    # MacKay's update: the prior's variance is the course's size per parameter that it uses.
+    used = cells * (1 - baseline.penalties * inverse.diagonal())
+    sizes = np.square(courses @ covariance.whitener.T).sum(axis=1)
+    return replace(
+        baseline,
+        courses=np.vstack([baseline.courses[0] + step[:cells], courses]),
+        slopes=baseline.slopes + step[cells:].reshape(baseline.slopes.shape),
+        penalties=(used + 1) / (sizes + 1 / sums.units),
+    )
+
+
+def _with_covariance(baseline: Baseline, sums: Sums, bases: Floats) -> Baseline:
+    """EM's step."""
+    factor, cells = baseline.covariance.factor, len(sums.products)
+    units = max(sums.units - 1, 1)  # The period effects take one unit's worth of information.
     known = factor.T @ sums.information[:cells, :cells] @ factor / sums.units
     shares, axes = np.linalg.eigh(known)  # Rounding can take the share that is known past 1.
     unknown = factor @ axes * np.sqrt((1 - shares).clip(0, 1))
     products = sums.products + units * unknown @ unknown.T
     products += _LEAST_NOISE * np.diag(products.diagonal())
     prior = baseline.prior.updated(bases, products, units)
-    # MacKay's update: the prior's variance is the course's size per parameter that it uses.
-    used = cells * (1 - baseline.penalties * inverse.diagonal())
-    sizes = np.square(courses @ baseline.covariance.whitener.T).sum(axis=1)
-    return Baseline(
-        np.vstack([baseline.courses[0] + step[:cells], courses]),
-        baseline.slopes + step[cells:].reshape(baseline.slopes.shape),
-        Covariance.of(prior.posterior(bases, products, units)),
-        prior,
-        (used + 1) / (sizes + 1 / sums.units),
-    )
+    return replace(baseline, covariance=prior.posterior(bases, products, units), prior=prior)
 
 
 def _standardised_change(old: Baseline, new: Baseline, sums: Sums) -> Floats:

@@ -14,12 +14,13 @@ from elsewise.directed.design import PanelDesign
 from elsewise.directed.estimation import MixedEstimate
 from elsewise.directed.gaussian.absorbing import Absorbing, Timing
 from elsewise.directed.gaussian.adoption import Adoption, Histories
-from elsewise.directed.gaussian.baseline import Baseline, fit_baseline, start_baseline
+from elsewise.directed.gaussian.baseline import Baseline, fit_baseline, refit_mean, start_baseline
 from elsewise.directed.gaussian.g_estimation import fit_response
 from elsewise.directed.gaussian.inputs import Block, Inputs
 from elsewise.directed.gaussian.leads import Leads, estimate_leads, has_leads
 from elsewise.directed.gaussian.predictions import Separated
 from elsewise.directed.gaussian.process import Process
+from elsewise.directed.gaussian.scales import evened
 from elsewise.directed.gaussian.series import Covariates, Series, by_outcome
 from elsewise.directed.gaussian.switching import Switching
 from elsewise.directed.pilot import draw_pilot
@@ -127,7 +128,9 @@ def _process(
 ) -> Process:
     compact = series.map(Series.compressed)
     start = start or start_baseline(compact, design.outcomes, len(covariates.varying))
-    return Process.of(covariates, fit_baseline(compact, start), series)
+    plain = fit_baseline(compact, start)
+    baseline = refit_mean(compact, fit_baseline(evened(series, plain), plain))
+    return Process.of(covariates, baseline, series)
 
 
 def _switching(

@@ -108,10 +108,24 @@ class Prior:
         """The expected covariance over `posterior`: what a unit outside the fit would show."""
         return (units + self.strength + cells - 1) / (units + self.strength)
 
-    def posterior(self, bases: Floats, products: Floats, units: float) -> Floats:
-        """The inverse of the expected precision."""
-        freedom = self.strength + len(products) - 1
-        return (products + freedom * self.centre(bases)) / (units + freedom)
+    def posterior(self, bases: Floats, products: Floats, units: float) -> Covariance:
+        """The inverse of the expected precision, but a direction that stands out is shrunk less."""
+        centre, freedom = Covariance.of(self.centre(bases)), self.strength + len(products) - 1
+        sizes, axes = np.linalg.eigh(centre.whiten(products) / units)
+        blended = (units * sizes + freedom) / (units + freedom)
+        root = centre.factor @ axes * np.sqrt(np.maximum(blended, _spikes(sizes, units)))
+        return Covariance.of(root @ root.T)
+
+
+def _spikes(eigenvalues: Floats, units: float) -> Floats:
+    """The variance along each sample eigenvector, were the truth I plus a few factors.
+
+    It is 1 up to the edge of the Marchenko–Pastur law (Donoho, Gavish and Johnstone, 2018).
+    """
+    ratio = len(eigenvalues) / units
+    half = (np.maximum(eigenvalues, (1 + np.sqrt(ratio)) ** 2) - 1 - ratio) / 2
+    excess = half + np.sqrt((half**2 - ratio).clip(0))
+    return np.where(half**2 > ratio * (1 + 1e-9), 1 + (excess**2 - ratio) / (excess + ratio), 0)
 
 
 def _combine(weights: Floats, bases: Floats) -> Floats:

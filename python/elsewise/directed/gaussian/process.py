@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import digamma, polygamma
 
 from elsewise.base.arrays import TINY, Booleans, Floats
 from elsewise.data.blocks import Blocks
@@ -16,6 +15,7 @@ from elsewise.directed.gaussian.baseline import Baseline, Sums, baseline_sums, i
 from elsewise.directed.gaussian.conditioning import Covariance
 from elsewise.directed.gaussian.influences import Influences, rescaled
 from elsewise.directed.gaussian.prior import RANDOM_EFFECTS, kernels
+from elsewise.directed.gaussian.scales import Scales, innovation_squares, log_variance_moments
 from elsewise.directed.gaussian.series import Covariates, Series, by_outcome
 from elsewise.solve.variance import (
     ClusterSums,
@@ -24,9 +24,6 @@ from elsewise.solve.variance import (
     influence_products,
     sandwich,
 )
-
-_LEAST_SCALE = 1e-2  # Keeps the logarithm of a unit that never moves finite.
-_LEAST_SPREAD = 1e-2
 
 
 @dataclass(frozen=True)
@@ -40,9 +37,7 @@ class Process:
     """Of the period effects, then the slopes."""
     course_covariance: Floats
     """The covariates' courses have this times the period effects' covariance."""
-    typical_scale: Floats
-    scale_freedom: Floats
-    """For each outcome, a unit's covariance is Σ times a scaled inverse χ² with these two."""
+    unit_scales: Scales
     concentration: Floats
     """Of each fitted cell: the sum of the squared shares of the units that are seen in it."""
     clusters: ClusterSums | None
@@ -65,7 +60,6 @@ class Process:
             scores, cells = np.split(each.totals, [len(bread)], axis=1)
             shares = cells / np.maximum(counts, TINY)
             clusters = replace(each, totals=np.hstack([scores @ bread, shares]))
-        typical_scale, scale_freedom = _scales(*logs)
         return cls(
             covariates,
             _bridged(baseline, known),
@@ -73,8 +67,7 @@ class Process:
             known,
             robust + rescaled(bread, lacking),
             courses,
-            typical_scale,
-            scale_freedom,
+            Scales.of(logs),
             concentration,
             clusters,
         )
@@ -100,9 +93,8 @@ class Process:
 
         The scores may have `lost` some of those, to effects that are free for each unit.
         """
-        squares, counts = _squares(series, scores, self.baseline)
-        freedom = self.scale_freedom[:, None] + (counts - lost).clip(0)
-        return ((self.typical_scale * self.scale_freedom)[:, None] + squares) / freedom, freedom
+        squares, counts = innovation_squares(series, scores, self.baseline)
+        return self.unit_scales.posterior(squares, (counts - lost).clip(0))
 
     def influences(self, periods: Floats, slopes: Floats) -> Influences:
         """The fitted units', on quantities with these (quantities, ...) gradients."""
@@ -164,13 +156,6 @@ def _bridged(baseline: Baseline, known: Booleans) -> Baseline:
     return replace(baseline, courses=courses)
 
 
-def _squares(series: Series, scores: Floats, baseline: Baseline) -> tuple[Floats, Floats]:
-    """(outcomes, units): the sum of squared innovations, and their number."""
-    squares = np.square(scores @ baseline.covariance.factor)
-    each = np.tile(np.eye(baseline.outcomes), baseline.periods)
-    return each @ squares.T, each @ series.patterns.seen.T
-
-
 def _closing_sums(series: Series, baseline: Baseline) -> tuple[Any, ...]:
     """`Sums`; the scores' products; each cell's weights and their squares; the moments of the
     units' log variances; and with clusters, their scores and their weights in each cell.
@@ -182,25 +167,8 @@ def _closing_sums(series: Series, baseline: Baseline) -> tuple[Any, ...]:
         baseline_sums(series.compressed(), baseline),
         influence_products(fixed, weights),
         np.array([weights, weights**2]) @ seen,
-        _log_variance_moments(series, scores, baseline) @ weights,
+        log_variance_moments(*innovation_squares(series, scores, baseline), weights),
     )
     if series.clusters is None:
         return sums
     return *sums, ClusterSums.of(series.clusters, np.hstack([fixed, seen]) * weights[:, None])
-
-
-def _log_variance_moments(series: Series, scores: Floats, baseline: Baseline) -> Floats:
-    """(4, outcomes, units): a one, an unbiased log variance, its square, and its own variance."""
-    squares, counts = _squares(series, scores, baseline)
-    whole, halves = counts.astype(int), np.maximum(np.arange(baseline.periods + 1), 1) / 2
-    logs = np.log(squares / np.maximum(counts, 1) + _LEAST_SCALE)
-    logs -= (digamma(halves) - np.log(halves))[whole]
-    return np.array([logs**0, logs, logs**2, polygamma(1, halves)[whole]]) * (counts > 0)
-
-
-def _scales(units: Floats, total: Floats, squares: Floats, chance: Floats) -> tuple[Floats, Floats]:
-    """By the spread of the units' log variances beyond chance (Smyth, 2004)."""
-    mean = total / units
-    spread = (squares - mean * total) / np.maximum(units - 1, 1) - chance / units
-    half = 0.5 + 1 / np.maximum(spread, _LEAST_SPREAD)  # About the inverse of the trigamma.
-    return np.exp(mean + digamma(half) - np.log(half)), 2 * half
