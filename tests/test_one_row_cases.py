@@ -1,5 +1,6 @@
 """Default fits on studies that the model describes only roughly, or that strain it."""
 
+import contextlib
 from functools import partial
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import optimize, stats
 from scipy.special import expit
 
 import elsewise as ew
+import sites
 
 SITES = 5
 GROUPS = {"interventions": {"a": range(SITES)}, "outcomes": {"y": range(SITES, 2 * SITES)}}
@@ -184,8 +186,20 @@ def test_more_faint_confounders_than_units_are_refused_unless_the_intervention_i
     random, noise, cause = *rng.normal(size=(2, 300)), x.sum(axis=1) / 15
     with pytest.raises(ValueError, match="400 covariates are too many to adjust for with 300"):
         adjusted(random + cause, cause + noise, x).effect({0: 1}, {0: 0})
-    effect = adjusted(random, cause + noise, x).effect({0: 1}, {0: 0})
-    assert abs(effect.estimate) < 3 * effect.se
+    answered = []
+    for random in rng.normal(size=(12, 300)):
+        with contextlib.suppress(ValueError):
+            answered.append(adjusted(random, cause + noise, x).effect({0: 1}, {0: 0}))
+    assert len(answered) >= 9
+    assert all(abs(effect.estimate) < 3 * effect.se for effect in answered)
+
+
+def test_faint_confounders_are_refused_in_a_small_table_too():
+    refused = 0
+    for seed in range(20):
+        x, roles, _ = sites.faint(np.random.default_rng(seed), 100)
+        refused += "too many to adjust for" in ew.fit(x, **roles).summary()
+    assert refused >= 15
 
 
 @pytest.mark.parametrize("dose", [0, 30])

@@ -23,7 +23,7 @@ from elsewise.data.roles import Names
 _INTERVENTION_PENALTY, _OUTCOME_PENALTY = 1.0, 2.5
 _REDUNDANT = 1e-8  # The share of a candidate's variance that those chosen must leave unexplained.
 _TELLING = 1.5  # In standard deviations, of a score that selection leaves below zero on average.
-_NEGLIGIBLE = 0.1  # An R² whose score, in a small table, must be ruled out instead.
+_NEGLIGIBLE = 0.1  # An R². A small table must score below it on one side, if the other tells.
 
 
 @dataclass(frozen=True)
@@ -103,9 +103,14 @@ class DoubleSelection:
     def leaves_confounding(self, interventions: Integers, outcomes: Integers) -> bool:
         """Whether the covariates that cannot be singled out predict both sides, all together."""
         bare, columns = _Span.of(self.design), self.design.encoder.positions(self.candidates)
-        scores = (
-            [bare.predicting(t, columns, _OUTCOME_PENALTY).unexplained(t, columns) for t in side]
+        weaker, stronger = sorted(
+            np.mean(
+                [
+                    bare.predicting(t, columns, _OUTCOME_PENALTY).unexplained(t, columns)
+                    for t in side
+                ]
+            )
             for side in (interventions, outcomes)
         )
-        telling = min(_TELLING, _NEGLIGIBLE * self.design.units / math.sqrt(2 * len(columns)))
-        return all(np.mean(side) > telling for side in scores)
+        negligible = _NEGLIGIBLE * self.design.units / math.sqrt(2 * len(columns))
+        return bool(stronger > _TELLING and weaker > min(_TELLING, negligible))
