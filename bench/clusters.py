@@ -1,4 +1,4 @@
-"""Coverage with `cluster=` and `weights=`, when policies and shocks are set by cluster.
+"""Coverage with `cluster=`, `weights=` and `strata=`, when policies and shocks are set by cluster.
 
 python bench/clusters.py [--seeds 400] [--first-seed 0] [WORD ...]
 """
@@ -43,6 +43,24 @@ def weighted(seed, *, units=300, switching=False):
     return frame, (effects @ weights).sum() / (a @ weights).sum()
 
 
+def stratified(seed, *, size=10, crossed=False, switching=False, units=400):
+    """Each stratum drifts, and adopts more the faster it does. The effect is 1."""
+    rng = np.random.default_rng(seed)
+    labels = {"row": np.arange(units) // size, "column": rng.permutation(units) // size}
+    times, shared, pull = np.arange(PERIODS)[:, None], 0.0, 0.0
+    for name in ["row", "column"][: 1 + crossed]:
+        slopes = rng.normal(size=units // size)
+        shared += (0.5 * times * slopes + rng.normal(size=(PERIODS, len(slopes))))[:, labels[name]]
+        pull += 0.5 * slopes[labels[name]]
+    first = np.where(
+        rng.logistic(size=units) < pull - 0.5, rng.integers(3, PERIODS, units), PERIODS
+    )
+    a = rng.logistic(size=shared.shape) < shared / 2 - 0.5 if switching else times >= first
+    y = a + shared + rng.normal(size=units) + rng.normal(size=a.shape)
+    columns = {name: np.broadcast_to(each, y.shape) for name, each in labels.items()}
+    return long_table(y=y, a=1 * a, **columns), 1.0
+
+
 def catalogue():
     for clusters in (12, 24, 50):
         for unequal in (False, True):
@@ -55,6 +73,13 @@ def catalogue():
         partial(by_state, switching=True, binary=True),
         {"cluster": "state"},
     )
+    for kind in ("adoption", "switching"):
+        simulate = partial(stratified, switching=kind == "switching")
+        for size in (2, 10, 100):
+            yield f"strata of {size}, {kind}", partial(simulate, size=size), {"strata": "row"}
+        told = {"strata": ["row", "column"]}
+        yield f"crossed strata, {kind}", partial(simulate, crossed=True), told
+        yield f"strata as clusters, {kind}", simulate, {"strata": "row", "cluster": "row"}
     for units in (50, 300):
         simulate = partial(weighted, units=units)
         yield f"weights, {units} units, adoption", simulate, {"weights": "size"}

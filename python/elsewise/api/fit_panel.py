@@ -28,7 +28,7 @@ from elsewise.data.timeline import Timeline
 from elsewise.directed.design import PanelDesign, learn_design
 from elsewise.directed.estimation import estimate
 from elsewise.directed.exogeneity import refuse_derived, responding_covariates
-from elsewise.directed.gaussian.estimation import estimate_gaussian, suits
+from elsewise.directed.gaussian.estimation import estimate_gaussian, require_stratifiable, suits
 from elsewise.directed.limits import require_noise
 from elsewise.directed.outcome_types import (
     choose_families,
@@ -55,6 +55,7 @@ def fit_panel(
     states: Selection = None,
     cluster: Hashable | list[Any] = None,
     weights: Hashable = None,
+    strata: Hashable | list[Any] = None,
     anticipation: int = 0,
     lags: int | Literal["auto"] = "auto",
     factors: int | Literal["auto"] = "auto",
@@ -77,6 +78,7 @@ def fit_panel(
             may change. What-ifs roll them forward.
         cluster: A column, or a list of them, that groups units whose errors may be dependent.
         weights: A column of sampling weights, constant within a unit.
+        strata: A column whose labels each get period effects of their own, or a list of such.
         anticipation: How many periods before a unit adopts already count as treated.
         lags: How many earlier periods an outcome depends on.
         factors: How many patterns over time the hidden confounder drifts along.
@@ -95,10 +97,10 @@ def fit_panel(
     declared = _declared(support, roles)
     roles = _with_exposures(table, roles, declared)
     anticipation = count("anticipation", anticipation, least=0)
-    roles = replace(roles.sampled(cluster, weights), anticipation=anticipation)
+    roles = replace(roles.sampled(cluster, weights, strata), anticipation=anticipation)
 
     def gaussian(design: PanelDesign) -> bool:
-        return fixed == (None, None) and suits(design)
+        return bool(roles.strata) or (fixed == (None, None) and suits(design))
 
     read = partial(kind.read, table, times)
     prepare = partial(_prepare, table, read, timeline, declared, robust, gaussian)
@@ -109,6 +111,8 @@ def fit_panel(
         if responding := _responding(pilot, design, encoder):
             roles = roles.with_responding(responding)
             panel, grids, encoder, screen, design = prepare(roles)
+        if roles.strata:
+            require_stratifiable(design, fixed != (None, None))
         fitted = (
             estimate_gaussian(grids, design)
             if gaussian(design)

@@ -77,6 +77,8 @@ class Residuals:
     """Minus the second derivative of a cell's log density in its linear predictor."""
     confounding: Mapping[int, Floats]
     """What the random intercepts and loadings add to a cell's mean, in every cell."""
+    strata: Mapping[int, Floats] = field(default_factory=dict, kw_only=True)
+    """What any strata add to each outcome."""
     marginal: bool = field(default=False, kw_only=True)
     """Whether the random effects are integrated out, so that `values` are given the past alone.
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from elsewise.base.arrays import Booleans, Floats, Integers, Keys
 
-_BY_UNIT = ("values", "rows", "ids", "keys", "sampling_weights", "included", "clusters")
+_BY_UNIT = ("values", "rows", "ids", "keys", "sampling_weights", "included", "clusters", "strata")
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,8 @@ class Grid:
     """How many of the leading columns are outcomes."""
     clusters: Keys | None = None
     """A hash of each unit's cluster. None if units are independent."""
+    strata: Keys | None = None
+    """(columns, units): a hash of each unit's label in each column of strata."""
 
     @property
     def periods(self) -> int:

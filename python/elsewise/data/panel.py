@@ -51,8 +51,9 @@ class Labels:
             missing |= series.is_nan()
         if missing.any():
             raise ValueError(
-                f"Every row needs a unit, a time and any cluster, but {name!r} is missing in row "
-                f"{table.row_number(missing.arg_true()[0])}. Fill it in, or drop the row."
+                f"Every row needs a unit, a time and any cluster or stratum, but {name!r} is "
+                f"missing in row {table.row_number(missing.arg_true()[0])}. Fill it in, or "
+                "drop the row."
             )
         return cls(series, *_rank(series, name))
 
@@ -97,9 +98,14 @@ class Ids:
             unit = self.distinct()[self.codes[differs.argmax()]]
             raise ValueError(
                 f"{' with '.join(map(repr, names))} changes within unit {unit!r}, but a unit has "
-                "one weight and one cluster. Give all its rows one value, such as its first."
+                "one weight, cluster and stratum. Give all its rows one value, such as its first."
             )
         return values[self.examples]
+
+    def labelled(self, table: Table, *names: Hashable) -> Keys:
+        """The key of each unit's one label in the named columns."""
+        groups = Ids.of(table, names)
+        return self.own(groups.keyed()[1][groups.codes], *names)
 
     def keyed(self) -> tuple[NDArray[Any], Keys]:
         """The distinct ids as an array, and the key of each."""
@@ -155,18 +161,20 @@ class Panel:
         periods = timeline.periods(times.distinct())
         rows = _arrange(table, units, times, periods, max(len(timeline), int(periods.max()) + 1))
         (ids, keys), x = units.keyed(), encoder.encode(table)
-        weights, clusters = np.ones(len(ids)), None
+        weights, clusters, strata = np.ones(len(ids)), None, None
         if roles.weights is not None:
             weights = units.own(read_weights(table, roles.weights), roles.weights)
         if roles.cluster:
-            groups = Ids.of(table, roles.cluster)
-            clusters = units.own(groups.keyed()[1][groups.codes], *roles.cluster)
+            clusters = units.labelled(table, *roles.cluster)
+        if roles.strata:  # Mixed with their place, as two columns may hold the same labels.
+            keys_by_column = (units.labelled(table, name) for name in roles.strata)
+            strata = np.array([mix(each + k) for k, each in enumerate(keys_by_column)])
         width, grids = max(_BLOCK_CELLS // len(rows) // 8, 32) * 8, []
         for part in (slice(first, first + width) for first in range(0, len(ids), width)):
             held, outcomes = rows[:, part], len(roles.modelled)
             by_unit = ids[part], keys[part], weights[part], np.ones(held.shape[1], bool)
-            own = None if clusters is None else clusters[part]
-            grids.append(Grid(_core.gather_cells(x.T, held), held, *by_unit, outcomes, own))
+            own = (None if each is None else each[..., part] for each in (clusters, strata))
+            grids.append(Grid(_core.gather_cells(x.T, held), held, *by_unit, outcomes, *own))
         return cls(table, units, times, periods, len(rows), Blocks(grids))
 
     @property

@@ -61,6 +61,8 @@ class Roles:
     cluster: Names = ()
     """The columns that together label groups of units whose errors may be dependent."""
     weights: Hashable = None
+    strata: Names = ()
+    """In a panel, columns whose labels each have period effects of their own."""
     anticipation: int = 0
     """How many periods before a panel's unit adopts already count as treated."""
     states: Names = ()
@@ -144,18 +146,16 @@ class Roles:
         rest = Role(tuple(name for name in self.covariates.names if name not in names))
         return replace(self, covariates=rest, states=self.states + names, responding=names)
 
-    def sampled(self, cluster: Any, weights: Hashable) -> Roles:
+    def sampled(self, cluster: Any, weights: Hashable, strata: Any = None) -> Roles:
         """With how the units were sampled. These columns may have another role too."""
         if not isinstance(weights, Hashable):
             raise TypeError(f"`weights` names a column, but got a {type(weights).__name__}.")
-        if not isinstance(cluster, Hashable | list):
-            raise TypeError(f"`cluster` names columns, but got a {type(cluster).__name__}.")
-        names = cluster if isinstance(cluster, list) else [cluster] * (cluster is not None)
-        return replace(self, cluster=tuple(names), weights=weights)
+        cluster, strata = _listed("cluster", cluster), _listed("strata", strata)
+        return replace(self, cluster=cluster, weights=weights, strata=strata)
 
     @property
     def sampling(self) -> Names:
-        return self.cluster + (self.weights,) * (self.weights is not None)
+        return self.cluster + self.strata + (self.weights,) * (self.weights is not None)
 
     @property
     def modelled(self) -> Names:
@@ -218,6 +218,14 @@ class Roles:
                 "Groups are aligned by position, so they need the same number of columns, "
                 f"but they have {sizes}."
             )
+
+
+def _listed(argument: str, given: Any) -> Names:
+    if not isinstance(given, Hashable | list):
+        raise TypeError(f"`{argument}` names columns, but got a {type(given).__name__}.")
+    return (
+        tuple(dict.fromkeys(given)) if isinstance(given, list) else (given,) * (given is not None)
+    )
 
 
 def _role_of_each(roles: Mapping[str, Names]) -> dict[Hashable, str]:

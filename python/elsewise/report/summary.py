@@ -119,6 +119,8 @@ def _fates(fitted: FittedPanel) -> Integers:
 def _sampling(roles: Roles) -> Iterator[str]:
     if roles.cluster:
         yield f"Errors are clustered by {listed(roles.cluster)}"
+    if roles.strata:
+        yield f"Period effects differ by {listed(roles.strata)}"
     if roles.weights is not None:
         yield f"Units are weighted by {roles.weights}"
 

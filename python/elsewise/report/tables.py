@@ -55,11 +55,8 @@ class Tabulated:
 
 
 def describe_fit(roles: Roles, rows: int | None) -> dict[str, Any]:
-    found = {"outcome": ", ".join(map(str, roles.outcomes.variables)), "N": rows}
-    return found | (
-        {"fixef": (*roles.unit, roles.time), "cluster": roles.cluster or roles.unit}
-        if roles.unit
-        else {"cluster": roles.cluster}
-        if roles.cluster
-        else {}
-    )
+    found: dict[str, Any] = {"outcome": ", ".join(map(str, roles.outcomes.variables)), "N": rows}
+    if roles.unit:
+        periods = [f"{name}^{roles.time}" for name in roles.strata]
+        found["fixef"] = (*roles.unit, *(periods or (roles.time,)))
+    return found | ({"cluster": names} if (names := roles.cluster or roles.unit) else {})

@@ -22,6 +22,7 @@ from elsewise.directed.gaussian.response import Response
 from elsewise.directed.gaussian.scales import Scales
 from elsewise.directed.gaussian.series import Covariates
 from elsewise.directed.gaussian.shocks import Shocks
+from elsewise.directed.gaussian.strata import Strata
 from elsewise.directed.gaussian.switching import Switching
 from elsewise.solve.variance import ClusterSums
 from elsewise.storage.mixed_model import DESIGN
@@ -45,10 +46,11 @@ _BASELINE = Fields(
     covariance=Fields(Covariance, "factor"),
     prior=Fields(Prior, "correlation strength", kernels=("weights", _KernelWeights())),
 )
+_STRATA = Fields(Strata, "labels effects counts concentration")
 _PROCESS = Fields(
     Process,
     "units known fixed_covariance course_covariance concentration",
-    covariates=Fields(Covariates, "varying constant centre scale"),
+    covariates=Fields(Covariates, "varying constant centre scale", strata=_STRATA),
     baseline=_BASELINE,
     unit_scales=Fields(Scales, "typical freedom"),
     clusters=Fields(ClusterSums, "clusters totals"),
@@ -62,7 +64,9 @@ _ABSORBING = Fields(
     shocks=Each(Fields(Shocks, "excess freedom concentration design_effect")),
     surfaces=Each(Fields(Surface, "counts means covariance freedom", heterogeneity=_HETEROGENEITY)),
 )
-_EQUATION = Fields(WorkingEquation, "means covariates centres spreads coefficients history sizes")
+_EQUATION = Fields(
+    WorkingEquation, "means covariates centres spreads coefficients history sizes", strata=_STRATA
+)
 _RESPONSE = "basis shapes coefficients covariance freedom carry_over confounding instruments"
 _SWITCHING = Fields(
     Switching,

@@ -47,7 +47,7 @@ _ROLES = Fields(
     Roles,
     "used proxies conditioning",
     given="unit time",
-    optional="cluster weights anticipation states responding",
+    optional="cluster weights strata anticipation states responding",
     interventions=_ROLE,
     outcomes=_ROLE,
     covariates=_ROLE,

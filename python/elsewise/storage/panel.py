@@ -18,7 +18,7 @@ from elsewise.storage.mixed_model import MIXED_MODEL
 from elsewise.storage.sections import Description, Each, Fields, OneOf
 from elsewise.storage.shared import ENCODER, SCREEN, is_held
 
-_OPTIONAL = "cluster", "weights", "anticipation", "states", "responding"
+_OPTIONAL = "cluster", "weights", "strata", "anticipation", "states", "responding"
 
 
 class _PanelRoles:

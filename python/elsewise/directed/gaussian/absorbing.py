@@ -132,6 +132,10 @@ class Absorbing:
         known = process.known[outcome].take(np.arange(grid.periods), mode="clip")
         cells = cells.without("whose unit is never seen untreated", ~seen)
         cells = cells.without("in a period with no untreated unit", ~known[:, None])
+        if strata := process.covariates.strata:
+            cells = cells.without(
+                "whose stratum has no untreated unit", ~strata.known(grid, outcome)
+            )
         beyond = np.zeros(grid.rows.shape, bool)
         for plan in contrast.cells_of or (contrast.first, contrast.second):
             treated = self.timing.treated(grid, plan)
@@ -228,16 +232,20 @@ class Absorbing:
         series, scores, exits = series.take(adopters), scores[adopters], exits[adopters]
         filled = scores @ baseline.covariance.matrix
         shifts = self.adoption.shifts(baseline, series, filled, exits)[..., own]
-        expected = (baseline.mean(series) + filled)[:, own] + self.adoption.traits @ shifts
+        expected = (baseline.mean(series) + series.offsets + filled)[:, own]
+        expected += self.adoption.traits @ shifts
         exposure, values = (
             np.arange(grid.periods) - exits[:, None],
             grid.values[outcome].T[adopters],
         )
         known = np.pad(process.known[outcome], (0, grid.periods - process.known.shape[1]))
         seen = (exposure >= 0) & known & ~np.isnan(values)
+        if strata := process.covariates.strata:
+            seen &= strata.known(grid, outcome).T[adopters]
         scales, freedom = (each[outcome] for each in process.scales(series, scores))
         values = np.where(seen, values - expected, 0.0)
-        gaps = Gaps(series, values, seen, exposure, shifts, scales, freedom, features[adopters])
+        by_unit = scales, freedom, features[adopters], grid.keys[adopters]
+        gaps = Gaps(series, values, seen, exposure, shifts, *by_unit)
         return Block(adopters, gaps, features)
 
     def _surface(self, process: Process, grids: Blocks[Grid], outcome: int) -> Surface:
@@ -246,7 +254,8 @@ class Absorbing:
         if not longest:
             raise ValueError(
                 "No treated outcome can be compared with anything: that takes a unit which is "
-                "seen before it is treated, and another that is still untreated afterwards."
+                "seen before it is treated, and another that is still untreated afterwards"
+                f"{' in the same stratum' * bool(process.covariates.strata)}."
             )
         found = self._means(blocks.map(_exposed), longest, outcome, process)
         known = np.flatnonzero(found.counts)

@@ -16,6 +16,7 @@ import numpy as np
 from elsewise.base.arrays import TINY, Booleans, Floats
 from elsewise.data.grid import Grid, carry_forward, from_first, lagged
 from elsewise.directed.gaussian.conditioning import Covariance
+from elsewise.directed.gaussian.strata import Strata
 
 MODIFIERS = 2
 """Besides each outcome's first value: the intervention's own propensity, and its past mean."""
@@ -48,6 +49,8 @@ class WorkingEquation:
     """(periods × interventions, periods × outcomes and interventions): on earlier deviations."""
     sizes: Floats
     """(interventions, modifiers): their standard deviations."""
+    strata: Strata | None = None
+    """If it was learned from a grid less their effects."""
 
     @classmethod
     def learn(cls, pilot: Grid, means: Floats, covariates: tuple[int, ...]) -> WorkingEquation:
@@ -83,6 +86,7 @@ class WorkingEquation:
         return replace(fitted, sizes=np.sqrt(squares / counts.sum()) + 1e-9)
 
     def assigned(self, grid: Grid) -> Assigned:
+        grid = self.strata.removed(grid) if self.strata else grid
         past, fitted = _Past(grid, self.means), self.means.shape[1]
         given = past.deviations[grid.outcomes :]
         foreseen = np.tensordot(self.coefficients, self._features(past), 1)

@@ -44,6 +44,8 @@ class Pasts(NamedTuple):
     scales: Floats
     freedom: Floats
     """Of each unit's scale."""
+    leverage: Floats
+    """Each unit's, in its strata."""
     clusters: Keys | None
 
     @property
@@ -94,6 +96,7 @@ class Cohorts:
             weights * ~adopts * self.rates,
             scales * self.process.inflation,
             freedom,
+            series.leverage(baseline.outcomes)[self.outcome],
             series.clusters,
         )
 

@@ -130,6 +130,13 @@ class GaussianEngine:
 
     def require_answerable(self, grids: Blocks[Grid]) -> None:
         require_absorbed(grids, self.estimate.design, self.encoder.columns)
+        strata = self.process.covariates.strata
+        if strata and (count := grids.sum(strata.count_unknown)):
+            raise ValueError(
+                f"In `data`, {count} unit{'s have' if count > 1 else ' has'} a label of "
+                f"{' or '.join(map(repr, self.roles.strata))} that the fit did not see, and so no "
+                "period effects. Fit again on a table that includes them."
+            )
 
     def follow(self, grid: Grid, plan: Plan) -> dict[int, Floats]:
         return self.effects.follow(self.process, grid, plan)
@@ -170,7 +177,12 @@ class GaussianEngine:
         prediction = self._predict(grid, Plan())
         values = dict(enumerate(prediction.innovations()))
         confounding = dict(enumerate(prediction.random_effects()))
-        return [Residuals(np.empty((0, grid.units)), values, {}, confounding, marginal=True)]
+        found = Residuals(np.empty((0, grid.units)), values, {}, confounding, marginal=True)
+        if strata := self.process.covariates.strata:
+            found = replace(
+                found, strata=dict(enumerate(strata.offsets(grid, range(grid.outcomes))))
+            )
+        return [found]
 
     def used(self, grid: Grid) -> Booleans:
         return np.logical_or.reduce(grid.seen[: grid.outcomes])
@@ -204,6 +216,8 @@ class GaussianEngine:
                 chance = max(response.carry_over for response in effects.responses)
                 yield f"{line}: the chance that an effect carries over is {chance:.0%}"
                 yield from effects.describe(assignment.column, names)
+        for column in sorted({*design.covariates} - {*self.covariates}):
+            yield f"Covariate {names[column]} is absorbed: the strata and the period determine it"
         for column, reason in design.absorbed:
             also = ", and informs their baselines and responses" * (
                 column in process.covariates.constant

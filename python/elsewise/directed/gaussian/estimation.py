@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -20,13 +22,19 @@ from elsewise.directed.gaussian.inputs import Block, Inputs
 from elsewise.directed.gaussian.leads import Leads, estimate_leads, has_leads
 from elsewise.directed.gaussian.predictions import Separated
 from elsewise.directed.gaussian.process import Process
+from elsewise.directed.gaussian.response import Response
 from elsewise.directed.gaussian.scales import evened
 from elsewise.directed.gaussian.series import Covariates, Series, by_outcome
+from elsewise.directed.gaussian.strata import Strata
+from elsewise.directed.gaussian.stratified import fit_stratified, with_counts
 from elsewise.directed.gaussian.switching import Switching
 from elsewise.directed.pilot import draw_pilot
 
 MOST_CELLS = 512
 """Periods times outcomes. The cost grows as the cube, where the dynamic model's is linear."""
+_LEAST_LEFT = 1e-6  # Of a column's sum of squares, in its variances.
+
+Read = TypeVar("Read", Histories, Block)
 
 
 @dataclass(frozen=True)
@@ -61,14 +69,24 @@ def suits(design: PanelDesign) -> bool:
     return _has_baseline(design) and modelled
 
 
+def require_stratifiable(design: PanelDesign, ordered: bool) -> None:
+    """`ordered` says that the caller asked for the dynamic model."""
+    if ordered or (design.states and _timing(design) is None) or not _has_baseline(design):
+        raise ValueError(
+            "`strata` needs the Gaussian baseline, which does not serve `lags`, `factors`, "
+            f"events, rates, more than {MOST_CELLS} periods times outcomes, or states under an "
+            "intervention that switches back. Leave those out, or fit each stratum alone."
+        )
+
+
 def estimate_gaussian(grids: Blocks[Grid], design: PanelDesign) -> GaussianEstimate:
     pilot = draw_pilot(grids, design)
-    covariates = _covariates(pilot, design)
+    covariates = _covariates(grids, pilot, design)
     timing = _timing(design)
     if design.assignments and timing is None:
         return _switching(grids, pilot, design, covariates)
-    histories = grids.map(Dropout.histories if timing is None else timing.histories, covariates)
-    process = _process(histories.map(_series), design, covariates)
+    read = Dropout.histories if timing is None else timing.histories
+    process, histories = _process(grids, read, design, covariates)
     if timing is None:
         return GaussianEstimate(design, process, Dropout(Adoption.learn(process, histories)))
     return GaussianEstimate(design, process, Absorbing.learn(timing, process, grids, histories))
@@ -90,11 +108,10 @@ def around_adoption(
         histories = grids.map(timing.histories, process.covariates)
     elif _has_baseline(design):
         others = tuple(other for other in design.interventions if other != column)
-        covariates = _covariates(draw_pilot(grids, design), design, others)
-        histories = grids.map(timing.histories, covariates)
-        if not (absorbing or has_leads(histories)):
+        covariates = _covariates(grids, draw_pilot(grids, design), design, others)
+        if not (absorbing or has_leads(grids.map(timing.histories, covariates))):
             return estimate, None
-        process = _process(histories.map(_series), design, covariates)
+        process, histories = _process(grids, timing.histories, design, covariates)
         if absorbing:
             effects = Absorbing.learn(timing, process, grids, histories)
             estimate = GaussianEstimate(design, process, effects)
@@ -109,9 +126,24 @@ def _has_baseline(design: PanelDesign) -> bool:
     return not special and design.periods * design.outcomes <= MOST_CELLS
 
 
-def _covariates(pilot: Grid, design: PanelDesign, also: tuple[int, ...] = ()) -> Covariates:
+def _covariates(
+    grids: Blocks[Grid], pilot: Grid, design: PanelDesign, also: tuple[int, ...] = ()
+) -> Covariates:
     columns = range(len(design.dynamic), len(design.supports))
-    return Covariates.learn(pilot, also + design.covariates, columns)
+    covariates = Covariates.learn(pilot, also + design.covariates, columns)
+    if pilot.strata is None:
+        return covariates
+    means = np.pad(design.period_means, ((0, len(columns)), (0, 0)))
+    given = *design.interventions, *design.covariates
+    strata = Strata.learn(grids, means, design.outcomes, given)
+    free = grids.sum(strata.left_of, means) > _LEAST_LEFT
+    if not free[design.interventions].all():
+        raise ValueError(
+            "In each period an intervention is the same for all the units of a stratum, so its "
+            "effect cannot be told from theirs. Name coarser `strata`, or pass them as `cluster`."
+        )
+    varying = tuple(column for column in covariates.varying if free[column])
+    return replace(covariates, varying=varying, strata=strata)
 
 
 def _timing(design: PanelDesign) -> Timing | None:
@@ -121,38 +153,55 @@ def _timing(design: PanelDesign) -> Timing | None:
 
 
 def _process(
-    series: Blocks[Series],
+    grids: Blocks[Grid],
+    read: Callable[[Grid, Covariates], Read],
     design: PanelDesign,
     covariates: Covariates,
     start: Baseline | None = None,
-) -> Process:
+) -> tuple[Process, Blocks[Read]]:
+    """Fitted to the series of what is `read` from the grids, which it gives too."""
+    blocks = grids.map(read, covariates)
+    series = blocks.map(_series)
     compact = series.map(Series.compressed)
     start = start or start_baseline(compact, design.outcomes, len(covariates.varying))
-    plain = fit_baseline(compact, start)
-    baseline = refit_mean(compact, fit_baseline(evened(series, plain), plain))
-    return Process.of(covariates, baseline, series)
+    if not covariates.strata:
+        plain = fit_baseline(compact, start)
+        baseline = refit_mean(compact, fit_baseline(evened(series, plain), plain))
+        return Process.of(covariates, baseline, series), blocks
+    strata = with_counts(covariates.strata, series, start)
+    series = grids.map(read, replace(covariates, strata=strata)).map(_series)
+    strata, baseline = fit_stratified(strata, series, start)
+    covariates = replace(covariates, strata=strata)
+    blocks = grids.map(read, covariates)
+    return Process.of(covariates, baseline, blocks.map(_series)), blocks
 
 
 def _switching(
     grids: Blocks[Grid], pilot: Grid, design: PanelDesign, covariates: Covariates
 ) -> GaussianEstimate:
+    if strata := covariates.strata:
+        covariates = _process(grids, Dropout.histories, design, covariates)[0].covariates
     inputs = Inputs.learn(pilot, design, covariates)
-    responses, baselines = zip(
-        *(
-            fit_response(
-                grids.map(inputs.sample, covariates, k),
-                inputs.sample(pilot, covariates, k),
-                inputs.spans,
-            )
-            for k in range(design.outcomes)
-        ),
-        strict=True,
-    )
-    effects = Switching(inputs, responses, _typical(pilot, inputs))
-    blocks = grids.map(effects.block, covariates)
-    start = baselines[0] if design.outcomes == 1 else None
-    process = _process(blocks.map(_series), design, covariates, start)
+    # The strata's effects first hold their mean response too, which is only noise to the moments.
+    for _ in range(2 if strata else 1):
+        fits = [_response(grids, pilot, inputs, covariates, k) for k in range(design.outcomes)]
+        effects = Switching(inputs, tuple(fit[0] for fit in fits), _typical(pilot, inputs))
+        start = fits[0][1] if design.outcomes == 1 else None
+        process, blocks = _process(grids, effects.block, design, covariates, start)
+        covariates = process.covariates
     return GaussianEstimate(design, process, effects.learned(process, blocks))
+
+
+def _response(
+    grids: Blocks[Grid], pilot: Grid, inputs: Inputs, covariates: Covariates, outcome: int
+) -> tuple[Response, Baseline]:
+    own = covariates.for_outcome(outcome)
+    samples = grids.map(inputs.sample, own, outcome), inputs.sample(pilot, own, outcome)
+    response, baseline = fit_response(*samples, inputs.spans)
+    if own.strata and pilot.strata is not None:  # Their effects make the residuals small.
+        left = 1 - own.strata.leverage(0, len(pilot.strata))
+        response = replace(response, covariance=response.covariance / left)
+    return response, baseline
 
 
 def _typical(pilot: Grid, inputs: Inputs) -> Floats:

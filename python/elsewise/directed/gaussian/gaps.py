@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from elsewise.base.arrays import TINY, Booleans, Floats, Integers, sum_by
+from elsewise.base.arrays import TINY, Booleans, Floats, Integers, Keys, sum_by
+from elsewise.base.keys import mix
 from elsewise.data.blocks import Blocks, add
 from elsewise.directed.gaussian.adoption import Adoption
 from elsewise.directed.gaussian.conditioning import Patterns, distinct_rows, pieces, times
@@ -17,6 +18,7 @@ from elsewise.directed.gaussian.influences import Influences, rescaled, spread_o
 from elsewise.directed.gaussian.process import Process
 from elsewise.directed.gaussian.series import Series
 from elsewise.directed.gaussian.shocks import Shocks
+from elsewise.solve.variance import ClusterSums
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,20 @@ class Gaps:
     freedom: Floats
     features: Floats
     """(units, features) that a unit's effect may vary with."""
+    keys: Keys
 
 
 class Grouped(NamedTuple):
     gaps: Gaps
     labels: Integers
     """(units, periods): each cell's group, or −1."""
+
+    def by_unit(self, share: Floats, cells: Floats | Booleans) -> Floats:
+        """(units, groups): each unit's part in the cells' means, where one weighs a `share`."""
+        units, width = len(self.labels), len(share) + 1
+        places = self.labels + 1 + width * np.arange(units)[:, None]
+        totals = sum_by(places.ravel(), cells.ravel(), units * width).reshape(units, width)
+        return totals[:, 1:] * share * self.gaps.series.weights[:, None]
 
 
 class Means(NamedTuple):
@@ -100,9 +110,16 @@ class GroupMeans:
         fitting = adoption.distance * controls.products
         fitting += (1 + adoption.distance) * process.course_variance(model.courses[:, 1:])
         found = found.plus(rescaled(fitting, found.design_effect), process.units - 1)
-        # The controls have shocks too, in proportion to their own variance.
-        both_sides = 1 + controls.products.diagonal() / model.covariance.diagonal().clip(TINY)
-        shared = rescaled(model.shared, self.shocks.reach(*by_cohort) * both_sides)
+        # The rest is in proportion to the adopters' variance. The controls have shocks too.
+        others = controls.products.diagonal() / model.covariance.diagonal().clip(TINY)
+        if process.covariates.strata:
+            by_strata = self._by_strata(blocks, share, found.trust) / treated.concentration.clip(
+                TINY
+            )
+            # Each column's effects hold the period effects, which have been counted.
+            more = (by_strata - others).clip(0).sum(axis=0) * found.design_effect
+            found = found.plus(rescaled(model.covariance, more), process.units - 1)
+        shared = rescaled(model.shared, self.shocks.reach(*by_cohort) * (1 + others))
         found = found.plus(shared, self.shocks.freedom)
         found = found.plus(traits @ adoption.covariance @ traits.T)
         return Means(counts, totals * share, found.covariance, found.freedom)
@@ -121,14 +138,8 @@ class GroupMeans:
         self, block: Grouped, share: Floats, means: Floats
     ) -> tuple[Influences, Floats, Floats, _Modelled]:
         """The adopters' influences, the gradient in the hidden traits, and each cohort's shares."""
-        gaps, labels = block
-        series, (units, periods), width = gaps.series, labels.shape, self.groups + 1
-        places = (labels + 1 + width * np.arange(units)[:, None]).ravel()
-
-        def by_unit(cells: Floats | Booleans) -> Floats:
-            totals = sum_by(places, cells.ravel(), units * width).reshape(units, width)
-            return totals[:, 1:] * share * series.weights[:, None]
-
+        (gaps, labels), by_unit = block, partial(block.by_unit, share)
+        series, periods = gaps.series, labels.shape[1]
         shares = by_unit(labels >= 0)
         residuals = by_unit(self._residuals(gaps)) - shares * means
         # A unit has a part in its group's mean, and in the fitted means of its exposures.
@@ -141,6 +152,39 @@ class GroupMeans:
             cohorts @ np.array([shares, shares**2]),
             self._modelled(block, share, self.process.over(periods)),
         )
+
+    def _by_strata(self, blocks: Blocks[Grouped], share: Floats, trust: Floats) -> Floats:
+        """(columns of labels, groups): the variance from their effects, in that of one unit's gap.
+
+        An adopter's residual holds its own stratum's error, so a sandwich has that part already.
+        """
+
+        def products(sums: ClusterSums) -> Floats:
+            return np.einsum("ij,ij->j", *np.split(sums.totals, 2, axis=1))
+
+        columns = blocks.sum(self._stratum_sums, share)
+        return np.array([products(whole) - trust * products(own) for whole, own in columns])
+
+    def _stratum_sums(
+        self, block: Grouped, share: Floats
+    ) -> tuple[tuple[ClusterSums, ClusterSums], ...]:
+        """For each column, the shares beside those times their controls' concentration.
+
+        They are summed by stratum, and by stratum and independent unit.
+        """
+        series, sums = block.gaps.series, []
+        assert series.strata is not None
+        shares, own = block.by_unit(share, block.labels >= 0), self.process.baseline.outcomes
+        units = block.gaps.keys if series.clusters is None else series.clusters
+        concentration = series.strata.concentration[..., self.outcome :: own].swapaxes(0, 1)
+        for labels, cells in zip(
+            series.strata.places.T.astype(np.uint64), concentration, strict=True
+        ):
+            values = np.hstack([shares, block.by_unit(share, cells)])
+            sums.append(
+                (ClusterSums.of(labels, values), ClusterSums.of(units + mix(labels), values))
+            )
+        return tuple(sums)
 
     def _modelled(self, block: Grouped, share: Floats, process: Process) -> _Modelled:
         """Units with the same cells in the same groups put the same weights on their outcomes."""

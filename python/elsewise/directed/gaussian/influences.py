@@ -52,6 +52,8 @@ class Spread(NamedTuple):
     noise: Floats
     """Half the variance of the estimated variances, for Satterthwaite's approximation."""
     design_effect: Floats
+    trust: Floats
+    """The sandwich's weight."""
 
     @property
     def freedom(self) -> Floats:
@@ -60,7 +62,7 @@ class Spread(NamedTuple):
     def plus(self, covariance: Floats, freedom: Floats | float = np.inf) -> Spread:
         """With an independent source of error, whose variance has these degrees of freedom."""
         noise = self.noise + covariance.diagonal() ** 2 / np.maximum(freedom, 1)
-        return Spread(self.covariance + covariance, noise, self.design_effect)
+        return self._replace(covariance=self.covariance + covariance, noise=noise)
 
 
 def spread_of_difference(
@@ -75,7 +77,7 @@ def spread_of_difference(
     noise = robust.diagonal() ** 2 / np.maximum(units - 1, 1e-9) + (1 - trust) ** 2 * model_noise
     noise += controls.products.diagonal() ** 2 / (1 / controls.concentration.clip(TINY) - 1).clip(1)
     covariance = robust + rescaled(model, 1 - trust) + controls.products
-    return Spread(covariance, noise, np.ones(len(noise)))
+    return Spread(covariance, noise, np.ones(len(noise)), trust)
 
 
 def trust_in(units: Floats) -> Floats:
@@ -118,4 +120,5 @@ def _clustered(
     # The two parts rest on the same clusters, so their errors add.
     error = robust.diagonal() / np.sqrt(cluster_freedom(np.hypot(*shares)))
     error += modelled.diagonal() / np.sqrt(freedoms.sum(axis=0).clip(1))
-    return Spread(robust + modelled, error**2 + (1 - trust) ** 2 * model_noise, design_effect)
+    noise = error**2 + (1 - trust) ** 2 * model_noise
+    return Spread(robust + modelled, noise, design_effect, trust)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -48,7 +48,10 @@ class Inputs:
     @classmethod
     def learn(cls, pilot: Grid, design: PanelDesign, covariates: Covariates) -> Inputs:
         adjusted = tuple(sorted({*covariates.varying, *covariates.constant}))
-        equation = WorkingEquation.learn(pilot, design.period_means, adjusted)
+        strata = covariates.strata
+        within = strata.removed(pilot) if strata else pilot
+        equation = WorkingEquation.learn(within, design.period_means, adjusted)
+        equation = replace(equation, strata=strata)
         supports = {column: design.supports[column] for column in design.interventions}
         reference = np.array([s.low if s.binary else 0.0 for s in supports.values()])
         doses = [column for column, support in supports.items() if not support.binary]

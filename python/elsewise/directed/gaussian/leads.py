@@ -90,6 +90,7 @@ class _Parts(NamedTuple):
     model: Floats
     """The covariance of the adopters' total values."""
     noise: Floats
+    leverage: Floats
     clusters: Keys | None
 
 
@@ -148,7 +149,7 @@ class _Design:
             products = weights.T @ weights
             model += errors.T @ errors * products
             noise += 1 / pasts.freedom[units] @ (errors**2 * products.diagonal()) ** 2
-        return _Parts(values, sizes, model, noise, pasts.clusters)
+        return _Parts(values, sizes, model, noise, pasts.leverage[:, None], pasts.clusters)
 
 
 def _reactions(cohorts: Cohorts, contrasts: Contrasts) -> dict[int, Floats]:
@@ -195,8 +196,8 @@ def _influences(
     """The adopters', the others', and the model's covariance with its noise."""
     (adopters, others), (own, theirs) = parts.values * share, parts.sizes * share
     return (
-        Influences.of(adopters - own * estimates, own, own, parts.clusters),
-        Influences.of(others, theirs, theirs, parts.clusters),
+        Influences.of(adopters - own * estimates, own, own + parts.leverage, parts.clusters),
+        Influences.of(others, theirs, theirs + parts.leverage, parts.clusters),
         parts.model * np.outer(share, share),
         parts.noise * share**4,
     )

@@ -65,6 +65,7 @@ class Prediction:
         baseline = self.process.baseline
         own, again = self.scores @ baseline.covariance.matrix, self.scores @ self.rerun
         cells = baseline.mean(self.series) + np.where(self.series.patterns.seen, again, own)
+        cells += self.series.offsets
         return by_outcome(cells, self.grid.outcomes) + self.parts.planned
 
     def deviations(self) -> Floats:

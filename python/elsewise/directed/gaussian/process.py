@@ -15,7 +15,12 @@ from elsewise.directed.gaussian.baseline import Baseline, Sums, baseline_sums, i
 from elsewise.directed.gaussian.conditioning import Covariance
 from elsewise.directed.gaussian.influences import Influences, rescaled
 from elsewise.directed.gaussian.prior import RANDOM_EFFECTS, kernels
-from elsewise.directed.gaussian.scales import Scales, innovation_squares, log_variance_moments
+from elsewise.directed.gaussian.scales import (
+    LEAST_LEFT,
+    Scales,
+    innovation_squares,
+    log_variance_moments,
+)
 from elsewise.directed.gaussian.series import Covariates, Series, by_outcome
 from elsewise.solve.variance import (
     ClusterSums,
@@ -162,6 +167,7 @@ def _closing_sums(series: Series, baseline: Baseline) -> tuple[Any, ...]:
     """
     scores, weights, seen = baseline.scores(series), series.weights, series.patterns.seen
     slopes = series.varying @ scores.reshape(len(scores), baseline.periods, baseline.outcomes)
+    slopes /= np.sqrt((1 - series.leverage(baseline.outcomes)).clip(LEAST_LEFT)).T[:, None]
     fixed = np.hstack([scores, slopes.reshape(len(scores), -1)])
     sums = (
         baseline_sums(series.compressed(), baseline),

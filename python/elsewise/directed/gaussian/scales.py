@@ -7,13 +7,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import digamma, polygamma
 
-from elsewise.base.arrays import Floats
+from elsewise.base.arrays import TINY, Floats
 from elsewise.data.blocks import Blocks
 from elsewise.directed.gaussian.baseline import Baseline
 from elsewise.directed.gaussian.series import Series
 
 _LEAST_SCALE = 1e-2  # Keeps the logarithm of a unit that never moves finite.
 _LEAST_SPREAD = 1e-2
+LEAST_LEFT = 1e-3
+"""The least share of a unit's variance that strata are taken to leave."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Scales:
     def of(cls, moments: Floats) -> Scales:
         """By the spread of the units' log variances beyond chance (Smyth, 2004)."""
         units, total, squares, chance = moments
+        units = units.clip(TINY)
         mean = total / units
         spread = (squares - mean * total) / np.maximum(units - 1, 1) - chance / units
         half = 0.5 + 1 / np.maximum(spread, _LEAST_SPREAD)  # About the inverse of the trigamma.
@@ -42,7 +45,9 @@ def innovation_squares(series: Series, scores: Floats, baseline: Baseline) -> tu
     """(outcomes, units): the sum of squared innovations, and their number."""
     squares = np.square(scores @ baseline.covariance.factor)
     each = np.tile(np.eye(baseline.outcomes), baseline.periods)
-    return each @ squares.T, each @ series.patterns.seen.T
+    left = 1 - series.leverage(baseline.outcomes)
+    own = left > LEAST_LEFT  # A unit that is alone in its stratum shows nothing of its scale.
+    return each @ squares.T * own / left.clip(LEAST_LEFT), each @ series.patterns.seen.T * own
 
 
 def log_variance_moments(squares: Floats, counts: Floats, weights: Floats) -> Floats:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from elsewise.base.arrays import Booleans, Floats, Keys
+from elsewise.base.arrays import TINY, Booleans, Floats, Integers, Keys
 from elsewise.data.grid import Grid
 from elsewise.directed.gaussian.conditioning import Patterns
+from elsewise.directed.gaussian.strata import Strata
 
 _LEAST_SPREAD = 1e-6  # Of a covariate's unit means, in its standard deviations.
 
@@ -23,6 +24,28 @@ def by_unit(cells: NDArray[Any]) -> NDArray[Any]:
 def by_outcome(rows: NDArray[Any], outcomes: int) -> NDArray[Any]:
     """From (..., units, cells) to (..., outcomes, periods, units)."""
     return rows.reshape(*rows.shape[:-1], rows.shape[-1] // outcomes, outcomes).swapaxes(-1, -3)
+
+
+class Stratified(NamedTuple):
+    """The strata of a block's units."""
+
+    places: Integers
+    """(units, columns of labels)."""
+    offsets: Floats
+    """(units, cells), as is the leverage."""
+    leverage: Floats
+    concentration: Floats
+    """(units, columns of labels, cells)."""
+
+    @classmethod
+    def of(cls, strata: Strata, grid: Grid, seen: Booleans) -> Stratified:
+        shares = np.sum(grid.weights / strata.at(strata.counts, grid).clip(TINY), axis=0)
+        return cls(
+            strata.places(grid),
+            by_unit(strata.offsets(grid, range(len(seen)))),
+            by_unit(shares.clip(max=1) * seen),
+            np.stack([by_unit(each) for each in strata.at(strata.concentration, grid)], axis=1),
+        )
 
 
 @dataclass(frozen=True)
@@ -38,6 +61,20 @@ class Series:
     constant: Floats
     """(units, 1 + covariates): a one, and the unit's standardised mean of each covariate."""
     clusters: Keys | None = field(default=None, kw_only=True)
+    strata: Stratified | None = field(default=None, kw_only=True)
+    """Their effects have been taken from the outcomes and the varying covariates."""
+
+    @property
+    def offsets(self) -> Floats | float:
+        """What the strata add to each cell."""
+        return 0.0 if self.strata is None else self.strata.offsets
+
+    def leverage(self, outcomes: int) -> Floats:
+        """(outcomes, units): the share of a unit's variance that its strata's effects take."""
+        if self.strata is None:
+            return np.zeros((outcomes, len(self.weights)))
+        taken, seen = (by_outcome(c, outcomes) for c in (self.strata.leverage, self.patterns.seen))
+        return taken.sum(axis=1) / seen.sum(axis=1).clip(1)
 
     def compressed(self) -> Series:
         """Serves for sums of products, with the weights already applied."""
@@ -49,7 +86,8 @@ class Series:
         arrays = self.weights, self.outcomes, self.varying, self.constant
         clusters = None if self.clusters is None else self.clusters[units]
         patterns = Patterns(self.patterns.seen[units])
-        return Series(patterns, *(array[units] for array in arrays), clusters=clusters)
+        strata = self.strata and Stratified(*(array[units] for array in self.strata))
+        return Series(patterns, *(a[units] for a in arrays), clusters=clusters, strata=strata)
 
     def regressors(self) -> Floats:
         """(units, covariates × outcomes, cells): each covariate in each outcome's cells."""
@@ -67,6 +105,7 @@ class Covariates:
     constant: tuple[int, ...]
     centre: Floats
     scale: Floats
+    strata: Strata | None = None
 
     @classmethod
     def learn(cls, pilot: Grid, varying: tuple[int, ...], columns: range) -> Covariates:
@@ -80,6 +119,11 @@ class Covariates:
         """With these (outcomes, periods, units) cells."""
         constant = (_unit_means(grid, self.constant) - self.centre) / self.scale
         varying = grid.filled[list(self.varying)] if self.varying else grid.values[:0]
+        strata = None
+        if self.strata:
+            strata = Stratified.of(self.strata, grid, seen)
+            outcomes = outcomes - by_outcome(strata.offsets, len(seen))
+            varying = varying - self.strata.offsets(grid, list(self.varying))
         return Series(
             Patterns(by_unit(seen)),
             grid.weights,
@@ -87,7 +131,12 @@ class Covariates:
             varying.transpose(2, 0, 1),
             np.column_stack([np.ones(grid.units), constant]),
             clusters=grid.clusters,
+            strata=strata,
         )
+
+    def for_outcome(self, outcome: int) -> Covariates:
+        """For series of that outcome alone."""
+        return replace(self, strata=self.strata and self.strata.for_outcome(outcome))
 
 
 def _unit_means(grid: Grid, columns: tuple[int, ...]) -> Floats:

@@ -74,10 +74,10 @@ class PanelSubject(Subject):
         return grid.take(np.flatnonzero(grid.included))
 
     def values(self, column: int, encoded: Floats | None = None) -> Floats:
-        encoder, encoded = (
-            self.model.encoder,
-            self.grid.values[column] if encoded is None else encoded,
-        )
+        """By default as observed, but less the effects of any strata."""
+        encoder = self.model.encoder
+        if encoded is None:
+            encoded = self.grid.values[column] - self.draws[0].strata.get(column, 0)
         return encoded * encoder.scale[column] + encoder.centre[column]
 
     @cached_property
