@@ -12,12 +12,13 @@ from scipy.linalg import toeplitz
 
 from elsewise.base.arrays import Floats
 
-_FREE_LAGS, _TAILS = 4, (0.5, 0.75, 0.9)
+_FREE_LAGS, _TAILS = 4, (0.5, 0.75, 0.9, 1.0)
 # The prior chances of no carry-over, of a geometric one by its rate, and of any smooth one.
 _IMMEDIATE = 0.5
 _GEOMETRIC = {0.2: 0.095, 0.35: 0.095, 0.5: 0.095, 0.65: 0.065, 0.8: 0.035, 0.9: 0.015}
 _RATE_GAP = 0.08  # Each rate stands for those near it: this is their deviation in artanh(rate).
 _SMOOTH = {0.4: 0.05, 0.75: 0.05}
+_PERMANENT = 0.005  # Of one that builds up or fades for a few periods, and then stays.
 _VAGUE = 25  # A prior variance, over the square of the same-period effect.
 
 
@@ -28,7 +29,7 @@ def convolution(response: Floats, periods: int) -> Floats:
 
 
 def lag_basis(periods: int) -> Floats:
-    """(terms, lags): a few free lags, and geometric tails after them."""
+    """(terms, lags): a few free lags, and geometric tails after them, of which the last never fades."""
     lags = np.arange(periods)
     tails = [(lags >= _FREE_LAGS) * decay ** (lags - _FREE_LAGS) for decay in _TAILS]
     return np.vstack([np.eye(_FREE_LAGS, periods), *tails])[:periods]
@@ -61,3 +62,4 @@ def _carry_overs(periods: int) -> Iterator[tuple[Floats, float]]:
     for rate, chance in _SMOOTH.items():  # Half a random walk that fades, and half free lags.
         later = (rate ** np.maximum.outer(lags, lags) + np.diag(rate**lags)) / 2
         yield immediate + later * np.outer(1 - now, 1 - now), chance
+    yield _VAGUE + np.minimum.outer(*2 * [1 - _TAILS[1] ** lags]), _PERMANENT
