@@ -6,13 +6,17 @@ Words narrow the run to the scenarios whose names hold any of them.
 """
 
 import argparse
-from collections import Counter
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 import elsewise as ew
 import panel_scenarios as scenarios
+
+
+def on_the_treated(seed, **options):
+    return replace(scenarios.staggered(seed, **options), first="observed")
 
 
 def catalogue():
@@ -33,6 +37,7 @@ def catalogue():
             yield f"combined T={periods} γ={gamma}", combined
     for gamma in (0, 0.5):
         yield f"staggered γ={gamma}", partial(scenarios.staggered, gamma=gamma)
+        yield f"on the treated γ={gamma}", partial(on_the_treated, gamma=gamma)
     yield "no effect, real", partial(real, effect=0)
     yield "no effect, binary", partial(binary, effect=0)
     yield "no effect, drifting", partial(scenarios.drifting, effect=0)
@@ -60,7 +65,7 @@ def fixed_effects(study):
 
 
 def measure(name, simulate, seeds, rivals):
-    errors, truths, widths, covered, orders, others = [], [], [], [], Counter(), []
+    errors, truths, widths, covered, others = [], [], [], [], []
     for seed in seeds:
         study = simulate(seed)
         model = ew.fit_panel(study.frame, unit="unit", time="time", outcomes="y", interventions="a")
@@ -71,17 +76,14 @@ def measure(name, simulate, seeds, rivals):
         truths.append(study.truth)
         widths.append(effect.se)
         covered.append(lower <= study.truth <= upper)
-        orders[model.lags, model.factors] += 1
         if rivals and len(others) < 10:
             others.append(np.array(fixed_effects(study)) - study.truth)
     size = np.mean(truths) or 1
     spread = np.std(errors) / size
-    (lags, factors), count = orders.most_common(1)[0]
     beside = "".join(f"{bias / size:>+9.1%}" for bias in np.mean(others, axis=0)) if rivals else ""
     print(
         f"{name:<27}{np.mean(errors) / size:>+7.1%} ±{spread / len(seeds) ** 0.5:<6.1%}"
-        f"{spread:>7.1%}{np.mean(widths) / size:>7.1%}{np.mean(covered):>8.1%}"
-        f"   {lags}, {factors} in {count / len(seeds):>4.0%}{beside}",
+        f"{spread:>7.1%}{np.mean(widths) / size:>7.1%}{np.mean(covered):>8.1%}{beside}",
         flush=True,
     )
 
@@ -95,8 +97,8 @@ def main():
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.seeds)
     print(
-        f"{'':<27}{'bias':>7}{'':8}{'sd':>7}{'se':>7}{'covers':>8}   lags, factors"
-        + (f"{'FE':>8}{'FE + lag':>9}" if options.rivals else "")
+        f"{'':<27}{'bias':>7}{'':8}{'sd':>7}{'se':>7}{'covers':>8}"
+        + (f"{'FE':>9}{'FE + lag':>9}" if options.rivals else "")
     )
     for name, simulate in catalogue():
         if any(word in name for word in options.words or [""]):

@@ -124,12 +124,12 @@ def few_switchers(simulate, count, **options):
 
 
 def adoption_dates():
-    """Two cohorts, and one unit that adopts in the last period."""
+    """Two cohorts, and the highest of the other units, which adopts in the last period."""
     study = panels.common_date(0, units=150, periods=16, treated=50, before=10)
     frame = study.frame.copy()
     waiting = (frame["unit"] % 2 == 0) & (frame["time"] < 12) & (frame["a"] == 1)
     frame.loc[waiting, ["a", "y"]] -= 1
-    last = frame.groupby("unit")["a"].sum().idxmin()
+    last = frame.loc[frame.query("time == 14 and a == 0")["y"].idxmax(), "unit"]
     frame.loc[(frame["unit"] == last) & (frame["time"] == 15), ["a", "y"]] += 1
     panel = Panel(replace(study, frame=frame))
     return panel, panel.less_a_unit(last)
