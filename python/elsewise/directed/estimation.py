@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -64,7 +65,8 @@ def estimate(
 ) -> MixedEstimate:
     """Searches on a pilot sample, and fits the chosen order to every unit, by its weight."""
     grids = grids.map(design.read)
-    pilot = draw_pilot(grids, design)
+    filled = 1.0 if design.complete else grids.sum(_count_rows) / (design.units * design.periods)
+    pilot = draw_pilot(grids, design, filled)
     design = with_deviations(design, pilot)
     search = OrderSearch(pilot, design, lags, factors)
     optimum, sampled = search.best(), search.sampled
@@ -73,9 +75,11 @@ def estimate(
         optimum = search.fit(order, optimum, tolerance=ROUGH if sampled else _TIGHT)
     system = optimum.system
     inputs, pilot_inputs = grids.map(prepare, system), prepare(pilot, system)
-    error = 0.0 if system.exact else laplace_error(pilot_inputs, system, optimum.parameters)[0]
+    error, score = 0.0, np.zeros(system.size)
+    if not system.exact:
+        error, score = laplace_error(pilot_inputs, system, optimum.parameters)
     finely = error < -_MOST_LAPLACE_ERROR * pilot.weights.sum()
-    finish = _finish_finely if finely else _finish
+    finish = _finish_finely if finely else partial(_finish, error=score / pilot.weights.sum())
     parameters, optimum, solved = finish(optimum, pilot_inputs, inputs if sampled else None)
     fit, uncertainty = Fit.of(system, parameters, pilot_inputs, inputs), None
     products, totals, counts = inputs.sum(_closing_sums, system, optimum.parameters, solved, finely)
@@ -86,6 +90,10 @@ def estimate(
     return MixedEstimate(fit, uncertainty, everyone, tuple(switchers), tuple(informed))
 
 
+def _count_rows(grid: Grid) -> float:
+    return float(np.count_nonzero(grid.rows >= 0, axis=0) @ grid.weights)
+
+
 class _Finish(NamedTuple):
     parameters: Floats
     optimum: Optimum
@@ -94,8 +102,10 @@ class _Finish(NamedTuple):
     """The columns of the inverse Hessian that effects depend on."""
 
 
-def _finish(optimum: Optimum, pilot: Inputs, everyone: Blocks[Inputs] | None) -> _Finish:
-    """`everyone` is None if the pilot holds every unit."""
+def _finish(
+    optimum: Optimum, pilot: Inputs, everyone: Blocks[Inputs] | None, error: Floats
+) -> _Finish:
+    """`everyone` is None if the pilot holds every unit. `error` is that of Laplace's mean score."""
     system, design = optimum.system, optimum.system.design
     hessian = None  # A linear model keeps the sample's, which a step on every unit corrects.
     if everyone is not None:
@@ -103,10 +113,9 @@ def _finish(optimum: Optimum, pilot: Inputs, everyone: Blocks[Inputs] | None) ->
         start, curvature = optimum.parameters, hessian.for_solver()
         optimum = maximise(everyone, system, start, tolerance=_TIGHT_IF_LARGE, curvature=curvature)
     parameters = optimum.parameters
-    if not system.exact:
-        error = laplace_error(pilot, system, parameters)[1] / pilot.weights.sum()
-        step = Hessian.at(optimum, pilot).solve(error, least=_LEAST_CURVATURE)
-        parameters = parameters + step / np.sqrt(max(step @ error / _LONGEST_STEP, 1))
+    if error.any():
+        step = Hessian.at(optimum, pilot, along=error).solve(error, least=_LEAST_CURVATURE)
+        parameters = parameters + step / np.sqrt(max(float(step @ error) / _LONGEST_STEP, 1))
     if not design.assignments:
         return _Finish(parameters, optimum, np.empty((system.size, 0)))
     if system.exact:

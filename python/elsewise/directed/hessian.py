@@ -15,7 +15,7 @@ from elsewise.directed.system import NONE, System
 from elsewise.solve.curvature import Curvature
 from elsewise.solve.low_rank import plus_low_rank
 
-_KRYLOV_DEPTH = 4
+_KRYLOV_DEPTH, _DEPTH_ALONG_ONE = 4, 12
 _LEAST_UNBOUNDED = 0.25
 _STEP = 1e-3  # In standard errors.
 _FLAT = 2e-3  # Of the stand-in's curvature: a direction flatter than this changes nothing.
@@ -33,19 +33,30 @@ class Hessian:
     curvatures: Floats
 
     @classmethod
-    def at(cls, optimum: Optimum, inputs: Inputs, *, unbounded: bool = False) -> Hessian:
+    def at(
+        cls,
+        optimum: Optimum,
+        inputs: Inputs,
+        *,
+        along: Floats | None = None,
+        unbounded: bool = False,
+    ) -> Hessian:
         """In a block Krylov space around the targets that do not grow with the periods.
 
-        If `unbounded`, it omits the curvature that holds the random effects' variances above zero.
+        For solving one system, it is around the right-hand side `along`. If `unbounded`, it omits
+        the curvature that holds the random effects' variances above zero.
         """
         system, stand_in = optimum.system, Curvature(optimum.curvature.matrix)
         objective, targets = PanelObjective(Blocks([inputs]), system), effect_targets(system)[1]
-        seeds = np.setdiff1d(targets, system.by_period)
+        latest = unit_columns(system.size, np.setdiff1d(targets, system.by_period))
+        depth = _KRYLOV_DEPTH
+        if along is not None:
+            latest, depth = along[:, None], _DEPTH_ALONG_ONE
+        if system.size <= depth * latest.shape[1] or not latest.size:
+            latest, depth = np.eye(system.size), 1
         gradient = objective.at(optimum.parameters).gradient
-        whole = system.size <= _KRYLOV_DEPTH * len(seeds) or not len(seeds)
         basis = products = np.empty((system.size, 0))
-        latest = np.eye(system.size) if whole else unit_columns(system.size, seeds)
-        for _ in range(1 if whole else _KRYLOV_DEPTH):
+        for _ in range(depth):
             fresh = _orthonormal(stand_in.solve(latest), stand_in, basis)
             latest = _hessian_times(objective, optimum.parameters, gradient, fresh)
             if unbounded:

@@ -21,7 +21,7 @@ _MOST_SEARCHED_RANDOM_EFFECTS = 24
 _LEAST_RESTARTING_UNITS = 80
 _SEARCHED_ROWS = 5  # For each coupling. With fewer, a search fits the noise.
 _SPARSE = 0.2
-_DISCRETE_ROWS = 4  # For each factor. With fewer, loadings separate a unit's outcomes exactly.
+_DISCRETE_ROWS = 4  # For each factor or slope. With fewer, they separate a unit's outcomes.
 # The shares of an outcome's deviation that period means, and unit means too, must leave. Below
 # them the priors that keep parameters finite start to bias an effect.
 _LEAST_ACROSS, _LEAST_WITHIN = 2e-3, 2e-4
@@ -60,6 +60,12 @@ def is_sparse(pilot: Grid, design: PanelDesign) -> bool:
     return any(np.average(pilot.varies(c), weights=pilot.weights) < _SPARSE for c in others)
 
 
+def has_slopes(pilot: Grid, design: PanelDesign) -> bool:
+    """Whether a unit has the rows to show a response of its own to each intervention column."""
+    room = max(_span(pilot) // _DISCRETE_ROWS, 1)
+    return design.linear or (len(design.assignments) <= room and not is_sparse(pilot, design))
+
+
 def most_lags(pilot: Grid, design: PanelDesign) -> int:
     """A quarter of the periods, as far as gaps leave most rows with that much history."""
     span = _span(pilot)
@@ -83,7 +89,7 @@ def most_factors(pilot: Grid, design: PanelDesign, order: Order) -> int:
     limits = [
         MOST_SEARCHED_FACTORS,
         (_span(pilot) - order.window - 1) // (3 if design.linear else 2 * _DISCRETE_ROWS),
-        pilot.units // 8,
+        _units_a_period(pilot) // 8,
         (_MOST_SEARCHED_RANDOM_EFFECTS - len(random_effects)) // max(intercepts, 1),
         MOST_SEARCHED_FACTORS
         * (len(design.events) < design.outcomes and not is_sparse(pilot, design)),
@@ -121,6 +127,11 @@ def _refusal(
             if not varies(np.where(used, pilot.values[column], np.nan)).any():
                 return "no unit's intervention varies over the rows that have a full history"
     return None
+
+
+def _units_a_period(pilot: Grid) -> int:
+    counts = pilot.seen[: pilot.outcomes].any(axis=0).sum(axis=1)
+    return int(np.median(counts[counts > 0]))
 
 
 def _span(pilot: Grid) -> int:

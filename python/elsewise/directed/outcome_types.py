@@ -183,7 +183,8 @@ class _Cells:
         """As ratings are. A `Count` would take too little of their variation for the units'."""
         means = self.shares * self.x.sum(axis=0)
         pearson = (self.x - means) ** 2 / means.clip(1e-300)
-        return _is_clear((means > 0) * (_STEADY * (1 - self.shares) - pearson))
+        left = (1 - self.shares) * (1 - means / means.sum(axis=1, keepdims=True).clip(1e-300))
+        return _is_clear((means > 0) * (_STEADY * left - pearson))
 
 
 def _is_clear(cells: Floats, errors: float = 3) -> bool:
@@ -218,11 +219,12 @@ def _residuals(x: Floats, inputs: Floats, used: Booleans) -> Floats:
 
 def _poisson_shares(x: Floats, inputs: Floats, used: Booleans) -> Floats:
     """By Poisson regression with the same terms, each cell's expected share of its unit's total."""
-    half, shared, slopes = x[x > 0].min() / 2, used * 1.0, np.zeros(len(inputs))
+    x = x + used * _TOLERANCE * x[used].mean()  # So that no period's share is zero.
+    shared, slopes = used * 1.0, np.zeros(len(inputs))
     within = demean(inputs, used)[0] if len(inputs) else inputs
     for _ in range(_MOST_STEPS):
-        units = (x.sum(axis=0) + half) / shared.sum(axis=0).clip(1e-300)
-        ratios = (x.sum(axis=1) + half) / (shared @ units).clip(1e-300)
+        units = x.sum(axis=0) / shared.sum(axis=0).clip(1e-300)
+        ratios = x.sum(axis=1) / (shared @ units).clip(1e-300)
         shared *= ratios[:, None]
         means = shared * units
         curvature = np.tensordot(within * means, within, ((1, 2), (1, 2)))

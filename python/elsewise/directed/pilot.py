@@ -17,12 +17,13 @@ _SAMPLE_CELLS = 2**15
 _LEAST_UNITS = 400
 
 
-def draw_pilot(grids: Blocks[Grid], design: PanelDesign) -> Grid:
+def draw_pilot(grids: Blocks[Grid], design: PanelDesign, filled: float = 1.0) -> Grid:
     """The whole of a small panel, or else units picked by a hash of their ids.
 
-    The units that have a rare intervention are picked more often, and weigh less to make up.
+    The units that have a rare intervention are picked more often, and weigh less to make up. If
+    only a share of the cells is `filled`, more units are needed for each period to have enough.
     """
-    wanted = max(_SAMPLE_CELLS / design.periods, _LEAST_UNITS)
+    wanted = max(_SAMPLE_CELLS / design.periods, _LEAST_UNITS / filled)
     if design.units * design.periods <= _WHOLE_CELLS or design.units <= 2 * wanted:
         wanted = design.units
     return draw_units(grids, wanted / design.units, partial(_chances, design=design, wanted=wanted))

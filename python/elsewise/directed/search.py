@@ -25,7 +25,7 @@ from elsewise.directed.hessian import unit_columns
 from elsewise.directed.kernel import Inputs, prepare
 from elsewise.directed.likelihood import Optimum, maximise
 from elsewise.directed.limits import (
-    is_sparse,
+    has_slopes,
     most_factors,
     most_lags,
     require_room,
@@ -53,7 +53,7 @@ class OrderSearch:
         self.pilot, self.design, self.lags, self.factors = pilot, design, lags, factors
         self.sampled = pilot.units < design.units
         most = most_lags(pilot, design) if lags is None else lags
-        order = Order(most, most if design.assignments else 0, slopes=not is_sparse(pilot, design))
+        order = Order(most, most if design.assignments else 0, slopes=has_slopes(pilot, design))
         self.longest = with_window(pilot, design, order)
         self.most_factors = (
             most_factors(pilot, design, self.longest) if factors is None else factors

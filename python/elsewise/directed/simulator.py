@@ -30,6 +30,10 @@ _BATCH_CELLS = 2**15
 class PlannedInputs(Inputs):
     rules: tuple[Rule, ...] = ()
 
+    def within(self, cells: Booleans) -> PlannedInputs:
+        """With no others drawn."""
+        return replace(self, active=self.active & cells)
+
 
 @dataclass(frozen=True, kw_only=True)
 class SteppedPaths(Paths):

@@ -34,7 +34,7 @@ from elsewise.directed.simulator import DRAWS, Simulator, with_tiles
 from elsewise.directed.system import NONE
 from elsewise.directed.uncertainty import EffectCovariance
 
-_PATHS, _LEAST_DRAWS = 2**16, 4  # These leave an average a small part of its standard error.
+_PATHS = 2**16  # These leave an average a small part of its standard error.
 _SCORED_PATHS = 8192
 
 
@@ -151,7 +151,7 @@ class Effects:
 
     def _draws(self, units: int, contrast: Contrast) -> Draws:
         units = units if contrast.chosen is None else len(contrast.chosen)
-        enough = max(2 * math.ceil(_PATHS / units / 2), _LEAST_DRAWS)
+        enough = 2 * math.ceil(_PATHS / units / 2)
         means = DRAWS if self.estimate.model_based else min(enough, DRAWS)
         return Draws(means, min(math.ceil(_SCORED_PATHS / units), DRAWS))
 
@@ -314,7 +314,9 @@ class Comparison:
         gradients = np.zeros((2, simulator.system.size, self.cells.groups))
         # A mean of few draws would share much of its noise with any one of them.
         batches = simulator.replicas(draws.scored, self.seed + (draws.means < DRAWS))
-        for batch, tiled in with_tiles(batches, *inputs):
+        # Cells after a unit's last counted one have no bearing, and their scores are only noise.
+        bearing = from_first(self.cells.counted[::-1])[::-1]
+        for batch, tiled in with_tiles(batches, *(each.within(bearing) for each in inputs)):
             for gradient, each, mean in zip(gradients, tiled, means, strict=True):
                 drawn = batch.roll(each)
                 surprise = total(batch.split(simulator.drawn(drawn)[self.outcome])) - mean[:, None]
