@@ -18,8 +18,6 @@ from elsewise.data.grid import Grid, carry_forward, from_first, lagged
 from elsewise.directed.gaussian.conditioning import Covariance
 from elsewise.directed.gaussian.strata import Strata
 
-MODIFIERS = 2
-"""Besides each outcome's first value: the intervention's own propensity, and its past mean."""
 _SLOPES = 0.3, 0.3, 0.3, 2, 2, 2  # Of the tanh of each summary of an outcome, in mean deviations.
 _PRIOR_CELLS = 10  # The ridge on the summaries.
 _PRIOR_UNITS = 2.5  # The ridge on the whole past, for each period.
@@ -32,7 +30,8 @@ class Assigned(NamedTuple):
     surprises: Floats
     """The residuals. They are zero in a unit's first row, which has no past to foresee it by."""
     modifiers: Floats
-    """What a response may vary with, each known before its period, with a variance near 1."""
+    """Signs of a unit's traits, which no plan moves: its propensity, its past mean intervention,
+    and each outcome's first value and past mean. Each has a variance near 1."""
 
 
 @dataclass(frozen=True)
@@ -92,9 +91,10 @@ class WorkingEquation:
         foreseen = np.tensordot(self.coefficients, self._features(past), 1)
         by_history = self.history @ self._earlier(past)[: self.history.shape[1]]
         foreseen[:, :fitted] += by_history.reshape(fitted, len(given), grid.units).swapaxes(0, 1)
-        modifiers = np.empty((len(given), MODIFIERS + grid.outcomes, *grid.rows.shape))
+        modifiers = np.empty((len(given), 2 + 2 * grid.outcomes, *grid.rows.shape))
         modifiers[:, 0], modifiers[:, 1] = foreseen * past.used, past.usual[grid.outcomes :]
-        modifiers[:, MODIFIERS:] = np.tanh(past.first / self._typical(grid.outcomes))
+        levels = np.array([past.first, _SLOPES[0] * past.usual[: grid.outcomes]])
+        modifiers[:, 2:] = np.vstack(np.tanh(levels / self._typical(grid.outcomes)))
         modifiers /= self.sizes[..., None, None]
         return Assigned((given - foreseen) * past.used, modifiers)
 

@@ -13,7 +13,7 @@ import numpy as np
 from elsewise.base.arrays import Floats
 from elsewise.data.grid import Grid
 from elsewise.directed.design import PanelDesign
-from elsewise.directed.gaussian.assignment import MODIFIERS, WorkingEquation
+from elsewise.directed.gaussian.assignment import WorkingEquation
 from elsewise.directed.gaussian.modifiers import TIME, Modifier, learn_modifiers
 from elsewise.directed.gaussian.response import Sample
 from elsewise.directed.gaussian.series import Covariates, Series
@@ -68,7 +68,7 @@ class Inputs:
     @cached_property
     def spans(self) -> list[slice]:
         """Where each modifier's features are among them all, and last the working equation's."""
-        sizes = *(len(each.features) for each in self.modifiers), MODIFIERS + self.outcomes
+        sizes = *(len(each.features) for each in self.modifiers), self.equation.sizes.shape[1]
         ends = itertools.accumulate(sizes, initial=0)
         return list(itertools.starmap(slice, itertools.pairwise(ends)))
 

@@ -29,7 +29,7 @@ def convolution(response: Floats, periods: int) -> Floats:
 
 
 def lag_basis(periods: int) -> Floats:
-    """(terms, lags): a few free lags, and geometric tails after them, of which the last never fades."""
+    """(terms, lags): a few free lags, and then geometric tails, of which the last never fades."""
     lags = np.arange(periods)
     tails = [(lags >= _FREE_LAGS) * decay ** (lags - _FREE_LAGS) for decay in _TAILS]
     return np.vstack([np.eye(_FREE_LAGS, periods), *tails])[:periods]
