@@ -1,12 +1,15 @@
 """Coverage with `cluster=`, `weights=` and `strata=`, when policies and shocks are set by cluster.
 
-python bench/clusters.py [--seeds 400] [--first-seed 0] [WORD ...]
+python bench/clusters.py [--seeds 400] [--first-seed 0] [--mpdta CSV] [WORD ...]
+
+`--mpdta` adds placebo laws on Callaway and Sant'Anna's counties: unit, time, y, a and state.
 """
 
 import argparse
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
 import elsewise as ew
 from panel_scenarios import long_table
@@ -61,7 +64,21 @@ def stratified(seed, *, size=10, crossed=False, switching=False, units=400):
     return long_table(y=y, a=1 * a, **columns), 1.0
 
 
-def catalogue():
+def placebo_laws(seed, *, counties):
+    """Half the states that never had a law are given one, on the real laws' dates."""
+    rng = np.random.default_rng(seed)
+    frame = counties[counties.groupby("unit")["a"].transform("max") == 0]
+    states = rng.permutation(frame["state"].unique())[::2]
+    first = dict(zip(states, rng.choice([2004, 2006, 2007], len(states)), strict=True))
+    return frame.assign(a=1 * (frame["time"] >= frame["state"].map(first))), 0.0
+
+
+def catalogue(mpdta):
+    if mpdta:
+        simulate = partial(placebo_laws, counties=pd.read_csv(mpdta))
+        yield "placebo laws, by state", simulate, {"cluster": "state"}
+        yield "placebo laws, not told", simulate, {}
+    yield "24 clusters, not told", by_state, {}
     for clusters in (12, 24, 50):
         for unequal in (False, True):
             name = f"{clusters} {'unequal' if unequal else 'equal'} clusters"
@@ -95,9 +112,10 @@ def main():
     parser.add_argument("words", nargs="*")
     parser.add_argument("--seeds", type=int, default=400)
     parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--mpdta")
     options = parser.parse_args()
     print(f"{'':34}{'bias':>7}{'rmse':>7}{'half-width':>12}{'covers':>8}")
-    for name, simulate, told in catalogue():
+    for name, simulate, told in catalogue(options.mpdta):
         if not any(word in name for word in options.words or [""]):
             continue
         found = []
