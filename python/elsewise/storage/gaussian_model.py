@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from elsewise.directed.gaussian.absorbing import Absorbing, Surface, Timing
+from elsewise.directed.gaussian.absorbing import Absorbing
 from elsewise.directed.gaussian.adoption import Adoption
 from elsewise.directed.gaussian.assignment import WorkingEquation
 from elsewise.directed.gaussian.baseline import Baseline
@@ -23,7 +23,9 @@ from elsewise.directed.gaussian.scales import Scales
 from elsewise.directed.gaussian.series import Covariates
 from elsewise.directed.gaussian.shocks import Shocks
 from elsewise.directed.gaussian.strata import Strata
+from elsewise.directed.gaussian.surface import Surface
 from elsewise.directed.gaussian.switching import Switching
+from elsewise.directed.gaussian.timing import Timing
 from elsewise.solve.variance import ClusterSums
 from elsewise.storage.mixed_model import DESIGN
 from elsewise.storage.sections import Description, Each, Fields, OneOf

@@ -6,17 +6,16 @@ residual of its own treated cells, so for the plan that was observed it is just 
 
 from __future__ import annotations
 
-from collections import Counter
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from elsewise.base.arrays import TINY, Booleans, Floats, Integers, sum_by
 from elsewise.data.blocks import Blocks
 from elsewise.data.contrasts import NO_AVERAGES, Averages, ComparedCells, Contrast, Grouping
-from elsewise.data.grid import Grid, from_first, lagged
+from elsewise.data.grid import Grid
 from elsewise.data.plans import Plan
 from elsewise.directed.gaussian.adoption import Adoption, Histories
 from elsewise.directed.gaussian.cohorts import Cohorts
@@ -32,67 +31,10 @@ from elsewise.directed.gaussian.gaps import (
 from elsewise.directed.gaussian.heterogeneity import Deviations, Heterogeneity
 from elsewise.directed.gaussian.predictions import Separated, completed
 from elsewise.directed.gaussian.process import Process
-from elsewise.directed.gaussian.series import Covariates, Series, by_outcome
+from elsewise.directed.gaussian.series import by_outcome
 from elsewise.directed.gaussian.shocks import Shocks
-
-
-@dataclass(frozen=True)
-class Timing:
-    """Treated means switched, which for an intervention that only ever ends is having it off."""
-
-    column: int
-    direction: int
-    states: int = 0
-    """How many of the leading outcomes are measured before their period's intervention."""
-
-    def treated(self, grid: Grid, plan: Plan | None = None) -> Booleans:
-        """(periods, units). A blank is treated only once the unit is known to be."""
-        observed = from_first(self.direction * grid.values[self.column] > 0)
-        if plan is None or self.column not in plan.changed:
-            return observed
-        planned = self.direction * plan.cells(grid)[self.column] > 0
-        return np.where(plan.begun(grid, 0), planned, observed)
-
-    def untreated(self, grid: Grid) -> Booleans:
-        """Until the first switch. A blank is untreated if the unit is later seen to be."""
-        before = (self.direction * grid.values[self.column] < 0) & ~self.treated(grid)
-        return from_first(before[::-1])[::-1]
-
-    def unaffected(self, grid: Grid) -> Booleans:
-        """(outcomes, periods, units): the cells that are seen before the intervention can act."""
-        untreated = self.untreated(grid)
-        early = np.arange(grid.outcomes)[:, None, None] < self.states
-        return grid.seen[: grid.outcomes] & (untreated | early & lagged(untreated, 1))
-
-    def series(self, grid: Grid, covariates: Covariates) -> Series:
-        return covariates.series(grid, grid.values[: grid.outcomes], self.unaffected(grid))
-
-    def histories(self, grid: Grid, covariates: Covariates) -> Histories:
-        exits = grid.periods - np.count_nonzero(self.treated(grid), axis=0)
-        return Histories(self.series(grid, covariates), exits, grid.seen[self.column].T)
-
-
-def exposures(treated: Booleans) -> Integers:
-    """(periods, units): how many treated periods came before each."""
-    counts = np.zeros(treated.shape, np.int64)
-    for t in range(1, len(treated)):  # Several times as fast as `cumsum` down this axis.
-        np.add(counts[t - 1], treated[t - 1], out=counts[t])
-    return counts
-
-
-@dataclass(frozen=True)
-class Surface:
-    """One outcome's mean gap at each exposure, up to the longest seen."""
-
-    counts: Floats
-    means: Floats
-    covariance: Floats
-    """Exposures with no cell are interpolated, here and in `means`."""
-    freedom: Floats
-    heterogeneity: Heterogeneity
-
-    def at(self, exposure: Integers) -> Floats:
-        return self.means.take(exposure, mode="clip")
+from elsewise.directed.gaussian.surface import Surface, Tally
+from elsewise.directed.gaussian.timing import Timing, exposures
 
 
 class Block(NamedTuple):
@@ -148,30 +90,13 @@ class Absorbing:
         (outcome,), size = contrast.outcomes, grouping.size
         surface = self.surfaces[outcome]
         blocks = grids.map(self._group, process, contrast, grouping)
-        counts, squares, omitted, planned, observed = blocks.sum(_second)
-        if not len(groups := np.flatnonzero(counts)):
-            return replace(NO_AVERAGES, left_out=omitted)
+        tally = Tally(*blocks.sum(_second))
+        if not tally.rows.any():
+            return replace(NO_AVERAGES, left_out=tally.omitted)
         fitted = Fitted(surface.means, surface.counts)
-        own = self._means(blocks.map(_first), size, outcome, process, fitted)
-        # Each row holds a weight for each exposure, and then the total of each feature.
-        planned, longest = planned / np.maximum(counts, TINY)[:, None], len(surface.means)
-        net = planned[:, :longest].sum(axis=1)
-        observed = observed * (net / np.maximum(own.counts, TINY))[:, None]
-        features, spread = (planned - observed)[:, longest:], surface.heterogeneity
-        planned, observed = planned[:, :longest], observed[:, :longest]
-        estimates = planned @ surface.means + net * own.values + features @ spread.slopes
-        # A group's own mean stands in for the surface's over the same exposures.
-        direct = net**2 * own.covariance.diagonal()
-        shared = _quadratic(planned, surface.covariance) - _quadratic(observed, surface.covariance)
-        unseen = (own.counts == 0) * net**2 * squares / np.maximum(counts, TINY) ** 2
-        variances = np.maximum(direct + shared, 0) + unseen * spread.variance
-        variances += _quadratic(features, spread.slope_covariance)
-        borrowed = np.abs(planned) @ surface.freedom / np.abs(planned).sum(axis=1).clip(TINY)
-        freedom = np.where(own.counts > 0, own.freedom, borrowed.clip(1))
-        counts, estimates, variances, freedom = np.take(
-            [counts, estimates, variances, freedom], groups, 1
+        return surface.averages(
+            tally, self._means(blocks.map(_first), size, outcome, process, fitted)
         )
-        return Averages(groups, counts, estimates, variances, freedom, variances, left_out=omitted)
 
     def unit_effects(
         self, process: Process, cells: ComparedCells, contrast: Contrast
@@ -234,10 +159,8 @@ class Absorbing:
         shifts = self.adoption.shifts(baseline, series, filled, exits)[..., own]
         expected = (baseline.mean(series) + series.offsets + filled)[:, own]
         expected += self.adoption.traits @ shifts
-        exposure, values = (
-            np.arange(grid.periods) - exits[:, None],
-            grid.values[outcome].T[adopters],
-        )
+        exposure = np.arange(grid.periods) - exits[:, None]
+        values = grid.values[outcome].T[adopters]
         known = np.pad(process.known[outcome], (0, grid.periods - process.known.shape[1]))
         seen = (exposure >= 0) & known & ~np.isnan(values)
         if strata := process.covariates.strata:
@@ -269,7 +192,7 @@ class Absorbing:
 
     def _group(
         self, grid: Grid, process: Process, contrast: Contrast, grouping: Grouping
-    ) -> tuple[Grouped, tuple[Floats, Floats, Counter[str], Floats, Floats]]:
+    ) -> tuple[Grouped, Tally]:
         (outcome,), cells = contrast.outcomes, self.compared(process, grid, contrast, grouping)
         grid, surface = cells.grid, self.surfaces[outcome]
         adopters, gaps, features = self._block(grid, process, outcome)
@@ -277,20 +200,26 @@ class Absorbing:
         features = (features - surface.heterogeneity.centre) * grid.weights[:, None]
         longest = len(surface.means)
 
-        def tally(treated: Booleans, exposure: Integers) -> Floats:
+        def by_exposure(treated: Booleans, exposure: Integers) -> Floats:
             places = (labels + 1) * longest + exposure.clip(0, longest - 1)
             weights = (treated * grid.weights).ravel()
             totals = sum_by(places.ravel(), weights, (cells.groups + 1) * longest)[longest:]
-            return np.hstack([totals.reshape(-1, longest), cells.total(treated) @ features])
+            return totals.reshape(-1, longest)
 
         first, second = (self.timing.treated(grid, p) for p in (contrast.first, contrast.second))
-        planned = tally(first, exposures(first)) - tally(second, exposures(second))
         seen = np.zeros(grid.rows.shape, bool)
         seen[:, adopters] = gaps.seen.T
-        observed = tally(seen, exposures(self.timing.treated(grid)))
         counts = cells.total(cells.counted) * grid.weights
-        sums = counts.sum(axis=1), np.square(counts).sum(axis=1), cells.omitted, planned, observed
-        return Grouped(gaps, np.where(gaps.seen, labels.T[adopters], -1)), sums
+        tally = Tally(
+            counts.sum(axis=1),
+            np.square(counts).sum(axis=1),
+            cells.omitted,
+            by_exposure(first, exposures(first)) - by_exposure(second, exposures(second)),
+            (cells.total(first) - cells.total(second)) @ features,
+            by_exposure(seen, exposures(self.timing.treated(grid))),
+            cells.total(seen) @ features,
+        )
+        return Grouped(gaps, np.where(gaps.seen, labels.T[adopters], -1)), tally
 
     def follow(self, process: Process, grid: Grid, plan: Plan) -> dict[int, Floats]:
         """On the path with the noise that each unit had."""
@@ -361,13 +290,9 @@ def _exposed(block: Block) -> Grouped:
     )
 
 
-def _first(pair: tuple[Grouped, Any]) -> Grouped:
+def _first(pair: tuple[Grouped, Tally]) -> Grouped:
     return pair[0]
 
 
-def _second(pair: tuple[Grouped, Any]) -> Any:
+def _second(pair: tuple[Grouped, Tally]) -> Tally:
     return pair[1]
-
-
-def _quadratic(rows: Floats, matrix: Floats) -> Floats:
-    return np.sum(rows @ matrix * rows, axis=1)

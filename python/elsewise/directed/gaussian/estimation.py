@@ -14,7 +14,7 @@ from elsewise.data.grid import Grid, from_first
 from elsewise.data.plans import Plan
 from elsewise.directed.design import PanelDesign
 from elsewise.directed.estimation import MixedEstimate
-from elsewise.directed.gaussian.absorbing import Absorbing, Timing
+from elsewise.directed.gaussian.absorbing import Absorbing
 from elsewise.directed.gaussian.adoption import Adoption, Histories
 from elsewise.directed.gaussian.baseline import Baseline, fit_baseline, refit_mean, start_baseline
 from elsewise.directed.gaussian.g_estimation import fit_response
@@ -28,6 +28,7 @@ from elsewise.directed.gaussian.series import Covariates, Series, by_outcome
 from elsewise.directed.gaussian.strata import Strata
 from elsewise.directed.gaussian.stratified import fit_stratified, with_counts
 from elsewise.directed.gaussian.switching import Switching
+from elsewise.directed.gaussian.timing import Timing
 from elsewise.directed.pilot import draw_pilot
 
 MOST_CELLS = 512
