@@ -107,6 +107,13 @@ def test_more_units_do_not_turn_drifting_traits_into_carry_over():
     assert effect.estimate == pytest.approx(study.truth, rel=0.08)
 
 
+@pytest.mark.parametrize("shape", [lambda t: 1.5 * (t >= 7), lambda t: 1 + 0.5 * (t % 4 == 0)])
+def test_an_effect_that_jumps_about_in_time_is_not_taken_for_carry_over(shape):
+    frame = scenarios.switching(0, shape, units=5000)[0]
+    path = fit(frame).effect(ALWAYS, NEVER, start=4).by_time
+    assert_allclose(path.estimate, shape(np.arange(4, 14)), atol=0.2)
+
+
 def test_a_constant_covariate_informs_the_trend():
     rng = np.random.default_rng(0)
     size, t = rng.normal(size=1000), np.arange(4)[:, None]

@@ -30,6 +30,7 @@ _TOLERANCE = 0.05  # In standard errors.
 _MOST_ROUNDS = 15
 _DAMPING = 1e-4  # Of the instruments' correlations, as some are nearly the same.
 _LEAST_NOISE = 1e-8  # Of the signal. A sharper likelihood loses the priors to rounding.
+_CHANCE_MISFIT, _MOST_BOUGHT = 2, 10  # In χ²: for each degree of freedom, and in all.
 _NOISE_WIDTH = 2**2  # A squared effect within this many variances of zero may be noise.
 
 
@@ -81,6 +82,10 @@ def _rounds(
         instruments = Instruments(old, baseline, impulses, traits)
         inflation = baseline.prior.inflation(pilot.series.weights.sum(), baseline.periods)
         noise = _noise(pilot, instruments) * inflation * old.design_effect
+        # What the response cannot fit would buy evidence for anything that the data barely shows,
+        # such as a carry-over that a trait cancels. So the likelihood is tempered by that misfit.
+        misfit, freedom = instruments.misfit(samples)
+        noise += max(misfit - _CHANCE_MISFIT * freedom * noise, 0) / _MOST_BOUGHT
         moments, size = instruments.moments(samples), old.coefficients.size
         signal = float(np.square(old.coefficients).ravel() @ moments.instruments.diagonal()[:size])
         solution = _solve(instruments, moments, noise + _LEAST_NOISE * signal, confounding, spans)
@@ -101,9 +106,12 @@ def _solve(
     old, products = instruments.response, moments.instruments / noise
     size, (count, width) = old.coefficients.size, old.coefficients.shape
     damped = products + np.diag(_DAMPING * products.diagonal() + 1e-12)
-    # The traits' many terms must not serve as instruments, or feedback would bias the response.
-    first_stage = np.linalg.solve(damped[:size, :size], moments.regressors[:size] / noise)
-    jacobian = np.hstack([damped[:, :size] @ first_stage, products[:, size:]])
+    slopes = moments.regressors / noise
+    if old.coefficients.any():
+        # The first, long step needs the exact slopes. But with them the traits' many terms serve
+        # as instruments, and feedback biases the response.
+        slopes = damped[:, :size] @ np.linalg.solve(damped[:size, :size], slopes[:size])
+    jacobian = np.hstack([slopes, products[:, size:]])
     at_zero = moments.residuals / noise + jacobian[:, :size] @ old.coefficients.ravel()
     weighting = np.linalg.solve(damped, jacobian).T
     places = np.arange(size).reshape(count, width)[:, len(old.basis) :]

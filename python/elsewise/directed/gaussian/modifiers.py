@@ -16,7 +16,7 @@ from elsewise.data.grid import Grid, from_first, lagged
 TIME = -1
 _KNOTS = 13
 # How many features a curve has. Those of the outcomes, and of the covariates, share theirs out.
-_FINE_FEATURES, _COVARIATE_FEATURES, _TIME_FEATURES = 8, 3, 4
+_FINE_FEATURES, _COVARIATE_FEATURES, TIME_FEATURES = 8, 3, 8
 # The prior chances that a response varies with a curve, and with the working equation's traits.
 _VARIES, _BETWEEN_UNITS = 0.2, 0.5
 # And if so of a feature's variance, over the square of the same-period effect.
@@ -92,7 +92,7 @@ def learn_modifiers(
     wanted += [(column, 1, 1) for column in interventions]
     each = np.clip(_FINE_FEATURES // max(len(covariates), 1), 1, _COVARIATE_FEATURES)
     wanted += [(column, 0, each) for column in covariates]
-    wanted += [(TIME, 0, _TIME_FEATURES), *((column, 0, _FINE_FEATURES) for column in doses)]
+    wanted += [(TIME, 0, TIME_FEATURES), *((column, 0, _FINE_FEATURES) for column in doses)]
     found = (Modifier.learn(pilot, *each) for each in wanted)
     return tuple(modifier for modifier in found if len(modifier.features))
 

@@ -12,10 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elsewise.base.arrays import Floats
+from elsewise.base.arrays import TINY, Floats
 from elsewise.data.blocks import Blocks, add
 from elsewise.directed.gaussian.baseline import Baseline, inverse_information
 from elsewise.directed.gaussian.conditioning import pieces
+from elsewise.directed.gaussian.modifiers import TIME_FEATURES
 from elsewise.directed.gaussian.response import Response, Sample
 from elsewise.directed.gaussian.terms import apply_each
 
@@ -56,9 +57,7 @@ class Instruments:
 
     def influences(self, sample: Sample, fixed: Floats, gain: Floats) -> Floats:
         """(units, quantities), for quantities with this (quantities, instruments) derivative."""
-        series, size = sample.less(self.response), self.response.coefficients.size
-        hidden = np.tensordot(sample.surprises[:, :, 0], self.response.confounding, 2)
-        scores = self.baseline.scores(replace(series, outcomes=series.outcomes - hidden))
+        series, size, scores = sample.series, self.response.coefficients.size, self._scores(sample)
         on_fixed = np.hstack([scores, np.einsum("ijt,it->ij", series.varying, scores)])
         influences = -on_fixed @ (gain @ fixed).T
         by_trait = gain[:, size:].reshape(len(gain), *self.traits.shape[:2])
@@ -68,6 +67,30 @@ class Instruments:
             influences[piece] += np.einsum("ijt,it->ij", own, scores[piece]) @ gain[:, :size].T
             influences[piece] += np.einsum("ijt,it->ij", sum(others), scores[piece])
         return influences
+
+    def misfit(self, samples: Blocks[Sample]) -> tuple[float, int]:
+        """Cochran's Q of the periods' own same-period effects, beyond what a curve can follow.
+
+        Also gives its degrees of freedom.
+        """
+        moments, sizes = samples.sum(self._by_period)
+        errors = np.sqrt(sizes * self.baseline.covariance.precision.diagonal() + TINY)
+        waves = np.cos(np.outer(np.linspace(0, np.pi, errors.shape[1]), range(1 + TIME_FEATURES)))
+        smooth = np.linalg.qr(errors[..., None] * waves)[0]
+        misfit = (
+            np.square(moments / errors).sum()
+            - np.square(smooth.mT @ (moments / errors)[..., None]).sum()
+        )
+        return float(misfit), int(np.count_nonzero(sizes))
+
+    def _by_period(self, sample: Sample) -> tuple[Floats, Floats]:
+        surprises = sample.surprises[:, :, 0] * sample.series.patterns.seen[:, None]
+        return np.sum(surprises * self._scores(sample)[:, None], 0), np.square(surprises).sum(0)
+
+    def _scores(self, sample: Sample) -> Floats:
+        series = sample.less(self.response)
+        hidden = np.tensordot(sample.surprises[:, :, 0], self.response.confounding, 2)
+        return self.baseline.scores(replace(series, outcomes=series.outcomes - hidden))
 
     def _apply(self, surprises: Floats, traits: Floats) -> list[Floats]:
         own = self.response.derivatives(surprises, self.impulses)
