@@ -27,6 +27,7 @@ nav:
   - reference.md
   - Contributing:
       - architecture.md
+      - panel-methods.md
       - releasing.md
 
 validation:
