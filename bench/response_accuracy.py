@@ -2,8 +2,8 @@
 
 python bench/response_accuracy.py [--seeds 400] [--first 0] [--units 1500] [WORD ...]
 
-Words narrow the run to the cases whose names hold any of them. Bias is relative to the largest
-true effect among a case's questions, ± its own standard error.
+Words narrow the run to the cases whose names start with any of them. Bias is relative to the
+largest true effect among a case's questions, ± its own standard error.
 """
 
 import argparse
@@ -84,6 +84,9 @@ CASES = {
     "capped": ("capped", SEGMENT, [on_the_treated]),
     "novelty": ("novelty", SEGMENT, [overall, by_time]),
     "dose": ("dose", SEGMENT, [doses]),
+    "yes or no in fatigue": ("fatigue", SEGMENT, [overall, alternating]),
+    "yes or no in novelty": ("novelty", SEGMENT, [overall]),
+    "yes or no in dose": ("dose", SEGMENT, [doses]),
 } | {
     f"{case} in {role}": (case, {role: "marker"}, [overall, rules][: 1 + (role == "states")])
     for case in MARKERS
@@ -94,7 +97,7 @@ CASES = {
 def measure(name, seeds, units):
     (case, options, questions), found = CASES[name], defaultdict(list)
     for seed in seeds:
-        log = Log(case, seed, units)
+        log = Log(case, seed, units, binary=name.startswith("yes or no"))
         model = ew.fit_panel(log.frame, **ROLES, **options)
         for label, answer, truth in (each for ask in questions for each in ask(log, model)):
             found[label].append([*np.subtract(answer, truth), truth])
@@ -118,5 +121,5 @@ if __name__ == "__main__":
     parser.add_argument("--units", type=int, default=1500)
     asked = parser.parse_args()
     for name in CASES:
-        if not asked.words or any(word in (name, name.split(" in ")[0]) for word in asked.words):
+        if not asked.words or name.startswith(tuple(asked.words)):
             measure(name, range(asked.first, asked.first + asked.seeds), asked.units)

@@ -260,3 +260,17 @@ def test_a_closed_client_is_named(client):
     with pytest.raises(ValueError, match="client whose workers held these units is closed"):
         model.effect(ON)
     assert model.effect(ON, data=wide()).se > 0
+
+
+@pytest.mark.usefixtures("workers")
+@pytest.mark.parametrize("roles", [{}, {"covariates": None, "states": "v"}])
+def test_decisions(roles):
+    frame, rule = with_gaps(long(), ["y"]), {"a": lambda past: (past["y"] < past["v"]) / 2}
+    far, near = (ew.fit_panel(each, **LONG | roles) for each in (uneven(frame), frame))
+    same_effect(far.effect(rule, OFF, start=2), near.effect(rule, OFF, start=2))
+    assert_allclose(far.effect(rule).treatments, near.effect(rule).treatments)
+    chosen = (model.recommend("a", budget=9, horizon=2) for model in (far, near))
+    same_frame(*(each[["id", "gain", "give"]] for each in chosen), by="id")
+    own = (model.counterfactual(ON, noise="own").to_frame(None) for model in (far, near))
+    same_frame(*own, by=["id", "t"])
+    assert_frame_equal(far.dose_response("a"), near.dose_response("a"), atol=1e-4)

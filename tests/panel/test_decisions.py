@@ -312,3 +312,19 @@ def test_decisions_survive_blanks_and_a_saved_file(case, role, tmp_path):
     own = model.counterfactual({"a": 1}, noise="own", start=10).to_frame()
     assert own.notna().all(axis=None)
     assert "a = a rule" in str(model.diagnose(rule, NEVER, start=START))
+
+
+@pytest.mark.parametrize(
+    ("case", "named", "doses"),
+    [("fatigue", "the last a", (1, 0)), ("novelty", "time", (1, 0)), ("dose", "a", (2, 0.5))],
+)
+@pytest.mark.parametrize("binary", [True, False])
+def test_the_dynamic_model_s_response_varies_too(case, named, doses, binary, tmp_path):
+    log = Log(case, 0, units=2000, binary=binary)
+    frame = log.frame.assign(idle=np.random.default_rng(0).normal(size=len(log.frame)))
+    ew.fit_panel(frame, **ROLES, states=None if binary else "idle").save(tmp_path / "model")
+    model, truth = ew.load(tmp_path / "model"), log.effect(*doses).mean()
+    assert f"Its effect varies with {named}\n" in model.summary()
+    for first in (doses[0], lambda past: doses[0]):
+        effect = model.effect({"a": first}, {"a": doses[1]}, start=START)
+        assert abs(effect.estimate - truth) < 3 * effect.se < 0.75 * truth

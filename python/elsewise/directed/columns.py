@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from elsewise.base.arrays import Floats, Integers
-from elsewise.data.grid import Grid, from_first
+from elsewise.data.grid import Grid, from_first, lagged
 from elsewise.directed.design import PanelDesign
 
 Source: TypeAlias = tuple[str, int, *tuple[float, ...]]
@@ -59,6 +59,20 @@ def _tenure(columns: Columns, design: PanelDesign, column: int) -> Floats:
     return np.log(from_first(columns.seen[column]).cumsum(axis=0).clip(1))
 
 
+def _product(
+    columns: Columns, _: PanelDesign, column: int, low: float, other: int, lag: int
+) -> Floats:
+    return (columns.values[column] - low) * np.nan_to_num(lagged(columns.carried[other], lag))
+
+
+def _wave(
+    columns: Columns, _: PanelDesign, column: int, low: float, wave: int, periods: int
+) -> Floats:
+    """Times a cosine over the fitted periods, which keeps its last value after them."""
+    shares = np.minimum(np.arange(len(columns.values[column])) / (periods - 1), 1)
+    return (columns.values[column] - low) * np.cos(np.pi * wave * shares)[:, None]
+
+
 DERIVED: dict[str, Callable[..., Floats]] = {
     "value": lambda columns, _, column: columns.values[column],
     "carried": lambda columns, _, column: columns.carried[column],
@@ -70,6 +84,9 @@ DERIVED: dict[str, Callable[..., Floats]] = {
     "positive": lambda columns, _, column: (columns.values[column] > 0).astype(float),
     "offset": _offset,
     "log tenure": _tenure,
+    "product": _product,
+    "wave": _wave,
+    "hinge": lambda columns, _, column, knot: np.maximum(columns.values[column] - knot, 0),
     "response": lambda columns, _, column, group, reference: (
         (columns.values[column] - reference) * columns.values[group]
     ),

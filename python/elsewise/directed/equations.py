@@ -234,6 +234,8 @@ class _Builder:
 
     def add_lags(self) -> None:
         design, order = self.design, self.order
+        for source in order.interactions if self.equation.column >= design.states else ():
+            self.add(self.name("coupling", self.equation, source, 0), source=source)
         for column in (c for c in design.dynamic if c not in design.events):
             lags = order.outcome_lags if column < design.outcomes else order.intervention_lags
             for lag in range(1, lags + 1):

@@ -69,7 +69,7 @@ def estimate(
     pilot = draw_pilot(grids, design, filled)
     design = with_deviations(design, pilot)
     search = OrderSearch(pilot, design, lags, factors)
-    optimum, sampled = search.best(), search.sampled
+    optimum, sampled = search.with_interactions(search.best()), search.sampled
     order = with_window(pilot, design, optimum.system.order)
     if not sampled or order != optimum.system.order:
         optimum = search.fit(order, optimum, tolerance=ROUGH if sampled else _TIGHT)

@@ -19,9 +19,11 @@ import numpy as np
 from elsewise.base.errors import ConvergenceError
 from elsewise.data.blocks import Blocks
 from elsewise.data.grid import Grid
+from elsewise.directed.columns import Source
 from elsewise.directed.design import PanelDesign
 from elsewise.directed.equations import build_system
 from elsewise.directed.hessian import unit_columns
+from elsewise.directed.interactions import interaction_sets
 from elsewise.directed.kernel import Inputs, prepare
 from elsewise.directed.likelihood import Optimum, maximise
 from elsewise.directed.limits import (
@@ -83,6 +85,24 @@ class OrderSearch:
                 candidates += self._weigh_lags(base)
             base = self._grow(base) if factors < self.most_factors else None
         return min(candidates, key=self.criterion)
+
+    def with_interactions(self, best: Optimum) -> Optimum:
+        """Each set that clearly improves on a fit whose order the caller left open."""
+        sets = [sources for sources in interaction_sets(self.design, self.pilot) if sources]
+        if not sets or (self.lags, self.factors) != (None, None):
+            return best
+        order = best.system.order
+        try:
+            full = self.fit(replace(order, interactions=sum(sets, ())), best)
+        except ConvergenceError:
+            return best
+        wald = _wald_test(full)
+        kept: list[Source] = []
+        for sources in sets:
+            places = [at.start for name, at in full.system.places.items() if {*name} & {*sources}]
+            if wald(places) / self._dispersion > (len(places) + 1) * max(math.log(full.units), 4):
+                kept += sources
+        return self.fit(replace(order, interactions=tuple(kept)), full) if kept else best
 
     def order(self, lags: int, factors: int) -> Order:
         """On the rows that all the candidates share."""

@@ -131,7 +131,8 @@ class Simulator:
         """The outcome equations' sources, each derived again under the plan."""
         grid, system = self.grid, self.fit.system.outcomes_only
         values = [*self.history, *plan.fixed.columns(grid, self.begun)[grid.outcomes :]]
-        planned = Planned(values, values, grid.seen)
+        earlier = [*self.history, *grid.filled[grid.outcomes :]] if self.immediate else values
+        planned = Planned(values, earlier, grid.seen)
         return [derive(source, planned, system.design) for source in system.sources]
 
     def derived_changes(self, first: Plan, second: Plan) -> dict[int, Floats]:

@@ -68,10 +68,10 @@ class Stepper:
         design = self.system.design
         for column, own in zip(rule.columns, values, strict=True):
             np.copyto(self.columns[column][t], own, where=ruled)
-        now = [column[t, None] for column in self._values]
+        now = [column[: t + 1] for column in self._values]
         for column, source in zip(self.columns, self.system.sources, strict=False):
             if source[1] in rule.columns:
-                column[t] = derive(source, Planned(now, now, None), design)
+                column[t] = derive(source, Planned(now, now, None), design)[t]
 
     def _read(self, column: int, t: int) -> Floats:
         cells, design = self.columns[column][t], self.system.design

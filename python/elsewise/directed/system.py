@@ -38,6 +38,8 @@ class Order:
     """Whether each unit has a random slope on each intervention."""
     restarts: bool = False
     """Whether an outcome after a gap has a working equation."""
+    interactions: tuple[Source, ...] = ()
+    """Derived columns through which the responses vary."""
 
 
 @dataclass(frozen=True)

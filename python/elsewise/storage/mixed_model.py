@@ -28,7 +28,9 @@ DESIGN = Fields(
         Fields(Assignment, "column switchers modelled absorbing periods lead exclusive")
     ),
 )
-_ORDER = Fields(Order, "outcome_lags intervention_lags factors window slopes restarts")
+_ORDER = Fields(
+    Order, "outcome_lags intervention_lags factors window slopes restarts", optional="interactions"
+)
 _CONDITIONS = Each(Fields(Condition, "state columns lags"))
 _AT_RISK = Fields(AtRisk, "periods age", when=_CONDITIONS, unless=_CONDITIONS)
 _EQUATIONS = Each(Fields(Equation, "kind column", at_risk=_AT_RISK))

@@ -23,6 +23,7 @@ from elsewise.directed.answers.steps import is_stable, linear_step, simulated_st
 from elsewise.directed.design import LEAST_SWITCHERS, learn_design
 from elsewise.directed.estimation import estimate
 from elsewise.directed.imputation import impute
+from elsewise.directed.interactions import label
 from elsewise.directed.simulator import Simulator
 from elsewise.directed.system import NONE, is_real
 
@@ -71,14 +72,14 @@ class DynamicEngine(Effects):
     def same_period(
         self, grids: Blocks[Grid], outcome: int, column: int, base: int | None = None
     ) -> Averages:
-        if self.fit.design.linear and base is None:
+        if self._additive and base is None:
             return linear_step(self, outcome, column, sustained=False)
         return simulated_step(self, grids, outcome, column, sustained=False, base=base)
 
     def long_run(
         self, grids: Blocks[Grid], outcome: int, column: int
     ) -> tuple[Averages | None, str]:
-        if not self.fit.design.linear:
+        if not self._additive:
             by_period = simulated_step(self, grids, outcome, column, sustained=True)
             return by_period, "by the last period"
         if is_stable(self.fit):
@@ -116,6 +117,9 @@ class DynamicEngine(Effects):
                 else "one shared response"
             )
             yield f"Intervention {name} varies within {count} unit{'s' * (count > 1)}: {response}"
+            own = (source for source in order.interactions if source[1] == assignment.column)
+            if found := dict.fromkeys(label(source, names) for source in own):
+                yield f"  Its effect varies with {', '.join(found)}"
             if not assignment.modelled:
                 few = "units" if count < LEAST_SWITCHERS else "dates"
                 yield (
@@ -147,6 +151,8 @@ class DynamicEngine(Effects):
         found: dict[tuple[int, int, int], Floats] = {}  # The value, and then its gradient.
         for term in system.terms:
             if term.source == NONE or system.sources[term.source][0] == "offset":
+                continue
+            if system.sources[term.source] in system.order.interactions:
                 continue
             own = found.setdefault((term.equation, term.source, term.lag), np.zeros(1 + len(point)))
             factor = 1.0
@@ -201,6 +207,10 @@ class DynamicEngine(Effects):
         grids, lags = Blocks([grid]), self.fit.order.outcome_lags
         design = learn_design(grids, self.roles, self.encoder)
         return replace(self, estimate=estimate(grids, design, lags, self.factors))
+
+    @property
+    def _additive(self) -> bool:
+        return self.fit.design.linear and not self.fit.order.interactions
 
     def _simulator(self, grid: Grid, plan: Plan) -> Simulator:
         if plan.rules and plan.own_noise:

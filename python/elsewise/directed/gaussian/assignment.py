@@ -94,7 +94,7 @@ class WorkingEquation:
         modifiers = np.empty((len(given), 2 + 2 * grid.outcomes, *grid.rows.shape))
         modifiers[:, 0], modifiers[:, 1] = foreseen * past.used, past.usual[grid.outcomes :]
         levels = np.array([past.first, _SLOPES[0] * past.usual[: grid.outcomes]])
-        modifiers[:, 2:] = np.vstack(np.tanh(levels / self._typical(grid.outcomes)))
+        modifiers[:, 2:] = np.concatenate(np.tanh(levels / self._typical(grid.outcomes)))
         modifiers /= self.sizes[..., None, None]
         return Assigned((given - foreseen) * past.used, modifiers)
 
