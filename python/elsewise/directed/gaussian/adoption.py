@@ -20,7 +20,7 @@ from elsewise.base.arrays import TINY, Booleans, Floats, Integers
 from elsewise.data.blocks import Blocks
 from elsewise.directed.gaussian.averaging import average_accounts
 from elsewise.directed.gaussian.baseline import Baseline
-from elsewise.directed.gaussian.conditioning import times
+from elsewise.directed.gaussian.conditioning import Patterns, times
 from elsewise.directed.gaussian.prior import KERNELS
 from elsewise.directed.gaussian.process import Process
 from elsewise.directed.gaussian.series import Series
@@ -114,17 +114,22 @@ class Adoption:
         """
         covariance, fitted = baseline.covariance, len(self.rates)
         courses = _courses(baseline, fitted)
-        each = np.broadcast_to(courses, (len(exits), *courses.shape))
-        unexplained = courses - times(series.patterns.scores(covariance, each), covariance.matrix)
-        shifts, hazards = unexplained, np.zeros((len(exits), baseline.periods))
+        examples, kinds = series.patterns.distinct
+        each = np.broadcast_to(courses, (len(examples), *courses.shape))
+        scores = Patterns(series.patterns.seen[examples]).scores(covariance, each)
+        unexplained = courses - times(scores, covariance.matrix)
+        # Only the periods in which some unit adopts have a hazard, and it acts from then on.
+        dates = np.flatnonzero(self.rates)
+        index, rates = self.index[:, dates], self.rates[dates]
+        onwards = np.arange(courses.shape[1]) >= dates[:, None, None] * baseline.outcomes
+        by_hazard = times(courses @ covariance.whitener.T * onwards, covariance.factor.T)
+        odds = (self.traits @ unexplained)[:, : len(index)] @ index - self.centre[dates]
+        odds = odds[kinds] + filled[:, : len(index)] @ index
+        feedback, hazards = (self.traits @ by_hazard)[:, : len(index)] @ index, 0 * odds
         for _ in range(_SHIFT_PASSES):  # The hazards depend on the shifted outcomes in turn.
-            odds = (filled + self.traits @ shifts)[:, : len(self.index)] @ self.index - self.centre
-            hazards[:, :fitted] = (self.rates * (1 + (1 - self.rates) * odds)).clip(0, 1)
-            hazards *= np.arange(baseline.periods) > exits[:, None]
-            passed = hazards.cumsum(axis=1).repeat(baseline.outcomes, axis=1)
-            innovations = courses @ covariance.whitener.T * passed[:, None]
-            shifts = unexplained + times(innovations, covariance.factor.T)
-        return shifts
+            hazards = (rates * (1 + (1 - rates) * (odds + hazards @ feedback))).clip(0, 1)
+            hazards *= dates > exits[:, None]
+        return unexplained[kinds] + np.tensordot(hazards, by_hazard, 1)
 
     def shift(self, baseline: Baseline, histories: Histories) -> Floats:
         """(units, cells): what they add to all the units, where any other adopted at that date."""

@@ -61,9 +61,13 @@ class Patterns:
     seen: Booleans
 
     @cached_property
+    def distinct(self) -> tuple[Integers, Integers]:
+        """A unit with each distinct pattern, and each unit's number among those."""
+        return distinct_rows(np.packbits(self.seen, axis=1))
+
+    @property
     def labels(self) -> Integers:
-        """Numbers the distinct patterns."""
-        return distinct_rows(np.packbits(self.seen, axis=1))[1]
+        return self.distinct[1]
 
     def scores(self, covariance: Covariance, values: Floats) -> Floats:
         """Of (units, cells) or (units, columns, cells) values, whose unseen cells are ignored."""
@@ -74,11 +78,18 @@ class Patterns:
     ) -> tuple[Floats, Floats]:
         """The scores, and the weighted sum of the units' Σ[o, o]⁻¹.
 
-        A unit that lacks few cells inverts just that block of the precision.
+        Series that only end early share Σ's own factor. Otherwise a unit that lacks few cells
+        inverts just that block of the precision.
         """
         seen, precision = self.seen[:, None], covariance.precision
         shape = len(values), math.prod(values.shape[1:-1]), len(precision)
         columns = np.where(seen, values.reshape(shape), 0.0)
+        if self._monotone:
+            whitener = covariance.whitener
+            innovations = times(columns, whitener.T)
+            innovations *= seen
+            information = whitener.T * (weights @ self.seen) @ whitener
+            return times(innovations, whitener).reshape(values.shape), information
         sparse, dense = self._sides
         scores, information = _core.solve_submatrices(
             covariance.matrix, self.seen, weights, columns, sparse
@@ -114,6 +125,10 @@ class Patterns:
         seen, counts, rows = map(np.concatenate, zip(*parts, strict=True))
         pieces = zip(np.split(rows, np.cumsum(widths[:-1]), axis=1), arrays, strict=True)
         return Patterns(seen), counts, [p.reshape(len(p), *a.shape[1:]) for p, a in pieces]
+
+    @cached_property
+    def _monotone(self) -> bool:
+        return not (self.seen[:, 1:] > self.seen[:, :-1]).any()
 
     @cached_property
     def _sides(self) -> tuple[Integers, Integers]:
