@@ -82,7 +82,13 @@ _REGRESSION = Fields(
         "outcomes link coefficients frailty",
         response=_TERMS,
         predictors=Fields(
-            Predictors, "means", causes=_TERMS, controls=_TERMS, treatments=_TERMS, modifiers=_TERMS
+            Predictors,
+            "means",
+            causes=_TERMS,
+            controls=_TERMS,
+            treatments=_TERMS,
+            modifiers=_TERMS,
+            bends=_TERMS,
         ),
     ),
 )

@@ -18,7 +18,7 @@ from elsewise.data.plans import Plan
 from elsewise.data.rows import Rows
 from elsewise.graphical.answers.engine import PRIOR_UNITS, GraphicalEngine
 from elsewise.graphical.regression.fitting import LogLinear
-from elsewise.graphical.regression.model import PenalisedLoss, Regression
+from elsewise.graphical.regression.model import PenalisedLoss, Regression, sums_over
 from elsewise.graphical.regression.shrinkage import RegressionFit
 from elsewise.spec.conditionals import standard_normals
 
@@ -132,7 +132,7 @@ class LogLinearEngine(GraphicalEngine):
         axes = axes[:, np.r_[:count, means[: count - 1]]]
         precision = axes.T @ every.sum(regression.sums, True)[2] @ axes * PRIOR_UNITS / units
         precision += 1e-9 * precision.trace() * np.eye(len(precision))
-        loss = PenalisedLoss(regression, chosen, some, axes, precision)
+        loss = PenalisedLoss(regression, sums_over(chosen, regression), some, axes, precision)
         regression = loss.minimum()
         bread = loss.bread(chosen.sum(regression.sums, True)[2])
         none = np.arange(0)

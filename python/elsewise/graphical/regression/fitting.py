@@ -34,6 +34,7 @@ from elsewise.spec.unit_fields import Shared
 _COMPLETIONS = 8
 _MOST_INTERACTIONS = 300
 _NOISE_CELLS = 2**14
+_ROUNDING = 1e-9  # Of the mean: what encoding may leave of a zero.
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,15 @@ class LogLinear:
     """The best, followed by those that the data cannot rule out."""
     unit: float
     noise: Noise
+
+    def given_other_sites(self, rows: Rows) -> Floats:
+        """Each cell's mean in the user's units, if its own outcome is not known."""
+        regression = self.fits[0].regression
+        pieces, seen = regression.pieces(rows), regression.seen(rows)
+        means = np.hstack([regression.prior_means(r, regression.predictors(r.x)) for r in pieces])
+        cells = regression.response(rows.x)[0] * seen, means * seen
+        shape, rate = (1 + regression.frailty * (each.sum(axis=0) - each) for each in cells)
+        return means * shape / rate * self.unit
 
 
 def fit_modifiers(
@@ -95,7 +105,7 @@ def fit_log_linear(design: Design, options: Options) -> tuple[LogLinear, ...]:
         if family := options.logged.get(names[0]):
             fits = tuple(_fit(moments, tables, options, each, names, "log") for each in accounts)
             unit = float(encoder.centre[fits[0].regression.outcomes].mean())
-            found.append(LogLinear(fits, unit, _noise(fits[0].regression, tables[0], family, unit)))
+            found.append(_with_noise(LogLinear(fits, unit, Noise()), tables[0], family))
     return tuple(found)
 
 
@@ -157,7 +167,7 @@ def _fit(
     if moments and account and is_proxied(design, options):
         controls, span, errors = control_functions(moments, account)
     y = design.encoder.positions(names)
-    predictors = _predictors(design, options, account, y, controls, by_site=link == "log")
+    predictors = _predictors(design, options, account, y, controls, log=link == "log")
     response = _response(design, options, names, link)
     start = Regression(y, link, response, predictors, np.zeros(len(predictors)))
     fits = [first := fit_regression(start, design, span, errors)]
@@ -209,9 +219,9 @@ def _predictors(
     y: Integers,
     controls: Integers,
     *,
-    by_site: bool,
+    log: bool,
 ) -> Predictors:
-    """`by_site` gives each site a level and effects of its own."""
+    """Under the `log` link, each site has a level and effects of its own, and covariates bend."""
     encoder, roles, p, sites = design.encoder, design.roles, len(design.correlation), len(y)
     moved = design.varying(roles.interventions.names)
     series = list(moved[:, None])
@@ -227,15 +237,20 @@ def _predictors(
     modifiers = plain[: _MOST_INTERACTIONS // max(len(treatments), 1)]
     level = sparse.csr_array(np.outer(np.arange(p + 1) == p, np.ones(sites)))
     departures = [each * (np.arange(sites) == s) for each in (level, *own) for s in range(1, sites)]
-    departures = departures if by_site else []
+    departures = departures if log else []
+    curved = [
+        k for k, each in enumerate(covariates) if log and not encoder.supports[each[0]].binary
+    ]
+    bent = [varies[k] for k in curved]
     varies = [False] + [True] * len(treatments) + varies + [False] * len(departures)
-    varies += [True] * (len(treatments) * len(modifiers))
+    varies += [True] * (len(treatments) * len(modifiers)) + bent
     hidden = roles.grouped and not isinstance(options.unit_fields, Shared)
     parts = (
         [level, *treatments, *plain, *departures],
         [at_sites(encoder, columns, sites) for columns in controls[:, None]],
         treatments,
         modifiers,
+        [plain[k] for k in curved],
     )
     means = np.flatnonzero(np.array(varies) & hidden)
     return Predictors(means, *(Terms.of(each, p, sites) for each in parts))
@@ -255,13 +270,10 @@ def _spillovers(
             yield pattern / size
 
 
-def _noise(regression: Regression, design: Design, family: Logged, unit: float) -> Noise:
-    """About each cell's mean given its unit's other cells, on a sample."""
+def _with_noise(model: LogLinear, design: Design, family: Logged) -> LogLinear:
+    regression = model.fits[0].regression
     share = _NOISE_CELLS / len(regression.outcomes) / design.units
     rows = draw_rows(design.rows, Rows.itself, min(share, 1), design.units)
-    seen, y = regression.seen(rows), regression.response(rows.x)[0]
-    pieces = regression.pieces(rows)
-    means = np.hstack([regression.prior_means(r, regression.predictors(r.x)) for r in pieces])
-    shape, rate = (1 + regression.frailty * (c.sum(axis=0) - c) for c in (y * seen, means * seen))
-    y, means = y[seen > 0] * unit, (means * shape / rate)[seen > 0] * unit
-    return Noise.fit(family, np.where(y > 1e-9 * unit, y, 0), means)
+    seen, y = regression.seen(rows) > 0, regression.response(rows.x)[0]
+    y = np.where(y > _ROUNDING, y * model.unit, 0)
+    return replace(model, noise=Noise.fit(family, y[seen], model.given_other_sites(rows)[seen]))

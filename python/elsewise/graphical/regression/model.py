@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
@@ -114,12 +114,28 @@ class Regression:
         return losses, (y - frailties * means) * seen, variances, slopes
 
 
+Sums: TypeAlias = Callable[[Regression, bool], tuple[Any, ...]]
+
+
+def sums_over(rows: Blocks[Rows], start: Regression) -> Sums:
+    """`Regression.sums` over these rows. Least squares needs but one pass for all its points."""
+    if start.link != "identity":
+        return lambda regression, curvature: rows.sum(regression.sums, curvature)
+    value, gradient, hessian = rows.sum(start.sums, True)
+
+    def quadratic(regression: Regression, _: bool) -> tuple[Any, ...]:
+        rise = hessian @ (step := regression.coefficients - start.coefficients)
+        return value + step @ (gradient + rise / 2), gradient + rise, hessian
+
+    return quadratic
+
+
 @dataclass(frozen=True)
 class PenalisedLoss:
     """Over the coefficients `start` + `axes` · point, with a Gaussian prior on the point."""
 
     start: Regression
-    rows: Blocks[Rows]
+    sums: Sums
     units: float
     axes: Floats
     precision: Floats
@@ -128,7 +144,7 @@ class PenalisedLoss:
         return replace(self.start, coefficients=self.start.coefficients + self.axes @ point)
 
     def evaluate(self, point: Floats, *, curvature: bool) -> Evaluation:
-        value, gradient, hessian = self.rows.sum(self.at(point).sums, curvature)
+        value, gradient, hessian = self.sums(self.at(point), curvature)
         prior = self.precision @ point
         return Evaluation(
             (value + prior @ point / 2) / self.units,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import special
@@ -19,8 +19,8 @@ _TINY = 1e-12
 class Noise:
     """A negative binomial; or a gamma amount, above zero by log odds linear in the mean's log."""
 
-    shape: float
-    gate: Floats
+    shape: float = 1.0
+    gate: Floats = field(default_factory=lambda: np.empty(0))
     """An intercept and a slope, or nothing for a count."""
 
     @classmethod

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from elsewise.base.arrays import Floats, Integers
 from elsewise.data.encoding import Encoder
-from elsewise.graphical.causal.moments import with_constant
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,14 @@ class Terms:
 
     def __call__(self, x: Floats) -> Floats:
         """(terms, sites, rows)."""
-        return (self.matrix.T @ with_constant(x).T).reshape(len(self), self.sites, len(x))
+        slopes, constants = self._parts
+        values = slopes @ x.T
+        values += constants
+        return values.reshape(len(self), self.sites, len(x))
+
+    @cached_property
+    def _parts(self) -> tuple[sparse.csr_array, Floats]:
+        return sparse.csr_array(self.matrix[:-1].T), self.matrix[[-1]].toarray().T
 
 
 def at_sites(
@@ -50,18 +57,20 @@ def at_sites(
 
 @dataclass(frozen=True)
 class Predictors:
-    """In order: `causes`, `controls`, unit means, and each of `treatments` times each modifier.
+    """In order: `causes`, `controls`, unit means, `treatments` times `modifiers`, and `bends`.
 
     Causes follow a plan. Controls and means stand in for the hidden confounder, so they stay as
     observed. With `means`, each term that varies over sites gets one (Mundlak's device).
     """
 
     means: Integers
-    """Places among the causes and the interactions together."""
+    """Places among the causes, interactions and bends together."""
     causes: Terms
     controls: Terms
     treatments: Terms
     modifiers: Terms
+    bends: Terms
+    """Each enters as √(1 + x²), so that a mean need not be exponential in a covariate."""
 
     @property
     def sites(self) -> int:
@@ -69,11 +78,11 @@ class Predictors:
 
     @property
     def additive(self) -> int:
-        """How many come before the interactions."""
+        """How many come before the interactions and bends, which are shrunk."""
         return len(self.causes) + len(self.controls) + len(self.means)
 
     def __len__(self) -> int:
-        return self.additive + len(self.treatments) * len(self.modifiers)
+        return self.additive + len(self.treatments) * len(self.modifiers) + len(self.bends)
 
     def __call__(self, observed: Floats, planned: Floats | None = None) -> Floats:
         """(predictors, sites, rows)."""
@@ -84,4 +93,4 @@ class Predictors:
 
     def _planned(self, x: Floats) -> Floats:
         products = self.treatments(x)[:, None] * self.modifiers(x)
-        return np.concatenate([self.causes(x), *products])
+        return np.concatenate([self.causes(x), *products, np.hypot(1, self.bends(x))])

@@ -10,7 +10,7 @@ from scipy import linalg
 from elsewise.base.arrays import Floats
 from elsewise.data.design import Design
 from elsewise.data.rows import Rows
-from elsewise.graphical.regression.model import PenalisedLoss, Regression
+from elsewise.graphical.regression.model import PenalisedLoss, Regression, sums_over
 
 _VAGUE = 1e-3  # A precision, in units' worth. It keeps finite an arm or a label with only zeros.
 _ROUNDS = 20
@@ -35,14 +35,15 @@ def fit_regression(
     known, width, causes = predictors.additive, len(predictors), len(predictors.causes)
     axes = linalg.block_diag(np.eye(causes), controls, np.eye(len(predictors.means)))
     axes = np.pad(axes, ((0, width - known), (0, 0)))
-    loss = PenalisedLoss(start, rows, units, axes, _VAGUE * np.eye(axes.shape[1]))
+    sums = sums_over(rows, start)
+    loss = PenalisedLoss(start, sums, units, axes, _VAGUE * np.eye(axes.shape[1]))
     fitted = loss.minimum()
     if start.link == "log" and len(predictors.means) and not start.frailty:
         loss = replace(loss, start=replace(fitted, frailty=_frailty(*rows.sum(_spreads, fitted))))
         fitted = loss.minimum()
 
     def information(regression: Regression) -> tuple[Floats, Floats, Floats, float]:
-        _, gradient, hessian = rows.sum(regression.sums, True)
+        _, gradient, hessian = sums(regression, True)
         totals = rows.sum(regression.score_totals, design.varying(design.roles.interventions.names))
         spent = 1 + axes.shape[1] // predictors.sites
         return gradient, hessian, *totals.covariance(np.eye(width), units, spent)
@@ -57,7 +58,7 @@ def fit_regression(
     if variances.any():
         scaled, count = fresh * np.sqrt(variances), width - known
         precision = linalg.block_diag(loss.precision, dispersion * np.eye(count))
-        loss = PenalisedLoss(fitted, rows, units, np.hstack([axes, scaled]), precision)
+        loss = PenalisedLoss(fitted, sums, units, np.hstack([axes, scaled]), precision)
         fitted = loss.minimum()
         _, hessian, meat, freedom = information(fitted)
         prior[known:, known:] = np.diag(dispersion**2 / variances)

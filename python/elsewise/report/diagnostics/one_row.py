@@ -209,7 +209,7 @@ class OneRowSubject(Subject):
             return solver, "There are no what-ifs, so no chain is run", 0, 0
         law = self.model.engine.laws[0]
         if law.gaussian:
-            return solver, "What-ifs are Gaussian and have a closed form", 0, 0
+            return solver, "What-ifs have a closed form", 0, 0
         sampler = law.sampler
         return solver, sampler.describe(), sampler.relaxation, sampler.burn_in
 

@@ -34,21 +34,33 @@ def held_out(
         stretch = encoder.scale / refit.encoder.scale
         shift = (encoder.centre - refit.encoder.centre) / refit.encoder.scale
         rows = units.rows.take(held)
-        laws = given_the_rest(
-            refit, Rows(rows.x * stretch + shift, rows.keys, rows.weights), targets
-        )
+        theirs = Rows(rows.x * stretch + shift, rows.keys, rows.weights)
+        means, draws = _predictions(refit, theirs, targets)
         observed = units.observed[held][:, targets]
         own = observed * stretch[targets] + shift[targets]
         below, tied = np.zeros((2, *observed.shape))
-        for seed in range(DRAWS):
-            gaps = laws.draw(seed) - own
+        for draw in draws:
+            gaps = draw - own
             below += gaps < -1e-9
             tied += np.abs(gaps) <= 1e-9
-        predicted = (laws.means - shift[targets]) / stretch[targets]
+        predicted = (means - shift[targets]) / stretch[targets]
         baselines = _baselines(units.rows.x[~held], rows.x, targets, sites=not standardised)
         guesses = {name: (guess * scale).T for name, guess in baselines.items()}
         parts.append(HeldOut((observed * scale).T, (predicted * scale).T, below.T, tied.T, guesses))
     return parts
+
+
+def _predictions(model: FittedRows, rows: Rows, targets: Integers) -> tuple[Floats, Floats]:
+    """Encoded means and draws of these columns, each given the rest of its row."""
+    laws, encoder = given_the_rest(model, rows, targets), model.encoder
+    means, draws = laws.means.copy(), np.array([laws.draw(seed) for seed in range(DRAWS)])
+    levels = (np.arange(DRAWS)[:, None, None] + 0.5) / DRAWS
+    for each in model.log_linear:
+        places, sites = np.nonzero(targets[:, None] == each.fits[0].regression.outcomes)
+        own, columns = each.given_other_sites(rows)[sites].T, targets[places]
+        for cells, values in ((means, own), (draws, each.noise.quantiles(levels, own, 0.0))):
+            cells[..., places] = (values - encoder.centre[columns]) / encoder.scale[columns]
+    return means, draws
 
 
 def _refit(model: FittedRows, positions: Integers) -> FittedRows:
