@@ -31,7 +31,7 @@ class Size:
 
 # Tiny, usual and ten times usual.
 ONE_ROW_SIZES = {
-    "long": (Size(200, 3), Size(5000, 7), Size(50_000, 7)),
+    "long": (Size(200, 4), Size(5000, 7), Size(50_000, 7)),
     "wide": (Size(100, 15), Size(1000, 45), Size(10_000, 45)),
 }
 PANEL_SIZES = {

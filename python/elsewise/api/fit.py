@@ -50,6 +50,7 @@ def fit(
         cluster: A column, or a list of them, that groups units whose errors may be dependent.
         weights: A column of sampling weights. Neither is a covariate unless named as one.
         support: One for all columns, or `{column or group: support}`. The rest are inferred.
+            An outcome may also be a `Count` or `NonNegative`.
         unit_fields: The set that θ_i lies in.
         couplings: The set that Θ lies in, off its diagonal.
         diagonal: Whether Θ has a diagonal.

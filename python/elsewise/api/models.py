@@ -43,8 +43,9 @@ class _Model(Tabulated, LocalCaches):
     def coefficients(self) -> Any:
         """A frame of "outcome", "term", "estimate", "se", "lower" and "upper" (95%).
 
-        Each is what one unit of the term adds to a real outcome's mean, or to the log odds of a
-        bounded one, with the other terms and the hidden confounder held fixed.
+        Each is what one unit of the term adds to a real outcome's mean, to the log odds of a
+        bounded one or to the log of a count's mean, with the other terms and the hidden confounder
+        held fixed.
         """
         fitted = self.fitted
         held = fitted.panel if isinstance(fitted, FittedPanel) else fitted.table

@@ -53,8 +53,8 @@ class Encoder:
             if value and not value.undirected and name not in directed:
                 raise ValueError(
                     f"{value!r} serves only for an outcome of `fit_panel`"
-                    f"{' or `fit`' * (not value.terminal)}, but was declared for {name!r}. "
-                    "Leave it out."
+                    f"{' or `fit`' * (not value.terminal)}, but was declared for {name!r}, "
+                    "which is not one. Leave it out."
                 )
         profiles = tables.sum(profile_columns, names)
         return cls(

@@ -143,7 +143,7 @@ def outcomes_decide(trial: Trial, options: Options) -> bool:
 
     An edge to an outcome is in two conditionals, and the other one biases the effect if it lacks
     an edge or meets a heavy tail. But it takes both to learn a factor or the variances of a given
-    basis, and discrete outcomes that share a hidden field say too little given one another.
+    basis, and several discrete outcomes may say too little given one another.
     """
     design, layout = trial.design, trial.layout
     stated = isinstance(options.couplings, Graph | Tied) or isinstance(
@@ -152,7 +152,7 @@ def outcomes_decide(trial: Trial, options: Options) -> bool:
     if stated or options.loss != "pseudolikelihood" or not options.identifies(design.roles):
         return False
     continuous = design.continuous[design.varying(design.roles.outcomes.names)].tolist()
-    return len(continuous) > 0 and not layout.rank and (not layout.basis.size or any(continuous))
+    return not layout.rank and (len(continuous) == 1 or any(continuous))
 
 
 def _converge(
