@@ -23,6 +23,7 @@ from elsewise.directed.gaussian.estimation import Dropout, GaussianEstimate, est
 from elsewise.directed.gaussian.predictions import Prediction
 from elsewise.directed.gaussian.process import Process
 from elsewise.directed.gaussian.switching import Switching
+from elsewise.spec.families import Logged
 
 _SHOWN_LAGS = 4
 
@@ -148,7 +149,9 @@ class GaussianEngine:
         prediction = self._predict(block, plan)
         ends = prediction.quantiles(tail)
         for k, support in enumerate(self.encoder.supports[: block.outcomes]):
-            if support.binary:
+            if isinstance(support, Logged):
+                ends[:, k] += prediction.censoring_shift(k, support.low)
+            elif support.binary:
                 chances = (prediction.means()[k] - support.low) / (support.high - support.low)
                 ends[:, k] = np.where(
                     [chances > 1 - tail, chances > tail], support.high, support.low
@@ -160,7 +163,10 @@ class GaussianEngine:
         means, noise = prediction.means(), prediction.noise(count, seed)
         draws = means + noise
         for k, support in enumerate(self.encoder.supports[: block.outcomes]):
-            if support.binary:  # A threshold on the noise keeps both the chance and the dependence.
+            if isinstance(support, Logged):
+                moved = draws[:, k] + prediction.censoring_shift(k, support.low)
+                draws[:, k] = support.nearest(moved)
+            elif support.binary:  # A threshold on the noise keeps the chance and the dependence.
                 chances = ((means[k] - support.low) / (support.high - support.low)).clip(0, 1)
                 draws[:, k] = np.where(
                     noise[:, k] > prediction.noise_quantiles(1 - chances, k),

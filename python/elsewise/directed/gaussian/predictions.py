@@ -12,14 +12,17 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtri, ndtri, stdtrit
+from scipy.special import beta, chdtri, ndtri, stdtr, stdtrit
 
-from elsewise.base.arrays import Booleans, Floats
+from elsewise.base.arrays import TINY, Booleans, Floats
 from elsewise.base.keys import mix, uniform
 from elsewise.data.grid import Grid
 from elsewise.directed.gaussian.conditioning import Patterns, distinct_rows, pieces, times
 from elsewise.directed.gaussian.process import Process
 from elsewise.directed.gaussian.series import Series, by_outcome
+
+_LEAST_MEAN, _TOLERANCE = 1e-3, 1e-4  # In a cell's deviations.
+_MOST_STEPS = 50
 
 
 class Separated(NamedTuple):
@@ -90,6 +93,13 @@ class Prediction:
         )
         return self.means() + np.array([reach, -reach])
 
+    def censoring_shift(self, outcome: int, floor: float) -> Floats:
+        """What to add to cells that will be cut off at a floor, for their means to be kept."""
+        scale = self.deviations()[outcome].clip(TINY)
+        above = (self.means()[outcome] - floor) / scale
+        freedom = self._scales[1][outcome].clip(2, 1 / _TOLERANCE)
+        return (_censored_centre(above.clip(_LEAST_MEAN), freedom) - above) * scale
+
     def noise_quantiles(self, chances: Floats, outcome: int) -> Floats:
         return (
             stdtrit(self._scales[1][outcome], chances.clip(1e-12, 1 - 1e-12))
@@ -150,3 +160,15 @@ def completed(process: Process, grid: Grid, observed: Callable[[], Separated]) -
         return grid.values[: grid.outcomes]
     blanks = Prediction(process.over(grid.periods), grid, observed(), grid.periods)
     return np.where(seen, grid.values[: grid.outcomes], blanks.means() + blanks.noise(1, 0)[0])
+
+
+def _censored_centre(means: Floats, freedom: Floats) -> Floats:
+    """The z at which max(z + Student's t, 0) has those means. That is convex, so Newton is safe."""
+    z, height = means.copy(), np.sqrt(freedom) / beta(0.5, freedom / 2) / (freedom - 1)
+    for _ in range(_MOST_STEPS):
+        chance = stdtr(freedom, z)
+        excess = z * chance + height * (1 + z**2 / freedom) ** ((1 - freedom) / 2) - means
+        z -= excess / chance
+        if not (excess > _TOLERANCE).any():
+            break
+    return z
