@@ -17,6 +17,7 @@ from pandas.testing import assert_frame_equal
 
 import elsewise as ew
 from elsewise.cluster import spread
+from shop_scenarios import churn, clicks, spend
 from studies import LONG, WIDE, A, long, wide, with_gaps
 
 CLOSE = {"rtol": 1e-6, "atol": 1e-6}
@@ -190,6 +191,16 @@ def test_panel_answers_agree_though_units_are_spread_over_partitions(workers):
         model.effect({"a": 1 - lazy["a"]}, units=lazy["v"] > 1),
         expected.effect({"a": 1 - frame["a"]}, units=frame["v"] > 1),
     )
+
+
+@pytest.mark.parametrize("simulate", [clicks, spend, churn])
+def test_counts_amounts_and_events_agree(simulate):
+    frame = simulate(0, units=300).frame.rename(columns={"unit": "id", "time": "t"})
+    roles = {"unit": "id", "time": "t", "outcomes": "y", "interventions": "a"}
+    model, expected = (ew.fit_panel(f, **roles) for f in (uneven(frame), frame))
+    assert "is modelled as" in model.summary()
+    found, wanted = (each.effect({"a": 1}, {"a": 0}) for each in (model, expected))
+    assert (found.estimate, found.se) == pytest.approx((wanted.estimate, wanted.se), rel=0.01)
 
 
 def test_a_robust_panel_agrees():

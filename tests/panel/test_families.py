@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from matplotlib.figure import Figure
 from scipy import optimize, special
 
 import elsewise as ew
 from panel_groups import simulate
 from panel_scenarios import feedback, long_table
-from shop_scenarios import churn, clicks, spend
+from shop_scenarios import churn, clicks, spend, static
 
 ROLES = {"unit": "unit", "time": "time", "outcomes": "y", "interventions": "a"}
 ALWAYS, NEVER = {"a": 1}, {"a": 0}
@@ -57,6 +58,18 @@ def test_what_ifs_stay_in_range_and_agree_with_the_effect(shop):
         effect = model.effect(ALWAYS, NEVER, start=4, data=few)
         assert (high.mean - low.mean)[later].mean() == pytest.approx(effect.estimate, rel=0.02)
         assert effect.by_unit.estimate.mean() == pytest.approx(effect.estimate, rel=0.02)
+
+
+def test_a_fit_is_diagnosed_and_plotted(shop):
+    family, _, frame, model = shop
+    diagnosis = model.diagnose(ALWAYS, NEVER, start=4)
+    assert "nan" not in str(diagnosis)
+    what_if = model.counterfactual(NEVER, start=4, data=frame[frame.unit < 50])
+    drawings = [model.plot, what_if.plot, model.effect(ALWAYS, NEVER, start=4).plot]
+    if family == "Event":
+        drawings.append(lambda axes: ew.plot.survival(what_if, ax=axes))
+    for draw in drawings:
+        assert draw(Figure().subplots()).has_data()
 
 
 def test_a_loaded_model_and_another_library_give_the_same_answers(shop, tmp_path):
@@ -110,6 +123,7 @@ def test_under_one_adoption_gaps_give_the_effect_and_what_ifs_stay_in_range(fami
         what_if = model.counterfactual(NEVER, noise=noise)
         assert family.contains(np.array([*what_if.interval(), *what_if.sample(10)])).all()
         assert (family.clip(what_if.mean) == what_if.mean).all()
+        assert what_if.sample(20).mean() == pytest.approx(what_if.mean.mean(), rel=0.04)
 
 
 def test_amounts_serve_very_unequal_units():
@@ -222,6 +236,16 @@ def test_revenue_includes_retention():
     assert revenue.estimate == pytest.approx(expected, abs=0.3 * revenue.se)
 
 
+def test_an_amount_that_is_zero_only_at_the_event_leaves_its_hazard_alone():
+    frame = churn(1).frame
+    paid = np.random.default_rng(0).gamma(2, size=len(frame))
+    found = [
+        coefficient(fit(frame.assign(paid=each), outcomes=["paid", "y"]), "a")
+        for each in (paid, paid * (1 - frame.y))
+    ]
+    assert found[1].estimate == pytest.approx(found[0].estimate, abs=0.1 * found[0].se)
+
+
 def test_an_event_needs_no_intervention():
     frame = churn(0, units=400).frame
     last = frame.time == frame.groupby("unit").time.transform("max")
@@ -284,6 +308,23 @@ def test_a_robust_fit_keeps_a_long_tail_and_drops_wild_units():
         found = fit(wild, robust=True, support=support).outliers
         assert found[:16].sum() >= 14
         assert not found[16:].any()
+
+
+@pytest.mark.parametrize("simulate", [spend, churn])
+def test_a_robust_fit_of_clean_amounts_or_events_changes_little(simulate):
+    frame = simulate(0, units=800).frame
+    plain, robust = (fit(frame, robust=r).effect(ALWAYS, NEVER, start=4) for r in (False, True))
+    assert robust.estimate == pytest.approx(plain.estimate, abs=0.3 * plain.se)
+
+
+def test_few_rows_a_period_raise_the_standard_error_little():
+    """Rows a unit are as in the balanced panel, but they are spread over a long calendar."""
+    entries = np.random.default_rng(0).integers(100, size=1400)
+    errors = [
+        fit(static(0, [t + np.arange(5) for t in first], "yes"), lags=0).effect(ALWAYS, NEVER).se
+        for first in (entries, 0 * entries)
+    ]
+    assert errors[1] < errors[0] < 1.4 * errors[1]
 
 
 def test_a_group_has_its_own_effect():

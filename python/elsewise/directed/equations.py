@@ -133,7 +133,12 @@ class _Builder:
         ]
         once = [*design.events, *(a.column for a in design.assignments if a.absorbing)]
         self.effects: list[RandomEffect] = []
-        for equation in (e for e in self.equations if e.column not in once):
+        # With nothing to learn them from, a gate's random effects would be a frailty of an event.
+        rare = [("gate", link.column) for link in design.links if link.rare_zeros]
+        self.mixed = [
+            e for e in self.equations if e.column not in once and (e.kind, e.column) not in rare
+        ]
+        for equation in self.mixed:
             self.effects += [RandomEffect("intercept", equation)]
             self.effects += [RandomEffect("loading", equation, k) for k in range(order.factors)]
         for assignment in design.assignments:
@@ -141,7 +146,7 @@ class _Builder:
                 self.effects += [
                     RandomEffect("slope", e, assignment.column)
                     for e in outcomes
-                    if e.column not in once and e.column >= design.states
+                    if e in self.mixed and e.column >= design.states
                 ]
         self.sources: list[Source] = [("value", c) for c in range(len(design.supports))]
         self.formula: list[Summand] = []
@@ -206,6 +211,8 @@ class _Builder:
         self.add(self.name("period", self.equation, length=self.design.periods))
 
     def add_intercept_and_loadings(self) -> None:
+        if self.equation not in self.mixed:
+            return
         self.add(effect=RandomEffect("intercept", self.equation))
         for k in range(self.order.factors):
             factor = self.name("factor", k, length=self.design.periods)

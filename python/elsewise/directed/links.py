@@ -14,6 +14,7 @@ from elsewise.data.grid import Grid, from_first, lagged
 from elsewise.spec.families import Family, Logged
 
 _LEAST_SHIFT = 1e-6  # Of a small amount.
+_RARE = 0.05  # Of the units.
 _ROUNDING = 1e-9  # In logs.
 
 
@@ -30,6 +31,8 @@ class Link:
     exposure: int | None
     gated: bool
     """Whether its zeros have an equation of their own. If so, only they read below zero."""
+    rare_zeros: bool = False
+    """Whether too few units have a zero before an event for each to have its own chance of one."""
 
     def read(self, x: Floats) -> Floats:
         return (np.log(x + self.shift) - self.centre) / self.scale
@@ -54,10 +57,25 @@ def learn_links(grids: Blocks[Grid], encoder: Encoder) -> tuple[Link, ...]:
             exposure = int(encoder.positions([support.exposure])[0])
             level -= links[exposure].level
         centre = np.log(shift) + _ROUNDING if gated else centre
+        rare = gated and _has_rare_zeros(grids, encoder, column)
         links[column] = Link(
-            column, float(shift), float(centre), scale or 1.0, level, exposure, gated
+            column, float(shift), float(centre), scale or 1.0, level, exposure, gated, rare
         )
     return tuple(reversed(links.values()))
+
+
+def _has_rare_zeros(grids: Blocks[Grid], encoder: Encoder, column: int) -> bool:
+    some, units = grids.sum(_units_with_zeros, encoder.supports, column)
+    return bool(some < _RARE * units)
+
+
+def _units_with_zeros(grid: Grid, supports: Sequence[Family], column: int) -> Floats:
+    """Before any event; and all the units."""
+    events, support = [c for c, each in enumerate(supports) if each.terminal], supports[column]
+    assert isinstance(support, Logged)
+    over = from_first(np.logical_or.reduce(grid.values[events] > 0))
+    zeros = (support.natural(grid.values[column]) == 0) & ~over
+    return np.array([zeros.any(axis=0) @ grid.weights, grid.weights.sum()])
 
 
 def _log_moments(

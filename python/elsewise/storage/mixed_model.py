@@ -23,7 +23,9 @@ DESIGN = Fields(
     "across within zeros",
     optional="states",
     supports=Each(FAMILY),
-    links=Each(Fields(Link, "column shift centre scale level exposure gated")),
+    links=Each(
+        Fields(Link, "column shift centre scale level exposure gated", optional="rare_zeros")
+    ),
     assignments=Each(
         Fields(Assignment, "column switchers modelled absorbing periods lead exclusive")
     ),
