@@ -9,6 +9,7 @@ nav:
   - index.md
   - Guides:
       - panels.md
+      - outcomes.md
       - one-row.md
       - measurement-errors.md
       - contamination.md

@@ -10,36 +10,41 @@ import argparse
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 
 import elsewise as ew
-from panel_scenarios import long_table
 from shop_accuracy import catalogue
-from shop_scenarios import churn, thinned
+from shop_scenarios import churn, static, thinned
 
 ROLES = {"unit": "unit", "time": "time", "outcomes": "y", "interventions": "a"}
 LEVELS = np.array([0.5, 0.8, 0.9, 0.95])
 
 
 def held_out(name, frame):
-    """Forecasts the last two periods of half the units.
+    """Forecasts the last two periods of each half of the units in turn."""
+    exact, plain, lowest = zip(*(_forecast(frame, half) for half in (0, 1)), strict=True)
+    exact, plain = (np.round(100 * np.mean(each, axis=0), 1) for each in (exact, plain))
+    print(f"{name:<30}{exact}  {plain}  lowest {min(lowest):g}")
 
-    An interval of whole numbers holds more than its level, so the first figures break ties at
-    random, and the second are those of `interval` as it stands.
+
+def _forecast(frame, half):
+    """The shares covered with ties broken at random, and by `interval`; and the lowest end.
+
+    An interval of whole numbers, or one that starts at a point mass, holds more than its level.
     """
-    first = frame.time.max() - 1
-    hidden = ((frame.time >= first) & (frame.unit % 2 == 0)).to_numpy()
-    model = ew.fit_panel(frame.assign(y=frame.y.mask(hidden)), **ROLES)
-    rows = frame.unit % 2 == 0
-    future = frame.assign(y=frame.y.mask(hidden))[rows]
-    forecast, hidden = model.counterfactual("observed", start=first, data=future), hidden[rows]
+    first, rows = frame.time.max() - 1, frame.unit % 2 == half
+    hidden = ((frame.time >= first) & rows).to_numpy()
+    known = frame.assign(y=frame.y.mask(hidden))
+    forecast = ew.fit_panel(known, **ROLES).counterfactual(
+        "observed", start=first, data=known[rows]
+    )
+    hidden = hidden[rows]
     y, draws = frame.y[rows].to_numpy()[hidden], forecast.sample(400)[:, hidden, 0]
     ties = np.random.default_rng(0).random(len(y))
     ranks = np.mean(draws < y, axis=0) + ties * np.mean(draws == y, axis=0)
     exact = np.mean(np.abs(ranks - 0.5)[:, None] <= LEVELS / 2, axis=0)
     ends = np.array([forecast.interval(level) for level in LEVELS])[:, :, hidden, 0]
     plain = np.mean((ends[:, 0] <= y) & (y <= ends[:, 1]), axis=1)
-    print(f"{name:<30}{np.round(100 * exact)}  {np.round(100 * plain)}  lowest {ends.min():g}")
+    return exact, plain, ends.min()
 
 
 def lifts(counts, seeds):
@@ -55,20 +60,14 @@ def lifts(counts, seeds):
     )
 
 
-def poisson(seed):
-    rng = np.random.default_rng(seed)
-    u, periods = rng.normal(size=2000), rng.normal(0, 0.2, (12, 1))
-    a = rng.random((12, 2000)) < expit(u)
-    return long_table(y=rng.poisson(np.exp(0.7 * u + 0.3 * a + periods)), a=1 * a)
-
-
 def coefficients(seeds):
     """Our coefficient less the other tool's, in its standard errors."""
     import pyfixest
 
     gaps = {"fepois": [], "hazard regression": []}
     for seed in seeds:
-        counts, events = poisson(seed), churn(seed, confounded=False).frame
+        counts = static(seed, [np.arange(12)] * 2000, "count")
+        events = churn(seed, confounded=False).frame
         others = (
             pyfixest.fepois("y ~ a | unit + time", counts),
             pyfixest.feglm("y ~ a + C(time)", events, family="logit"),

@@ -1,6 +1,7 @@
 """A simulated shop, whose coupons go to keen customers: clicks, spend and churn."""
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 from scipy.special import expit
 
@@ -75,6 +76,20 @@ def churn(seed, *, units=2000, confounded=True, skewed=False):
     never, always = ((1 - expit(-2.6 - 0.5 * u - 0.6 * k)) ** (PERIODS - START) for k in (0, 1))
     frame = long_table(y=1 * y, a=1 * a)[present.T.ravel()].reset_index(drop=True)
     return Study(frame, (never - always)[present[START]].mean(), START)
+
+
+def static(seed, times, family, *, base=0.0, arms=2):
+    """Counts, or yes and no, with no lags. `times` holds each unit's periods.
+
+    Any arm but the first adds 0.3 to the log mean, or the log odds.
+    """
+    rng, time = np.random.default_rng(seed), np.concatenate(times)
+    unit = np.repeat(np.arange(len(times)), [len(each) for each in times])
+    u = rng.normal(size=len(times))[unit]
+    a = (rng.random(len(u)) < expit(u)) * rng.integers(1, arms, len(u))
+    index = base + 0.7 * u + 0.3 * (a > 0) + rng.normal(0, 0.2, time.max() + 1)[time]
+    y = rng.poisson(np.exp(index)) if family == "count" else rng.binomial(1, expit(index))
+    return pd.DataFrame({"unit": unit, "time": time, "y": y, "a": a})
 
 
 def thinned(seed, counts):

@@ -11,6 +11,7 @@ import elsewise as ew
 import panel_scenarios
 import robust_scenarios
 import scenarios
+import shop_scenarios
 from correction_scenarios import shift_cells
 from panel_real import hide_last_periods
 from scenarios import SPINS, largest_row_error, rmse
@@ -130,6 +131,46 @@ def default_panel(seed: int) -> Iterator[Race]:
     yield _million_rows(seed, "all defaults", "elsewise.default_panel", 1 / 5)
 
 
+def _regression(title: str, frame: pd.DataFrame, rival: Rival) -> Race:
+    def accuracy(coefficient, se):
+        return f"coefficient {coefficient:.3f} ± {se:.3f}"
+
+    title = f"{title}, a million rows"
+    return Race(title, _columns(frame), "elsewise.effect_and_coefficient", [rival], accuracy)
+
+
+def yes_or_no(seed: int) -> Iterator[Race]:
+    frame = shop_scenarios.static(seed, [np.arange(20)] * 50_000, "yes", base=-0.5)
+    yield _regression("Yes or no", frame, Rival("pyfixest.logit", 3, "`feglm`"))
+
+
+def counts(seed: int) -> Iterator[Race]:
+    frame = shop_scenarios.static(seed, [np.arange(20)] * 50_000, "count")
+    yield _regression("Counts", frame, Rival("pyfixest.poisson", 3, "`fepois`"))
+
+
+def churn(seed: int) -> Iterator[Race]:
+    frame = shop_scenarios.churn(seed, units=131_000).frame
+    yield _regression("Churn", frame, Rival("pyfixest.hazard", 2, "`feglm`"))
+
+
+def cliffs(seed: int) -> Iterator[Race]:
+    """Awkward panels of yes and no, each beside a balanced one of as many rows."""
+    entries, year = np.random.default_rng(seed).integers(365, size=2000), [np.arange(12)]
+    for title, times, options in [
+        ("A yes or no at 0.3%", year * 3000, {"base": -6.2}),
+        ("Six arms", year * 1500, {"arms": 6}),
+        ("Five rows each, signing up over 365 days", [t + np.arange(5) for t in entries], {}),
+        ("495 short units and five long ones", [np.arange(4)] * 495 + [np.arange(200)] * 5, {}),
+    ]:
+        awkward = shop_scenarios.static(seed, times, "yes", **options)
+        even = [np.arange(len(awkward) // len(times))] * len(times)
+        balanced = shop_scenarios.static(seed, even, "yes")
+        inputs = {"awkward": awkward.to_numpy(), "balanced": balanced.to_numpy()}
+        rivals = [Rival("elsewise.balanced_panel", 1 / 10, "a balanced panel")]
+        yield Race(title, inputs, "elsewise.awkward_panel", rivals)
+
+
 def small(seed: int) -> Iterator[Race]:
     x = scenarios.hidden_graph(200, 10, seed=seed)[0]
     rivals = [Rival("sklearn.one_logistic", 1, "one `LogisticRegressionCV`")]
@@ -216,6 +257,7 @@ def _by_name(*jobs) -> dict:
 
 SIMULATED = _by_name(
     *(ising, sparse_screening, dense_screening, gibbs_spins, gibbs_truncated, joint),
+    *(yes_or_no, counts, churn, cliffs),
     *(panel, default_panel, small, robust, startup),
 )
 REAL = _by_name(stroop, placebo, voc, senate)

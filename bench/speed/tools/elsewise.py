@@ -80,6 +80,29 @@ def lagged_panel(**inputs):
     return default_panel(**inputs, options={"lags": 1, "factors": 0})
 
 
+def effect_and_coefficient(**columns):
+    """The effect is found for its cost, though the other tools give only a coefficient."""
+    frame = pd.DataFrame(columns)
+
+    def call():
+        model = ew.fit_panel(frame, **PANEL, interventions=["a"])
+        model.effect({"a": 1}, {"a": 0}).interval()
+        found = model.coefficients.set_index("term").loc["a"]
+        return found["estimate"], found["se"]
+
+    return call
+
+
+def awkward_panel(awkward, balanced):
+    frame = pd.DataFrame(awkward, columns=["unit", "time", "y", "a"]).astype({"a": str})
+    plans = {"a": "1"}, {"a": "0"}
+    return lambda: ew.fit_panel(frame, **PANEL, interventions=["a"]).effect(*plans).se
+
+
+def balanced_panel(awkward, balanced):
+    return awkward_panel(balanced, balanced)
+
+
 def unit_effects(**columns):
     frame = pd.DataFrame(columns)
     return lambda: _panel_effect(frame, None).by_unit.sort_values("unit")["estimate"].to_numpy()
