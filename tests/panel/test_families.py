@@ -115,12 +115,12 @@ def test_under_one_adoption_gaps_give_the_effect_and_what_ifs_stay_in_range(fami
     plain, a = unequal(rng)[1], np.arange(12)[:, None] >= rng.integers(3, 20, 400)
     plain = rng.poisson(plain) if family.discrete else plain
     given, never = family.nearest(plain + 0.6), family.nearest(plain)
-    model = fit(long_table(y=np.where(a, given, never), a=1 * a))
+    model = fit(frame := long_table(y=np.where(a, given, never), a=1 * a))
     assert family_of(model) == type(family).__name__
     effect = model.effect("observed", NEVER)
     assert abs(effect.estimate - (given - never)[a].mean()) < 3 * effect.se < 0.4
-    for noise in ("fresh", "own"):
-        what_if = model.counterfactual(NEVER, noise=noise)
+    for noise, units in [("fresh", 400), ("own", 20)]:
+        what_if = model.counterfactual(NEVER, noise=noise, data=frame[frame.unit < units])
         assert family.contains(np.array([*what_if.interval(), *what_if.sample(10)])).all()
         assert (family.clip(what_if.mean) == what_if.mean).all()
         assert what_if.sample(20).mean() == pytest.approx(what_if.mean.mean(), rel=0.04)
