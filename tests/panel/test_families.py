@@ -123,7 +123,7 @@ def test_under_one_adoption_gaps_give_the_effect_and_what_ifs_stay_in_range(fami
         what_if = model.counterfactual(NEVER, noise=noise, data=frame[frame.unit < units])
         assert family.contains(np.array([*what_if.interval(), *what_if.sample(10)])).all()
         assert (family.clip(what_if.mean) == what_if.mean).all()
-        assert what_if.sample(20).mean() == pytest.approx(what_if.mean.mean(), rel=0.04)
+        assert what_if.sample(8000 // units).mean() == pytest.approx(what_if.mean.mean(), rel=0.04)
 
 
 def test_amounts_serve_very_unequal_units():
