@@ -240,6 +240,13 @@ def test_the_coupons_truth_is_their_table_under_no_change():
     assert gain == pytest.approx(2 + 6 * shop.table["member"][::12])
 
 
+def test_the_clinic_s_truth_is_its_table_under_no_change():
+    clinic = ew.datasets.clinic(500)
+    last = clinic.table.query("visit == 12")
+    assert clinic.truth(0, start=12) == clinic.truth(1, start=12) == last["died"].mean()
+    assert clinic.truth(1) < clinic.truth(lambda cd4: cd4 < 350) < clinic.truth(0)
+
+
 @pytest.mark.parametrize(
     ("case", "named"),
     [
