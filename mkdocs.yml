@@ -3,10 +3,19 @@ site_description: Unit-level counterfactuals under hidden confounding
 strict: true
 
 theme:
-  name: readthedocs
+  name: material
+  font: false
+  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+
+hooks: [tools/manual.py]
 
 nav:
   - index.md
+  - Walk-throughs:
+      - staggered.md
+      - one-unit.md
+      - coupons.md
+      - survival.md
   - Guides:
       - panels.md
       - outcomes.md
@@ -22,6 +31,7 @@ nav:
   - Background:
       - model.md
       - switching.md
+      - glossary.md
       - parameter-sets.md
       - departures.md
       - benchmarks.md
@@ -29,6 +39,7 @@ nav:
   - Contributing:
       - architecture.md
       - panel-methods.md
+      - methods.md
       - releasing.md
 
 validation:
@@ -38,12 +49,15 @@ validation:
   unrecognized_links: warn
 
 markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
   - tables
   - toc:
       permalink: true
 
 plugins:
   - search
+  - markdown-exec
   - mkdocstrings:
       handlers:
         python:

@@ -3,6 +3,8 @@
 import ast
 import io
 import re
+import subprocess
+import sys
 import tokenize
 from pathlib import Path
 
@@ -110,3 +112,15 @@ def test_a_wrong_or_unchecked_figure_fails(code, fault):
 def test_the_reference_has_every_public_name():
     listed = re.findall(r"(?m)^::: elsewise\.(\w+)$", (ROOT / "docs/reference.md").read_text())
     assert set(ew.__all__) <= set(listed)
+
+
+def test_the_site_shows_what_an_example_prints_and_draws(tmp_path):
+    (tmp_path / "docs").mkdir()
+    blocks = "import matplotlib.pyplot as plt\nx = 6", "print(f'<{x * 7}>')\nplt.plot([x])"
+    (tmp_path / "docs/index.md").write_text("".join(f"```python\n{b}\n```\n\n" for b in blocks))
+    (tmp_path / "mkdocs.yml").write_text(
+        f"INHERIT: {ROOT}/mkdocs.yml\nhooks: [{ROOT}/tools/manual.py]\nnav: [index.md]"
+    )
+    subprocess.run([sys.executable, "-m", "mkdocs", "build", "--quiet"], cwd=tmp_path, check=True)
+    page = (tmp_path / "site/index.html").read_text(encoding="utf-8")
+    assert page.count("&lt;42&gt;") == page.count("data:image/png") == 1

@@ -1,4 +1,4 @@
-"""Runs the first example on an installed elsewise, between two of scikit-learn's threaded fits.
+"""Runs an example on an installed elsewise, between two of scikit-learn's threaded fits.
 
 Each package brings its own copy of OpenMP, and the two must live in one process.
 """
