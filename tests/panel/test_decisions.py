@@ -250,16 +250,16 @@ def test_the_clinic_s_truth_is_its_table_under_no_change():
 @pytest.mark.parametrize(
     ("case", "named"),
     [
-        ("constant", "nothing evident"),
-        ("segment", "segment ("),
-        ("state", "the last y ("),
-        ("fatigue", "the last a ("),
-        ("novelty", "time ("),
+        ("constant", "shows no sign"),
+        ("segment", "varies with segment ("),
+        ("state", "varies with the last y ("),
+        ("fatigue", "varies with the last a ("),
+        ("novelty", "varies with time ("),
     ],
 )
 def test_a_response_that_varies_is_found_and_named(case, named):
     log, model = fitted(case, covariates="segment")
-    assert f"Its effect on y varies with {named}" in model.summary()
+    assert f"Its effect on y {named}" in model.summary()
     assert agrees(model.effect({"a": 1}, NEVER, start=START), log.effect(1, 0).mean())
     own = model.counterfactual({"a": 1}, start=START, noise="own").mean[:, 0]
     assert np.sqrt(np.mean((own - log.run(1)[0].T.ravel()) ** 2)) < 0.35

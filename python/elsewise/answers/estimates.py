@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from elsewise.base.digits import significant
 from elsewise.base.intervals import tail_of
 from elsewise.data.contrasts import Averages
 
@@ -34,8 +35,8 @@ class Estimate:
         size, width, digits = max(abs(lower), abs(upper)), upper - lower, 4
         if 1e-12 * size < width < math.inf:
             digits = max(digits, math.floor(math.log10(size)) - math.floor(math.log10(width)) + 2)
-        estimate, *ends = (f"{value:.{digits}g}" for value in (self.estimate, lower, upper))
-        return estimate, f"{self.se:.3g}", *ends
+        estimate, *ends = (significant(value, digits) for value in (self.estimate, lower, upper))
+        return estimate, significant(self.se, 3), *ends
 
 
 class Ratio(Estimate):

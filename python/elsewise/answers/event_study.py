@@ -13,6 +13,7 @@ from elsewise.answers.estimates import Estimate
 from elsewise.answers.fitted_panel import FittedPanel
 from elsewise.answers.plans import GivenPlan
 from elsewise.base.arrays import Floats, Integers
+from elsewise.base.digits import significant
 from elsewise.base.intervals import tail_of
 from elsewise.base.progress import progress
 from elsewise.base.threads import serial_blas
@@ -105,8 +106,9 @@ class EventStudy:
         if shift:
             against = f", {relative:.2g} times the leads' largest step" if relative else ""
             found.append(
-                f"The interval would hold zero if the baseline were off by {shift:.3g}, or by "
-                f"{drift:.3g} more in each period{against}."
+                "The interval would hold zero if the baseline were off by "
+                f"{significant(shift, 3)}, or by {significant(drift, 3)} more in each period"
+                f"{against}."
             )
         return [*found, *filter(None, [self.average.overall.describe_left_out()])]
 

@@ -11,6 +11,7 @@ import narwhals.stable.v2 as nw
 from elsewise.answers.counterfactual import Counterfactual
 from elsewise.answers.fitted_panel import FittedPanel
 from elsewise.answers.fitted_rows import FittedRows
+from elsewise.base.digits import significant
 
 _MOST_ROWS = 10
 _MOST_COLUMNS = 12
@@ -21,7 +22,7 @@ _NO_MATHS = "tex2jax_ignore mathjax_ignore"
 
 def escape(value: object) -> str:
     """Each `$` gets an element of its own, for the typesetters that heed no class."""
-    text = f"{value:.4g}" if isinstance(value, float) else str(value)
+    text = significant(value, 4) if isinstance(value, float) else str(value)
     return escape_markup(text).replace("$", "<span>$</span>").replace("\\", "<span>\\</span>")
 
 

@@ -14,6 +14,7 @@ from elsewise.answers.fitted_panel import FittedPanel
 from elsewise.answers.fitted_rows import FittedRows
 from elsewise.base.absent import Absent
 from elsewise.base.arrays import Integers
+from elsewise.base.digits import significant
 from elsewise.base.errors import ConvergenceError
 from elsewise.base.threads import serial_blas
 from elsewise.data.contrasts import Averages
@@ -143,13 +144,12 @@ def _one_row(model: FittedRows) -> Iterator[str]:
     parameters = model.estimates[0].parameters
     edges = sparse.triu(parameters.coupling, 1)
     count, factors = edges.count_nonzero(), parameters.loadings.shape[1]
-    yield (
-        f"{model.size} units and {len(names)} columns, fitted by the "
-        f"{'joint' if options.joint else 'marginal'} method with the {options.loss} loss"
-    )
+    method = f", fitted by the {'joint' if options.joint else 'marginal'} method with the "
+    chosen = options.joint or options.loss == "screening"
+    yield f"{model.size} units and {len(names)} columns" + f"{method}{options.loss} loss" * chosen
     found = "" if options.joint else f", with {factors} hidden factors found"
-    yield f"Unit fields: {type(options.unit_fields).__name__}{found}"
-    yield f"Couplings: {type(options.couplings).__name__}, with {count} edges"
+    yield f"Hidden confounder (unit_fields): {type(options.unit_fields).__name__}{found}"
+    yield f"Dependence (couplings): {type(options.couplings).__name__}, with {count} edges"
     yield from _codings(model)
     yield from _sampling(model.roles)
     yield from model.estimates[0].describe()
@@ -232,7 +232,5 @@ def _short(value: float) -> float:
 
 def _figures(found: Averages) -> str:
     """Of the last group."""
-    estimate, se, lower, upper = (
-        each[-1] for each in (found.estimates, found.errors, *found.interval())
-    )
-    return f"{estimate:.4g} (se {se:.2g}; 95% interval {lower:.4g} to {upper:.4g})"
+    estimate, lower, upper = (significant(x[-1], 4) for x in (found.estimates, *found.interval()))
+    return f"{estimate} (se {significant(found.errors[-1], 2)}; 95% interval {lower} to {upper})"

@@ -92,6 +92,7 @@ class DynamicEngine(Effects):
 
     def describe(self) -> Iterator[str]:
         design, order, names = self.fit.design, self.fit.order, self.encoder.columns
+        yield "Estimator: a dynamic mixed model"
         for name, support in zip(names, design.supports[: design.outcomes], strict=False):
             if not support.undirected:
                 yield f"Outcome {name} is modelled as {support!r}"

@@ -202,8 +202,8 @@ class GaussianEngine:
         design, names, process = self.estimate.design, self.encoder.columns, self.process
         share = process.units / (process.units + process.baseline.prior.strength)
         yield (
-            f"Baseline: period effects and a covariance over periods, {share:.0%} from the units' "
-            "own and the rest from a time-series model"
+            "Estimator: a flexible baseline, which models the outcomes without treatment\n"
+            f"  Their covariance over time is {share:.0%} empirical, the rest a time-series model"
         )
         for name, support in zip(names, design.supports[: design.outcomes], strict=False):
             if not support.undirected:
@@ -212,8 +212,8 @@ class GaussianEngine:
             name, count = names[assignment.column], assignment.switchers
             line = f"Intervention {name} varies within {count} unit{'s' * (count > 1)}"
             if isinstance(effects := self.effects, Absorbing):
-                yield f"{line} and never switches back: effects are outcomes less their baselines"
-                if (excess := max(shocks.excess for shocks in effects.shocks)) > 0:
+                yield f"{line} and never switches back: effects are observed less predicted"
+                if (excess := max(shocks.excess for shocks in effects.shocks)) > 0.005:
                     yield (
                         f"  Cohorts share shocks, which add {excess:.0%} to the variance of their "
                         "means. Intervals allow for that; `cluster=` does so better"

@@ -74,7 +74,7 @@ def require_stratifiable(design: PanelDesign, ordered: bool) -> None:
     """`ordered` says that the caller asked for the dynamic model."""
     if ordered or (design.states and _timing(design) is None) or not _has_baseline(design):
         raise ValueError(
-            "`strata` needs the Gaussian baseline, which does not serve `lags`, `factors`, "
+            "`strata` needs the flexible baseline, which does not serve `lags`, `factors`, "
             f"events, rates, more than {MOST_CELLS} periods times outcomes, or states under an "
             "intervention that switches back. Leave those out, or fit each stratum alone."
         )

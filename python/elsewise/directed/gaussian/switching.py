@@ -173,7 +173,8 @@ class Switching:
                 for label, p in zip(labels, chances, strict=True)
                 if p > _LIKELY
             ]
-            yield f"  Its effect on {name} varies with {', '.join(found) or 'nothing evident'}"
+            varies = f"varies with {', '.join(found)}" if found else "shows no sign of varying"
+            yield f"  Its effect on {name} {varies}"
 
     def follow(self, process: Process, grid: Grid, plan: Plan) -> dict[int, Floats]:
         cells = self._own_paths(process, self.block(grid, process.covariates), plan)[0]

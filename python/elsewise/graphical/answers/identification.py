@@ -18,7 +18,7 @@ from elsewise.spec.couplings import Graph, Sparse, Tied
 from elsewise.spec.unit_fields import Shared
 
 IMITATED = (
-    "The effect is not identified: the hidden field can imitate the outcomes' couplings exactly. "
+    "The effect is not identified: the confounder can imitate the outcomes' couplings exactly. "
     "Free fewer couplings, lower the rank, or add proxies or sites."
 )
 _WAYS_TO_IDENTIFY = """say which of these holds:
@@ -63,7 +63,7 @@ def require_evidence(
         if hidden and np.isin(sites, moved).any() and all(_same(design, each) for each in sites.T):
             raise ValueError(
                 f"Intervention {group!r} is the same at every site of each unit, so the unit's "
-                "hidden field can imitate its effect. It must vary within units."
+                "confounder can imitate its effect. It must vary within units."
             )
     if not (design.roles.grouped or isinstance(options.couplings, Graph | Tied)):
         _require_overlap(design, moved)

@@ -43,7 +43,7 @@ def require_plausible(design: Design, options: Options, estimates: Sequence[Esti
     hidden = not (isinstance(fields, Shared) or roles.proxies)
     if hidden and len(roles.groups[0][1]) == 2:
         raise ValueError(
-            "The effect is not identified: with two sites, the hidden field can imitate a "
+            "The effect is not identified: with two sites, the confounder can imitate a "
             f"spillover or a coupling of the outcomes. Measure more sites, or {_STATE_LINKS}."
         )
     for a, y in itertools.product(series, series):
@@ -59,12 +59,12 @@ def require_plausible(design: Design, options: Options, estimates: Sequence[Esti
         if hidden and len(a) == 3 and not design.supports.gaussian[y].all():
             raise ValueError(
                 "The effect is not identified: with three sites, bounded outcomes cannot tell a "
-                f"spillover from the hidden field. Measure more sites, or {_STATE_LINKS}."
+                f"spillover from the confounder. Measure more sites, or {_STATE_LINKS}."
             )
         if hidden and all(_overreaches(design, each, a, y) for each in estimates):
             raise ValueError(
                 "The effect is not identified: outcomes follow the interventions at all other "
-                "sites more closely than a hidden field explains, and it can imitate a spillover "
+                "sites more closely than a confounder explains, and it can imitate a spillover "
                 "that reaches every site. Use proxies, or Shared() if nothing is hidden."
             )
 

@@ -95,7 +95,7 @@ class Adoption:
             variance += max(np.vdot(covariance, own @ own.T), 0)
             total, cells = total + np.vdot(own, gaps), cells + own.sum()
         if not cells:
-            raise Inapplicable(f"the data are too few for {label}")
+            raise Inapplicable(f"the data cannot give the estimate {label!r}")
         error = math.sqrt(variance + influence @ influence) / cells
         return Figure.around(label, total / cells, Z * error)
 

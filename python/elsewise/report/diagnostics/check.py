@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Literal, TypeAlias
 
+from elsewise.base.digits import significant
 from elsewise.base.intervals import critical_value
 from elsewise.data.contrasts import Averages
 from elsewise.report import canvas
@@ -50,7 +51,8 @@ class Figure:
         return (self.upper - self.lower) / 2
 
     def __str__(self) -> str:
-        return f"{self.estimate:.3g} ({self.lower:.3g} to {self.upper:.3g})"
+        figures = (significant(each, 3) for each in (self.estimate, self.lower, self.upper))
+        return "{} ({} to {})".format(*figures)
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from elsewise.base.arrays import Floats
+from elsewise.base.digits import significant
 from elsewise.report import canvas
 from elsewise.report.canvas import BLUE, DARK, GREY, Axes
 from elsewise.report.diagnostics.check import Check, Figure, Inapplicable, Status, Z
@@ -35,7 +36,7 @@ class Prediction(Check):
         errors = {MODEL: self.rmse} | self.baselines
         colours = [BLUE] + [GREY] * len(self.baselines)
         bars = ax.barh(range(len(errors)), list(errors.values()), height=0.6, color=colours)
-        ax.bar_label(bars, fmt="%.3g", padding=3)
+        ax.bar_label(bars, fmt=lambda error: significant(error, 3), padding=3)
         ax.margins(x=0.2)
         canvas.name_rows(ax, list(errors))
         ax.set_xlabel(f"RMSE on {self.cells:,} held-out outcomes")
@@ -72,8 +73,8 @@ def prediction(parts: Sequence[HeldOut], description: str) -> Prediction:
     worse = rmse > _WORSE * errors[best]
     # A few wild forecasts make the squares so noisy that no gap between them looks clear.
     clear = rmse > _FAR_WORSE * errors[best] or _mean("", squares[MODEL] - squares[best]).lower > 0
-    others = ", ".join(f"{error:.3g} for {name}" for name, error in errors.items())
-    verdict = f"The RMSE is {rmse:.3g} on {cells} {description}, against {others}."
+    others = ", ".join(f"{significant(error, 3)} for {name}" for name, error in errors.items())
+    verdict = f"The RMSE is {significant(rmse, 3)} on {cells} {description}, against {others}."
     if worse:
         verdict += " A simple baseline does better, " + (
             "so the model misses some of the structure." if clear else "though that may be chance."

@@ -107,7 +107,7 @@ def slope(
     spread = np.sqrt(products.diagonal()).clip(1e-300)
     unmet = np.abs((products @ direction - wanted) / spread).max()
     if used.sum() <= len(x) + len(outcome) or unmet > 1e-4 * np.abs(wanted / spread).max():
-        raise Inapplicable(f"the data are too few for {label}")
+        raise Inapplicable(f"the data cannot give the estimate {label!r}")
     scores = (weights * (y - slopes @ x)).reshape(used.shape).sum(axis=0)
     # A few units may hold most of the weight, and then the scores show too little of the variance.
     shares = np.square(weights).reshape(used.shape).sum(axis=0)
