@@ -67,7 +67,9 @@ _ABSORBING = Fields(
     surfaces=Each(Fields(Surface, "counts means covariance freedom", heterogeneity=_HETEROGENEITY)),
 )
 _EQUATION = Fields(
-    WorkingEquation, "means covariates centres spreads coefficients history sizes", strata=_STRATA
+    WorkingEquation,
+    "means covariates centres spreads coefficients history sizes surprise_sizes responses",
+    strata=_STRATA,
 )
 _RESPONSE = "basis shapes coefficients covariance freedom carry_over confounding instruments"
 _SWITCHING = Fields(

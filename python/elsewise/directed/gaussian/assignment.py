@@ -21,6 +21,7 @@ from elsewise.directed.gaussian.strata import Strata
 _SLOPES = 0.3, 0.3, 0.3, 2, 2, 2  # Of the tanh of each summary of an outcome, in mean deviations.
 _PRIOR_CELLS = 10  # The ridge on the summaries.
 _PRIOR_UNITS = 2.5  # The ridge on the whole past, for each period.
+_PRIOR_RESPONSES = 10  # In periods. Shrinks what a unit shows of its own response.
 _PRIOR_PERIODS = 4  # Shrinks a unit's mean intervention, which says little at first.
 
 
@@ -31,7 +32,7 @@ class Assigned(NamedTuple):
     """The residuals. They are zero in a unit's first row, which has no past to foresee it by."""
     modifiers: Floats
     """Signs of a unit's traits, which no plan moves: its propensity, its past mean intervention,
-    and each outcome's first value and past mean. Each has a variance near 1."""
+    and each outcome's first value, past mean and past response. Each has a variance near 1."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,9 @@ class WorkingEquation:
     """(periods × interventions, periods × outcomes and interventions): on earlier deviations."""
     sizes: Floats
     """(interventions, modifiers): their standard deviations."""
+    surprise_sizes: Floats
+    responses: Floats
+    """(interventions, outcomes): the pooled regression of an outcome's news on a surprise."""
     strata: Strata | None = None
     """If it was learned from a grid less their effects."""
 
@@ -59,7 +63,7 @@ class WorkingEquation:
         raw = np.array(list(past.summaries(covariates)))
         centres = np.sum(raw * used, axis=2) / counts
         spreads = np.sum(np.abs(raw - centres[..., None]) * used, axis=2) / counts + 1e-9
-        fitted = cls(means, covariates, centres, spreads, *np.empty((3, 0)))
+        fitted = cls(means, covariates, centres, spreads, *np.empty((5, 0)))
         features = fitted._features(past)
         features -= (np.sum(features * used, axis=2) / counts)[..., None]
         flat, given = features.reshape(len(features), -1), past.deviations[pilot.outcomes :]
@@ -81,22 +85,49 @@ class WorkingEquation:
         before = periods.repeat(len(given))[:, None] > periods.repeat(len(means))
         history = (left * weights @ earlier.T @ whitener.T * before) @ whitener
         fitted = replace(fitted, history=history, sizes=np.ones((1, 1)))
+        surprises = fitted._surprises(past)[0]
+        sizes = np.sqrt(np.sum(surprises**2 * used, axis=(1, 2)) / counts.sum()) + 1e-9
+        news = past.news() / fitted._typical(pilot.outcomes)
+        responses = (
+            np.einsum("ktn,jtn->kj", surprises * used, news) / (sizes * counts.sum())[:, None]
+        )
+        fitted = replace(fitted, surprise_sizes=sizes, responses=responses)
         squares = np.sum(fitted.assigned(pilot).modifiers ** 2 * used, axis=(2, 3))
         return replace(fitted, sizes=np.sqrt(squares / counts.sum()) + 1e-9)
 
     def assigned(self, grid: Grid) -> Assigned:
         grid = self.strata.removed(grid) if self.strata else grid
-        past, fitted = _Past(grid, self.means), self.means.shape[1]
+        past = _Past(grid, self.means)
+        surprises, foreseen = self._surprises(past)
+        modifiers = np.empty((len(surprises), 2 + 3 * grid.outcomes, *grid.rows.shape))
+        modifiers[:, 0], modifiers[:, 1] = foreseen * past.used, past.usual[grid.outcomes :]
+        levels = np.array([past.first, _SLOPES[0] * past.usual[: grid.outcomes]])
+        modifiers[:, 2 : -grid.outcomes] = np.concatenate(
+            np.tanh(levels / self._typical(grid.outcomes))
+        )
+        modifiers[:, -grid.outcomes :] = self._own_responses(past, surprises)
+        modifiers /= self.sizes[..., None, None]
+        return Assigned(surprises, modifiers)
+
+    def _surprises(self, past: _Past) -> tuple[Floats, Floats]:
+        """Also gives what was foreseen."""
+        grid, fitted = past.grid, self.means.shape[1]
         given = past.deviations[grid.outcomes :]
         foreseen = np.tensordot(self.coefficients, self._features(past), 1)
         by_history = self.history @ self._earlier(past)[: self.history.shape[1]]
         foreseen[:, :fitted] += by_history.reshape(fitted, len(given), grid.units).swapaxes(0, 1)
-        modifiers = np.empty((len(given), 2 + 2 * grid.outcomes, *grid.rows.shape))
-        modifiers[:, 0], modifiers[:, 1] = foreseen * past.used, past.usual[grid.outcomes :]
-        levels = np.array([past.first, _SLOPES[0] * past.usual[: grid.outcomes]])
-        modifiers[:, 2:] = np.concatenate(np.tanh(levels / self._typical(grid.outcomes)))
-        modifiers /= self.sizes[..., None, None]
-        return Assigned((given - foreseen) * past.used, modifiers)
+        return (given - foreseen) * past.used, foreseen
+
+    def _own_responses(self, past: _Past, surprises: Floats) -> Floats:
+        """(interventions, outcomes, periods, units): how far each unit's earlier response departs.
+
+        A unit that responds more gets other interventions later, if those react to outcomes. Left
+        out, that would pass for a shorter or a longer carry-over.
+        """
+        news = past.news() / self._typical(past.grid.outcomes)
+        scaled = (surprises / self.surprise_sizes[:, None, None])[:, None] * (news != 0)
+        left = np.tanh(_SLOPES[0] * (news - self.responses[..., None, None] * scaled))
+        return _before(scaled * left) / (_before(scaled**2) + _PRIOR_RESPONSES)
 
     def _typical(self, outcomes: int) -> Floats:
         """The spread of each outcome's past mean."""
@@ -139,6 +170,12 @@ class _Past:
         entry = self.seen[:outcomes].argmax(axis=1, keepdims=True)
         known = np.array([lagged(from_first(each), 1) for each in self.seen[:outcomes]])
         self.first = np.take_along_axis(deviations[:outcomes], entry, axis=1) * known
+
+    def news(self) -> Floats:
+        """Each outcome less a rough forecast, halfway from its last value to its past mean."""
+        outcomes = self.grid.outcomes
+        forecast = (np.array([lagged(each, 1) for each in self.latest]) + self.usual[:outcomes]) / 2
+        return (self.latest - forecast) * (self.seen & (self.counts > 0))[:outcomes]
 
     def summaries(self, covariates: tuple[int, ...]) -> Iterator[Floats]:
         """For each outcome, one for each of `_SLOPES`; then those that enter as they are."""
