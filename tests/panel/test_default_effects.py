@@ -56,7 +56,7 @@ def test_an_effects_shape_over_exposure_is_learned(shape):
 @pytest.mark.parametrize("covariates", [None, "segment"])
 @pytest.mark.parametrize("simulate", [scenarios.adopting, scenarios.switching])
 def test_each_subgroup_gets_its_own_effect(simulate, covariates):
-    frame, _, truths = simulate(0, lambda exposure: exposure**0, segments=(0, 1))
+    frame, _, truths = simulate(1, np.ones_like, segments=(0, 1))
     model = fit(frame, covariates=covariates)
     groups = model.effect("observed", NEVER).by("segment")
     for label, truth in enumerate(truths):
@@ -131,7 +131,7 @@ def test_a_new_unit_with_an_unusual_history_gets_a_sane_forecast():
 
 @pytest.mark.parametrize("simulate", [scenarios.adopting, scenarios.switching])
 def test_several_outcomes_each_get_their_own_effect(simulate):
-    frame = simulate(0, lambda exposure: exposure**0)[0]
+    frame = simulate(0, np.ones_like)[0]
     frame["z"] = 0.5 * frame.y - frame.a + np.random.default_rng(1).normal(size=len(frame))
     model = fit(frame, outcomes=["y", "z"])
     for outcome, truth in (("y", 1), ("z", -0.5)):
@@ -140,7 +140,7 @@ def test_several_outcomes_each_get_their_own_effect(simulate):
 
 @pytest.mark.parametrize("cuts", [[0.5], [-1, 0, 1, 2]], ids=["binary", "ordered"])
 def test_a_discrete_outcome_keeps_its_range(cuts):
-    frame = scenarios.adopting(0, lambda exposure: exposure**0, units=2000)[0]
+    frame = scenarios.adopting(0, np.ones_like, units=2000)[0]
     y, untreated = (np.digitize(frame.y - effect, cuts) for effect in (0, frame.a))
     model = fit(frame.assign(y=y), support=ew.Levels(range(len(cuts) + 1)))
     truth = (y - untreated)[frame.a == 1].mean()
