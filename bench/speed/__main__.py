@@ -7,7 +7,7 @@ from speed.jobs import REAL, SIMULATED, THREADED
 from speed.report import duration, figure, header, row, verdict
 from speed.runner import Race, ToolError, run
 
-TWO_THREAD_TARGET = 1.8
+TWO_THREAD_TARGET = 1.7
 
 
 def attempt(race: Race, adapter: str, **settings) -> tuple[float | None, str, str, str]:

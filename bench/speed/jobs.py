@@ -38,7 +38,7 @@ def _recovery(truth: np.ndarray):
 def ising(seed: int) -> Iterator[Race]:
     truth = _graph(seed)
     x = ew.sample(np.zeros((UNITS, COLUMNS)), truth, SPINS, sweeps=40, seed=seed)
-    rivals = [Rival("adelie.ising", 5, "told a good penalty")]
+    rivals = [Rival("adelie.ising", 8, "told a good penalty")]
     title = "Ising graph, p = 300, n = 20,000"
     yield Race(title, {"x": x}, "elsewise.ising", rivals, _recovery(truth))
 
@@ -131,6 +131,19 @@ def default_panel(seed: int) -> Iterator[Race]:
     yield _million_rows(seed, "all defaults", "elsewise.default_panel", 1 / 5)
 
 
+def event_study(seed: int) -> Iterator[Race]:
+    rng = np.random.default_rng(seed)
+    exposure = np.arange(20)[:, None] - rng.choice([6, 9, 12, 15, 99], 50_000)
+    a, noise = 1 * (exposure >= 0), rng.normal(size=50_000) + rng.normal(size=exposure.shape)
+    yield Race(
+        "Event study, a million rows",
+        _columns(panel_scenarios.long_table(y=a * (1 + 0.1 * exposure) + noise, a=a)),
+        "elsewise.by_exposure",
+        [Rival("diff_diff.by_exposure", 2, "Callaway and Sant'Anna")],
+        lambda path: f"RMSE by exposure {rmse(path, 1 + 0.1 * np.arange(len(path))):.3f}",
+    )
+
+
 def _regression(title: str, frame: pd.DataFrame, rival: Rival) -> Race:
     def accuracy(coefficient, se):
         return f"coefficient {coefficient:.3f} ± {se:.3f}"
@@ -206,6 +219,17 @@ def stroop(seed: int, data: Path) -> Iterator[Race]:
     )
 
 
+def prop99(seed: int, data: Path) -> Iterator[Race]:
+    frame = pd.read_csv(data / "prop99.csv")
+    yield Race(
+        "Prop 99 with its interval",
+        _columns(frame.assign(unit=frame["unit"].factorize()[0])),
+        "elsewise.on_the_treated",
+        [Rival("diff_diff.on_the_treated", 10, "synthetic DiD")],
+        lambda effect, se: f"effect {effect:.1f} ± {se:.1f}",
+    )
+
+
 def _placebo(seed: int, name: str, frame: pd.DataFrame) -> Race:
     def wide(table):
         return table.pivot(index="unit", columns="time", values="y").to_numpy()
@@ -219,7 +243,7 @@ def _placebo(seed: int, name: str, frame: pd.DataFrame) -> Race:
         return f"RMSE {np.mean(errors):.4g}"
 
     inputs = {"panels": panels}
-    rivals = [Rival("causaltensor.complete", 10, "tuned grid")]
+    rivals = [Rival("causaltensor.complete", 3, "tuned grid")]
     return Race(f"Placebo on {name}, ten repeats", inputs, "elsewise.complete", rivals, accuracy)
 
 
@@ -257,10 +281,10 @@ def _by_name(*jobs) -> dict:
 
 SIMULATED = _by_name(
     *(ising, sparse_screening, dense_screening, gibbs_spins, gibbs_truncated, joint),
-    *(yes_or_no, counts, churn, cliffs),
+    *(event_study, yes_or_no, counts, churn, cliffs),
     *(panel, default_panel, small, robust, startup),
 )
-REAL = _by_name(stroop, placebo, voc, senate)
+REAL = _by_name(stroop, prop99, placebo, voc, senate)
 THREADED = [
     "ising",
     "sparse_screening",

@@ -10,6 +10,7 @@ REQUIREMENTS = {
     "adelie": ["adelie"],
     "causaltensor": ["causaltensor"],
     "cvxpy": ["cvxpy", "clarabel"],
+    "diff_diff": ["diff-diff"],
     "jax": ["jax"],
     "numba": ["numba", "scipy"],
     "pyfixest": ["pyfixest"],

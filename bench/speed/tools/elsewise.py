@@ -93,6 +93,20 @@ def effect_and_coefficient(**columns):
     return call
 
 
+def _observed_effect(frame):
+    return ew.fit_panel(frame, **PANEL, interventions=["a"]).effect("observed", {"a": 0})
+
+
+def by_exposure(**columns):
+    frame = pd.DataFrame(columns)
+    return lambda: _observed_effect(frame).by_exposure["estimate"].to_numpy()
+
+
+def on_the_treated(**columns):
+    frame = pd.DataFrame(columns)
+    return lambda: ((effect := _observed_effect(frame)).estimate, effect.se)
+
+
 def awkward_panel(awkward, balanced):
     frame = pd.DataFrame(awkward, columns=["unit", "time", "y", "a"]).astype({"a": str})
     plans = {"a": "1"}, {"a": "0"}
