@@ -52,6 +52,13 @@ def test_a_covariate_that_responds_is_a_state(options):
     assert "State marker is rolled forward under a plan. It was given as a cov" in found.summary()
 
 
+def test_states_need_lags_but_no_intervention():
+    frame = Log("marker", 0, units=100).frame
+    assert ew.fit_panel(frame, **ROLES | {"interventions": None}, states="marker").lags
+    with pytest.raises(ValueError, match="`lags` is 0"):
+        ew.fit_panel(frame, **ROLES, states="marker", lags=0)
+
+
 def test_a_confounded_covariate_that_does_not_respond_stays_one():
     rng, (units, periods) = np.random.default_rng(0), (2000, 10)
     u, (x, a, y) = rng.normal(size=units), np.zeros((3, periods, units))
@@ -174,6 +181,8 @@ def test_own_noise_with_one_row_a_unit():
     assert np.abs(own.mean[1:] - truth).max() < 0.15
     assert ((lower[1:] <= truth + 1e-9) & (truth - 1e-9 <= upper[1:])).all()
     assert (upper - lower)[0] > 4 > 4 * (upper - lower)[1:].max()
+    lines = own.plot(Figure().subplots(), unit=5).lines
+    assert own.mean[5] == pytest.approx(lines[1].get_ydata())
     with pytest.raises(ValueError, match='must be "fresh" or "own"'):
         model.counterfactual({"a": 1}, noise="mine")
 

@@ -54,6 +54,11 @@ class RowUnits:
         """The engine's outcomes for each block as (..., rows, outcomes)."""
         return np.concatenate(parts.collect(), axis=-2)
 
+    def origins(self) -> Integers:
+        """For each row of an answer, the table's row that it is."""
+        spans = [np.arange(len(rows)) + rows.first_row for rows in self.blocks.collect()]
+        return np.concatenate(spans) - self.table.first_row
+
     def row_labels(self) -> Labels:
         return self.table.row_labels()
 
@@ -241,7 +246,7 @@ def decode(units: Units, parts: Blocks[Floats], *, draws: bool) -> Floats:
         cells[...] = variable.support.nearest(cells) if draws else variable.support.clip(cells)
         if held.any():
             own = variable.numbers(units.table.cells(variable.name))[:, 0]
-            np.copyto(cells, own if units.until is None else own[units.origins()], where=held)
+            np.copyto(cells, own[units.origins()], where=held)
     return values
 
 

@@ -92,6 +92,8 @@ def fit_panel(
     table, kind = as_long_table(data)
     given = {"outcomes": outcomes, "interventions": interventions, "covariates": covariates}
     roles = Roles.parse_panel(table, unit, time, **given, states=states)
+    if roles.states and fixed[0] == 0:
+        raise ValueError("A state responds only through lags, but `lags` is 0. Leave `lags` out.")
     times = kind.times_of(table, time)
     timeline = Timeline.learn(time, times.distinct(), times.categories())
     declared = _declared(support, roles)
@@ -108,7 +110,8 @@ def fit_panel(
         panel, grids, encoder, screen, design = prepare(roles)
         pilot = draw_pilot(grids, design)
         require_noise(pilot, design, encoder.columns)
-        if responding := _responding(pilot, design, encoder):
+        # With no lags, all that was asked for is the effect in the same period.
+        if (responding := _responding(pilot, design, encoder)) and fixed[0] != 0:
             roles = roles.with_responding(responding)
             panel, grids, encoder, screen, design = prepare(roles)
         if roles.strata:

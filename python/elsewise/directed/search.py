@@ -186,7 +186,9 @@ class OrderSearch:
         # And an outcome that merely persists must not pass for an effect that carries over.
         matched = self.sampled or self.design.links or (self.design.linear and self.lags is None)
         for own, given in itertools.product(outcome_lags, range(longest.intervention_lags + 1)):
-            if self.design.states and min(own, given) < min(longest.outcome_lags, 1):
+            if self.design.states and (
+                own == 0 < longest.outcome_lags or given == 0 < longest.intervention_lags
+            ):
                 continue  # Lags are all that a state responds through.
             if matched and given < min(own, longest.intervention_lags):
                 continue

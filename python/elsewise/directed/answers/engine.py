@@ -216,7 +216,7 @@ class DynamicEngine(Effects):
     def _simulator(self, grid: Grid, plan: Plan) -> Simulator:
         if plan.rules and plan.own_noise:
             raise ValueError(
-                'A rule with noise="own" needs real outcomes, fitted without `lags` or `factors`. '
+                'A rule with noise="own" needs real outcomes, and no states, `lags` or `factors`. '
                 'Use noise="fresh", or a fixed plan.'
             )
         fit = self.fit.extended(grid.periods)
