@@ -15,7 +15,7 @@ from elsewise.answers.event_study import EventStudy
 from elsewise.answers.fitted_panel import FittedPanel
 from elsewise.answers.plans import GivenPlan
 from elsewise.answers.units import outcome_columns
-from elsewise.base.arrays import Booleans, Floats, Integers
+from elsewise.base.arrays import TINY, Booleans, Floats, Integers
 from elsewise.data.contrasts import ComparedCells, Grouping, by_period
 from elsewise.data.engines import Residuals
 from elsewise.data.grid import Grid
@@ -30,7 +30,7 @@ from elsewise.report.diagnostics.distributed_lags import (
 )
 from elsewise.report.diagnostics.panel_held_out import held_out
 from elsewise.report.diagnostics.panel_placebo import Leads, from_event_study
-from elsewise.report.diagnostics.regression import centred, shifted
+from elsewise.report.diagnostics.regression import centred, mean_of, shifted
 from elsewise.report.diagnostics.subject import (
     FOLDS,
     Cells,
@@ -144,6 +144,8 @@ class PanelSubject(Subject):
         found: dict[str, tuple[Floats, float]] = {}
         for draw in self.draws:
             residual = draw.values[self.outcome]
+            if draw.marginal:
+                residual = _evened(residual)
             earlier = {f"the residual {_ago(k)}": shifted(residual, k) for k in range(1, _LAGS + 1)}
             with suppress(Inapplicable):
                 given, lags = self.grid.values[self.intervention], () if draw.marginal else (1, 2)
@@ -319,6 +321,11 @@ class PanelSubject(Subject):
 
 def _ago(periods: int) -> str:
     return f"{periods} period{'s' * (periods > 1)} before"
+
+
+def _evened(residual: Floats) -> Floats:
+    """With each unit's products weighed down by its deviation, as in the baseline's fit."""
+    return residual / (mean_of(residual**2, 0) + TINY) ** 0.25
 
 
 def _products(residual: Floats, other: Floats) -> tuple[Floats, float]:
