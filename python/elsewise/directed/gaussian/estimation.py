@@ -103,6 +103,7 @@ def around_adoption(
     """
     design = estimate.design
     absorbing = design.assignment(column).absorbing
+    reach = 1 if absorbing else 2  # Each costs power, which only the mean gaps have a need of.
     timing = Timing(column, absorbing or 1, design.states)
     if isinstance(estimate, GaussianEstimate) and isinstance(estimate.effects, Absorbing):
         process = estimate.process
@@ -110,7 +111,7 @@ def around_adoption(
     elif _has_baseline(design):
         others = tuple(other for other in design.interventions if other != column)
         covariates = _covariates(grids, draw_pilot(grids, design), design, others)
-        if not (absorbing or has_leads(grids.map(timing.histories, covariates))):
+        if not (absorbing or has_leads(grids.map(timing.histories, covariates), reach)):
             return estimate, None
         process, histories = _process(grids, timing.histories, design, covariates)
         if absorbing:
@@ -118,7 +119,7 @@ def around_adoption(
             estimate = GaussianEstimate(design, process, effects)
     else:
         return estimate, None
-    return estimate, estimate_leads(process, outcome, histories)
+    return estimate, estimate_leads(process, outcome, histories, reach)
 
 
 def _has_baseline(design: PanelDesign) -> bool:

@@ -20,8 +20,7 @@ from elsewise.directed.gaussian.influences import Influences, spread_of_differen
 from elsewise.directed.gaussian.prior import KERNELS
 from elsewise.directed.gaussian.process import Process
 
-LEAST_PAST = 3
-"""Periods before adoption: one goes to a unit's level, and one to its reaction."""
+_LEAST_PAST = 2  # Periods before adoption besides those reacted to: one goes to a unit's level.
 _SLOPES = [KERNELS.index("late slope"), KERNELS.index("early slope")]
 
 
@@ -47,20 +46,25 @@ class Leads(NamedTuple):
     """The last period's innovation, which adoption may react to."""
 
 
-def has_leads(histories: Blocks[Histories]) -> bool:
+def has_leads(histories: Blocks[Histories], reach: int) -> bool:
     """Whether some cohort has a long enough past, and others to be compared with."""
-    rates = adoption_rates(histories)[LEAST_PAST:]
+    rates = adoption_rates(histories)[_LEAST_PAST + reach :]
     return bool(((rates > 0) & (rates < 1)).any())
 
 
-def estimate_leads(process: Process, outcome: int, histories: Blocks[Histories]) -> Leads | None:
-    if not has_leads(histories):
+def estimate_leads(
+    process: Process, outcome: int, histories: Blocks[Histories], reach: int
+) -> Leads | None:
+    """Adoption may react to the last `reach` outcomes."""
+    if not has_leads(histories, reach):
         return None
     cohorts = Cohorts.of(process, outcome, histories)
     pasts = histories.map(cohorts.pasts)
     contrasts = Contrasts(*pasts.sum(Pasts.contrasts))
-    dates = [date for date in np.flatnonzero(contrasts.sizes).tolist() if date >= LEAST_PAST]
-    design = _Design.of(cohorts, contrasts, dates)
+    dates = [
+        date for date in np.flatnonzero(contrasts.sizes).tolist() if date >= _LEAST_PAST + reach
+    ]
+    design = _Design.of(cohorts, contrasts, dates, reach)
     parts = pasts.map(design.parts)
     totals, sizes, units = parts.sum(_totals)
     share = (sizes > 0) / np.maximum(sizes, TINY)
@@ -108,10 +112,10 @@ class _Design:
     """(directions, quantities): what the projection leaves of a typical selection."""
 
     @classmethod
-    def of(cls, cohorts: Cohorts, contrasts: Contrasts, dates: list[int]) -> _Design:
+    def of(cls, cohorts: Cohorts, contrasts: Contrasts, dates: list[int], reach: int) -> _Design:
         longest, own = dates[-1], cohorts.own
         leads = np.arange(longest, 1, -1)
-        onsets = np.unique(np.geomspace(LEAST_PAST, longest, 8).round().astype(np.int64))
+        onsets = np.unique(np.geomspace(_LEAST_PAST + reach, longest, 8).round().astype(np.int64))
         factor, slope = (
             cohorts.covariance.factor[own, own],
             _hidden_slope(cohorts, contrasts, dates),
@@ -120,7 +124,8 @@ class _Design:
         weights, sizes, allowed = {}, {}, np.zeros(())
         reactions = _reactions(cohorts, contrasts)
         for date in dates:
-            directions = np.vstack([reactions[date], slope[:date]])
+            earlier = cohorts.selection(np.eye(date)[date - reach : date - 1])
+            directions = np.vstack([reactions[date], earlier, slope[:date]])
             projection = np.linalg.inv(np.eye(date) + adopters * directions.T @ directions)
             before = date - np.arange(date)
             at_lead, last = np.eye(longest + 1)[leads][:, before], np.eye(date)[-1]
@@ -180,9 +185,9 @@ def _hidden_slope(cohorts: Cohorts, contrasts: Contrasts, dates: list[int]) -> F
     shares, sizes = np.cumsum(slope**2)[np.subtract(dates, 1)], contrasts.sizes[dates]
     score = sum(contrasts.totals[date, :date] @ slope[:date] for date in dates)
     by_adopters = score**2 / float(contrasts.noise[dates] @ shares + TINY) / process.units
-    by_chance = 2 * np.sqrt(2 / process.units)
     fitted = float(sizes @ shares / sizes.sum()) + TINY
-    return slope * np.sqrt(max(1 - (by_adopters + by_chance) / fitted, 0))
+    by_chance = 2 * np.sqrt(2 / process.units) * max(1 - fitted, 0)
+    return slope * np.sqrt(max(1 - by_chance / max(fitted - by_adopters, TINY), 0))
 
 
 def _totals(parts: _Parts) -> tuple[Floats, Floats, Floats]:

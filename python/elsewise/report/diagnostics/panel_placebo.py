@@ -121,7 +121,7 @@ def from_event_study(study: EventStudy, *, switching: bool) -> PlaceboEstimates:
     if study.p_value is None:
         raise Inapplicable(
             "An intervention may react to a unit's level and its last outcome, so the test needs "
-            "outcomes from further back: three or more before some unit first has it."
+            "outcomes from further back: several before some unit first has it."
         )
     columns = study.columns()
     rows = zip(*(columns[name] for name in ("exposure", "estimate", "lower", "upper")), strict=True)
