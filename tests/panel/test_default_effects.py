@@ -162,3 +162,12 @@ def test_blocks_do_not_change_an_answer(simulate, monkeypatch):
     whole = answers()
     monkeypatch.setattr(reading, "_BLOCK_CELLS", 500)
     assert_allclose(answers(), whole, rtol=1e-4)
+
+
+def test_a_rare_outcome_may_have_a_period_with_no_case():
+    rng = np.random.default_rng(0)
+    unit, time = np.indices((2000, 12)).reshape(2, -1)
+    a = time >= rng.integers(4, 20, 2000)[unit]
+    y = (rng.random(len(a)) < 0.02 + 0.1 * a) & (time != 2)
+    frame = pd.DataFrame({"unit": unit, "time": time, "a": a, "y": y})
+    assert_finds(fit(frame).effect("observed", NEVER), 0.1, 0.01)

@@ -162,7 +162,9 @@ def _with_covariance(baseline: Baseline, sums: Sums, bases: Floats) -> Baseline:
     shares, axes = np.linalg.eigh(known)  # Rounding can take the share that is known past 1.
     unknown = factor @ axes * np.sqrt((1 - shares).clip(0, 1))
     products = sums.products + units * unknown @ unknown.T
-    products += _LEAST_NOISE * np.diag(products.diagonal())
+    # Of each outcome's mean variance, as a period in which all units agree has none of its own.
+    typical = products.diagonal().reshape(-1, baseline.outcomes).mean(axis=0)
+    products += _LEAST_NOISE * np.diag(np.tile(typical, baseline.periods))
     prior = baseline.prior.updated(bases, products, units)
     return replace(baseline, covariance=prior.posterior(bases, products, units), prior=prior)
 
