@@ -9,6 +9,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import elsewise as ew
+from panel_scenarios import long_table
 from response_scenarios import START, Log
 
 ROLES = {"unit": "unit", "time": "time", "outcomes": "y", "interventions": "a"}
@@ -57,6 +58,14 @@ def test_states_need_lags_but_no_intervention():
     assert ew.fit_panel(frame, **ROLES | {"interventions": None}, states="marker").lags
     with pytest.raises(ValueError, match="`lags` is 0"):
         ew.fit_panel(frame, **ROLES, states="marker", lags=0)
+
+
+def test_a_step_that_triggers_adoption_stays_a_covariate():
+    rng, shape = np.random.default_rng(0), (12, 5000)
+    x = np.maximum.accumulate(rng.random(shape) < 0.08)
+    a = np.maximum.accumulate((rng.logistic(size=shape) > 3 - 3 * x) & (np.arange(12) > 2)[:, None])
+    frame = long_table(x=x, a=a, y=a + 2.0 * x + rng.normal(size=shape))
+    assert "State" not in ew.fit_panel(frame, **ROLES, covariates="x").summary()
 
 
 def test_a_confounded_covariate_that_does_not_respond_stays_one():

@@ -7,8 +7,8 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from elsewise.base.arrays import TINY, Floats
-from elsewise.data.demeaning import demean
+from elsewise.base.arrays import TINY, Booleans, Floats
+from elsewise.data.demeaning import demean, less_unit_means
 from elsewise.data.grid import Grid, lagged
 from elsewise.directed.design import PanelDesign
 from elsewise.solve.variance import ClusterSums
@@ -45,7 +45,17 @@ def _predicts(design: PanelDesign, pilot: Grid, covariate: int, lead: int) -> bo
     used = np.logical_and.reduce([lagged(pilot.seen[column], lag) for column, lag in reads])
     used &= pilot.weights > 0
     cells = np.array([lagged(pilot.values[column], lag) for column, lag in reads])
-    flat = demean(cells, used)[0].reshape(len(cells), -1)
+    # Unit means leak the future into a long memory, and without them a trait passes for a response.
+    by_period = less_unit_means(cells.swapaxes(1, 2), used.T)[0].swapaxes(1, 2)
+    tests = (
+        _significant(each, used, design, pilot) for each in (demean(cells, used)[0], by_period)
+    )
+    return bool(np.logical_and(*tests).any())
+
+
+def _significant(cells: Floats, used: Booleans, design: PanelDesign, pilot: Grid) -> Booleans:
+    """For each outcome and intervention. `cells` hold the covariate's lead, them, and controls."""
+    flat = cells.reshape(len(cells), -1)
     tested, controls = np.split(flat, [1 + len(design.dynamic)])
     left = tested - np.linalg.lstsq(controls.T, tested.T, rcond=_COLLINEAR)[0].T @ controls
     sizes = np.linalg.norm(left, axis=1)
@@ -55,7 +65,7 @@ def _predicts(design: PanelDesign, pilot: Grid, covariate: int, lead: int) -> bo
     totals, varies = np.abs(scores.sum(axis=0)), sizes**2 > _COLLINEAR * used.sum()
     clear = totals > _CLEAR_ERRORS * np.linalg.norm(scores, axis=0)
     large = totals > _LEAST_CORRELATION * sizes[0] * sizes[1:]
-    return bool(varies[0] and (clear & large & varies[1:]).any())
+    return clear & large & varies[1:] & varies[0]
 
 
 def refuse_derived(design: PanelDesign, pilot: Grid, names: Sequence[Hashable]) -> None:
