@@ -23,6 +23,7 @@ nav:
       - measurement-errors.md
       - contamination.md
       - effects.md
+      - event-studies.md
       - decisions.md
       - diagnostics.md
       - plots.md

@@ -123,7 +123,9 @@ class EventStudy:
         # Whatever their correlation, two bands hold together at least as often as independent ones.
         self._tests += effective_tests(gaps.covariance)
         trend, alone = (largest_t_test(*each[2:]) for each in (leads.trends, gaps))
-        self.p_value = min(trend / _TREND_SHARE, alone / (1 - _TREND_SHARE), 1.0)
+        # Šidák's rule again, with unequal shares.
+        logs = np.log1p(-np.minimum([trend, alone], 1 - 1e-12)) / [_TREND_SHARE, 1 - _TREND_SHARE]
+        self.p_value = float(-np.expm1(logs.max()))
         if len(leads.reaction.labels):
             self.reaction = Estimate(_averages(leads.reaction, scale))
 

@@ -161,6 +161,10 @@ class PanelSubject(Subject):
         return Moments(list(found), scores, scales), len(found)
 
     def unadjusted(self) -> Figure:
+        if self.model.encoder.supports[self.outcome].terminal:
+            raise Inapplicable(
+                "The usual regressions do not give the chance of an event by the last period."
+            )
         return pooled(self._regression(self.engine.lags, self.engine.lags))
 
     def second_opinions(self) -> list[Figure]:
