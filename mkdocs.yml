@@ -16,24 +16,28 @@ nav:
       - one-unit.md
       - coupons.md
       - survival.md
-  - Guides:
+  - Concepts:
+      - model.md
+      - switching.md
+      - glossary.md
+  - Fitting:
       - panels.md
       - outcomes.md
+      - study-design.md
       - one-row.md
       - measurement-errors.md
       - contamination.md
+  - Results:
       - effects.md
       - event-studies.md
       - decisions.md
       - diagnostics.md
       - plots.md
+  - Data in, models out:
       - tables.md
       - saving.md
       - cluster.md
   - Background:
-      - model.md
-      - switching.md
-      - glossary.md
       - parameter-sets.md
       - departures.md
       - benchmarks.md
