@@ -231,6 +231,7 @@ def _slope_precisions(system: System) -> Floats:
 
     Where keen units are nearly always treated, that also mimics a skewed random intercept, and the
     few largest units carry the error into every average. So it must show in more than a few rows.
+    So must any variation in an amount's, which tails longer than a gamma's would mimic.
     """
     ridge, count = np.zeros(system.size), len(system.regressors)
     entries, effects = system.random_effect_map(ridge), system.random_effects
@@ -239,6 +240,8 @@ def _slope_precisions(system: System) -> Floats:
         if effect.kind == "slope" and system.design.link(effect.equation.column):
             precision = _SLOPE_INFORMATION * _span(system.design, effect.which) ** 2
             entries[k, :count] = entries[k, count + others] = entries[others, count + k] = precision
+            if not effect.equation.support(system.design).discrete:
+                entries[k] = precision
     return ridge
 
 
