@@ -104,6 +104,16 @@ def test_weak_links_in_no_order_are_found_together():
     assert abs(np.mean(errors)) < 0.035
 
 
+@pytest.mark.parametrize("spill", [0.1, -0.1])
+def test_the_interval_spans_spillovers_too_weak_to_place(spill):
+    covered = 0
+    for seed in range(4):
+        x, roles, truth = sites.sites(np.random.default_rng(seed), 20, spill=spill, shuffled=True)
+        lower, upper = ew.fit(x, **roles).effect(*PLANS).interval()
+        covered += lower < truth < upper < lower + 0.6
+    assert covered >= 3
+
+
 def test_a_spillover_to_every_site_is_refused():
     x, roles, _ = sites.sites(np.random.default_rng(0), 5)
     x[:, 5:] += 0.5 * x[:, :5].sum(axis=1, keepdims=True)

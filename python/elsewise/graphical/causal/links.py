@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import special
 
 from elsewise.base.arrays import Booleans, Floats, Integers
 from elsewise.base.progress import advance
@@ -27,6 +28,8 @@ _CLEAR = 3  # In standard errors.
 _MEAN_SHIFTS = 5
 _MOST_ACCOUNTS = 8
 _FEW = 12  # Links, each counted one way: all those of four sites.
+_UNLIKELY = 0.025  # The level of the test for links that cannot be placed.
+_SUSPECT = 1.5  # In standard errors. So low that the pairs past it overstate such links' total.
 _REDUNDANT = 1e-6  # The share of a term's information that the others must leave it.
 
 
@@ -75,9 +78,46 @@ def site_accounts(moments: Moments, hypothesis: Hypothesis, outcomes: Integers) 
         for score, rank, each in found[:_MOST_ACCOUNTS]
         if score <= found[0][0] + search.margin(each)
     ]
+    accounts += [a for each in accounts if len(basis) for a in _shifted(each, series, moments)]
+    score, rank, leader = found[0]
     return accounts + [
-        a for each in accounts if len(basis) for a in _shifted(each, series, moments)
+        leader.with_terms(leader.terms | network).fitted(_EXACT).account(score, rank)
+        for network in _suspected(search.with_near_spillovers(leader), series, len(search.lengths))
     ]
+
+
+def _suspected(system: System, series: list[Integers], name: int) -> Iterator[Edges]:
+    """Networks that bound the total of spillovers too weak to be placed one by one.
+
+    Together they still scatter the pairs' residual slopes, and skew them towards their own sign.
+    """
+    design, products, y = system.moments.completed, system.moments.products, system.outcomes
+    sites, scale = len(series[0]), design.encoder.scale
+    moved, (t, u) = design.varying(design.roles.interventions.names), np.triu_indices(sites, 1)
+    causes = np.setdiff1d(np.arange(len(products)), y)
+    if 2 * len(t) <= _FEW or (spare := system.moments.units - len(causes)) < sites:
+        return
+    precision = np.zeros_like(products)
+    precision[np.ix_(causes, causes)] = np.linalg.pinv(products[np.ix_(causes, causes)])
+    centring = np.eye(sites) - 1 / sites  # The hidden field hides each site's mean slope.
+    for source, target in itertools.product(series, series):
+        if not (np.isin(source, moved).all() and np.isin(target, y).all()):
+            continue
+        places = np.argmax(target[:, None] == y, axis=1)
+        left = precision[:, source] / scale[source] @ centring
+        right = system.residuals @ system.kept[:, places] * scale[target] @ centring
+        variances = np.outer(*((side * (products @ side)).sum(axis=0) for side in (left, right)))
+        z = left.T @ products @ right * np.sqrt(spare / variances)
+        z = (z[t, u] + z[u, t]) / math.sqrt(2)
+        if special.chdtrc(len(z), z @ z) > _UNLIKELY:
+            continue
+        skewness = np.mean((z / z.std()) ** 3) * math.sqrt(len(z) / 6)
+        for sign in (1, -1):
+            if sign * skewness > -_CLEAR and (linked := sign * z > _SUSPECT).any():
+                linked &= sign * z > sign * z[linked].mean() / 2  # Strong links leave no doubt.
+                here, there = np.r_[t[linked], u[linked]], np.r_[u[linked], t[linked]]
+                weight = scale[source[here]] / scale[target[there]]
+                yield Edges(source[here], places[there], 0 * here, weight, np.array([name]))
 
 
 def _shifted(account: Account, series: list[Integers], moments: Moments) -> Iterator[Account]:
@@ -155,6 +195,14 @@ class _Search:
     def refit(self, system: System, terms: Edges) -> System:
         advance()
         return system.with_terms(terms).fitted(_ROUGH)
+
+    def with_near_spillovers(self, system: System) -> System:
+        """Without those beyond the next site, which may be only part of their network."""
+        design, terms = system.moments.completed, system.terms
+        moved = design.varying(design.roles.interventions.names)
+        names = terms.names[terms.label[np.isin(terms.t, moved)]]
+        far = names[(names >= 0) & (self.lengths[names.clip(0)] > 0)]
+        return system.with_terms(terms.without(far))
 
     def named(self, names: list[int] | Integers) -> Edges:
         return self.candidates.select(np.isin(self.candidates.names, names))
