@@ -24,7 +24,7 @@ from elsewise.spec.families import SupportTable
 
 LEAST_UNITS = 10
 MOST_COLUMNS = 20_000  # A (p, p) matrix of that size takes 3 GB.
-_MATRICES = 6  # How many of those a fit holds at its peak.
+_MATRICES = 8  # How many of those a fit holds at its peak.
 _COLLINEAR = 1e-10  # The share of a column's variance that others must leave unexplained.
 MOST_INVERTED = 1500
 _VARIETY_BUCKETS = 4096

@@ -59,7 +59,8 @@ class OutcomeLaw:
         return Modifiers.of(self.interactions, self.outcomes, self._block)
 
     def clamp(self, rows: Rows, *plans: Floats) -> list[Clamped]:
-        own = self.estimate.unit_fields(self.modifiers.removed(rows), self.outcomes)
+        additive = self.modifiers.removed(rows) if self._inferred.any() else rows
+        own = self.estimate.unit_fields(additive, self.outcomes)
         uncertain = (
             RowUncertainty.of(rows, planned, self._incoming, self._inferred) for planned in plans
         )

@@ -134,24 +134,25 @@ class System:
         vectors /= deviations[:, None]
         return vectors / values @ vectors.T, units * float(np.log(values * deviations**2).sum())
 
-    @cached_property
-    def sides(self) -> tuple[Floats, Floats, Floats, Floats]:
-        """For the array's rows, instruments; for its columns, weighted residuals; and their Grams.
-
-        An outcome's instrument is its mean given the rest.
-        """
+    def instruments(self, x: Floats) -> Floats:
+        """Those of the array's rows, for each row of x. An outcome's is its mean given the rest."""
         p, width = len(self.moments.products), len(self.outcomes)
-        left = np.hstack([np.eye(p), self.array[:p, width:]])
-        left[:, self.outcomes] -= self.residuals
+        found = np.hstack([x, x @ self.array[:p, width:]])
+        found[:, self.outcomes] -= x @ self.residuals
+        return found
+
+    @cached_property
+    def sides(self) -> tuple[Floats, Floats, Floats]:
+        """Weighted residuals for the array's columns; the Grams of the instruments and of those."""
+        p, width = len(self.moments.products), len(self.outcomes)
         reach = np.vstack([np.eye(width), self.array[p:, :width]]) @ np.linalg.inv(self.kept)
         weighted = self.noise[0] @ reach.T
-        gram = left.T @ self.moments.products @ left
-        return left, self.residuals @ weighted, gram, reach @ weighted
+        gram = self.instruments(self.instruments(self.moments.products).T)
+        return self.residuals @ weighted, gram, reach @ weighted
 
     def gradient(self, terms: Edges) -> Floats:
         """Of the log-likelihood."""
-        left, right, *_ = self.sides
-        scores = self.moments.units * left.T @ self.moments.products @ right
+        scores = self.moments.units * self.instruments(self.sides[0].T @ self.moments.products).T
         return terms.total(terms.weight * scores[terms.t, terms.u])
 
     def information(self, terms: Edges) -> Floats:
@@ -188,6 +189,7 @@ class System:
         values, vectors = np.linalg.eigh(information * scale * scale[:, None])
         vectors, flat = vectors * scale[:, None], values < _FLAT * math.sqrt(len(values))
         bread = self.moments.units * (vectors[:, ~flat] / values[~flat]) @ vectors[:, ~flat].T
-        parts = self.terms, self.coefficients, *self.sides[:2], self.terms, bread
+        left = self.instruments(np.eye(len(self.moments.products)))
+        parts = self.terms, self.coefficients, left, self.sides[0], self.terms, bread
         decrement = self.decrement / self.moments.units
         return Account(Equations(self.outcomes, *parts), score, rank, vectors[:, flat], decrement)

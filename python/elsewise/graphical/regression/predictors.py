@@ -31,6 +31,8 @@ class Terms:
 
     def __call__(self, x: Floats) -> Floats:
         """(terms, sites, rows)."""
+        if not len(self):
+            return np.empty((0, self.sites, len(x)))
         slopes, constants = self._parts
         values = slopes @ x.T
         values += constants
@@ -92,5 +94,6 @@ class Predictors:
         return np.concatenate([own[:shape], self.controls(observed), means, own[shape:]])
 
     def _planned(self, x: Floats) -> Floats:
+        x = np.asfortranarray(x)  # Or each sparse product would copy it.
         products = self.treatments(x)[:, None] * self.modifiers(x)
         return np.concatenate([self.causes(x), *products, np.hypot(1, self.bends(x))])
