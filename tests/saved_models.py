@@ -80,6 +80,14 @@ def proxied():
     return rounded(pd.DataFrame(columns | {f"w{k}": hidden + others[k] for k in (1, 2, 3)}))
 
 
+def segmented():
+    rng = np.random.default_rng(0)
+    (a, member), (v, noise) = rng.random((2, 200)) < 0.5, rounded(rng.normal(size=(2, 200)))
+    visits = rng.integers(1, 9, 200)
+    y, k = 2 * a * member + v + noise, rng.poisson(visits * np.exp(a * member + np.abs(v) / 2))
+    return pd.DataFrame({"a": a, "member": member, "v": v, "visits": visits, "y": y, "k": k})
+
+
 def spreading():
     """A strong effect that passes to neighbouring sites."""
     rng = np.random.default_rng(0)
@@ -189,6 +197,7 @@ def panel(table, periods=6, *, plans=Case.plans, asked=None, fitter=ew.fit_panel
 CLEAN = WIDE | {"clean": np.arange(UNITS) < 70}
 JOINT = WIDE | {"method": "joint"}
 GRAPH = {"plans": ()}
+PLAIN = {"interventions": "a", "outcomes": "y", "unit_fields": ew.Shared()}
 CASES = {
     "marginal": Case(named, WIDE),
     "array": Case(
@@ -287,6 +296,18 @@ VARIANTS = {
 }
 """What else a file of format 1 can hold. Those files pass through every later migration too."""
 
+REGRESSIONS = {
+    "effects-that-vary": Case(segmented, PLAIN | {"covariates": ["v", "member"]}),
+    "count": Case(
+        segmented, PLAIN | {"outcomes": "k", "support": {"k": ew.Count(exposure="visits")}}
+    ),
+    "amounts": Case(
+        lambda: wide(UNITS).assign(**{y: lambda f, y=y: f[y].clip(0) for y in Y}),
+        WIDE | {"support": {"y": ew.NonNegative()}},
+    ),
+}
+"""One-row regressions, which are kept from format 2 on."""
+
 EQUATIONS = ("panel-hundreds", "panel-gaps", "panel-staggered")
 """The variants that are kept in every format. Between them they have every kind of equation."""
 
@@ -366,8 +387,8 @@ def main():
             "raise FORMAT and add a migration. If none has, pass --unreleased."
         )
     folder.mkdir()
-    for name in (*CASES, *EQUATIONS):
-        write(folder, name, (CASES | VARIANTS)[name])
+    for name in (*CASES, *EQUATIONS, *REGRESSIONS):
+        write(folder, name, (CASES | VARIANTS | REGRESSIONS)[name])
 
 
 if __name__ == "__main__":

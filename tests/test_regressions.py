@@ -40,6 +40,18 @@ def test_a_count_is_fitted_by_poisson_regression_with_its_sandwich():
     assert_allclose(model.effect(*PLANS).lift.estimate, np.expm1(slopes[0]), rtol=1e-3)
 
 
+def test_coefficients_stay_those_of_poisson_regression_where_the_mean_bends():
+    rng = np.random.default_rng(0)
+    a, v = rng.random(2000) < 0.5, rng.exponential(size=2000)
+    x, y = np.c_[a, v, np.ones(2000)], rng.poisson(np.exp(a * (v > 1) + 1 - np.abs(v - 1)))
+    slopes = optimize.root(lambda b: (y - np.exp(x @ b)) @ x, [0, 0, 0]).x
+    means = np.exp(x @ slopes)
+    influence = np.linalg.solve(x.T * means @ x, x.T * (y - means))
+    model = ew.fit(pd.DataFrame({"a": a, "v": v, "y": y}), **PLAIN, support={"y": ew.Count()})
+    assert_allclose(model.coefficients.estimate, slopes[:2], rtol=1e-4)
+    assert_allclose(model.coefficients.se, np.linalg.norm(influence[:2], axis=1), rtol=0.01)
+
+
 @pytest.mark.parametrize("family", ["count", "amount"])
 def test_the_loss_has_the_derivatives_that_it_claims(family):
     x, roles, _ = sites.segments(np.random.default_rng(0), "groups", FAMILIES[family], n=300)

@@ -17,9 +17,9 @@ from elsewise.storage import format_1
 from elsewise.storage.archive import Archive
 from elsewise.storage.files import FORMAT, MIGRATIONS, read_description
 from elsewise.storage.sections import Fields
-from saved_models import CASES, EQUATIONS, SAVED, VARIANTS, answers, new_answers
+from saved_models import CASES, EQUATIONS, REGRESSIONS, SAVED, VARIANTS, answers, new_answers
 
-EVERY = CASES | VARIANTS
+EVERY = CASES | VARIANTS | REGRESSIONS
 FOLDERS = [SAVED / f"format-{number}" for number in range(1, FORMAT + 1)]
 FILES = sorted(SAVED.glob("*/*.elsewise"))
 
@@ -48,7 +48,7 @@ def test_a_kept_file_gives_its_recorded_answers_when_saved_again(path, tmp_path)
     assert_recorded_answers(ew.load(tmp_path / "again"), path)
 
 
-@pytest.mark.parametrize("name", [name for name in EVERY if "dask" not in name])
+@pytest.mark.parametrize("name", [name for name in CASES | VARIANTS if "dask" not in name])
 def test_a_migrated_model_is_summarised_diagnosed_and_plotted(name):
     model = ew.load(FOLDERS[0] / f"{name}.elsewise")
     assert "units" in model.summary()

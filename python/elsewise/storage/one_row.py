@@ -76,7 +76,7 @@ _DIRECTED = Fields(
 _TERMS = Fields(Terms, "matrix sites")
 _REGRESSION = Fields(
     RegressionFit,
-    "additive covariance freedom",
+    "additive covariance freedom additive_covariance",
     regression=Fields(
         Regression,
         "outcomes link coefficients frailty",

@@ -44,7 +44,7 @@ class LogLinearEngine(GraphicalEngine):
         return Averages(positions.astype(np.int64), np.ones(len(positions)), estimates, variances)
 
     def coefficients(self) -> Iterator[Coefficient]:
-        """Of the log of the mean, at the covariates' means."""
+        """Of the log of the mean, in the regression with no interactions and no bends."""
         own = [t for model in self.models for t in model.fits[0].regression.outcomes]
         yield from (each for each in super().coefficients() if each.outcome not in own)
         for model in self.models:
@@ -149,8 +149,8 @@ def _slopes(fit: RegressionFit, site: int) -> Floats:
     """Each column's in one site's linear predictor, and their variances."""
     causes = fit.regression.predictors.causes
     matrix, count = causes.matrix[:-1, site :: causes.sites].toarray(), len(causes)
-    variances = (matrix @ fit.covariance[:count, :count] * matrix).sum(axis=1)
-    return np.array([matrix @ fit.regression.coefficients[:count], variances])
+    variances = (matrix @ fit.additive_covariance[:count, :count] * matrix).sum(axis=1)
+    return np.array([matrix @ fit.additive[:count], variances])
 
 
 def _effects(

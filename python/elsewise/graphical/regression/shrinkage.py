@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg
 
-from elsewise.base.arrays import Floats
+from elsewise.base.arrays import Floats, Integers
 from elsewise.data.design import Design
 from elsewise.data.rows import Rows
 from elsewise.graphical.regression.model import PenalisedLoss, Regression, sums_over
 
 _VAGUE = 1e-3  # A precision, in units' worth. It keeps finite an arm or a label with only zeros.
 _ROUNDS = 20
+_CLEAR = 3  # In standard errors.
 _MOST_MISSING = 0.5  # Past this fraction, one Newton step is not to be trusted.
 
 
@@ -25,6 +26,17 @@ class RegressionFit:
     covariance: Floats
     """Under the log link, of the coefficients. Otherwise, of what interactions add to those."""
     freedom: float
+    additive_covariance: Floats
+
+    def clear_modifiers(self) -> Integers:
+        """The columns that an effect varies with beyond doubt."""
+        predictors = self.regression.predictors
+        modifiers, count = predictors.modifiers, len(predictors.treatments)
+        span = slice(predictors.additive, predictors.additive + count * len(modifiers))
+        errors = np.sqrt(self.covariance.diagonal()[span])
+        clear = (np.abs(self.regression.coefficients[span]) > _CLEAR * errors).reshape(count, -1)
+        chosen = clear.any(axis=0).repeat(modifiers.sites)
+        return np.flatnonzero(abs(modifiers.matrix[:-1]) @ chosen)
 
 
 def fit_regression(
@@ -48,10 +60,19 @@ def fit_regression(
         spent = 1 + axes.shape[1] // predictors.sites
         return gradient, hessian, *totals.covariance(np.eye(width), units, spent)
 
+    def sandwich(loss: PenalisedLoss, at: Regression, hessian: Floats, meat: Floats) -> Floats:
+        bread = loss.bread(hessian)
+        if start.link != "log" or not len(control_errors):
+            return bread @ meat @ bread
+        span = slice(causes, causes + len(controls))
+        loadings = np.linalg.lstsq(controls, at.coefficients[span])[0]
+        moves = (np.eye(width) - bread @ hessian)[:, span] @ (control_errors @ loadings).T
+        return bread @ meat @ bread + moves @ moves.T
+
     additive, (gradient, hessian, meat, freedom) = fitted.coefficients, information(fitted)
+    covariance = additive_covariance = sandwich(loss, fitted, hessian, meat)
     # Each interaction, less its regression on the other predictors.
     fresh = (np.eye(width) - loss.bread(hessian) @ hessian)[:, known:]
-    prior = np.zeros((width, width))
     variances, dispersion = _prior(
         gradient @ fresh, *(fresh.T @ m @ fresh for m in (hessian, meat))
     )
@@ -61,17 +82,11 @@ def fit_regression(
         loss = PenalisedLoss(fitted, sums, units, np.hstack([axes, scaled]), precision)
         fitted = loss.minimum()
         _, hessian, meat, freedom = information(fitted)
-        prior[known:, known:] = np.diag(dispersion**2 / variances)
-    bread = loss.bread(hessian)
-    covariance = bread @ (meat + prior) @ bread
+        prior = np.diag(np.pad(dispersion**2 / variances, (known, 0)))
+        covariance = sandwich(loss, fitted, hessian, meat + prior)
     if start.link != "log":
         covariance = fresh @ covariance[known:, known:] @ fresh.T
-    elif len(control_errors):
-        span = slice(causes, causes + len(controls))
-        loadings = np.linalg.lstsq(controls, fitted.coefficients[span])[0]
-        moves = (np.eye(width) - bread @ hessian)[:, span] @ (control_errors @ loadings).T
-        covariance += moves @ moves.T
-    return RegressionFit(fitted, additive, covariance, freedom)
+    return RegressionFit(fitted, additive, covariance, freedom, additive_covariance)
 
 
 def pooled(fits: list[RegressionFit]) -> RegressionFit:
@@ -97,6 +112,8 @@ def pooled(fits: list[RegressionFit]) -> RegressionFit:
         start,
         within + (1 + 1 / len(fits)) * between,
         fits[0].freedom,
+        np.mean([fit.additive_covariance for fit in fits], axis=0)
+        + (1 + 1 / len(fits)) * np.cov(additive.T),
     )
 
 
