@@ -155,6 +155,17 @@ def test_the_sparse_estimator_equals_exhaustive_search(diagonal, most):
     assert (fixed.errors != 0).sum(axis=1).max() == most
 
 
+def test_an_effect_that_varies_by_segment_is_kept_and_is_no_error():
+    rng = np.random.default_rng(1)
+    v, segment = rng.normal(size=2000), rng.random(2000) < 0.3
+    a, effects = rng.random(2000) < expit(v), np.where(segment, 2.5, -0.2)
+    echoes = v[:, None] + rng.normal(0, 0.5, (2000, 2))
+    x = np.column_stack([a, v + a * effects + rng.normal(size=2000), segment, v, echoes])
+    fixed = ew.correct_errors(x, interventions=[0], outcomes=[1])
+    assert (fixed.probability > 0.5).sum() < 5
+    assert rmse(fixed.model.effect({0: 1}, {0: 0}).by_unit["estimate"], effects) < 0.2
+
+
 def test_what_ifs_improve_and_carry_the_doubt(driven):
     study, treated, fixed = driven
     suspect, what_if = ~study.clean, fixed.model.counterfactual({8: 1})

@@ -22,7 +22,7 @@ from elsewise.correction.records import Clean, Reader, Records
 from elsewise.correction.scales import Scales
 from elsewise.correction.sparse import SparseEstimator, require_searchable
 from elsewise.correction.tables import corrected_table
-from elsewise.correction.together import learn_together
+from elsewise.correction.together import fit_interactions, learn_together
 from elsewise.data.blocks import Blocks
 from elsewise.data.design import LEAST_UNITS, Design
 from elsewise.data.encoding import DeclaredSupport, Encoder
@@ -133,7 +133,7 @@ def correct_errors(
             finder = _stage_two(plain, records.map(Records.suspect_rows), reader, most)
         else:
             design, estimates, finder = learn_together(records, reader, scales, roles, options)
-            interactions = ()
+            interactions = fit_interactions(design, options)
         model = CorrectedRows(
             *(design, options, estimates, table),
             interactions=interactions,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 from elsewise.base.progress import advance
@@ -16,11 +16,15 @@ from elsewise.data.blocks import Blocks
 from elsewise.data.design import Design
 from elsewise.data.options import Options
 from elsewise.data.roles import Roles
+from elsewise.graphical.causal.fitting import find_accounts, is_directed
+from elsewise.graphical.causal.moments import Moments
 from elsewise.graphical.estimate import Estimate, pooled_conditionals
 from elsewise.graphical.marginal.fitting import choose_structures, fit_marginal
 from elsewise.graphical.marginal.trials import Trial
 from elsewise.graphical.missing.completion import Gaps, find_gaps
 from elsewise.graphical.missing.fitting import fit_to_records
+from elsewise.graphical.regression.fitting import fit_modifiers
+from elsewise.graphical.regression.shrinkage import RegressionFit
 from elsewise.solve.em import Round, Trend, run_em
 from elsewise.solve.posterior import MeasurementModel
 
@@ -45,8 +49,10 @@ def learn_together(
     plain = MeasurementModel.of(
         trial.layout.conditionals(trial.point), encoder.owners, options.seed
     )
+    held = _modifying_levels(design, options)
+    fallible = [name for name in reader.covariates if name not in held]
     design, law, errors = run_em(
-        _rounds(chains, trial, ErrorLaw.vague(design, reader.covariates, scales), plain),
+        _rounds(chains, trial, ErrorLaw.vague(design, fallible, scales), plain),
         _MOST_ROUNDS,
         failure="The table alone cannot tell errors from noise, so mark some units as `clean`.",
     )
@@ -57,6 +63,24 @@ def learn_together(
         estimates = fit_marginal(design, options)
     pooled = pooled_conditionals(estimates[0].parameters, design.supports)
     return design, estimates, PosteriorEstimator(replace(errors, conditionals=pooled))
+
+
+def fit_interactions(design: Design, options: Options) -> tuple[RegressionFit, ...]:
+    """How effects vary with the covariates, in a draft of the true rows."""
+    if not is_directed(design, options):
+        return fit_modifiers(design, options, None, None)
+    moments = Moments.of(design, options.seed)
+    return fit_modifiers(design, options, moments, find_accounts(moments, options)[0])
+
+
+def _modifying_levels(design: Design, options: Options) -> set[Hashable]:
+    """The discrete covariates that an effect clearly varies with.
+
+    A quadratic density has no place for that, and would relabel the units that respond differently.
+    """
+    encoder, fits = design.encoder, fit_interactions(design, options)
+    columns = [t for fit in fits for t in fit.clear_modifiers() if encoder.supports[t].discrete]
+    return {encoder.variables[encoder.owners[t]].name for t in columns}
 
 
 def _rounds(
