@@ -104,6 +104,7 @@ def _simplex(columns: Floats, target: Floats) -> Floats:
     """Least squares over weights that are positive and, by a heavy row, add up to one."""
     from scipy.optimize import nnls
 
+    # SciPy 1.13's tolerance is absolute, so the system is scaled to entries of at most one.
     heavy = 1e3 * (np.abs(columns).max() or 1)
-    system = np.vstack([columns, np.full(columns.shape[1], heavy)])
-    return nnls(system, np.append(target, heavy), maxiter=50 * columns.shape[1])[0]
+    system = np.vstack([columns / heavy, np.ones(columns.shape[1])])
+    return nnls(system, np.append(target / heavy, 1), maxiter=50 * columns.shape[1])[0]

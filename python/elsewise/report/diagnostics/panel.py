@@ -200,6 +200,9 @@ class PanelSubject(Subject):
         start, scale = int(design.treated.any(axis=1).argmax()), self.model.encoder.scale[y]
         values = self.engine.residuals(grid, 0)[0].values[y] * scale
         values[start:] = np.nan
+        # A unit's first residual has no past to be predicted from, so it is its level, not a gap.
+        seen = np.isfinite(values).cumsum(axis=0)
+        values[(seen == 1) & (seen[-1] > 1)] = np.nan
         known = np.isfinite(values).any(axis=0)
         if not known[ever].all() or not (donors := np.flatnonzero(known & ~ever)).size:
             raise Inapplicable("Placebo gaps need outcomes from before adoption to compare with.")
