@@ -114,6 +114,24 @@ def test_an_effect_that_jumps_about_in_time_is_not_taken_for_carry_over(shape):
     assert_allclose(path.estimate, shape(np.arange(4, 14)), atol=0.2)
 
 
+@pytest.mark.parametrize("shape", ["growing", "delayed"])
+def test_one_cell_that_switches_back_leaves_an_adoptions_effect_alone(shape):
+    frame = scenarios.adopting(0, scenarios.SHAPES[shape])[0]
+    before = fit(frame).effect("observed", NEVER)
+    frame.loc[frame.query("time == 13 and a.shift() == 1").index[0], "a"] = 0
+    after = fit(frame).effect("observed", NEVER)
+    assert after.estimate == pytest.approx(before.estimate, abs=2 * np.hypot(before.se, after.se))
+    assert after.se < 0.3 * before.estimate
+
+
+def test_a_period_in_which_all_units_agree_leaves_forecasts_their_width():
+    frame = scenarios.adopting(0, np.zeros_like)[0]
+    shut = frame.assign(y=frame.y * (frame.time != 2))
+    model, later = fit(shut.query("time < 12"), interventions=None), frame.time.to_numpy() >= 12
+    what_if = model.counterfactual(start=12, data=shut.assign(y=shut.y.mask(later))).to_frame()
+    assert frame.y.between(what_if.y_lower, what_if.y_upper)[later].mean() > 0.85
+
+
 def test_a_constant_covariate_informs_the_trend():
     rng = np.random.default_rng(0)
     size, t = rng.normal(size=1000), np.arange(4)[:, None]

@@ -10,8 +10,10 @@ import numpy as np
 
 from elsewise.base.arrays import TINY, Floats
 from elsewise.data.blocks import Blocks
+from elsewise.data.grid import from_first
 from elsewise.directed.gaussian.averaging import Posterior, average_accounts
 from elsewise.directed.gaussian.baseline import Baseline, fit_baseline, start_baseline
+from elsewise.directed.gaussian.conditioning import Patterns
 from elsewise.directed.gaussian.confounding import Confounding
 from elsewise.directed.gaussian.influences import trust_in
 from elsewise.directed.gaussian.modifiers import Curves
@@ -31,6 +33,7 @@ _MOST_ROUNDS = 15
 _DAMPING = 1e-4  # Of the instruments' correlations, as some are nearly the same.
 _LEAST_NOISE = 1e-8  # Of the signal. A sharper likelihood loses the priors to rounding.
 _CHANCE_MISFIT, _MOST_BOUGHT = 2, 10  # In χ²: for each degree of freedom, and in all.
+_EARLY_LAGS = 4
 _NOISE_WIDTH = 2**2  # A squared effect within this many variances of zero may be noise.
 
 
@@ -72,10 +75,8 @@ def _rounds(
     samples: Blocks[Sample], pilot: Sample, spans: list[slice]
 ) -> Iterator[Round[_Solution]]:
     response, (impulses, spreads) = Response.none(pilot, len(spans)), _impulses(pilot)
-    series = samples.map(Sample.less, response)
-    baseline = start_baseline(series, 1, pilot.series.varying.shape[1])
+    baseline = _first_baseline(samples, pilot, response)
     while True:
-        baseline = fit_baseline(series, baseline)
         confounding = Confounding.of(baseline.covariance)
         traits = confounding.terms / spreads[:, None, None, None]
         old = replace(response, design_effect=_design_effect(pilot, response, baseline))
@@ -93,7 +94,23 @@ def _rounds(
         change = np.abs(response.coefficients - old.coefficients).ravel()
         errors = np.sqrt(response.covariance.diagonal().clip(TINY))
         yield Round(solution, np.max(change / errors), _TOLERANCE)
-        series = samples.map(Sample.less, response)
+        baseline = fit_baseline(samples.map(Sample.less, response), baseline)
+
+
+def _first_baseline(samples: Blocks[Sample], pilot: Sample, none: Response) -> Baseline:
+    """From the cells before any intervention changes, if those are most of them.
+
+    The others hold the response, which would pass for a factor of the baseline from then on.
+    """
+    given, seen = pilot.given[:, :, 0], pilot.series.patterns.seen
+    before = seen & ~from_first((given != given[..., :1]).any(axis=1).T).T
+    series = samples.map(Sample.less, none)
+    if 2 * before.sum() > seen.sum():
+        early = replace(
+            pilot.series, patterns=Patterns(before), outcomes=pilot.series.outcomes * before
+        )
+        series = Blocks([early.compressed()])
+    return fit_baseline(series, start_baseline(series, 1, pilot.series.varying.shape[1]))
 
 
 def _solve(
@@ -118,7 +135,7 @@ def _solve(
 
     now = np.arange(count) * width
     variances = 1 / damped.diagonal()[now]
-    effects = old.coefficients[:, 0] if old.coefficients.any() else at_zero[now] * variances
+    effects = _peaks(old.by_lag) if old.coefficients.any() else at_zero[now] * variances
     amplitudes = effects**2 + _NOISE_WIDTH * variances
     priors, chances = _accounts(old, amplitudes, confounding)
     every = priors.reshape(-1, *products.shape)
@@ -164,7 +181,7 @@ def _updated(
     covariance = posterior.covariance[:size, :size]
     new = replace(old, coefficients=posterior.mean[:size].reshape(count, width))
     # A response that is lost in its noise has no shape to lend to departures from it.
-    doubt, now = _NOISE_WIDTH * covariance.diagonal()[::width, None], new.by_lag[:, :1]
+    doubt, now = _NOISE_WIDTH * covariance.diagonal()[::width, None], _peaks(new.by_lag)[:, None]
     shapes = (new.by_lag * now + doubt * np.eye(1, traits.shape[-1])) / (now**2 + doubt)
     own = np.einsum("kckj->kcj", on_traits.reshape(count, -1, count, width))[..., : len(old.basis)]
     partial = np.einsum("kcj,jk->kc", own, np.linalg.lstsq(old.basis.T, shapes.T)[0])
@@ -178,6 +195,11 @@ def _updated(
         confounding=np.einsum("kc,kcts->kts", posterior.mean[size:].reshape(count, -1), traits),
         instruments=spread - np.einsum("kc,kcts->kts", partial, traits),
     )
+
+
+def _peaks(by_lag: Floats) -> Floats:
+    """Each response at the lag where it is largest, which a delayed one's first is not."""
+    return by_lag[range(len(by_lag)), np.abs(by_lag[:, :_EARLY_LAGS]).argmax(axis=1)]
 
 
 def _impulses(pilot: Sample) -> tuple[Floats, Floats]:

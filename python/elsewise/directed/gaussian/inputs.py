@@ -56,6 +56,16 @@ class Inputs:
         reference = np.array([s.low if s.binary else 0.0 for s in supports.values()])
         doses = [column for column, support in supports.items() if not support.binary]
         modifiers = learn_modifiers(pilot, design.interventions, doses, adjusted)
+        # An intervention that seldom switches back has a history that its own lags describe. What
+        # varies with that history cannot be told from a carry-over, and so is shrunk the more.
+        returns = np.array([_reversal_rate(pilot, column) for column in design.interventions])
+        equation = replace(equation, sizes=equation.sizes / returns[:, None])
+        modifiers = tuple(
+            replace(each, features=each.features * returns.min())
+            if each.lag or each.column == TIME
+            else each
+            for each in modifiers
+        )
         ranks = (np.arange(_SURPRISES) + 0.5) / _SURPRISES
         surprises = equation.assigned(pilot).surprises
         quantiles = [np.quantile(np.r_[0, each[each != 0]], ranks) for each in surprises]
@@ -124,3 +134,10 @@ class Inputs:
             if not modifier.lag and 0 <= k < len(self.reference):
                 features = features * np.eye(len(self.reference))[k, :, None, None]
             factors[:, :, 1:][:, :, span] = features
+
+
+def _reversal_rate(pilot: Grid, column: int) -> float:
+    """The changes in its rarer direction over those in the other."""
+    steps = np.diff(pilot.filled[column], axis=0)
+    counts = np.count_nonzero([steps > 0, steps < 0], axis=1) @ pilot.weights
+    return float((counts.min() + 1) / (counts.max() + 1))

@@ -22,6 +22,7 @@ _STRENGTHS = np.geomspace(1e-2, 1e2, 41)  # Candidates for ν − cells + 1, ove
 _JITTER = 1e-9  # Of the variance, to keep a noiseless table's covariance invertible.
 _NEGLIGIBLE_GAIN = 1e-4  # In log marginal likelihood.
 _MOST_STEPS = 30
+_LEAST_SHARE = 0.1
 
 
 def named_kernels(fitted: int, periods: int) -> dict[str, Floats]:
@@ -145,6 +146,14 @@ def _fit_weights(
         blend = Covariance.of((products + freedom * matrix) / (units + freedom))
         own, blended = (np.log(each.factor.diagonal()).sum() for each in (centre, blend))
         return freedom * own - (freedom + units) * blended, centre, blend
+
+    # A direction with no variance, such as a period in which all units agree, would take every
+    # weight to zero. So none may draw the blend below a share of the present centre.
+    start = Covariance.of(_combine(weights, bases))
+    sizes, axes = np.linalg.eigh(start.whiten(products))
+    least = max(_LEAST_SHARE, 2 / (len(sizes) + 2)) * (units + freedom) - freedom
+    lacking = start.factor @ axes * np.sqrt((least - sizes).clip(0))
+    products = products + lacking @ lacking.T
 
     flat = bases.reshape(len(bases), -1)
     value, centre, blend = evaluate(weights)
