@@ -132,6 +132,13 @@ def test_a_period_in_which_all_units_agree_leaves_forecasts_their_width():
     assert frame.y.between(what_if.y_lower, what_if.y_upper)[later].mean() > 0.85
 
 
+def test_a_panel_too_long_for_the_baseline_still_has_subgroups():
+    frame, _, truths = scenarios.switching(0, np.ones_like, units=20, periods=520, segments=(0, 1))
+    groups = fit(frame).effect("observed", NEVER).by("segment")
+    assert (np.abs(groups.estimate - truths) < 2 * groups.se).all()
+    assert groups.upper[0] < groups.lower[1]
+
+
 def test_a_constant_covariate_informs_the_trend():
     rng = np.random.default_rng(0)
     size, t = rng.normal(size=1000), np.arange(4)[:, None]

@@ -51,6 +51,8 @@ class MixedEstimate:
     """In a file of format 1, fits whose averaged imputations replace those of `fit`."""
     model_based: bool = False
     """Whether every average is the model's own and leaves no row out, as in a file of format 1."""
+    searched: bool = False
+    """Whether the caller left both the lags and the factors to be chosen."""
 
     @property
     def design(self) -> PanelDesign:
@@ -87,7 +89,8 @@ def estimate(
         uncertainty = EffectCovariance.of(fit, pilot, products, solved)
     everyone, *others = totals / counts[:, None].clip(1e-300)
     switchers, informed = others[: len(design.assignments)], others[len(design.assignments) :]
-    return MixedEstimate(fit, uncertainty, everyone, tuple(switchers), tuple(informed))
+    averages = everyone, tuple(switchers), tuple(informed)
+    return MixedEstimate(fit, uncertainty, *averages, searched=lags is None and factors is None)
 
 
 def _count_rows(grid: Grid) -> float:

@@ -99,6 +99,7 @@ def _spelled(name: Any) -> Any:
 MIXED_MODEL = Fields(
     MixedEstimate,
     "average switcher_averages informed_averages model_based",
+    optional="searched",
     fit=_Fits(),
     covariance=(
         "uncertainty",

@@ -139,9 +139,10 @@ class Effects:
     def _free(
         self, blocks: Blocks[Grid], fit: Fit, contrast: Contrast, grouping: Grouping
     ) -> GroupFit | None:
-        """A linear model was asked for by its order, and so answers as that order implies."""
+        """A linear model that was asked for by its order answers as that order implies."""
         design = self.fit.design
-        if self.estimate.model_based or design.linear or isinstance(contrast, StepContrast):
+        ordered = design.linear and not self.estimate.searched
+        if self.estimate.model_based or ordered or isinstance(contrast, StepContrast):
             return None
         if design.events and grouping is OVERALL:  # So that it is the end of the curve.
             grouping = Grouping(design.periods, by_period)

@@ -22,6 +22,7 @@ _STRENGTHS = np.geomspace(1e-2, 1e2, 41)  # Candidates for ν − cells + 1, ove
 _JITTER = 1e-9  # Of the variance, to keep a noiseless table's covariance invertible.
 _NEGLIGIBLE_GAIN = 1e-4  # In log marginal likelihood.
 _MOST_STEPS = 30
+_PROBES = 32
 _LEAST_SHARE = 0.1
 
 
@@ -155,11 +156,12 @@ def _fit_weights(
     lacking = start.factor @ axes * np.sqrt((least - sizes).clip(0))
     products = products + lacking @ lacking.T
 
-    flat = bases.reshape(len(bases), -1)
+    flat, probes = bases.reshape(len(bases), -1), _probes(len(products))
     value, centre, blend = evaluate(weights)
     for _ in range(_MOST_STEPS):
         score = freedom / 2 * flat @ (centre.precision - blend.precision).ravel()
-        whitened = centre.whiten(bases).reshape(flat.shape)
+        whitened = centre.whitener @ (bases @ (centre.whitener.T @ probes))
+        whitened = whitened.reshape(len(bases), -1)
         information = whitened @ whitened.T * (freedom * units / (freedom + units) / 2)
         scale = np.sqrt(information.diagonal())
         # On few periods the kernels are linearly dependent, so the step is slightly damped.
@@ -173,6 +175,13 @@ def _fit_weights(
             break
         weights, (value, centre, blend) = weights + step, found
     return weights
+
+
+def _probes(periods: int) -> Floats:
+    """Z with ZZᵀ = I, or for a long series on average so. The information only shapes the steps."""
+    if periods <= 2 * _PROBES:
+        return np.eye(periods)
+    return np.random.default_rng(0).choice([-1, 1], (periods, _PROBES)) / np.sqrt(_PROBES)
 
 
 def _strength(eigenvalues: Floats, units: float) -> float:
