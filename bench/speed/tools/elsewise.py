@@ -108,8 +108,9 @@ def on_the_treated(**columns):
 
 
 def awkward_panel(awkward, balanced):
-    frame = pd.DataFrame(awkward, columns=["unit", "time", "y", "a"]).astype({"a": str})
-    plans = {"a": "1"}, {"a": "0"}
+    frame = pd.DataFrame(awkward, columns=["unit", "time", "y", "a"])
+    frame["a"] = "arm " + frame["a"].astype(str)
+    plans = {"a": "arm 1"}, {"a": "arm 0"}
     return lambda: ew.fit_panel(frame, **PANEL, interventions=["a"]).effect(*plans).se
 
 
