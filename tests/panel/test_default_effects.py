@@ -139,6 +139,20 @@ def test_a_panel_too_long_for_the_baseline_still_has_subgroups():
     assert groups.upper[0] < groups.lower[1]
 
 
+def test_a_what_if_keeps_a_units_level_but_not_its_noise():
+    rng = np.random.default_rng(0)
+    level, noise, a = (
+        rng.normal(size=800),
+        rng.normal(size=(12, 800)),
+        rng.integers(2, size=(12, 800)),
+    )
+    for t in range(1, 12):
+        noise[t] += 0.4 * noise[t - 1]
+    frame = long_table(y=level + a + noise, a=a)
+    means = fit(frame).counterfactual(NEVER).mean[:, 0]
+    assert np.std(means - level[frame.unit]) < 0.5  # The best possible is about 0.42.
+
+
 def test_a_constant_covariate_informs_the_trend():
     rng = np.random.default_rng(0)
     size, t = rng.normal(size=1000), np.arange(4)[:, None]

@@ -7,7 +7,6 @@ covariance, and many get their own factors, with no rank to choose.
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,8 +57,17 @@ def kernels(fitted: int, periods: int) -> Floats:
 
 
 KERNELS = tuple(named_kernels(1, 1))
-RANDOM_EFFECTS = KERNELS[:5]
-"""The kernels that describe a unit, and not the shocks that befall it."""
+
+
+def noise_shares(bases: Floats) -> Floats:
+    """How far each kernel describes the shocks that befall a unit, and not the unit itself.
+
+    The first three are random effects. So are the two drifts, but on a short panel they turn
+    within a period or two, and are then just autocorrelated noise.
+    """
+    shares = np.ones(len(bases))
+    shares[:3], shares[3:5] = 0, np.interp(bases[3:5, 0, :2].min(axis=1), [0.8, 0.95], [1, 0])
+    return shares
 
 
 @dataclass(frozen=True)
@@ -76,9 +84,9 @@ class Prior:
         weights = np.outer(variances, np.ones(len(KERNELS))) / len(KERNELS)
         return cls(weights, np.eye(len(variances)), units)
 
-    def centre(self, bases: Floats, without: Collection[str] = ()) -> Floats:
+    def centre(self, bases: Floats, shares: Floats | float = 1.0) -> Floats:
         """Σ₀ over (period, outcome) cells, from the (kernels, periods, periods) `bases`."""
-        weights = self.weights * [name not in without for name in KERNELS]
+        weights = self.weights * shares
         each = [_combine(row, bases) for row in weights]
         if len(each) == 1:
             return each[0]

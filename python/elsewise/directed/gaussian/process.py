@@ -14,7 +14,7 @@ from elsewise.directed.fit import bridge_periods
 from elsewise.directed.gaussian.baseline import Baseline, Sums, baseline_sums, inverse_information
 from elsewise.directed.gaussian.conditioning import Covariance
 from elsewise.directed.gaussian.influences import Influences, rescaled
-from elsewise.directed.gaussian.prior import RANDOM_EFFECTS, kernels
+from elsewise.directed.gaussian.prior import kernels, noise_shares
 from elsewise.directed.gaussian.scales import (
     LEAST_LEFT,
     Scales,
@@ -141,7 +141,7 @@ class Process:
         """The part of Σ that is due to units' random effects: what exceeds the prior's noise."""
         baseline = self.baseline
         bases = kernels(self.known.shape[1], baseline.periods)
-        noise = Covariance.of(baseline.prior.centre(bases, without=RANDOM_EFFECTS))
+        noise = Covariance.of(baseline.prior.centre(bases, noise_shares(bases)))
         # Whitening by Σ keeps every eigenvalue in range, however faint the noise.
         shares, axes = np.linalg.eigh(baseline.covariance.whiten(noise.matrix))
         root = baseline.covariance.factor @ axes * np.sqrt((1 - shares).clip(0, 1 - 1e-6))
