@@ -118,6 +118,8 @@ def test_bad_arguments_are_named():
     frame = clusters.by_state(0, switching=True)[0]
     with pytest.raises(ValueError, match="never switches back, but 'a'"):
         effect(frame, anticipation=1)
+    with pytest.raises(ValueError, match="`anticipation=99`, no unit has a row from before"):
+        effect(clusters.by_state(0)[0], anticipation=99)
     with pytest.raises(ValueError, match="Did you mean 'state'"):
         effect(frame, cluster="stat")
     with pytest.raises(TypeError, match="names a column"):

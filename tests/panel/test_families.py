@@ -280,6 +280,24 @@ def test_bad_counts_and_amounts_are_named(column, value, support, message):
         fit(frame, support=support)
 
 
+@pytest.mark.parametrize("labels", [["few"], ["few", "many"], ["few", "some", "many"]])
+def test_an_exposure_of_labels_is_refused(labels):
+    frame = with_visits()
+    frame["visits"] = np.resize(labels, len(frame))
+    with pytest.raises(TypeError, match="exposure 'visits' must be numbers"):
+        fit(frame, support=ew.Count(exposure="visits"))
+
+
+def test_an_event_under_a_lasting_intervention_is_diagnosed_without_a_placebo():
+    rng, shape = np.random.default_rng(0), (8, 300)
+    a = np.arange(8)[:, None] >= rng.choice([3, 5, 99], 300)
+    frame = long_table(y=rng.random(shape) < 0.1, a=a)
+    frame = frame[frame.groupby("unit").y.cumsum() == frame.y]
+    diagnosis = fit(frame).diagnose()
+    assert diagnosis.placebo.status == "skipped"
+    assert diagnosis.dependence.status == "ok"
+
+
 def test_bad_events_are_named():
     frame = churn(0, units=200).frame
     with pytest.raises(ValueError, match="'y' never happens: it is 0 in every row"):

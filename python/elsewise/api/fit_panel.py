@@ -207,6 +207,9 @@ def _learn_encoder(table: Table, roles: Roles, declared: dict[Hashable, Any]) ->
     exposures = dict.fromkeys(_exposures(declared), NonNegative())
     directed = (*roles.modelled, *exposures)
     learned = Encoder.learn(table.blocks(), roles.used, declared | exposures, directed=directed)
+    for name in exposures:
+        if not isinstance(learned.variable(name).support, NonNegative):
+            raise TypeError(f"The exposure {name!r} must be numbers, but it holds labels.")
     for variable in map(learned.variable, roles.modelled):
         role = "state" if variable.name in roles.states else "outcome"
         if variable.name in roles.responding:

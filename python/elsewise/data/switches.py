@@ -38,6 +38,11 @@ def require_design(grids: Blocks[Grid], roles: Roles, encoder: Encoder) -> None:
                 f"`anticipation` needs a yes or no that never switches back, but {name!r} is not "
                 "one. Move the column earlier yourself, or leave `anticipation` out."
             )
+        if roles.anticipation and not (rises or falls):
+            raise ValueError(
+                f"With `anticipation={roles.anticipation}`, no unit has a row from before it "
+                f"adopts {name!r}. Lower `anticipation`, or add earlier periods."
+            )
 
 
 def _switches(grid: Grid, columns: list[int]) -> tuple[Any, ...]:

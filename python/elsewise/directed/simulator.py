@@ -290,7 +290,7 @@ class Replicas:
 
     def split(self, cells: Floats) -> Floats:
         """Gives the copies an axis of their own, before that of the units."""
-        return cells.reshape(*cells.shape[:-1], self.count, -1)
+        return cells.reshape(*cells.shape[:-1], self.count, cells.shape[-1] // self.count)
 
 
 def with_tiles(

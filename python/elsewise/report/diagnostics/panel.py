@@ -127,6 +127,11 @@ class PanelSubject(Subject):
         return labels.at(rows[order]), order
 
     def placebo_estimates(self) -> PlaceboEstimates:
+        if self.model.encoder.supports[self.outcome].terminal:
+            raise Inapplicable(
+                "Only a unit that has not had the event can go on to get the intervention, so "
+                "its earlier outcomes are no test."
+            )
         if self.draws[0].marginal:
             return self._before_adoption()
         leads = Leads(self.grid, self.outcome, self.intervention, self.model.encoder.scale)
