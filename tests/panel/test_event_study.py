@@ -149,3 +149,16 @@ def test_default_intervals_widen_for_a_cohorts_shocks():
 def test_feedback_is_not_taken_for_shocks():
     frame = adoption(0, units=3000, feedback=-1.0)[0]
     assert "share shocks" not in ew.fit_panel(frame, **ROLES).summary()
+
+
+def test_periods_with_no_untreated_unit_bias_no_prediction(tmp_path):
+    rng, time = np.random.default_rng(0), np.arange(12)[:, None]
+    a = time >= rng.choice([3, 5, 8], 400)
+    y = rng.normal(size=400) + 3 * (time > 8) + a + rng.normal(0, 0.5, a.shape)
+    frame = scenarios.long_table(y=y, a=a)
+    blank = rng.random(len(frame)) < 0.1
+    ew.fit_panel(frame.assign(y=frame.y.mask(blank)), **ROLES).save(tmp_path / "model")
+    model = ew.load(tmp_path / "model")
+    errors = (model.impute().y - frame.y)[blank]
+    assert errors.groupby(frame.time // 4).mean().abs().max() < 0.15
+    assert model.diagnose().prediction.status == "ok"

@@ -61,6 +61,7 @@ _ADOPTION = Fields(Adoption, "rates index centre traits covariance distance")
 _HETEROGENEITY = Fields(Heterogeneity, "centre offset slopes slope_covariance variance")
 _ABSORBING = Fields(
     Absorbing,
+    optional="period_offsets",
     timing=Fields(Timing, "column direction", optional="states"),
     adoption=_ADOPTION,
     shocks=Each(Fields(Shocks, "excess freedom concentration design_effect")),

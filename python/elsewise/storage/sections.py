@@ -6,6 +6,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, Protocol, TypeAlias
 
+import numpy as np
+
 Description: TypeAlias = dict[str, Any]
 
 
@@ -62,7 +64,7 @@ class Fields:
             return None
         found = {key: part.describe(getattr(value, at)) for key, (at, part) in self._keys.items()}
         own = {key: getattr(value, key) for key in self._optional}
-        return found | {k: v for k, v in own.items() if v != getattr(self.kind, k)}
+        return found | {k: v for k, v in own.items() if np.any(v != getattr(self.kind, k))}
 
     def restore(self, saved: Any, **context: Any) -> Any:
         if saved is None:

@@ -29,7 +29,7 @@ from elsewise.directed.gaussian.gaps import (
     conditional_variances,
 )
 from elsewise.directed.gaussian.heterogeneity import Deviations, Heterogeneity
-from elsewise.directed.gaussian.predictions import Separated, completed
+from elsewise.directed.gaussian.predictions import Prediction, Separated, completed
 from elsewise.directed.gaussian.process import Process
 from elsewise.directed.gaussian.series import by_outcome
 from elsewise.directed.gaussian.shocks import Shocks
@@ -54,6 +54,12 @@ class Absorbing:
     shocks: tuple[Shocks, ...]
     """For each outcome, as are the surfaces."""
     surfaces: tuple[Surface, ...] = ()
+    period_offsets: Floats | None = None
+    """(outcomes, periods): where no unit is untreated, how far outcomes lie from their forecasts.
+
+    The baseline only guesses those periods' effects, and its error must not pass for the units'
+    own. They are the same under every plan, so no effect rests on them.
+    """
 
     @classmethod
     def learn(
@@ -63,7 +69,11 @@ class Absorbing:
         shocks = tuple(Shocks.learn(Cohorts.of(process, k, histories), histories) for k in outcomes)
         adoption = Adoption.learn(process, histories, max(each.design_effect for each in shocks))
         found = cls(timing, adoption, shocks)
-        return replace(found, surfaces=tuple(found._surface(process, grids, k) for k in outcomes))
+        found = replace(found, surfaces=tuple(found._surface(process, grids, k) for k in outcomes))
+        if process.known.all():
+            return found
+        totals, weights = grids.sum(found._unexplained, process)
+        return replace(found, period_offsets=totals / weights.clip(TINY))
 
     def compared(
         self, process: Process, grid: Grid, contrast: Contrast, grouping: Grouping
@@ -190,6 +200,14 @@ class Absorbing:
         heterogeneity = Heterogeneity.learn(deviations, np.average(means, weights=found.counts))
         return Surface(found.counts, means, covariance, found.freedom @ bridge, heterogeneity)
 
+    def _unexplained(self, grid: Grid, process: Process) -> Floats:
+        """The total and the weight behind each of the `period_offsets`."""
+        untreated = self.timing.unaffected(grid)
+        parts = self.separate(process, grid, Plan())._replace(seen=untreated)
+        errors = grid.values[: grid.outcomes] - Prediction(process, grid, parts, 0).means()
+        used = ~np.isnan(errors) & ~process.known[..., None] & untreated.any(axis=1, keepdims=True)
+        return np.array([np.where(used, errors, 0), used]) @ grid.weights
+
     def _group(
         self, grid: Grid, process: Process, contrast: Contrast, grouping: Grouping
     ) -> tuple[Grouped, Tally]:
@@ -251,6 +269,8 @@ class Absorbing:
         treated, planned = self.timing.treated(grid), self.timing.treated(grid, plan)
         history = self.timing.histories(grid, process.covariates)
         shift = by_outcome(self.adoption.shift(process.baseline, history), grid.outcomes)
+        if self.period_offsets is not None:
+            shift = shift + self.period_offsets.take(range(grid.periods), 1, mode="clip")[..., None]
         observed, expected, spread = np.empty((3, *shift.shape))
         for k, surface in enumerate(self.surfaces):
             deviations, variances = self.deviations(process, grid, k)
