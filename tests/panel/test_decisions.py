@@ -36,6 +36,15 @@ def test_an_effect_passes_through_a_state(case, options):
     assert model.counterfactual({"a": 1}).mean.shape == (len(log.frame), 1)
 
 
+def test_a_state_goes_with_blank_interventions():
+    log, model = fitted("marker", lags=1, states="marker")
+    frame = log.frame.assign(a=log.frame["a"].mask(log.frame.index % 41 == 7))
+    effect = ew.fit_panel(frame, **ROLES, lags=1, states="marker").effect(
+        {"a": 1}, NEVER, start=START
+    )
+    assert agrees(effect, model.effect({"a": 1}, NEVER, start=START).estimate)
+
+
 def test_a_state_does_not_respond_in_its_own_period():
     log, model = fitted("marker", states="marker")
     by_time = model.effect({"a": 1}, NEVER, start=START, outcome="marker").by_time["estimate"]

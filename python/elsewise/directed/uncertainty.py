@@ -96,7 +96,7 @@ def _concentration(fit: Fit, pilot: Grid) -> tuple[Floats, Floats]:
     precision = fit.posterior(pilot).precision if fit.spreads else None
     variances = np.ones((design.outcomes, pilot.units)) if precision is None else 1 / precision
     rows = used.any(axis=1)  # Without the periods that lags use up, most panels are balanced.
-    cells = demean(pilot.values[design.interventions][:, rows], used[rows], weights)[0]
+    cells = demean(pilot.filled[design.interventions][:, rows], used[rows], weights)[0]
     squares = np.square(cells).sum(axis=1) + 1e-100
     # A sample's weights below one may stand for a higher chance of being drawn.
     own = weights if pilot.units >= design.units else weights.clip(1)
