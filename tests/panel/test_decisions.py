@@ -144,6 +144,15 @@ def test_a_rule_reads_the_table_s_own_values(options):
     assert (segment[:1000] == log.segment).all()
 
 
+@pytest.mark.parametrize("low", [1, -1])
+def test_a_rule_s_true_is_the_higher_of_any_two_levels(low):
+    frame, rule = Log("constant", 0, units=200).frame, {"a": lambda past: past["y"] < 0}
+    expected = ew.fit_panel(frame, **ROLES, lags=1).effect(rule, NEVER, start=START)
+    model = ew.fit_panel(frame.assign(a=frame["a"] + low), **ROLES, lags=1)
+    effect = model.effect(rule, {"a": low}, start=START)
+    assert effect.estimate == pytest.approx(expected.estimate, rel=1e-3)
+
+
 @pytest.mark.parametrize(
     ("rule", "fault"),
     [

@@ -82,19 +82,23 @@ class Rule:
             cells = array_cells(np.broadcast_to(given, keys.shape), self.name)
             if np.isnan(cells.values).any():
                 raise ValueError("Some are missing.")
-            cells = self._drawn(cells, period, keys)
+            cells = self._drawn(cells, period, keys, answers=given.dtype == bool)
             return self.encoder.encode_cells(self.name, cells, first_row=None).T
         except (TypeError, ValueError) as error:
             raise ValueError(f"{where} returned values that cannot be given. {error}") from None
 
-    def _drawn(self, cells: Cells, period: int, keys: Keys) -> Cells:
-        """For a yes or no, a number from 0 to 1 that is not a level is the chance of a yes."""
+    def _drawn(self, cells: Cells, period: int, keys: Keys, *, answers: bool) -> Cells:
+        """For a yes or no, a number from 0 to 1 that is not a level is the chance of a yes.
+
+        `answers` are true and false, which mean yes and no even where the levels are 1 and 2.
+        """
         variable, values = self.encoder.variable(self.name), cells.values
         if cells.labels is not None or variable.one_hot or not (two := variable.support).binary:
             return cells
         stream = mix(np.array([period << 16 | self.columns[0]], np.uint64))
         drawn = np.where(uniform(keys ^ stream) < values, two.high, two.low)
-        return Cells(np.where((values >= 0) & (values <= 1) & ~two.contains(values), drawn, values))
+        chances = answers | (values >= 0) & (values <= 1) & ~two.contains(values)
+        return Cells(np.where(chances, drawn, values))
 
 
 def _as_given(variable: Variable, numbers: Floats) -> NDArray[Any]:
