@@ -237,6 +237,13 @@ def test_a_longer_succession_is_refused_only_if_chance_cannot_explain_it():
     assert ew.fit_panel(rare, **ROLES).effect({"a": 1}).se > 0
 
 
+def test_a_shared_calendar_is_not_taken_for_a_cap():
+    rng, frame = np.random.default_rng(0), Log("constant", 0, units=500).frame
+    on_offer = np.array([1, 0, 1, 1, 0, 0, 1, 0, 1, 1, 0, 1])[frame["time"]]
+    shops = frame.assign(a=on_offer * (rng.random(len(frame)) < 0.9))
+    assert "refused" not in ew.fit_panel(shops, **ROLES, lags=1).summary()
+
+
 @pytest.mark.parametrize("options", [{}, {"lags": 1}])
 def test_recommend_picks_those_who_gain_most(options):
     log, model = fitted("segment", covariates="segment", **options)

@@ -32,10 +32,12 @@ def unseen_successions(
         lengths = [n for n in range(1, _LONGEST + 1) if labels**n <= _MOST_KINDS]
         counts = grids.sum(_count_runs, columns, lengths)
         for shorter, runs in itertools.pairwise(counts):
-            # By a Markov chain of one order less, among the runs that have a next value.
-            onwards = shorter / shorter.sum(axis=-1, keepdims=True).clip(TINY)
-            expected = runs.sum(axis=-1, keepdims=True) * onwards
-            unseen = (runs == 0) & (runs.any() if runs.ndim == 2 else expected >= _LEAST_EXPECTED)
+            # By a Markov chain of one order less, among the runs that have a next value. Each
+            # period has its own, or units that share a calendar would count as so many trials.
+            onwards = shorter[1:] / shorter[1:].sum(axis=-1, keepdims=True).clip(TINY)
+            expected = np.sum(runs.sum(axis=-1, keepdims=True) * onwards[:, None], axis=0)
+            telling = runs.any() if expected.ndim == 2 else expected >= _LEAST_EXPECTED
+            unseen = ~runs.any(axis=0) & telling
             found += [(name, tuple(run)) for run in np.argwhere(unseen).tolist()]
     return tuple(found)
 
@@ -79,12 +81,14 @@ def _labels(columns: Sequence[Floats] | Floats) -> Integers:
 
 
 def _count_runs(grid: Grid, columns: Integers, lengths: Sequence[int]) -> tuple[Floats, ...]:
-    """For each length, an array with an axis for each period of the run."""
+    """For each length, an array with an axis for when a run starts and for each of its periods."""
     size, labels = len(columns) + 1, _labels(grid.values[columns])
     seen = whole = grid.seen[columns[0]] & (grid.weights > 0)
     codes, counts = labels, []
     for length in lengths:
-        found = sum_by(codes.ravel(), whole.ravel().astype(float), size**length)
-        counts.append(found.reshape((size,) * length))
+        starts, kinds = len(codes), size**length
+        dated = codes + kinds * np.arange(starts)[:, None]
+        found = sum_by(dated.ravel(), whole.ravel().astype(float), starts * kinds)
+        counts.append(found.reshape(starts, *[size] * length))
         codes, whole = codes[:-1] * size + labels[length:], whole[:-1] & seen[length:]
     return tuple(counts)
