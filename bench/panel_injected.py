@@ -26,7 +26,6 @@ PANELS = "cps", "prop99", "penn", "wagepan", "detailing", "hh2019"
 PUBLISHED = {"cps": 10, "penn": 10, "germany": 1, "basque": 1, "prop99": 1}  # Treated units.
 DESIGNS = "one unit", "one date", "staggered", "switching"
 SELECTIONS = "chance", "early outcomes", "trend", "dip", "hidden level", "hidden slope"
-START = 2  # Of a switching intervention's average.
 ABSORBING = {
     "fixed effects": rivals.dynamic_regression,
     "imputation": rivals.imputation,
@@ -50,6 +49,11 @@ def read(folder, name, column="y"):
 def untreated_panel(folder, name):
     y = read(folder, name)
     return y[:, ~read(folder, name, "a").any(axis=0)] if name in ("prop99", "hh2019") else y
+
+
+def history(periods):
+    """How many come before a switching intervention's average starts."""
+    return min(periods // 3, 4)
 
 
 def appeal(selection, early, past, trait):
@@ -82,7 +86,7 @@ def inject(panel, design, selection, rng):
             odds = 1.2 * (a[t - 1] - 1) + appeal(selection, early, y[:t], trait)
             a[t] = rng.random(units) < expit(odds)
             carried = memory * carried + size * a[t]
-            effects[t] = memory * effects[t - 1] + size * a[t] * (t >= START)
+            effects[t] = memory * effects[t - 1] + size * a[t] * (t >= history(periods))
             y[t] += carried
     else:
         first = max(periods // 3, 2) if design == "staggered" else round(0.7 * periods)
@@ -118,7 +122,9 @@ def injected(folder, repeats, seed):
         panel, switches = untreated_panel(folder, name), design == "switching"
         others = SWITCHING if switches else ABSORBING
         tables = (inject(panel, design, selection, rng) for _ in range(repeats))
-        found = pd.DataFrame(errors(*table, START * switches, others) for table in tables)
+        found = pd.DataFrame(
+            errors(*each, history(len(each[0])) * switches, others) for each in tables
+        )
         rmse = found.pow(2).mean() ** 0.5
         ratios = {other: rmse[other] for other in others} | {"the best": rmse[list(others)].min()}
         cell = {f"RMSE over {other}": rmse.elsewise / each for other, each in ratios.items()}
