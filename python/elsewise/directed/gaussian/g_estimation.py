@@ -29,6 +29,7 @@ from elsewise.solve.variance import (
 )
 
 _TOLERANCE = 0.05  # In standard errors.
+_CLEAR_STEP = 3
 _MOST_ROUNDS = 15
 _DAMPING = 1e-4  # Of the instruments' correlations, as some are nearly the same.
 _LEAST_NOISE = 1e-8  # Of the signal. A sharper likelihood loses the priors to rounding.
@@ -93,8 +94,11 @@ def _rounds(
         response = solution.instruments.response
         change = np.abs(response.coefficients - old.coefficients).ravel()
         errors = np.sqrt(response.covariance.diagonal().clip(TINY))
-        yield Round(solution, np.max(change / errors), _TOLERANCE)
-        baseline = fit_baseline(samples.map(Sample.less, response), baseline)
+        yield Round(solution, moved := np.max(change / errors), _TOLERANCE)
+        # A baseline that is refitted to each small step favours the next in the same direction,
+        # and the two can walk a long way together. So it follows only steps beyond the noise.
+        if moved > _CLEAR_STEP or not old.coefficients.any():
+            baseline = fit_baseline(samples.map(Sample.less, response), baseline)
 
 
 def _first_baseline(samples: Blocks[Sample], pilot: Sample, none: Response) -> Baseline:
