@@ -81,7 +81,7 @@ def test_effects_by_unit_follow_each_units_own_response():
         ALWAYS, NEVER
     )
     units = effect.by_unit
-    assert units.estimate.mean() == pytest.approx(effect.estimate)
+    assert units.estimate.mean() == pytest.approx(effect.estimate, abs=0.01 * effect.se)
     assert np.std(units.estimate - response) < 0.5
     assert 0.9 < np.mean((units.lower < response) & (response < units.upper)) < 0.99
 

@@ -6,7 +6,7 @@ Each path starts as outcomes under the observed interventions, and keeps its noi
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -74,6 +74,8 @@ class Rollout:
         """Over fresh noise: what the plan adds to the outcomes, the interventions that it gives,
         and by how much it multiplies the outcomes' standard deviations."""
         grid, means = self.block.grid, again.means()[:, :, None]
+        if not plan.rules:  # A few draws are then enough, and the same ones keep ids out of it.
+            again = replace(again, grid=replace(grid, keys=np.zeros_like(grid.keys)))
 
         def shares(seed: int) -> tuple[Floats, ...]:
             noise = np.moveaxis(again.noise(BATCH // 2, seed), 0, 2)
