@@ -251,7 +251,7 @@ class Absorbing:
                 [on * (s.at(exposure) + d) for s, d in zip(self.surfaces, own, strict=True)]
             )
 
-        cells[: grid.outcomes] = completed(process, grid, observed)
+        cells[: grid.outcomes] = completed(process, grid, observed, plan)
         untreated = cells[: grid.outcomes] - effects(treated, exposures(treated))
         ruled = plan.ruled(grid, 0)
         for t in np.flatnonzero(ruled.any(axis=1)).tolist():

@@ -169,6 +169,10 @@ def _accounts(
     """
     size, (count, width) = response.coefficients.size, response.coefficients.shape
     own, chances = response_accounts(response.basis, width - len(response.basis))
+    if not response.coefficients.any():
+        # The last account is of a permanent effect. The first baseline may hold the response, and
+        # the misfit of that would buy it.
+        own, chances = own[:-1], chances[:-1]
     traits = np.kron(np.eye(count), confounding.priors)
     priors = np.zeros((len(own), len(traits), *2 * [size + traits.shape[1]]))
     priors[..., :size, :size] = np.kron(np.diag(amplitudes), own)[:, None]

@@ -17,6 +17,7 @@ from scipy.special import beta, chdtri, ndtri, stdtr, stdtrit
 from elsewise.base.arrays import TINY, Booleans, Floats
 from elsewise.base.keys import mix, uniform
 from elsewise.data.grid import Grid
+from elsewise.data.plans import Plan
 from elsewise.directed.gaussian.conditioning import Patterns, distinct_rows, pieces, times
 from elsewise.directed.gaussian.process import Process
 from elsewise.directed.gaussian.series import Series, by_outcome
@@ -154,12 +155,18 @@ class Prediction:
         return scales * self.process.inflation, freedom
 
 
-def completed(process: Process, grid: Grid, observed: Callable[[], Separated]) -> Floats:
-    """The outcomes, with a draw for each blank, which needs the `observed` plan's parts."""
+def completed(
+    process: Process, grid: Grid, observed: Callable[[], Separated], *plans: Plan
+) -> Floats:
+    """The outcomes with their blanks filled, which needs the `observed` plan's parts.
+
+    A rule's threshold needs a draw. Other `plans` take the mean, which does not depend on ids.
+    """
     if (seen := grid.seen[: grid.outcomes]).all():
         return grid.values[: grid.outcomes]
     blanks = Prediction(process.over(grid.periods), grid, observed(), grid.periods)
-    return np.where(seen, grid.values[: grid.outcomes], blanks.means() + blanks.noise(1, 0)[0])
+    noise = blanks.noise(1, 0)[0] if any(plan.rules for plan in plans) else 0
+    return np.where(seen, grid.values[: grid.outcomes], blanks.means() + noise)
 
 
 def _censored_centre(means: Floats, freedom: Floats) -> Floats:

@@ -185,7 +185,7 @@ class Switching:
         held, rollout, doubts = self._held(process, block)
         draws = 0 if plan.own_noise or plan.start >= grid.periods else self._draws(process, plan)
         if not draws:
-            outcomes = completed(process, grid, lambda: held)[:, :, None]
+            outcomes = completed(process, grid, lambda: held, plan)[:, :, None]
             cells = rollout.run(plan, outcomes, grid.keys[None])[:, :, 0]
             moved = cells[: grid.outcomes] - outcomes[:, :, 0]
             spread = self._spread(block, cells[grid.outcomes :], doubts)
@@ -217,6 +217,7 @@ class Switching:
             for outcome, own in enumerate(self.heterogeneity)
         ]
         means, variances = np.moveaxis(np.array(posteriors), 2, 0)
+        means -= self._learned(block)
         # The baseline holds a unit's own departure at the period's mean intervention.
         own = self._shaped(self._centred(block)) * means[:, :, None]
         observed, seen = block.effects + own.sum(axis=1), block.grid.seen[: len(means)]
@@ -235,9 +236,9 @@ class Switching:
 
     def _own_paths(self, process: Process, block: Block, *plans: Plan) -> list[Floats]:
         """The outcomes and interventions under each plan, with the noise that each unit had."""
-        outcomes = completed(process, block.grid, lambda: self._held(process, block)[0])[:, :, None]
+        outcomes = completed(process, block.grid, lambda: self._held(process, block)[0], *plans)
         rollout = Rollout(self.inputs, self.responses, block)
-        return [rollout.run(plan, outcomes, block.grid.keys[None])[:, :, 0] for plan in plans]
+        return [rollout.run(p, outcomes[:, :, None], block.grid.keys[None])[:, :, 0] for p in plans]
 
     def _centred(self, block: Block) -> Floats:
         means = self.inputs.equation.means[block.grid.outcomes :] - self.inputs.reference[:, None]
@@ -257,9 +258,21 @@ class Switching:
         estimates = (
             np.sum(scores * regressor, axis=1) * (information > 0) / np.maximum(information, TINY)
         )
+        estimates += self._learned(block)[outcome, column]
         precisions = information / process.scales(series, scores)[0][outcome]
         features = np.column_stack([series.constant[:, 1:], process.level(scores, outcome)])
         return Deviations(estimates, precisions, features, series.weights)
+
+    def _learned(self, block: Block) -> Floats:
+        """(outcomes, interventions, units): the mean of what a unit's past response adds to it.
+
+        That is the same evidence as its own slope, so the two are shrunk as one.
+        """
+        last, present = slice(-len(self.responses), None), (block.grid.rows >= 0).T
+        apart = block.factors[:, :, last] - self.typical[:, last, None]
+        features = np.einsum("nkmt,nt->kmn", apart, 1.0 * present)
+        slopes = np.array([response.slopes[:, last] for response in self.responses])
+        return np.einsum("okm,kmn->okn", slopes, features) / present.sum(axis=1).clip(1)
 
     def _compare(
         self, grid: Grid, process: Process, contrast: Contrast, grouping: Grouping
