@@ -153,6 +153,13 @@ def test_a_what_if_keeps_a_units_level_but_not_its_noise():
     assert np.std(means - level[frame.unit]) < 0.5  # The best possible is about 0.42.
 
 
+@pytest.mark.parametrize("seed", [15, 31])
+def test_uneven_responses_do_not_put_a_floor_under_the_carry_over(seed):
+    study = scenarios.feedback(seed, units=500, periods=40, gamma=-0.5, combined=True)
+    effect = fit(study.frame).effect(ALWAYS, NEVER, start=study.start)
+    assert effect.estimate == pytest.approx(study.truth, rel=0.25)
+
+
 def test_a_constant_covariate_informs_the_trend():
     rng = np.random.default_rng(0)
     size, t = rng.normal(size=1000), np.arange(4)[:, None]

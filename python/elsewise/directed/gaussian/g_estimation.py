@@ -19,6 +19,7 @@ from elsewise.directed.gaussian.influences import trust_in
 from elsewise.directed.gaussian.modifiers import Curves
 from elsewise.directed.gaussian.moments import Instruments, Moments
 from elsewise.directed.gaussian.response import Response, Sample
+from elsewise.directed.gaussian.series import Series
 from elsewise.directed.gaussian.terms import convolution, response_accounts
 from elsewise.solve.em import Round, run_em
 from elsewise.solve.variance import (
@@ -76,7 +77,13 @@ def _rounds(
     samples: Blocks[Sample], pilot: Sample, spans: list[slice]
 ) -> Iterator[Round[_Solution]]:
     response, (impulses, spreads) = Response.none(pilot, len(spans)), _impulses(pilot)
-    baseline = _first_baseline(samples, pilot, response)
+    early = _before_any_change(pilot)
+    series = samples.map(Sample.less, response) if early is None else early
+    baseline = fit_baseline(series, start_baseline(series, 1, pilot.series.varying.shape[1]))
+    # Without such cells, any misfit could buy a low floor under the carry-over.
+    accounts = response_accounts(
+        response.basis, response.slopes.shape[1], settling=early is not None
+    )
     while True:
         confounding = Confounding.of(baseline.covariance)
         traits = confounding.terms / spreads[:, None, None, None]
@@ -90,7 +97,8 @@ def _rounds(
         noise += max(misfit - _CHANCE_MISFIT * freedom * noise, 0) / _MOST_BOUGHT
         moments, size = instruments.moments(samples), old.coefficients.size
         signal = float(np.square(old.coefficients).ravel() @ moments.instruments.diagonal()[:size])
-        solution = _solve(instruments, moments, noise + _LEAST_NOISE * signal, confounding, spans)
+        noise += _LEAST_NOISE * signal
+        solution = _solve(instruments, moments, noise, accounts, confounding, spans)
         response = solution.instruments.response
         change = np.abs(response.coefficients - old.coefficients).ravel()
         errors = np.sqrt(response.covariance.diagonal().clip(TINY))
@@ -101,26 +109,21 @@ def _rounds(
             baseline = fit_baseline(samples.map(Sample.less, response), baseline)
 
 
-def _first_baseline(samples: Blocks[Sample], pilot: Sample, none: Response) -> Baseline:
-    """From the cells before any intervention changes, if those are most of them.
-
-    The others hold the response, which would pass for a factor of the baseline from then on.
-    """
-    given, seen = pilot.given[:, :, 0], pilot.series.patterns.seen
-    before = seen & ~from_first((given != given[..., :1]).any(axis=1).T).T
-    series = samples.map(Sample.less, none)
-    if 2 * before.sum() > seen.sum():
-        early = replace(
-            pilot.series, patterns=Patterns(before), outcomes=pilot.series.outcomes * before
-        )
-        series = Blocks([early.compressed()])
-    return fit_baseline(series, start_baseline(series, 1, pilot.series.varying.shape[1]))
+def _before_any_change(pilot: Sample) -> Blocks[Series] | None:
+    """Those cells, if they are most. The others hold the response, which passes for a factor."""
+    given, series = pilot.given[:, :, 0], pilot.series
+    before = series.patterns.seen & ~from_first((given != given[..., :1]).any(axis=1).T).T
+    if 2 * before.sum() <= series.patterns.seen.sum():
+        return None
+    early = replace(series, patterns=Patterns(before), outcomes=series.outcomes * before)
+    return Blocks([early.compressed()])
 
 
 def _solve(
     instruments: Instruments,
     moments: Moments,
     noise: float,
+    accounts: tuple[Floats, Floats],
     confounding: Confounding,
     spans: list[slice],
 ) -> _Solution:
@@ -141,7 +144,7 @@ def _solve(
     variances = 1 / damped.diagonal()[now]
     effects = _peaks(old.by_lag) if old.coefficients.any() else at_zero[now] * variances
     amplitudes = effects**2 + _NOISE_WIDTH * variances
-    priors, chances = _accounts(old, amplitudes, confounding)
+    priors, chances = _joint_accounts(accounts, amplitudes, confounding)
     every = priors.reshape(-1, *products.shape)
     likelihood = weighting @ at_zero, weighting @ jacobian
     curves = Curves([[own[span] for span in spans] for own in places], amplitudes, len(products))
@@ -160,19 +163,15 @@ def _solve(
     return _Solution(instruments, moments.fixed, gain / noise, gain @ products @ gain.T)
 
 
-def _accounts(
-    response: Response, amplitudes: Floats, confounding: Confounding
+def _joint_accounts(
+    accounts: tuple[Floats, Floats], amplitudes: Floats, confounding: Confounding
 ) -> tuple[Floats, Floats]:
     """Priors and their chances, for each account of the response and in it each of the traits.
 
-    `amplitudes` are the squared sizes of the interventions' same-period effects.
+    `amplitudes` are the squared sizes of the interventions' largest early effects.
     """
-    size, (count, width) = response.coefficients.size, response.coefficients.shape
-    own, chances = response_accounts(response.basis, width - len(response.basis))
-    if not response.coefficients.any():
-        # The last account is of a permanent effect. The first baseline may hold the response, and
-        # the misfit of that would buy it.
-        own, chances = own[:-1], chances[:-1]
+    (own, chances), count = accounts, len(amplitudes)
+    size = count * own.shape[1]
     traits = np.kron(np.eye(count), confounding.priors)
     priors = np.zeros((len(own), len(traits), *2 * [size + traits.shape[1]]))
     priors[..., :size, :size] = np.kron(np.diag(amplitudes), own)[:, None]

@@ -18,7 +18,7 @@ _IMMEDIATE = 0.5
 _GEOMETRIC = {0.2: 0.095, 0.35: 0.095, 0.5: 0.095, 0.65: 0.065, 0.8: 0.035, 0.9: 0.015}
 _RATE_GAP = 0.08  # Each rate stands for those near it: this is their deviation in artanh(rate).
 _SMOOTH = {0.4: 0.05, 0.75: 0.05}
-_PERMANENT = 0.005  # Of one that builds up or fades for a few periods, and then stays.
+_PERMANENT = 0.005
 _VAGUE = 25  # A prior variance, over the square of the same-period effect.
 
 
@@ -40,17 +40,18 @@ def apply_each(rows: Floats, terms: Floats) -> Floats:
     return (rows @ np.hstack(list(terms))).reshape(len(rows), *terms.shape[:2])
 
 
-def response_accounts(basis: Floats, modifiers: int) -> tuple[Floats, Floats]:
+def response_accounts(basis: Floats, modifiers: int, *, settling: bool) -> tuple[Floats, Floats]:
     """One intervention's prior covariances, for a same-period effect of about 1; and their chances.
 
     The first has no carry-over. The modifiers' features are left a variance of zero.
+    The last is permanent, and with `settling` may first build up or fade to any level.
     """
     projection = np.pad(np.linalg.pinv(basis.T), ((0, modifiers), (0, 0)))
-    priors, chances = zip(*_carry_overs(basis.shape[1]), strict=True)
+    priors, chances = zip(*_carry_overs(basis.shape[1], settling), strict=True)
     return projection @ np.array(priors) @ projection.T, np.array(chances)
 
 
-def _carry_overs(periods: int) -> Iterator[tuple[Floats, float]]:
+def _carry_overs(periods: int, settling: bool) -> Iterator[tuple[Floats, float]]:
     lags = np.arange(periods)
     now = 1.0 * (lags == 0)
     immediate = _VAGUE * np.outer(now, now)
@@ -62,4 +63,4 @@ def _carry_overs(periods: int) -> Iterator[tuple[Floats, float]]:
     for rate, chance in _SMOOTH.items():  # Half a random walk that fades, and half free lags.
         later = (rate ** np.maximum.outer(lags, lags) + np.diag(rate**lags)) / 2
         yield immediate + later * np.outer(1 - now, 1 - now), chance
-    yield _VAGUE + np.minimum.outer(*2 * [1 - _TAILS[1] ** lags]), _PERMANENT
+    yield _VAGUE + np.minimum.outer(*2 * [settling * (1 - _TAILS[1] ** lags)]), _PERMANENT
