@@ -10,7 +10,7 @@ import numpy as np
 from elsewise.answers.effect import Effect
 from elsewise.answers.fitted_panel import FittedPanel
 from elsewise.data.sampling import draw_units
-from elsewise.data.tables import new_frame, side_by_side, suggestion
+from elsewise.data.tables import new_frame, side_by_side
 
 _RANKS = np.linspace(0.025, 0.975, 11)
 _SAMPLE_UNITS = 2000
@@ -19,8 +19,7 @@ _SAMPLE_UNITS = 2000
 def dose_response(
     fitted: FittedPanel, name: Hashable, doses: Iterable[Any] | None, **question: Any
 ) -> Any:
-    if name not in (names := fitted.roles.interventions.names):
-        raise ValueError(f"{name!r} is not an intervention. {suggestion(name, names)}")
+    fitted.require_intervention(name)
     doses = _usual_doses(fitted, name) if doses is None else list(dict.fromkeys(doses))
     if len(doses) < 2:
         raise ValueError(f"A curve needs two different doses, but got {doses}. Name more `doses`.")
@@ -33,7 +32,7 @@ def dose_response(
 def _usual_doses(fitted: FittedPanel, name: Hashable) -> list[Any]:
     """Every label, or else quantiles of the doses that were given."""
     if (variable := fitted.encoder.variable(name)).labels:
-        return [variable.labels[place] for place in np.argsort(variable.codes)]
+        return variable.ordered_labels
     sample = draw_units(fitted.panel.grids, _SAMPLE_UNITS / fitted.engine.units)
     columns = fitted.encoder.positions([name])
     given = fitted.encoder.decode(sample.values[columns][sample.seen[columns]], columns)

@@ -21,8 +21,7 @@ from elsewise.data.contrasts import Averages, Contrast, Grouping, by_exposure
 from elsewise.data.engines import PanelEngine
 from elsewise.data.grid import Grid
 from elsewise.data.tables import new_frame, suggestion
-from elsewise.directed.gaussian.absorbing import Absorbing
-from elsewise.directed.gaussian.estimation import GaussianEstimate, around_adoption
+from elsewise.directed.gaussian.estimation import around_adoption
 from elsewise.directed.gaussian.leads import Leads, Statistics
 from elsewise.solve.simultaneous import effective_tests, largest_t_test, simultaneous_tail
 
@@ -150,17 +149,14 @@ def untreated_value(fitted: FittedPanel, name: Hashable | None) -> tuple[Hashabl
             f"There are {len(names)} interventions, so pick one with `intervention=`. "
             f"{suggestion('', names)}"
         )
-    if (name := names[0] if name is None else name) not in names:
-        raise ValueError(f"{name!r} is not an intervention. {suggestion(name, names)}")
+    fitted.require_intervention(name := names[0] if name is None else name)
     variable, column = fitted.encoder.variable(name), int(fitted.encoder.positions([name])[0])
     if variable.one_hot or not variable.support.binary:
         raise ValueError(
             f"An event study needs a yes or no, but {name!r} has more than two values. Fit a "
             "column that says whether it has begun, or use an effect's `by_exposure`."
         )
-    values = variable.support.levels
-    if variable.labels:
-        values = tuple(variable.labels[place] for place in np.argsort(variable.codes))
+    values = variable.ordered_labels or variable.support.levels
     ends = fitted.estimate.design.assignment(column).absorbing < 0
     return name, column, values[-1 if ends else 0]
 
@@ -172,9 +168,8 @@ def _count_units(grid: Grid, engine: PanelEngine, contrast: Contrast, grouping: 
 
 def _lag_covariance(fitted: FittedPanel, outcome: int, exposures: Integers) -> Floats:
     """Up to their scales. Where it is not known, independence gives bands that are wide enough."""
-    estimate = fitted.estimate
-    if isinstance(estimate, GaussianEstimate) and isinstance(estimate.effects, Absorbing):
-        return estimate.effects.surfaces[outcome].covariance[np.ix_(exposures, exposures)]
+    if absorbing := fitted.absorbing:
+        return absorbing.surfaces[outcome].covariance[np.ix_(exposures, exposures)]
     return np.eye(len(exposures))
 
 

@@ -21,7 +21,7 @@ from elsewise.data.panel import Panel
 from elsewise.data.plans import Plan
 from elsewise.data.roles import Names, Role, Roles
 from elsewise.data.successions import Succession, describe_succession, needed
-from elsewise.data.tables import Table
+from elsewise.data.tables import Table, suggestion
 from elsewise.data.timeline import Timeline
 from elsewise.directed.answers.engine import DynamicEngine
 from elsewise.directed.estimation import MixedEstimate
@@ -67,10 +67,10 @@ class FittedPanel:
         }
 
     @property
-    def by_gaps(self) -> bool:
-        """Whether effects are treated outcomes less their baselines."""
-        estimate = self.estimate
-        return isinstance(estimate, GaussianEstimate) and isinstance(estimate.effects, Absorbing)
+    def absorbing(self) -> Absorbing | None:
+        """The effects, if they are treated outcomes less their baselines."""
+        effects = self.estimate.effects if isinstance(self.estimate, GaussianEstimate) else None
+        return effects if isinstance(effects, Absorbing) else None
 
     @property
     def table(self) -> Table:
@@ -140,6 +140,10 @@ class FittedPanel:
         keys = None if chosen is None else units.panel.keys_of(chosen)
         self._require_seen(units, contrast := Contrast(first, second, columns, keys, units.until))
         return units, contrast
+
+    def require_intervention(self, name: Hashable) -> None:
+        if name not in (names := self.roles.interventions.names):
+            raise ValueError(f"{name!r} is not an intervention. {suggestion(name, names)}")
 
     def capped(self, column: int) -> bool:
         """Whether the table never shows an intervention's model column kept on."""

@@ -62,8 +62,7 @@ def recommend(
     outcome: Hashable | None,
     panel: Panel | None,
 ) -> Any:
-    if name not in (names := fitted.roles.interventions.names):
-        raise ValueError(f"{name!r} is not an intervention. {suggestion(name, names)}")
+    fitted.require_intervention(name)
     horizon = count("horizon", horizon, least=1)
     budget = None if budget is None else count("budget", budget, least=0)
     variable, units = fitted.encoder.variable(name), fitted.units(panel)
@@ -100,7 +99,7 @@ def _arms(variable: Variable, control: Any) -> list[Any]:
         )
     labels: list[Any] = [int(x) if x == int(x) else x for x in variable.support.levels]
     if variable.labels:
-        labels = [variable.labels[k] for k in np.argsort(variable.codes)]
+        labels = variable.ordered_labels
     if control is None:
         control = next((k for k in labels if str(k).lower() in _NO_TREATMENT), labels[0])
     if control not in labels:

@@ -114,10 +114,11 @@ def fit_panel(
         if (responding := _responding(pilot, design, encoder)) and fixed[0] != 0:
             roles = roles.with_responding(responding)
             panel, grids, encoder, screen, design = prepare(roles)
+            pilot = draw_pilot(grids, design)
         if roles.strata:
             require_stratifiable(design, fixed != (None, None))
         fitted = (
-            estimate_gaussian(grids, design)
+            estimate_gaussian(grids, pilot, design)
             if gaussian(design)
             else estimate(grids, design, *fixed)
         )

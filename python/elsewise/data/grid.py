@@ -166,6 +166,14 @@ def from_first(cells: Booleans) -> Booleans:
     return since
 
 
+def total_before(cells: NDArray[Any]) -> NDArray[Any]:
+    """Over earlier periods, which are the second axis from the end. Booleans are counted."""
+    totals = np.zeros(cells.shape, np.promote_types(cells.dtype, np.int64))
+    for t in range(1, cells.shape[-2]):  # Several times as fast as `cumsum` down this axis.
+        np.add(totals[..., t - 1, :], cells[..., t - 1, :], out=totals[..., t, :])
+    return totals
+
+
 def carry_forward(values: Floats) -> Floats:
     """Replaces NaN by the last number before it, along the second axis from the end."""
     carried = values.copy()

@@ -89,6 +89,11 @@ class Variable:
         return cls(name, support, (mean,), (deviation,), labels, tuple(codes.tolist()))
 
     @property
+    def ordered_labels(self) -> list[Hashable]:
+        """By their codes. Empty for a column of numbers."""
+        return [self.labels[place] for place in np.argsort(self.codes)] if self.labels else []
+
+    @property
     def columns(self) -> tuple[Hashable, ...]:
         if self.one_hot:
             return tuple(f"{self.name}={label}" for label in self.labels[1:])

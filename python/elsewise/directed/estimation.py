@@ -33,6 +33,7 @@ _TIGHT_IF_LARGE = 0.1  # Summed over every parameter, so any one of them is far 
 # These keep the step that corrects Laplace's method within reach of the Hessian that it uses.
 _LEAST_CURVATURE = 0.1
 _LONGEST_STEP = 0.1
+# In log-likelihood a unit: past it, Laplace's optimum is no place to step from.
 _MOST_LAPLACE_ERROR = 0.01
 
 

@@ -25,7 +25,6 @@ _DISCRETE_ROWS = 4  # For each factor or slope. With fewer, they separate a unit
 # The shares of an outcome's deviation that period means, and unit means too, must leave. Below
 # them the priors that keep parameters finite start to bias an effect.
 _LEAST_ACROSS, _LEAST_WITHIN = 2e-3, 2e-4
-# In log-likelihood a unit: past it, Laplace's optimum is no place to step from.
 
 
 def modelled_rows(pilot: Grid, design: PanelDesign, order: Order) -> int:

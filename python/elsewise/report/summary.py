@@ -86,7 +86,7 @@ def _panel(fitted: FittedPanel) -> Iterator[str]:
         yield "  long-run     " + ", ".join(
             filter(None, [_figures(limit) if limit else "", remark])
         )
-        if fitted.by_gaps:
+        if fitted.absorbing:
             step = _on_the_treated(fitted, names[outcome])
             yield f"  on treated   {_figures(step)}"
         if step.left_out:

@@ -76,7 +76,7 @@ class Adoption:
     ) -> Adoption:
         """The `design_effect` is that of shocks which units share, on their mean residuals."""
         baseline, risks = process.baseline, histories.map(_RiskSets.of, process)
-        at_risk, adopters = risks.sum(_counts)
+        at_risk, adopters = histories.sum(_counts)
         rates = adopters / np.maximum(at_risk, TINY)
         dates = np.flatnonzero((rates > 0) & (rates < 1))
         features, spread = _features(baseline, dates), (rates * (1 - rates))[dates]
@@ -125,9 +125,9 @@ class Adoption:
         by_hazard = times(courses @ covariance.whitener.T * onwards, covariance.factor.T)
         odds = (self.traits @ unexplained)[:, : len(index)] @ index - self.centre[dates]
         odds = odds[kinds] + filled[:, : len(index)] @ index
-        feedback, hazards = (self.traits @ by_hazard)[:, : len(index)] @ index, 0 * odds
+        onto_odds, hazards = (self.traits @ by_hazard)[:, : len(index)] @ index, 0 * odds
         for _ in range(_SHIFT_PASSES):  # The hazards depend on the shifted outcomes in turn.
-            hazards = (rates * (1 + (1 - rates) * (odds + hazards @ feedback))).clip(0, 1)
+            hazards = (rates * (1 + (1 - rates) * (odds + hazards @ onto_odds))).clip(0, 1)
             hazards *= dates > exits[:, None]
         return unexplained[kinds] + np.tensordot(hazards, by_hazard, 1)
 
@@ -163,8 +163,22 @@ class _RiskSets(NamedTuple):
         return cls(residuals, at_risk * series.weights, periods == exits, scales)
 
 
-def _counts(risks: _RiskSets) -> tuple[Floats, Floats]:
-    return risks.weights.sum(axis=1), (risks.weights * risks.adopts).sum(axis=1)
+def adoption_rates(histories: Blocks[Histories]) -> Floats:
+    """The share of the units at risk that adopt in each period."""
+    at_risk, adopters = histories.sum(_counts)
+    return adopters / np.maximum(at_risk, TINY)
+
+
+def feedback(date: int) -> Floats:
+    """Weights on the periods before a date: the last outcome, and its dip below the unit's mean."""
+    last = np.eye(date)[-1]
+    return np.array([last, last - 1 / date])
+
+
+def _counts(histories: Histories) -> tuple[Floats, Floats]:
+    weights = histories.at_risk * histories.series.weights
+    adopts = histories.exits == np.arange(len(weights))[:, None]
+    return weights.sum(axis=1), (weights * adopts).sum(axis=1)
 
 
 def _courses(baseline: Baseline, fitted: int) -> Floats:
@@ -184,8 +198,7 @@ def _features(baseline: Baseline, dates: Integers) -> Floats:
     courses = _courses(baseline, baseline.periods) @ covariance.whitener.T
     for date, each in zip(dates, features, strict=True):
         past, t = slice(date * outcomes), np.arange(date)
-        last = 1.0 * (t == date - 1)
-        observed = [last, last - 1 / date, t**0, t - t.mean(), t == 0]
+        observed = [*feedback(date), t**0, t - t.mean(), t == 0]
         weights = np.einsum("jt,kl->tklj", observed, np.eye(outcomes)).reshape(past.stop, -1)
         spread = np.linalg.norm(covariance.factor[past, past].T @ weights, axis=0)
         each[past, :, :5] = (weights / np.maximum(spread, TINY)).reshape(past.stop, outcomes, 5)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from elsewise.base.arrays import TINY, Booleans, Floats
-from elsewise.data.grid import Grid, carry_forward, from_first, lagged
+from elsewise.data.grid import Grid, carry_forward, from_first, lagged, total_before
 from elsewise.directed.gaussian.conditioning import Covariance
 from elsewise.directed.gaussian.strata import Strata
 
@@ -127,7 +127,7 @@ class WorkingEquation:
         news = past.news() / self._typical(past.grid.outcomes)
         scaled = (surprises / self.surprise_sizes[:, None, None])[:, None] * (news != 0)
         left = np.tanh(_SLOPES[0] * (news - self.responses[..., None, None] * scaled))
-        return _before(scaled * left) / (_before(scaled**2) + _PRIOR_RESPONSES)
+        return total_before(scaled * left) / (total_before(scaled**2) + _PRIOR_RESPONSES)
 
     def _typical(self, outcomes: int) -> Floats:
         """The spread of each outcome's past mean."""
@@ -163,10 +163,10 @@ class _Past:
         if not grid.complete:
             self.latest = np.nan_to_num(carry_forward(self.latest), copy=False)
             deviations = np.nan_to_num(deviations)
-        self.deviations, self.counts = deviations, _before(self.seen.astype(float))
+        self.deviations, self.counts = deviations, total_before(self.seen.astype(float))
         self.used: Booleans = self.seen[outcomes:] & (self.counts[outcomes:] > 0)
         prior = np.where(np.arange(len(means)) < outcomes, TINY, _PRIOR_PERIODS)
-        self.usual = _before(deviations) / (self.counts + prior[:, None, None])
+        self.usual = total_before(deviations) / (self.counts + prior[:, None, None])
         entry = self.seen[:outcomes].argmax(axis=1, keepdims=True)
         known = np.array([lagged(from_first(each), 1) for each in self.seen[:outcomes]])
         self.first = np.take_along_axis(deviations[:outcomes], entry, axis=1) * known
@@ -183,21 +183,14 @@ class _Past:
         for k, latest in enumerate(self.latest):
             mean, counts = self.usual[k], self.counts[k]
             last, second = lagged(latest, 1) - mean, (lagged(latest, 2) - mean) * (counts > 1)
-            trend = _before(self.deviations[k] * times) - mean * _before(1.0 * self.seen[k] * times)
+            trend = total_before(self.deviations[k] * times)
+            trend -= mean * total_before(1.0 * self.seen[k] * times)
             yield from (last, second, mean, last, mean, trend / np.maximum(counts, 1))
         for k in range(grid.outcomes, len(self.deviations)):
             yield from (lagged(self.deviations[k], 1), lagged(self.deviations[k], 2), self.usual[k])
         for column in covariates:
             yield grid.filled[column]
             yield np.broadcast_to(grid.unit_mean(column), grid.rows.shape)
-
-
-def _before(cells: Floats) -> Floats:
-    """The total over earlier periods."""
-    totals = np.zeros(cells.shape)
-    for t in range(1, cells.shape[-2]):  # Several times as fast as `cumsum` down this axis.
-        np.add(totals[..., t - 1, :], cells[..., t - 1, :], out=totals[..., t, :])
-    return totals
 
 
 def _interleaved(cells: Floats) -> Floats:

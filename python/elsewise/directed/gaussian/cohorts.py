@@ -13,7 +13,7 @@ import numpy as np
 
 from elsewise.base.arrays import TINY, Booleans, Floats, Integers, Keys
 from elsewise.data.blocks import Blocks
-from elsewise.directed.gaussian.adoption import Histories
+from elsewise.directed.gaussian.adoption import Histories, adoption_rates
 from elsewise.directed.gaussian.conditioning import Covariance
 from elsewise.directed.gaussian.process import Process
 
@@ -119,21 +119,3 @@ class Cohorts:
         innovations = moved @ self.covariance.whitener[past, past][self.own].T
         innovations[:, 0] = 0
         return innovations
-
-
-def adoption_rates(histories: Blocks[Histories]) -> Floats:
-    """The share of the units at risk that adopt in each period."""
-    at_risk, adopters = histories.sum(_counts)
-    return adopters / np.maximum(at_risk, TINY)
-
-
-def feedback(date: int) -> Floats:
-    """Features for `Cohorts.selection`: the last outcome, and its dip below the unit's mean."""
-    last = np.eye(date)[-1]
-    return np.array([last, last - 1 / date])
-
-
-def _counts(histories: Histories) -> tuple[Floats, Floats]:
-    weights = histories.at_risk * histories.series.weights
-    adopts = histories.exits == np.arange(len(weights))[:, None]
-    return weights.sum(axis=1), (weights * adopts).sum(axis=1)

@@ -10,7 +10,7 @@ import numpy as np
 from elsewise.base.arrays import TINY, Floats, Integers, sum_by
 from elsewise.data.blocks import Blocks
 from elsewise.directed.gaussian.conditioning import Patterns
-from elsewise.directed.gaussian.influences import trust_in
+from elsewise.directed.gaussian.influences import blended_freedom, trust_in
 from elsewise.directed.gaussian.process import Process
 from elsewise.directed.gaussian.response import Response
 from elsewise.directed.gaussian.series import Series
@@ -67,9 +67,7 @@ def departures(
     covariance = inverse @ (model * np.outer(scale, scale) + penalty) @ inverse.T
     if pooled is not None:  # That much of each group's noise is in the shared response already.
         covariance -= np.tile(pooled.covariance, (groups, groups))
-    cells = np.maximum(units, 1) * process.baseline.periods
-    freedom = 1 / (trust**2 / np.maximum(units - 1, 1e-9) + (1 - trust) ** 2 / cells)
-    return Departures(values, covariance, freedom)
+    return Departures(values, covariance, blended_freedom(units, process.baseline.periods))
 
 
 def _mean_surprises(block: Shown, groups: int) -> tuple[Floats, Floats]:

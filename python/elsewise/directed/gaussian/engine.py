@@ -23,6 +23,7 @@ from elsewise.directed.gaussian.estimation import Dropout, GaussianEstimate, est
 from elsewise.directed.gaussian.predictions import Prediction
 from elsewise.directed.gaussian.process import Process
 from elsewise.directed.gaussian.switching import Switching
+from elsewise.directed.pilot import draw_pilot
 from elsewise.spec.families import Logged
 
 _SHOWN_LAGS = 4
@@ -196,7 +197,7 @@ class GaussianEngine:
     def refit(self, grid: Grid) -> GaussianEngine:
         grids = Blocks([grid])
         design = learn_design(grids, self.roles, self.encoder)
-        return replace(self, estimate=estimate_gaussian(grids, design))
+        return replace(self, estimate=estimate_gaussian(grids, draw_pilot(grids, design), design))
 
     def describe(self) -> Iterator[str]:
         design, names, process = self.estimate.design, self.encoder.columns, self.process

@@ -80,8 +80,7 @@ def require_stratifiable(design: PanelDesign, ordered: bool) -> None:
         )
 
 
-def estimate_gaussian(grids: Blocks[Grid], design: PanelDesign) -> GaussianEstimate:
-    pilot = draw_pilot(grids, design)
+def estimate_gaussian(grids: Blocks[Grid], pilot: Grid, design: PanelDesign) -> GaussianEstimate:
     covariates = _covariates(grids, pilot, design)
     timing = _timing(design)
     if design.assignments and timing is None:

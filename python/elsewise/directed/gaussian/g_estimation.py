@@ -15,12 +15,12 @@ from elsewise.directed.gaussian.averaging import Posterior, average_accounts
 from elsewise.directed.gaussian.baseline import Baseline, fit_baseline, start_baseline
 from elsewise.directed.gaussian.conditioning import Patterns
 from elsewise.directed.gaussian.confounding import Confounding
-from elsewise.directed.gaussian.influences import trust_in
+from elsewise.directed.gaussian.influences import blended_freedom, trust_in
 from elsewise.directed.gaussian.modifiers import Curves
 from elsewise.directed.gaussian.moments import Instruments, Moments
 from elsewise.directed.gaussian.response import Response, Sample
 from elsewise.directed.gaussian.series import Series
-from elsewise.directed.gaussian.terms import convolution, response_accounts
+from elsewise.directed.gaussian.terms import FREE_LAGS, convolution, response_accounts
 from elsewise.solve.em import Round, run_em
 from elsewise.solve.variance import (
     ClusterSums,
@@ -35,7 +35,6 @@ _MOST_ROUNDS = 15
 _DAMPING = 1e-4  # Of the instruments' correlations, as some are nearly the same.
 _LEAST_NOISE = 1e-8  # Of the signal. A sharper likelihood loses the priors to rounding.
 _CHANCE_MISFIT, _MOST_BOUGHT = 2, 10  # In χ²: for each degree of freedom, and in all.
-_EARLY_LAGS = 4
 _NOISE_WIDTH = 2**2  # A squared effect within this many variances of zero may be noise.
 
 
@@ -62,8 +61,7 @@ def fit_response(
     products, (squares, fourths, total, concentration) = samples.sum(_influences, solution)
     # Few units carry the estimate if they hold most of the instrument, or of the noise.
     units = min(total**2 / concentration, 3 * squares**2 / max(fourths, TINY))
-    trust, cells = trust_in(units), max(units, 1) * baseline.periods
-    freedom = 1 / (trust**2 / max(units - 1, 1e-9) + (1 - trust) ** 2 / cells)
+    trust, freedom = trust_in(units), blended_freedom(units, baseline.periods)
     if isinstance(products, ClusterSums):  # The model's variance is then no better known.
         leverage = products.totals[:, -1] / total
         products = cluster_products(products.totals[:, :-1], leverage)
@@ -206,7 +204,7 @@ def _updated(
 
 def _peaks(by_lag: Floats) -> Floats:
     """Each response at the lag where it is largest, which a delayed one's first is not."""
-    return by_lag[range(len(by_lag)), np.abs(by_lag[:, :_EARLY_LAGS]).argmax(axis=1)]
+    return by_lag[range(len(by_lag)), np.abs(by_lag[:, :FREE_LAGS]).argmax(axis=1)]
 
 
 def _impulses(pilot: Sample) -> tuple[Floats, Floats]:

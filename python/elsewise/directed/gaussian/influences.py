@@ -86,6 +86,12 @@ def trust_in(units: Floats) -> Floats:
     return freedom / (freedom + MODEL_FREEDOM)
 
 
+def blended_freedom(units: Floats, periods: int) -> Floats:
+    """Satterthwaite's, for a sandwich over so many units blended with a variance by the model."""
+    trust, cells = trust_in(units), np.maximum(units, 1) * periods
+    return 1 / (trust**2 / np.maximum(units - 1, 1e-9) + (1 - trust) ** 2 / cells)
+
+
 def rescaled(covariance: Floats, factors: Floats) -> Floats:
     """With each variance multiplied by its factor, and the same correlations."""
     return covariance * np.sqrt(np.outer(factors, factors))

@@ -14,8 +14,8 @@ import numpy as np
 
 from elsewise.base.arrays import TINY, Floats, Integers, Keys
 from elsewise.data.blocks import Blocks
-from elsewise.directed.gaussian.adoption import Histories
-from elsewise.directed.gaussian.cohorts import Cohorts, Contrasts, Pasts, adoption_rates, feedback
+from elsewise.directed.gaussian.adoption import Histories, adoption_rates, feedback
+from elsewise.directed.gaussian.cohorts import Cohorts, Contrasts, Pasts
 from elsewise.directed.gaussian.influences import Influences, spread_of_difference
 from elsewise.directed.gaussian.prior import KERNELS
 from elsewise.directed.gaussian.process import Process

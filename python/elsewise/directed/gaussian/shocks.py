@@ -15,8 +15,8 @@ from scipy.special import logsumexp, softmax
 
 from elsewise.base.arrays import TINY, Floats
 from elsewise.data.blocks import Blocks
-from elsewise.directed.gaussian.adoption import Histories
-from elsewise.directed.gaussian.cohorts import Cohorts, Pasts, feedback
+from elsewise.directed.gaussian.adoption import Histories, feedback
+from elsewise.directed.gaussian.cohorts import Cohorts, Pasts
 from elsewise.directed.gaussian.process import Process
 from elsewise.solve.variance import ClusterSums
 

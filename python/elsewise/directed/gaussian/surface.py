@@ -10,9 +10,7 @@ import numpy as np
 
 from elsewise.base.arrays import TINY, Floats, Integers
 from elsewise.data.contrasts import Averages
-from elsewise.directed.gaussian.gaps import (
-    Means,
-)
+from elsewise.directed.gaussian.gaps import Means
 from elsewise.directed.gaussian.heterogeneity import Heterogeneity
 
 

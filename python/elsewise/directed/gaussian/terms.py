@@ -12,7 +12,7 @@ from scipy.linalg import toeplitz
 
 from elsewise.base.arrays import Floats
 
-_FREE_LAGS, _TAILS = 4, (0.5, 0.75, 0.9, 1.0)
+FREE_LAGS, _TAILS = 4, (0.5, 0.75, 0.9, 1.0)
 # The prior chances of no carry-over, of a geometric one by its rate, and of any smooth one.
 _IMMEDIATE = 0.5
 _GEOMETRIC = {0.2: 0.095, 0.35: 0.095, 0.5: 0.095, 0.65: 0.065, 0.8: 0.035, 0.9: 0.015}
@@ -31,8 +31,8 @@ def convolution(response: Floats, periods: int) -> Floats:
 def lag_basis(periods: int) -> Floats:
     """(terms, lags): a few free lags, and then geometric tails, of which the last never fades."""
     lags = np.arange(periods)
-    tails = [(lags >= _FREE_LAGS) * decay ** (lags - _FREE_LAGS) for decay in _TAILS]
-    return np.vstack([np.eye(_FREE_LAGS, periods), *tails])[:periods]
+    tails = [(lags >= FREE_LAGS) * decay ** (lags - FREE_LAGS) for decay in _TAILS]
+    return np.vstack([np.eye(FREE_LAGS, periods), *tails])[:periods]
 
 
 def apply_each(rows: Floats, terms: Floats) -> Floats:

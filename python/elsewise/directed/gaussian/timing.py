@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from elsewise.base.arrays import Booleans, Integers
-from elsewise.data.grid import Grid, from_first, lagged
+from elsewise.data.grid import Grid, from_first, lagged, total_before
 from elsewise.data.plans import Plan
 from elsewise.directed.gaussian.adoption import Histories
 from elsewise.directed.gaussian.series import Covariates, Series
@@ -51,7 +51,4 @@ class Timing:
 
 def exposures(treated: Booleans) -> Integers:
     """(periods, units): how many treated periods came before each."""
-    counts = np.zeros(treated.shape, np.int64)
-    for t in range(1, len(treated)):  # Several times as fast as `cumsum` down this axis.
-        np.add(counts[t - 1], treated[t - 1], out=counts[t])
-    return counts
+    return total_before(treated)

@@ -216,7 +216,7 @@ def _moments(rows: Rows, law: OutcomeLaw, contrast: Contrast) -> tuple[float, Fl
 def _responses(
     rows: Rows, laws: Sequence[OutcomeLaw], contrast: Contrast, weights: Floats
 ) -> tuple[tuple[Any, ...], ...]:
-    """For each fit, sums of the effect the parts of its `OutcomeGradient`, and the modifiers'."""
+    """For each fit, sums of the effect, its `OutcomeGradient`'s parts, and the modifiers'."""
     sums = ((0.0,) * 4 + ((0.0,) * len(laws[0].interactions),),) * len(laws)
     for _, piece, *plans in contrast.among(rows):
         pairs = (

@@ -69,7 +69,7 @@ def fit_modifiers(
     if design.missing:
         rows = design.rows.map(_with_causes, design.varying(design.roles.outcomes.names))
         design = replace(design, rows=rows, units=round(rows.sum(_count_units)), missing=0)
-    found, plain = [], isinstance(options.unit_fields, Shared) and not design.roles.grouped
+    found, plain = [], _is_plain(design, options)
     for names in _variables(design) if design.units >= LEAST_UNITS else ():
         y = design.encoder.positions(names)
         real, binary = design.supports.gaussian[y].all(), design.supports.binary[y].all()
@@ -94,7 +94,7 @@ def fit_log_linear(design: Design, options: Options) -> tuple[LogLinear, ...]:
         rows=design.rows.map(_logs, y, stretch),
     )
     moments = Moments.of(logs, options.seed)
-    plain = isinstance(options.unit_fields, Shared) and not design.roles.grouped
+    plain = _is_plain(design, options)
     accounts: Sequence[Account | None] = [None] if plain else find_accounts(moments, options)
     tables = [
         replace(design, rows=each.rows.map(_restored, y, stretch), missing=0)
@@ -112,8 +112,7 @@ def fit_log_linear(design: Design, options: Options) -> tuple[LogLinear, ...]:
 def _require_log_linear(design: Design, options: Options) -> None:
     roles, (name, family) = design.roles, next(iter(options.logged.items()))
     real = design.supports.gaussian[design.varying(roles.outcomes.names)].all()
-    plain = isinstance(options.unit_fields, Shared) and not roles.grouped
-    if not (has_equations(design, options) and (real or plain)):
+    if not (has_equations(design, options) and (real or _is_plain(design, options))):
         raise ValueError(
             f"Outcome {name!r} is {family!r}, which needs either groups, proxies or Shared(), and "
             "no other set or loss. With groups or proxies, the other outcomes must not be bounded."
@@ -124,6 +123,11 @@ def _require_log_linear(design: Design, options: Options) -> None:
     for name in options.logged:
         if not len(design.varying((name,))):
             raise ValueError(f"Outcome {name!r} never varies, so it shows no effect.")
+
+
+def _is_plain(design: Design, options: Options) -> bool:
+    """Whether nothing is hidden, and there are no sites to link."""
+    return isinstance(options.unit_fields, Shared) and not design.roles.grouped
 
 
 def _variables(design: Design) -> list[Names]:
