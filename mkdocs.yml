@@ -44,7 +44,6 @@ nav:
   - reference.md
   - Contributing:
       - architecture.md
-      - panel-methods.md
       - methods.md
       - releasing.md
 
