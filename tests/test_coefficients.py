@@ -91,3 +91,16 @@ def test_models_and_effects_share_a_table(kind):
     for figure in row["estimate"], row["se"], effect.estimate, effect.se:
         assert f"{figure:.3f}" in text
     assert "300" in text
+
+
+def test_a_table_s_own_words_survive_latex_and_labels_reach_every_name():
+    frame = long(100).rename(columns={"a": "R&D"})
+    frame["half"], frame["z"] = frame["id"] % 2, np.random.default_rng(1).normal(size=len(frame))
+    roles = LONG | {"interventions": "R&D", "outcomes": ["y", "z"], "strata": "half"}
+    model = ew.fit_panel(frame, **roles)
+    names = model.__maketables_coef_table__.index
+    labels = {name: name.replace("&", r"\&") for name in names}
+    text = maketables.ETable([model], labels=labels).make(type="tex")
+    assert r"R\&D (on z) &" in text
+    assert r"half $\times$ t &" in text
+    assert "R&D" not in text

@@ -1,4 +1,7 @@
-"""maketables' plug-in interface, which writes LaTeX, Word and HTML tables."""
+"""maketables' plug-in interface, which writes LaTeX, Word and HTML tables.
+
+It is not told the format, so names cannot be escaped here: HTML and Word would show the escapes.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +30,10 @@ class Tabulated:
 
         outcomes, names, figures = self._terms()
         if len(set(outcomes)) > 1:
-            names = [f"{outcome}: {name}" for outcome, name in zip(outcomes, names, strict=True)]
+            # maketables would read a colon as an interaction.
+            names = [
+                f"{name} (on {outcome})" for outcome, name in zip(outcomes, names, strict=True)
+            ]
         errors, (lower, upper) = figures.errors, figures.interval()
         ratios = figures.estimates / errors
         columns = {"Coefficient": names, "b": figures.estimates, "se": errors, "t": ratios}
@@ -57,6 +63,7 @@ class Tabulated:
 def describe_fit(roles: Roles, rows: int | None) -> dict[str, Any]:
     found: dict[str, Any] = {"outcome": ", ".join(map(str, roles.outcomes.variables)), "N": rows}
     if roles.unit:
-        periods = [f"{name}^{roles.time}" for name in roles.strata]
+        # maketables writes × in each format's own way, and ^ as it is, which LaTeX refuses.
+        periods = [f"{name} × {roles.time}" for name in roles.strata]
         found["fixef"] = (*roles.unit, *(periods or (roles.time,)))
     return found | ({"cluster": names} if (names := roles.cluster or roles.unit) else {})
