@@ -120,6 +120,17 @@ def test_the_plot_counts_the_units_and_names_stay_text():
     assert "band_lower" in found._repr_html_()
 
 
+def test_a_window_shows_only_its_exposures():
+    found = study(adoption(0)[0])
+    ax = ew.plot.event_study(found, Figure().subplots(), window=(-2, 1))
+    points = {line.get_label(): list(line.get_xdata()) for line in ax.lines}
+    assert (points["leads"], points["effects"]) == ([-2, -1], [0, 1])
+    with pytest.raises(ValueError, match="No exposure lies"):
+        ew.plot.event_study(found, window=(90, 99))
+    with pytest.raises(TypeError, match="first and last"):
+        ew.plot.event_study(found, window=5)
+
+
 def test_what_has_no_event_is_refused():
     frame = adoption(0)[0].assign(b=lambda f: np.random.default_rng(0).random(len(f)))
     model = ew.fit_panel(frame, **ROLES | {"interventions": ["a", "b"]})

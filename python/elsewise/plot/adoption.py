@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from elsewise.answers.event_study import EventStudy
-from elsewise.base.arrays import Integers
+from elsewise.base.arrays import Booleans, Integers
 from elsewise.report import canvas
 from elsewise.report.canvas import BLUE, DARK, GREY, ORANGE, Axes
 
@@ -13,13 +13,24 @@ _COUNTS_HEIGHT = 0.12  # Of the plot.
 _MOST_COUNTS = 14
 
 
-def event_study(study: EventStudy, ax: Axes | None = None, *, level: float = 0.95) -> Axes:
+def event_study(
+    study: EventStudy,
+    ax: Axes | None = None,
+    *,
+    level: float = 0.95,
+    window: tuple[int, int] | None = None,
+) -> Axes:
     """Leads and lags with their intervals and band, over the number of units at each exposure.
 
     A dashed line is the drift of the baseline that would bring the average's interval to zero.
+    `window=(first, last)` shows only those exposures. The band and the test remain those of all.
     """
     canvas.require(study, EventStudy, "`event_study`")
-    columns, ax = study.columns(level), canvas.axes(ax)
+    columns = study.columns(level)
+    if window is not None:
+        shown = _within(columns["exposure"], window)
+        columns = {name: values[shown] for name, values in columns.items()}
+    ax = canvas.axes(ax)
     x, lags = columns["exposure"], columns["exposure"] >= 0
     band = columns["band_lower"], columns["band_upper"]
     label = f"{100 * level:g}% band"
@@ -28,11 +39,11 @@ def event_study(study: EventStudy, ax: Axes | None = None, *, level: float = 0.9
         if part.any():
             ax.vlines(x[part], columns["lower"][part], columns["upper"][part], color=colour)
             ax.plot(x[part], columns["estimate"][part], "o", ms=4, color=colour, label=label)
-    if study.reaction:
-        ax.plot(-1, study.reaction.estimate, "o", ms=5, mfc="none", color=GREY, label="reaction")
-    if drift := study.breakdown.drift:
-        since = np.r_[-1, x[lags]]
-        ax.plot(since, drift * (since + 1), "--", lw=1, color=ORANGE, label="overturns")
+    if study.reaction and -1 in x:
+        ax.plot(-1, study.reaction.estimate, "o", ms=5, mfc="none", color=GREY, label="not tested")
+    if (drift := study.breakdown.drift) and lags.any():
+        since = np.r_[x[lags][0] - 1, x[lags]]
+        ax.plot(since, drift * (since + 1), "--", lw=1, color=ORANGE, label="bias to overturn")
     ax.axhline(0, color=GREY, linewidth=0.8, zorder=0)
     ax.axvline(-0.5, color=GREY, linewidth=0.8, linestyle=":", zorder=0)
     _count(ax, x, columns["units"])
@@ -42,6 +53,18 @@ def event_study(study: EventStudy, ax: Axes | None = None, *, level: float = 0.9
     canvas.title(ax, f"Event study{tested}")
     canvas.legend(ax)
     return ax
+
+
+def _within(exposures: Integers, window: tuple[int, int]) -> Booleans:
+    ends = np.asarray(window)
+    if ends.shape != (2,) or ends.dtype.kind not in "iuf":
+        raise TypeError(f"`window` is the first and last exposure, as (-5, 10), not {window!r}.")
+    if not (shown := (ends[0] <= exposures) & (exposures <= ends[1])).any():
+        raise ValueError(
+            f"No exposure lies in the window {window!r}. They run from {exposures[0]} to "
+            f"{exposures[-1]}."
+        )
+    return shown
 
 
 def _count(ax: Axes, exposures: Integers, units: Integers) -> None:
