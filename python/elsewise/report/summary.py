@@ -68,8 +68,10 @@ def _panel(fitted: FittedPanel) -> Iterator[str]:
     for name in roles.states:
         why = ". It was given as a covariate, but responds to earlier interventions or outcomes"
         yield f"State {name} is rolled forward under a plan" + why * (name in roles.responding)
-    for succession in fitted.unseen[:_MOST_LISTED]:
-        yield f"Never seen, so refused in a plan: {describe_succession(succession, fitted.encoder)}"
+    if not fitted.absorbing:  # Of which the engine says that it never switches back.
+        for succession in fitted.unseen[:_MOST_LISTED]:
+            sequence = describe_succession(succession, fitted.encoder)
+            yield f"A sequence that the table never shows is refused in a plan: {sequence}"
     yield from engine.describe()
     if fitted.screen:
         yield from describe_panel_outliers(fitted, fitted.screen.cutoff)
@@ -80,7 +82,8 @@ def _panel(fitted: FittedPanel) -> Iterator[str]:
             limit, remark = engine.long_run(panel.grids, outcome, column)
         yield ""
         yield f"Effect on {names[outcome]} of one unit of {names[column]}, where it varies:"
-        yield f"  same-period  {_figures(step)}"
+        when = ", in the period of adoption" * bool(fitted.absorbing)
+        yield f"  same-period  {_figures(step)}{when}"
         if unscreened:
             yield f"  unscreened   {_attempted(unscreened, outcome, column)}"
         yield "  long-run     " + ", ".join(
@@ -88,7 +91,7 @@ def _panel(fitted: FittedPanel) -> Iterator[str]:
         )
         if fitted.absorbing:
             step = _on_the_treated(fitted, names[outcome])
-            yield f"  on treated   {_figures(step)}"
+            yield f"  on treated   {_figures(step)}, over all treated rows (ATT)"
         if step.left_out:
             yield f"  {step.describe_left_out()}"
 

@@ -147,7 +147,10 @@ def sensitivity(subject: Subject) -> Sensitivity:
         else ". The 95% interval already holds zero."
     )
     if found[1]:
-        verdict += f" The confounder that was found explains {found[0]:.1%} and {found[1]:.1%}."
+        verdict += (
+            f" For scale, the confounder that the model allows for explains {found[0]:.1%} of the "
+            f"intervention's and {found[1]:.1%} of the outcome's."
+        )
     return Sensitivity("note", verdict, to_erase, to_doubt, found)
 
 

@@ -70,9 +70,9 @@ def overlap(subject: Subject) -> Overlap:
     rare = float(np.mean(first[asked] < RARE)), float(np.mean(second[asked] < RARE))
     outside = _outside(cells, cells.plans[0][asked]), _outside(cells, cells.plans[1][asked])
     verdict = (
-        f"For {(chance < RARE).sum()} of {len(units)} units a plan is extrapolation: units like "
-        f"them had under a {RARE:.0%} chance of it. That holds for {rare[0]:.0%} of the first "
-        f"plan's interventions, and {rare[1]:.0%} of the second's."
+        f"A plan is extrapolation where units like these had under a {RARE:.0%} chance of "
+        f"following it. That holds for {(chance < RARE).sum()} of {len(units)} units, for "
+        f"{rare[0]:.0%} of the first plan's interventions, and for {rare[1]:.0%} of the second's."
     )
     for name, share in zip(("first", "second"), outside, strict=True):
         if share:

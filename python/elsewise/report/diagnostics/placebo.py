@@ -47,7 +47,7 @@ def placebo(subject: Subject) -> Placebo:
     found = subject.placebo_estimates()
     effects, untested, p_value = found.effects, found.untested, found.p_value
     clearest = max(effects, key=lambda figure: abs(figure.estimate) / max(figure.reach, 1e-300))
-    largest = f"The clearest is {clearest}, for {clearest.label}."
+    largest = f"The clearest placebo estimate is {clearest}, for {clearest.label}."
     if p_value <= SIGNIFICANCE:
         verdict = (
             f"An effect is found {found.where}, where there can be none (p = {p_value:.2g}). "
@@ -55,6 +55,8 @@ def placebo(subject: Subject) -> Placebo:
         )
     else:
         verdict = f"No effect is found {found.where} (p = {p_value:.2g}). {largest}"
+        if len(effects) > 1 and abs(clearest.estimate) > clearest.reach:
+            verdict += " Its interval does not allow for the number of estimates, as p does."
     remarks = [found.remark] if found.remark else []
     if shown := [f for f in untested if abs(f.estimate) > 1.5 * f.reach]:
         remarks.append(
