@@ -121,8 +121,9 @@ class FittedPanel:
 
     def what_if(self, given: GivenPlan, noise: str, **where: Any) -> tuple[PanelUnits, Plan]:
         units, (plan,) = self.plans(given, **where)
+        plan = with_noise(plan, noise)
         self._require_seen(units, Contrast(plan, Plan(start=plan.start), (0,), until=units.until))
-        return units, with_noise(plan, noise)
+        return units, plan
 
     def contrast(
         self,

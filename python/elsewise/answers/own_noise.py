@@ -2,6 +2,7 @@
 
 An engine's draws under two plans share their noise. A real outcome moves by their difference. Any
 other moves by the difference in those draws that came out as the cell did, under the observed plan.
+The dynamic mixed model, in which one cell's noise bears on the next, keeps the noise as it draws.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ from elsewise.data.engines import Engine
 from elsewise.data.grid import Grid
 from elsewise.data.plans import Plan
 from elsewise.data.rows import Rows
+from elsewise.directed.answers.engine import DynamicEngine
 from elsewise.spec.families import Family
 
 _DRAWS = 512
@@ -39,23 +41,23 @@ class OwnNoise:
     supports: tuple[Family, ...]
     doubts: Floats
     """The relative error that the shared parameters leave in a change of each real outcome."""
+    kept: bool
+    """Whether the engine's own predictions have kept the noise."""
 
     @classmethod
     def of(cls, units: Units, plan: Plan) -> OwnNoise:
         encoder, blocks = units.encoder, units.blocks
         columns = units.modelled
         supports, doubts = tuple(encoder.supports[c] for c in columns), np.zeros(len(columns))
-        if any(support.terminal for support in supports):
-            raise ValueError(
-                'noise="own" cannot work with an Event, after which a unit shows no noise to '
-                'keep. Use noise="fresh".'
-            )
-        for k, column in enumerate(columns.tolist() if plan.changed else ()):
+        # After an event an outcome is zero, which is no multiple of a response.
+        scalable = plan.changed and not any(support.terminal for support in supports)
+        for k, column in enumerate(columns.tolist() if scalable else ()):
             if supports[k].gaussian and not encoder.constant[column]:
                 contrast = Contrast(plan, _observed(plan), (column,), until=units.until)
                 found = units.engine.averages(blocks, contrast, OVERALL)  # type: ignore[arg-type]
                 doubts[k] = np.sum(found.errors / np.hypot(found.estimates, found.errors + TINY))
-        return cls(units.engine, columns, supports, doubts)
+        kept = isinstance(units.engine, DynamicEngine) and units.engine.keeps_noise(plan)
+        return cls(units.engine, columns, supports, doubts, kept)
 
     def means(self, block: Any, plan: Plan) -> Floats:
         return self._joined(block, [self._means(piece, plan) for piece in self._pieces(block)])
@@ -70,6 +72,8 @@ class OwnNoise:
 
     def _means(self, block: Any, plan: Plan) -> Floats:
         """(outcomes, ...), as is all that follows."""
+        if self.kept:
+            return self.engine.means(block, plan)
         values, seen = self._cells(block)
         fresh, again = self._both(block, plan, self.engine.means)
         changes = fresh - again
@@ -83,16 +87,19 @@ class OwnNoise:
 
     def _draws(self, block: Any, plan: Plan, count: int, seed: int) -> Floats:
         values, seen = self._cells(block)
-        real = all(support.gaussian for support in self.supports)
-        size = count if real else max(count, _DRAWS)
-        planned, observed = self._both(block, plan, self.engine.draws, size, seed)
+        paired = [self.kept or support.gaussian for support in self.supports]
+        if self.kept:
+            planned, observed = self.engine.draws(block, plan, count, seed), values
+        else:
+            size = count if all(paired) else max(count, _DRAWS)
+            planned, observed = self._both(block, plan, self.engine.draws, size, seed)
         changes = np.nan_to_num(planned - observed)
         keys = mix(block.keys ^ mix(np.array([seed], np.uint64)))
         chances = uniform(keys ^ mix(np.arange(count, dtype=np.uint64))[:, None]).clip(1e-17)
         chances = chances.reshape(count, *[1] * (values.ndim - 2), -1)
         found = np.empty((count, *values.shape))
-        for k, support in enumerate(self.supports):
-            if support.gaussian:
+        for k, each in enumerate(paired):
+            if each:
                 found[:, k] = changes[:count, k] * (1 + self.doubts[k] * ndtri(chances))
                 continue
             like = _alike(observed[:, k], values[k])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -62,7 +63,7 @@ class Rule:
     times: list[Any]
     """Of each period."""
 
-    @property
+    @cached_property
     def columns(self) -> Integers:
         return self.encoder.positions([self.name])
 
@@ -95,9 +96,11 @@ class Rule:
         variable, values = self.encoder.variable(self.name), cells.values
         if cells.labels is not None or variable.one_hot or not (two := variable.support).binary:
             return cells
+        if answers:
+            return Cells(np.where(values, two.high, two.low))
         stream = mix(np.array([period << 16 | self.columns[0]], np.uint64))
         drawn = np.where(uniform(keys ^ stream) < values, two.high, two.low)
-        chances = answers | (values >= 0) & (values <= 1) & ~two.contains(values)
+        chances = (values >= 0) & (values <= 1) & ~two.contains(values)
         return Cells(np.where(chances, drawn, values))
 
 

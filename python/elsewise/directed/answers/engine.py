@@ -17,6 +17,7 @@ from elsewise.data.plans import Plan
 from elsewise.data.roles import Roles
 from elsewise.directed.absorbed import require_absorbed
 from elsewise.directed.answers import predictions
+from elsewise.directed.answers.abduction import Abducted
 from elsewise.directed.answers.effects import Effects
 from elsewise.directed.answers.residuals import residuals
 from elsewise.directed.answers.steps import is_stable, linear_step, simulated_step
@@ -53,6 +54,10 @@ class DynamicEngine(Effects):
 
     def follow(self, grid: Grid, plan: Plan) -> dict[int, Floats]:
         return predictions.interventions(self._simulator(grid, plan), plan, self.seed)
+
+    def keeps_noise(self, plan: Plan) -> bool:
+        """Whether its predictions are the units' own. Real outcomes need that only for a rule."""
+        return plan.own_noise and (bool(plan.rules) or not self.fit.design.linear)
 
     def means(self, block: Grid, plan: Plan) -> Floats:
         return self._predict(predictions.means, block, plan, self.seed)
@@ -214,13 +219,10 @@ class DynamicEngine(Effects):
         return self.fit.design.linear and not self.fit.order.interactions
 
     def _simulator(self, grid: Grid, plan: Plan) -> Simulator:
-        if plan.rules and plan.own_noise:
-            raise ValueError(
-                'A rule with noise="own" needs real outcomes, and no states, `lags` or `factors`. '
-                'Use noise="fresh", or a fixed plan.'
-            )
         fit = self.fit.extended(grid.periods)
         grid = replace(grid, values=grid.values[: len(fit.design.supports)])  # Groups add columns.
+        if self.keeps_noise(plan):
+            return Abducted(fit.design.read(grid), fit, plan.start, stepwise=True)
         return Simulator(fit.design.read(grid), fit, plan.start, stepwise=bool(plan.rules))
 
     def _predict(
