@@ -128,13 +128,16 @@ class Effects:
 
     def unit_effects(self, block: Grid, contrast: Contrast, overall: Averages) -> Averages:
         cells, fit = self.compared(block, contrast), self.fit.extended(block.periods)
-        totals = Comparison(cells, fit, contrast, self.seed).totals(Draws(DRAWS, 0))
+        totals = self._comparison(cells, fit, contrast).totals(Draws(DRAWS, 0))
         (counts,), ((effects,), _), (variances,), _ = totals
         kept = counts > 0
         rows = cells.grid.rows.max(axis=0)[kept]
         scale = self.encoder.scale[contrast.outcomes[0]] / counts[kept]
         variances = variances[kept] * scale**2 + overall.shared
         return Averages(rows, counts[kept], effects[kept] * scale, variances, overall.freedom)
+
+    def _comparison(self, cells: ComparedCells, fit: Fit, contrast: Contrast) -> Comparison:
+        return Comparison(cells, fit, contrast, self.seed)
 
     def _free(
         self, blocks: Blocks[Grid], fit: Fit, contrast: Contrast, grouping: Grouping
@@ -167,9 +170,9 @@ class Effects:
         fit, parts = freed.fit if freed else self.fit.extended(grid.periods), []
         for piece in freed.groups.pieces(grid) if freed else [grid]:
             cells = self.compared(piece, contrast, grouping)
-            counts, means, variances, gradients = Comparison(
-                cells, fit, contrast, self.seed
-            ).totals(draws)
+            counts, means, variances, gradients = self._comparison(cells, fit, contrast).totals(
+                draws
+            )
             weights = cells.grid.sampling_weights
             moments = np.array([variances / counts.clip(1) ** k @ weights**2 for k in range(3)])
             parts.append((counts @ weights, means @ weights, moments, gradients, cells.omitted))
@@ -232,16 +235,15 @@ class Comparison:
             return Totals(counts, means, counts, gradients)
         if not self.simulator.exact:
             return Totals(counts, *self._simulated(draws))
-        means[0], variances, gradients[0] = self._exact()
+        derived = self.simulator.derived_changes(self.contrast.first, self.contrast.second)
+        means[0], variances, gradients[0] = self._exact(self.cells.changes | derived)
         return Totals(counts, means, variances, gradients)
 
-    def _exact(self) -> tuple[Floats, Floats, Floats]:
+    def _exact(self, changes: dict[int, Floats]) -> tuple[Floats, Floats, Floats]:
         """With real outcomes the difference follows a linear recursion, as do its derivatives."""
         simulator, outcome = self.simulator, self.outcome
         system, parameters = simulator.system, simulator.fit.parameters
         expanded, free = system.expand(parameters), narrowed(simulator.free)
-        plans = self.contrast.first, self.contrast.second
-        changes = self.cells.changes | simulator.derived_changes(*plans)
         parts = free, self.cells.counted, self.cells.labels, *changes.values()
         shape = np.broadcast_shapes(*(part.shape for part in parts))
         # Derivatives are linear in the random effects, so like units can share their mean.
