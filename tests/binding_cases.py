@@ -121,14 +121,20 @@ def panel(rng, n, p):
         regressors=rng.normal(size=(regressors, n)),
         weights=maybe(rng, positive(rng, n)),
         precision=maybe(rng, positive(rng, equations, n)),
+        modes=None,
     )
-    return system, rng.normal(0, 0.2, first + 8 + periods), inputs, rng.normal(size=(effects, n))
+    ends = np.sort(rng.integers(periods + 1, size=(2, n), dtype=np.int32), axis=0)
+    spans = SimpleNamespace(ends=ends, order=maybe(rng, rng.permutation(n)))
+    parameters = rng.normal(0, 0.2, first + 8 + periods)
+    return system, parameters, inputs, spans, rng.normal(size=(effects, n))
 
 
 def integrate_panel(rng, n, p):
     *model, effects = panel(rng, n, p)
     known, wanted = maybe(rng, effects), PANEL_RESULTS
-    return *model, known, some(rng, wanted + ["linearisation"] * (known is None))
+    rule = maybe(rng, positive(rng, 3, 1 + len(effects))) if known is None else None
+    at_mode = known is None and rule is None
+    return *model, known, some(rng, wanted + ["linearisation"] * at_mode), rule
 
 
 def fields(rng, n, p):
@@ -150,6 +156,7 @@ CASES = {
     "posterior": posterior,
     "integrate_panel": integrate_panel,
     "roll_panel": lambda rng, n, p: (*panel(rng, n, p), maybe(rng, keys(rng, n)), 7, n % 2 == 0),
+    "fill_gaps": lambda rng, n, p: (rng.choice([1, 2, np.nan], (2, p, n)), n % 2 == 0),
     "gram": lambda rng, n, p: (
         rng.normal(size=(n, p * rng.choice([1, 19]))),
         maybe(rng, rng.normal(size=(n, rng.choice([0, 3, 200])))),

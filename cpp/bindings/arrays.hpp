@@ -78,10 +78,9 @@ inline Strided<> aligned_matrix(Index rows, Index columns, bool column_major) {
   return {{rows, columns}, strides, memory.data() + -address % boundary / kValue, memory};
 }
 
+// NumPy's own, which leaves the pages of a large one untouched until they are used.
 inline Contiguous<> zeros(const std::vector<Index>& shape) {
-  Contiguous<> array(shape);
-  std::fill_n(array.mutable_data(), array.size(), 0.);
-  return array;
+  return Contiguous<>(py::module_::import("numpy").attr("zeros")(shape));
 }
 
 // Each file of bindings adds itself to the module with `const Bindings name([](auto& module) {})`.

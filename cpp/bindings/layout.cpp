@@ -46,10 +46,26 @@ Contiguous<> gather(const Strided<>& columns, const Strided<std::int64_t>& rows)
   return cells;
 }
 
+Contiguous<> fill(const Contiguous<>& values, bool backward) {
+  const Index axes = values.ndim();
+  require(axes >= 2, "expected axes of periods and units");
+  const Index periods = values.shape(axes - 2), units = values.shape(axes - 1);
+  Contiguous<> filled(std::vector<Index>(values.shape(), values.shape() + axes));
+  double* out = filled.mutable_data();
+  {
+    const py::gil_scoped_release unlocked;
+    for (Index first = 0; first < values.size(); first += periods * units) {
+      fill_gaps(values.data() + first, periods, units, backward, out + first);
+    }
+  }
+  return filled;
+}
+
 const Bindings layout_bindings([](py::module_& module) {
   module.def("rank_integers", rank);
   module.def("arrange_rows", arrange);
   module.def("gather_cells", gather);
+  module.def("fill_gaps", fill, "values"_a, "backward"_a);
 });
 
 }  // namespace

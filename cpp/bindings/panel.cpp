@@ -8,26 +8,32 @@
 namespace elsewise::bindings {
 namespace {
 
-// Reads the Python classes `System` and `Inputs`, checking all that the kernels index.
+// Reads the Python classes `System`, `Inputs` and `Spans`, checking all that the kernels index.
 struct HeldPanel {
   HeldSupports table;
   std::vector<Contiguous<>> columns;
   Contiguous<bool> active;
   OptionalContiguous precision;
+  Contiguous<std::int32_t> spans;
+  std::optional<Contiguous<std::int64_t>> order;
   PanelModel model;
   PanelData data;
 
-  HeldPanel(const py::handle& system, const Contiguous<>& parameters, const py::handle& inputs)
+  HeldPanel(const py::handle& system, const Contiguous<>& parameters, const py::handle& inputs,
+            const py::handle& given_spans)
       : table(system.attr("supports")),
         columns(inputs.attr("columns").cast<std::vector<Contiguous<>>>()),
         active(inputs.attr("active")),
-        precision(inputs.attr("precision").cast<OptionalContiguous>()) {
+        precision(inputs.attr("precision").cast<OptionalContiguous>()),
+        spans(given_spans.attr("ends")),
+        order(given_spans.attr("order").cast<decltype(order)>()) {
     require(active.ndim() == 3 && active.shape(0) == static_cast<Index>(table.supports.size()),
             "expected a mask for each equation");
     data.periods = active.shape(1);
     data.units = active.shape(2);
     data.active = {active.data(), active.shape(0) * data.periods, data.units, data.units, 1};
     data.precision = input(precision, active.shape(0), data.units);
+    read_spans();
     for (const auto& column : columns) {
       data.columns.push_back(input(OptionalContiguous(column), data.periods, data.units));
     }
@@ -42,6 +48,24 @@ struct HeldPanel {
 
   bool has_parameters(Index first, Index count) const {
     return first >= 0 && first + count <= static_cast<Index>(model.parameters.size());
+  }
+
+  template <class T>
+  static bool within(const Contiguous<T>& array, Index limit) {
+    std::make_unsigned_t<T> largest = 0;
+    const T* values = array.data();
+    for (Index i = 0, size = array.size(); i < size; ++i) {
+      largest = std::max<decltype(largest)>(largest, values[i]);
+    }
+    return array.size() == 0 || largest < static_cast<std::size_t>(limit);
+  }
+
+  void read_spans() {
+    data.spans = input(std::optional(spans), 2, data.units);
+    require(within(spans, data.periods + 1), "a span is out of range");
+    require(!order || (order->size() == data.units && within(*order, data.units)),
+            "the order names no such unit");
+    data.order = order ? order->data() : nullptr;
   }
 
   void read_equations(const Contiguous<std::int64_t>& array, const Contiguous<>& log_array) {
@@ -80,11 +104,12 @@ struct HeldPanel {
   }
 
   // Adds an array with a last axis of units to `results`, and returns it as a matrix.
-  Output allocate(py::dict& results, const std::string& name, std::vector<Index> shape) const {
+  Output allocate(py::dict& results, const std::string& name, std::vector<Index> shape,
+                  bool zeroed = true) const {
     Index rows = 1;
     for (const Index length : shape) rows *= length;
     shape.push_back(data.units);
-    Contiguous<> array(shape);
+    Contiguous<> array = zeroed ? zeros(shape) : Contiguous<>(shape);
     results[name.c_str()] = array;
     return {array.mutable_data(), rows, data.units, data.units, 1};
   }
@@ -93,9 +118,10 @@ struct HeldPanel {
 };
 
 py::dict integrate(const py::handle& system, const Contiguous<>& parameters,
-                   const py::handle& inputs, const OptionalContiguous& known,
-                   const std::vector<std::string>& wanted) {
-  const HeldPanel held(system, parameters, inputs);
+                   const py::handle& inputs, const py::handle& spans,
+                   const OptionalContiguous& known, const std::vector<std::string>& wanted,
+                   const OptionalContiguous& rule) {
+  const HeldPanel held(system, parameters, inputs, spans);
   const Contiguous<> regressors(inputs.attr("regressors"));
   const auto weights = inputs.attr("weights").cast<OptionalContiguous>();
   const Index d = held.model.random_effects, n = held.data.units, count = parameters.size();
@@ -106,6 +132,9 @@ py::dict integrate(const py::handle& system, const Contiguous<>& parameters,
   require(!weights || weights->size() == n, "expected a weight for each unit");
   if (weights) job.weights = {weights->data(), 1, n, n, 1};
   job.known = input(known, d, n);
+  job.rule = input(rule, rule ? rule->shape(0) : 0, 1 + d);
+  auto modes = inputs.attr("modes").cast<OptionalContiguous>();
+  if (input(modes, d, n) && modes->writeable()) job.modes = output(*modes);
 
   py::dict results;
   const auto asked = [&](const std::string& name) {
@@ -126,7 +155,7 @@ py::dict integrate(const py::handle& system, const Contiguous<>& parameters,
   job.means = offer("means", held.cell_shape());
   job.differentiated = asked("gradient") || job.scores || job.prior_score || job.residual;
   if (asked("linearisation")) {
-    require(!known, "a linearisation is at the mode, and not at known random effects");
+    require(!known && !rule, "a linearisation is at the mode, and nowhere else");
     const auto places = product_places(held.model, held.data.periods);
     const auto length = static_cast<Index>(places.size());
     Contiguous<> products = zeros({length});
@@ -149,10 +178,10 @@ py::dict integrate(const py::handle& system, const Contiguous<>& parameters,
 }
 
 py::dict roll(const py::handle& system, const Contiguous<>& parameters, const py::handle& inputs,
-              const Contiguous<>& random_effects,
+              const py::handle& spans, const Contiguous<>& random_effects,
               const std::optional<Contiguous<std::uint64_t>>& keys, std::uint64_t seed,
               bool densities) {
-  const HeldPanel held(system, parameters, inputs);
+  const HeldPanel held(system, parameters, inputs, spans);
   require(!keys || keys->size() == held.data.units, "expected a key for each unit");
   Rollout job;
   job.order = system.attr("rolling_order").cast<std::vector<Index>>();
@@ -164,8 +193,8 @@ py::dict roll(const py::handle& system, const Contiguous<>& parameters, const py
   job.keys = keys ? keys->data() : nullptr;
   job.seed = seed;
   py::dict results;
-  job.values = held.allocate(results, "values", held.cell_shape());
-  job.means = held.allocate(results, "means", held.cell_shape());
+  job.values = held.allocate(results, "values", held.cell_shape(), false);
+  job.means = held.allocate(results, "means", held.cell_shape(), false);
   if (densities) job.log_density = held.allocate(results, "log_density", held.cell_shape());
   {
     const py::gil_scoped_release unlocked;
@@ -175,10 +204,10 @@ py::dict roll(const py::handle& system, const Contiguous<>& parameters, const py
 }
 
 const Bindings panel_bindings([](py::module_& module) {
-  module.def("integrate_panel", integrate, "system"_a, "parameters"_a, "inputs"_a, "known"_a,
-             "wanted"_a);
-  module.def("roll_panel", roll, "system"_a, "parameters"_a, "inputs"_a, "random_effects"_a,
-             "keys"_a, "seed"_a, "densities"_a);
+  module.def("integrate_panel", integrate, "system"_a, "parameters"_a, "inputs"_a, "spans"_a,
+             "known"_a, "wanted"_a, "rule"_a = py::none());
+  module.def("roll_panel", roll, "system"_a, "parameters"_a, "inputs"_a, "spans"_a,
+             "random_effects"_a, "keys"_a, "seed"_a, "densities"_a);
 });
 
 }  // namespace

@@ -68,4 +68,22 @@ void gather_cells(Input columns, View<const std::int64_t> rows, double* cells) {
   });
 }
 
+void fill_gaps(const double* values, Index periods, Index units, bool backward, double* filled) {
+  const auto fill = [units](const double* own, const double* other, double* out) {
+    for (Index i = 0; i < units; ++i) {
+      const double first = own[i], second = other[i];
+      out[i] = first == first ? first : second;
+    }
+  };
+  for (Index t = 0; t < periods; ++t) {
+    fill(values + t * units, t ? filled + (t - 1) * units : values, filled + t * units);
+  }
+  if (!backward) return;
+  const std::vector<double> zeros(units);
+  for (Index t = periods - 1; t >= 0; --t) {
+    double* row = filled + t * units;
+    fill(row, t + 1 < periods ? row + units : zeros.data(), row);
+  }
+}
+
 }  // namespace elsewise

@@ -22,4 +22,8 @@ Index arrange_rows(Codes units, Codes times, Codes period_of_time, View<std::int
 // Writes (columns, periods, units) cells from (columns, table rows) values, NaN where `rows` is −1.
 void gather_cells(Input columns, View<const std::int64_t> rows, double* cells);
 
+// Writes (periods, units) values with each NaN replaced by the unit's last number before it. If
+// `backward` too, one with none before it gets the first number after it, or else zero.
+void fill_gaps(const double* values, Index periods, Index units, bool backward, double* filled);
+
 }  // namespace elsewise

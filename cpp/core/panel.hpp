@@ -64,6 +64,11 @@ struct PanelData {
   std::vector<bool> averaged;  // Whether a column reads as the mean of its values so far.
   View<const bool> active;     // (equations × periods, units): the cells that are modelled.
   Input precision;  // Optional, (equations, units): scales a Gaussian equation's precision.
+
+  // (2, units): each unit's first period and the one after its last. Outside those it has no active
+  // cell, and before them no value in an averaged column. Work is done only within them.
+  View<const std::int32_t> spans;
+  const std::int64_t* order = nullptr;  // Optional: the units, with like spans side by side.
 };
 
 // The log-likelihood with each unit's random effects integrated out: exactly if every equation is
@@ -73,10 +78,17 @@ struct Integration {
   Input weights;     // Optional, (1, units): multiplies a unit's share of the sums.
   Input known;       // Optional, (d, units): z, to condition on and not integrate over.
 
+  // Optional, (nodes, 1 + d): weights, and points for a standard normal. With them the value and
+  // the scores are by adaptive quadrature about Laplace's posterior.
+  Input rule;
+  // Optional, (d, units): the z from which each search for a mode starts, unless that is NaN. It is
+  // left at the mode, which is close to that of the solver's next parameters.
+  Output modes;
+
   // If not, the gradient, `scores`, `prior_score` and `residual` are void.
   bool differentiated = true;
   double* sums = nullptr;  // The value, then the gradient.
-  // All optional, and unweighted.
+  // All optional and unweighted. They must hold zeros, which stay outside a unit's span.
   Output values;        // (1, units)
   Output scores;        // (parameters, units)
   Output standardised;  // (d, units): the posterior mean of z.
@@ -113,7 +125,7 @@ struct Rollout {
 
   Output values;       // Like `active`.
   Output means;        // The conditional mean of an active cell, and the value of any other.
-  Output log_density;  // Optional: that of each cell that was held, up to a constant.
+  Output log_density;  // Optional: that of each cell held within the spans, up to a constant.
 };
 
 template <Isa>

@@ -11,6 +11,7 @@ class Binary : public ExponentialFamily<Binary> {
  public:
   static constexpr std::string_view kName = "Levels";
   static constexpr bool kDiscrete = true;
+  static constexpr Index kRandomWords = 1;
 
   // The logarithm is half the cost of a log-density. This many cells can share one, by multiplying
   // their arguments together: each is at most 2, so the product stays finite.

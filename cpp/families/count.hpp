@@ -12,6 +12,7 @@ class Count : public Family<Count> {
  public:
   static constexpr std::string_view kName = "Count";
   static constexpr bool kDiscrete = true, kConcave = false;
+  static constexpr Index kRandomWords = 5;
 
   static bool accepts(const Support& support) { return support.count == 0 && support.tables == 0; }
   static Index shapes(const Support&) { return 2; }
@@ -22,7 +23,9 @@ class Count : public Family<Count> {
         excess_(1 / (1 + std::exp(-log_odds_))),
         log_rest_(-std::log1p(std::exp(log_odds_))),
         shift_(-log_rest_ - shape[0]),
-        digamma_(digamma(size_).get(0)) {}
+        digamma_(digamma(size_).get(0)),
+        log_bases_([this](Vec x) { return log_ways(x); }),
+        digammas_([this](Vec x) { return digamma(x + size_); }) {}
 
   template <bool Derivatives>
   Evaluation evaluate(Vec x, Vec h) const {
@@ -38,11 +41,7 @@ class Count : public Family<Count> {
     return {p.weight * p.curvature * kept(p), soft_slope(p, p.score, -p.curvature, p.third)};
   }
 
-  // log Γ(x + r) − log Γ(r) − log x!, with the two large terms taken together.
-  Vec log_base(Vec x) const {
-    const Vec larger = max(x + 1., Vec(size_)), steps = min(x + 1., Vec(size_)) - 1.;
-    return log_rising(larger, steps) - log_rising(1., steps);
-  }
+  Vec log_base(Vec x) const { return Tabulated::covers(x) ? log_bases_.at(x) : log_ways(x); }
 
   template <class Use>
   void for_each_shape(Vec x, Vec h, Use use) const {
@@ -54,7 +53,8 @@ class Count : public Family<Count> {
                               p.doubt * of_odds * p.score + p.weight * of.score,
                               soft_slope(p, of_odds, of.score, of.curvature)};
     };
-    use(0, mixed(0, {size_ * (digamma(x + size_) - digamma_) + p.log_zero - p.score,
+    const Vec shifted = Tabulated::covers(x) ? digammas_.at(x) : digamma(x + size_);
+    use(0, mixed(0, {size_ * (shifted - digamma_) + p.log_zero - p.score,
                      p.curvature - size_ * p.odds.chance, size_ * p.odds.variance - p.third}));
     use(1,
         mixed(1 - excess_, {excess_ * (p.score - 1.), -excess_ * p.curvature, excess_ * p.third}));
@@ -88,6 +88,12 @@ class Count : public Family<Count> {
     Vec log_density;                        // Of the mixture.
     Vec weight, doubt;  // The chance w that the value is no excess zero, and w (1 − w).
   };
+
+  // log Γ(x + r) − log Γ(r) − log x!, with the two large terms taken together.
+  [[gnu::noinline]] Vec log_ways(Vec x) const {
+    const Vec larger = max(x + 1., Vec(size_)), steps = min(x + 1., Vec(size_)) - 1.;
+    return log_rising(larger, steps) - log_rising(1., steps);
+  }
 
   // A / (A + B).
   static Vec kept(const Parts& p) {
@@ -124,6 +130,7 @@ class Count : public Family<Count> {
   double size_, log_odds_, excess_;
   double log_rest_, shift_;  // log(1 − π), and what turns h into `Parts::odds`.
   double digamma_;           // Of the size.
+  Tabulated log_bases_, digammas_;
 };
 
 }  // namespace elsewise::ELSEWISE_ISA

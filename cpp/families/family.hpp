@@ -10,7 +10,7 @@
 //   evaluate<Derivatives>(x, h)  an `Evaluation`
 //   log_base(x)                  the part of ℓ that `evaluate` leaves out, which is free of h
 //   for_each_shape(x, h, use)    calls `use(a, ShapeDerivatives)` for each shape parameter a
-//   draw(h, random)              moves the stream on by an amount that does not depend on h
+//   draw(h, random)              moves the stream on by `kRandomWords`, whatever h is
 //
 // If ℓ is not concave in h, Laplace's method would reward a unit whose mode is about to vanish.
 // Such a family clears `kConcave`, and has `softened(x, h)`: a positive stand-in for −ℓ'' in

@@ -38,6 +38,7 @@ class Gaussian : public ExponentialFamily<Gaussian> {
  public:
   static constexpr std::string_view kName = "Real";
   static constexpr bool kDiscrete = false, kGaussian = true;
+  static constexpr Index kRandomWords = 2;
 
   static bool accepts(const Support& support) { return support.count == 0 && support.tables == 0; }
   static Index shapes(const Support&) { return 1; }

@@ -9,6 +9,7 @@ class Levels : public ExponentialFamily<Levels, kMostStatistics> {
  public:
   static constexpr std::string_view kName = "Levels";
   static constexpr bool kDiscrete = true;
+  static constexpr Index kRandomWords = 1;
 
   static bool accepts(const Support& support) {
     return support.count > 2 && support.tables >= 0 && support.tables <= kCapacity - 2;

@@ -13,6 +13,7 @@ class NonNegative : public Family<NonNegative> {
  public:
   static constexpr std::string_view kName = "NonNegative";
   static constexpr bool kDiscrete = false;
+  static constexpr Index kRandomWords = 2;
 
   static bool accepts(const Support& support) { return support.count == 0 && support.tables == 0; }
   static Index shapes(const Support&) { return 1; }

@@ -15,6 +15,7 @@ class Truncated : public ExponentialFamily<Truncated> {
  public:
   static constexpr std::string_view kName = "Interval";
   static constexpr bool kDiscrete = false;
+  static constexpr Index kRandomWords = 2;
 
   static bool accepts(const Support& support) { return support.count == 2 && support.tables == 0; }
   static Index shapes(const Support&) { return 1; }

@@ -14,7 +14,6 @@ class Cells {
         equation_(model.equations[index]),
         group_(group),
         index_(index),
-        periods_(group.periods()),
         predictor_(model, equation_, group),
         family_(equation_.support, model.shape(equation_)),
         target_(group.column(equation_.target)),
@@ -22,7 +21,7 @@ class Cells {
         information_(predictor_.width() * predictor_.width()) {
     for (Vectors* buffer :
          {&mode_, &score_, &curvature_, &third_, &variance_, &shift_, &adjoint_, &scratch_}) {
-      buffer->assign(periods_, Vec(0.));
+      buffer->assign(group.most_periods(), Vec(0.));
     }
   }
 
@@ -30,14 +29,16 @@ class Cells {
   const LinearPredictor& predictor() const { return predictor_; }
   bool gaussian() const { return equation_.support.gaussian; }
 
-  // Each has a value a period.
+  // Each has a value for each of these.
+  Index periods() const { return periods_; }
   const Vec* target() const { return target_; }
   const Vec* active() const { return active_; }
   const Vec* curvature() const { return curvature_.data(); }
 
   // Call once the group has been read.
   void update() {
-    predictor_.update();
+    periods_ = group_.periods();
+    predictor_.update(group_);
     if (!gaussian()) return update_base();
     noise_ = group_.noise(index_);
     const Vec precision = noise_.precision(), *active = active_;
@@ -64,7 +65,8 @@ class Cells {
   bool soften() {
     family_.visit([&](const auto& family) {
       if constexpr (!std::decay_t<decltype(family)>::kConcave) {
-        true_curvature_ = curvature_;
+        true_curvature_.swap(curvature_);
+        curvature_.resize(true_curvature_.size());
         for (Index t = 0; t < periods_; ++t) {
           const Softened cell = family.softened(target_[t], mode_[t]);
           curvature_[t] = active_[t] * cell.curvature;
@@ -127,7 +129,7 @@ class Cells {
     predictor_.add_transposed(adjoint, prior_score);
     for (const Term term : equation_.terms) {
       if (term.parameter == model_.fixed()) continue;
-      const Vec *source = group_.source(term), *cells = term.random_effect < 0 ? adjoint : scratch;
+      const Vec* cells = term.random_effect < 0 ? adjoint : scratch;
       if (term.random_effect >= 0) {
         const Index j = term.random_effect;
         const Vec mode = random_effects[j], own_shift = shift[j];
@@ -136,30 +138,55 @@ class Cells {
           scratch[t] = adjoint[t] * mode + score[t] * own_shift - curvature[t] * scratch[t];
         });
       }
-      Vec* total = scores + term.parameter;
-      if (term.step == 0) *total += dot(periods_, cells, source);
-      for_periods(periods_ * term.step,
-                  [=](Index t) { total[t] = fma(cells[t], source[t], total[t]); });
+      add_term_score(term, cells, scores);
     }
     if (gaussian()) return add_precision_score(covariance, scores + equation_.shape);
-    if (equation_.support.shapes == 0) return;
-    family_.visit([&](const auto& family) { add_shape_scores(family, scores + equation_.shape); });
+    for_each_shape([=, shapes = scores + equation_.shape](Index t, Index a, const auto& of) {
+      shapes[a] +=
+          active_[t] * (of.log_density + shift_[t] * of.score - 0.5 * variance_[t] * of.curvature);
+    });
+  }
+
+  // A quadrature's scores are linear in each cell's, so those are summed over the nodes first.
+  void clear_nodes() { node_scores_.assign((1 + model_.random_effects) * periods_, Vec(0.)); }
+
+  // Call after `evaluate` at a node. Adds the shape parameters' scores at once.
+  void add_node(Vec weight, const Vec* random_effects, Vec* scores) {
+    for (Index slot = -1; slot < predictor_.width(); ++slot) {
+      const Index j = slot < 0 ? -1 : predictor_.random_effect(slot);
+      const Vec scale = slot < 0 ? weight : weight * random_effects[j];
+      for_periods(periods_, [=, total = node_scores(j), score = score_.data()](Index t) {
+        total[t] = fma(scale, score[t], total[t]);
+      });
+    }
+    Vec* shapes = scores + equation_.shape;
+    if (gaussian()) *shapes += weight * GaussianNoise::log_precision_score(count_, squares_);
+    for_each_shape([=](Index t, Index a, const ShapeDerivatives& of) {
+      shapes[a] += weight * active_[t] * of.log_density;
+    });
+  }
+
+  void add_node_scores(Vec* scores) {
+    for (const Term term : equation_.terms) {
+      if (term.parameter == model_.fixed()) continue;
+      add_term_score(term, node_scores(term.random_effect), scores);
+    }
   }
 
   // Call after `add_parameter_scores`.
   void write(const Integration& job) const {
     for (Index t = 0; job.curvature && t < periods_; ++t) {
-      group_.put(job.curvature, index_ * periods_ + t, curvature_[t]);
+      group_.put_cell(job.curvature, index_, t, curvature_[t]);
     }
     for (Index t = 0; job.residual && t < periods_; ++t) {
-      group_.put(job.residual, index_ * periods_ + t, adjoint_[t] / noise_.precision());
+      group_.put_cell(job.residual, index_, t, adjoint_[t] / noise_.precision());
     }
     for (Index t = 0; job.means && t < periods_; ++t) {
       Vec mean = target_[t] - score_[t] / noise_.precision();
       family_.visit([&](const auto& family) {
         mean = family.template evaluate<false>(target_[t], mode_[t]).mean;
       });
-      group_.put(job.means, index_ * periods_ + t, mean);
+      group_.put_cell(job.means, index_, t, mean);
     }
   }
 
@@ -206,21 +233,37 @@ class Cells {
               dot(periods_, score_.data(), shift_.data());
   }
 
-  template <class Conditional>
-  void add_shape_scores(const Conditional& family, Vec* scores) const {
-    for (Index t = 0; t < periods_; ++t) {
-      if (xsimd::all(active_[t] == Vec(0.))) continue;
-      family.for_each_shape(target_[t], mode_[t], [&](Index a, const ShapeDerivatives& of) {
-        scores[a] += active_[t] *
-                     (of.log_density + shift_[t] * of.score - 0.5 * variance_[t] * of.curvature);
-      });
-    }
+  // `cells` are the derivatives in h, times the term's random effect.
+  void add_term_score(const Term& term, const Vec* cells, Vec* scores) const {
+    const Vec* source = group_.source(term);
+    Vec* total = scores + term.parameter + term.step * group_.begin();
+    if (term.step == 0) *total += dot(periods_, cells, source);
+    for_periods(periods_ * term.step,
+                [=](Index t) { total[t] = fma(cells[t], source[t], total[t]); });
+  }
+
+  Vec* node_scores(Index random_effect) {
+    return node_scores_.data() + (1 + random_effect) * periods_;
+  }
+
+  // Calls `use(t, a, derivatives)` for each cell and shape parameter, unless it is Gaussian.
+  template <class Use>
+  [[gnu::flatten]] void for_each_shape(Use use) const {
+    if (equation_.support.shapes == 0) return;
+    family_.visit([&](const auto& family) {
+      for (Index t = 0; t < periods_; ++t) {
+        if (xsimd::all(active_[t] == Vec(0.))) continue;
+        family.for_each_shape(target_[t], mode_[t],
+                              [&](Index a, const ShapeDerivatives& of) { use(t, a, of); });
+      }
+    });
   }
 
   const PanelModel& model_;
   const Equation& equation_;
   UnitGroup& group_;
-  const Index index_, periods_;
+  const Index index_;
+  Index periods_ = 0;
   LinearPredictor predictor_;
   Directed family_;
   const Vec *const target_, *const active_;
@@ -231,6 +274,7 @@ class Cells {
   Vec base_ = 0.;  // Of any other: the part of Σ ℓ that is free of h.
 
   Vectors information_;                // The part last added, by slot.
+  Vectors node_scores_;                // Σ weight · ℓ', and the same times each random effect.
   Vectors mode_, shift_, variance_;    // h at the mode; its mean less that; and its variance.
   Vectors score_, curvature_, third_;  // ℓ', −ℓ'' and −ℓ'''.
   Vectors adjoint_;                    // The marginal log-likelihood's derivative in h.

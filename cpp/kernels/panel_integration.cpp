@@ -64,10 +64,12 @@ class Integrator {
     clear(sums_);
     for (; first < last; first += kLanes) {
       read(first);
-      const Vec value = job_.known ? condition() : integrate();
+      Vec value = job_.known ? condition() : integrate();
       find_mean();
-      if (job_.differentiated) differentiate();
-      write(value);
+      value += dot(d_, step_.data(), ascent_.data());  // Cancels stopping short of the mode.
+      if (job_.differentiated && !job_.rule) differentiate();
+      for (Index j = 0; j < d_; ++j) standardised_[j] += skew_[j];
+      write(job_.rule ? refine(value) : value);
     }
   }
 
@@ -171,8 +173,9 @@ class Integrator {
   }
 
   // Damped Newton. A lane that has converged stays put, so a unit never feels its neighbours.
-  // Returns the log-density of the equations that are not Gaussian.
-  Vec find_mode() {
+  // Returns the log-density of the equations that are not Gaussian. A `resumed` lane takes a step
+  // however short, or a difference of gradients would not see its mode move.
+  Vec find_mode(Mask resumed) {
     Vector &last = shift_, &direction = prior_score_;  // Both are free until the mode is found.
     last = standardised_;  // A lane whose first value is NaN must not go back to another unit's.
     clear(direction);
@@ -180,7 +183,8 @@ class Integrator {
     for (int count = 0; count < kMostSteps; ++count) {
       const Vec value = expand(&others), decrement = newton_step();
       const Mask better = value >= best - 1e-10 * (1. + abs(best));
-      const Mask moving = ~better | (decrement > Vec(kTolerance));
+      const Mask moving =
+          ~better | (decrement > Vec(kTolerance)) | std::exchange(resumed, Mask(false));
       if (xsimd::none(moving & (value == value))) return others;
       best = select(better, value, best);
       length = select(better, Vec(1.), 0.5 * length);
@@ -204,6 +208,16 @@ class Integrator {
     for (Index k = 0; k < d_; ++k) standardised_[k] = fma(score, step_[k], standardised_[k]);
   }
 
+  // From the last modes. Says which lanes had one.
+  Mask resume() {
+    if (!job_.modes || intercept_search_) return Mask(false);
+    const Output& modes = job_.modes;
+    group_.get_all({modes.data, modes.rows, modes.columns, modes.row_stride, 1}, step_.data());
+    const Mask resumed = xsimd::isfinite(dot(d_, step_.data(), step_.data()));
+    for (Index j = 0; j < d_; ++j) standardised_[j] = select(resumed, step_[j], standardised_[j]);
+    return resumed;
+  }
+
   Vec integrate() {
     clear(standardised_, mode_score_, information_);
     random_effects_ = centre_;
@@ -218,7 +232,8 @@ class Integrator {
       expand(&value);
       clear(ascent_);
     } else {
-      value = find_mode();
+      value = find_mode(resume());
+      if (!intercept_search_) group_.put_all(job_.modes, standardised_.data());
     }
     true_factor_ = factor_;
     if (soften()) {
@@ -260,7 +275,8 @@ class Integrator {
 
   void differentiate() {
     for (Index j = 0; j < d_; ++j) shift_[j] = root_times(j, step_.data());
-    clear(prior_score_, scores_);
+    clear(prior_score_);
+    clear_scores();
     for (Cells& cells : cells_) {
       cells.add_parameter_scores(random_effects_.data(), shift_.data(), covariance_.data(),
                                  scores_.data(), prior_score_.data());
@@ -275,17 +291,59 @@ class Integrator {
     }
   }
 
+  void clear_scores() {
+    group_.for_parameters([scores = scores_.data()](Index k) { scores[k] = 0.; });
+  }
+
+  // The value and the scores by the rule, about z's posterior mean. `laplace` sets the scale.
+  Vec refine(Vec laplace) {
+    const Vector mean = standardised_;
+    Vec base = -laplace, total(0.);
+    for (Index j = 0; j < d_; ++j) base += log(factor_[j * d_ + j]);
+    clear_scores();
+    for (Cells& cells : cells_) cells.clear_nodes();
+    for (Index node = 0; node < job_.rule.rows; ++node) {
+      for (Index j = 0; j < d_; ++j) step_[j] = job_.rule(node, 1 + j);
+      Vec log_ratio = base + 0.5 * dot(d_, step_.data(), step_.data());
+      solve_upper(d_, factor_.data(), step_.data());
+      for (Index j = 0; j < d_; ++j) standardised_[j] = mean[j] + step_[j];
+      unstandardise();
+      log_ratio -= 0.5 * dot(d_, standardised_.data(), standardised_.data());
+      for (Cells& cells : cells_) log_ratio += cells.evaluate(random_effects_.data());
+      const Vec weight = job_.rule(node, 0) * exp(clamp(log_ratio, -300., 300.));
+      total += weight;
+      add_node(weight);
+    }
+    for (Cells& cells : cells_) cells.add_node_scores(scores_.data());
+    group_.for_parameters([&, share = 1. / total](Index k) { scores_[k] *= share; });
+    standardised_ = mean;
+    return laplace + log(total);
+  }
+
+  void add_node(Vec weight) {
+    clear(mode_score_);
+    for (Cells& cells : cells_) {
+      cells.add_mode_score(mode_score_.data());
+      cells.add_node(weight, random_effects_.data(), scores_.data());
+    }
+    for (Index j = 0; j < d_; ++j) {
+      Vec *row = &scores_[j * stride()], score = weight * mode_score_[j];
+      for (Index k = 0; k < f_; ++k) row[k] += score * regressors_[k];
+      for (Index k = 0; k < d_; ++k) row[f_ + k] += score * standardised_[k];
+    }
+  }
+
   void write(Vec value) {
-    // Cancels what stopping short of the mode costs.
-    value += dot(d_, step_.data(), ascent_.data());
     const Vec weight = job_.weights ? group_.get(job_.weights, 0) : Vec(1.);
     sums_[0] += select(weight != Vec(0.), weight * value, Vec(0.));
-    std::transform(scores_.begin(), job_.differentiated ? scores_.end() : scores_.begin(),
-                   sums_.begin() + 1, sums_.begin() + 1,
-                   [weight](Vec score, Vec sum) { return fma(weight, score, sum); });
-    for (Index j = 0; j < d_; ++j) standardised_[j] += skew_[j];
+    if (job_.differentiated) {
+      group_.for_parameters([weight, scores = scores_.data(), sums = sums_.data() + 1](Index k) {
+        sums[k] = fma(weight, scores[k], sums[k]);
+      });
+    }
+    if (job_.scores)
+      group_.for_parameters([&](Index k) { group_.put(job_.scores, k, scores_[k]); });
     group_.put_all(job_.values, &value);
-    group_.put_all(job_.scores, scores_.data());
     group_.put_all(job_.standardised, standardised_.data());
     group_.put_all(job_.covariance, inverse_.data());
     group_.put_all(job_.information, information_.data());

@@ -27,10 +27,11 @@ class InterceptSearch {
     const Support& support = cells.equation().support;
     const Binary family = family_;
     const double gap = family.gap();
+    const Index periods = cells.periods();
     const Vec *active = cells.active(), *target = cells.target(),
               *offset = cells.predictor().offset();
     Vec seen(0.), *odds = against_.data();
-    for_periods(against_.size(), [=, &seen, low = support.low()](Index t) {
+    for_periods(periods, [=, &seen, low = support.low()](Index t) {
       odds[t] = select(active[t] > Vec(0.), family.odds_against(offset[t] + mean), Vec(INFINITY));
       seen += active[t] * (target[t] - low);
     });
@@ -41,8 +42,8 @@ class InterceptSearch {
     for (int count = 0; count < kMostSteps && xsimd::any(moving); ++count) {
       const Vec lowered = count ? exp(-gain * surplus) : Vec(1.);
       Vec chances(0.), variances(0.), mixed(0.);
-      for (const Vec against : against_) {
-        const Vec chance = 1. / fma(against, lowered, Vec(1.));
+      for (Index t = 0; t < periods; ++t) {
+        const Vec chance = 1. / fma(odds[t], lowered, Vec(1.));
         const Vec each = xsimd::fnma(chance, chance, chance);
         chances += chance;
         variances += each;

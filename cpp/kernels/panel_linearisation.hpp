@@ -8,9 +8,7 @@ namespace elsewise::ELSEWISE_ISA {
 class Linearisation {
  public:
   Linearisation(const PanelModel& model, Index periods)
-      : model_(model),
-        d_(model.random_effects),
-        periods_(periods),
+      : d_(model.random_effects),
         products_(product_places(model, periods).size(), Vec(0.)),
         cross_(model.parameters.size() * d_),
         weighted_(periods),
@@ -20,7 +18,9 @@ class Linearisation {
 
   void add(UnitGroup& group, const std::vector<Cells>& equations, const Vec* random_effects,
            Vec weight) {
-    std::fill(cross_.begin(), cross_.end(), Vec(0.));
+    begin_ = group.begin();
+    periods_ = group.periods();
+    group.for_parameters([&](Index row) { std::fill_n(cross_.data() + row * d_, d_, Vec(0.)); });
     Vec* product = products_.data();
     for (const Cells& cells : equations) {
       const std::vector<Term>& terms = cells.equation().terms;
@@ -41,7 +41,7 @@ class Linearisation {
           const bool by_period = terms[k].step || terms[l].step;
           add_products(weight * factor(terms[l]) * (l == k ? 0.5 : 1), group.source(terms[l]),
                        by_period, product, 1);
-          product += by_period ? periods_ : 1;
+          product += by_period ? group.most_periods() : 1;
         }
       }
     }
@@ -60,10 +60,10 @@ class Linearisation {
       }
     }
     for (Index j = 0; j < d_; ++j) put_net(group, information + j * d_, job.net_information, j);
-    for (Index row = 0; row < static_cast<Index>(model_.parameters.size()); ++row) {
+    group.for_parameters([&](Index row) {
       put_net(group, cross_.data() + row * d_, job.net_cross, row);
       for (Index k = 0; k < d_; ++k) group.put(job.absorbed, row * d_ + k, absorbed_[k]);
-    }
+    });
   }
 
   void flush(double* products) {
@@ -74,6 +74,7 @@ class Linearisation {
   // Adds scale · weighted · other to one total, or to one for each period.
   void add_products(Vec scale, const Vec* other, bool by_period, Vec* totals, Index stride) const {
     if (!by_period) *totals = fma(scale, dot(periods_, weighted_.data(), other), *totals);
+    if (by_period) totals += begin_ * stride;
     for_periods(by_period ? periods_ : 0, [=, weighted = weighted_.data()](Index t) {
       totals[t * stride] = fma(scale * weighted[t], other[t], totals[t * stride]);
     });
@@ -86,8 +87,8 @@ class Linearisation {
     }
   }
 
-  const PanelModel& model_;
-  const Index d_, periods_;
+  const Index d_;
+  Index begin_ = 0, periods_ = 0;
   Vectors products_, cross_, weighted_;
   Vectors half_, informed_, absorbed_;  // H, ZᵀWZ H, and one parameter's HᵀZᵀWJ.
 };

@@ -16,8 +16,7 @@ template <class Action>
 
 class LinearPredictor {
  public:
-  LinearPredictor(const PanelModel& model, const Equation& equation, UnitGroup& group)
-      : periods_(group.periods()), sums_(1) {
+  LinearPredictor(const PanelModel& model, const Equation& equation, UnitGroup& group) : sums_(1) {
     for (const Term& term : equation.terms) {
       const auto slot =
           std::find(random_effects_.begin(), random_effects_.end(), term.random_effect) -
@@ -30,7 +29,7 @@ class LinearPredictor {
     for (Sum& sum : sums_) {
       const Summand* only = sum.summands.size() == 1 ? &sum.summands[0] : nullptr;
       const bool plain = only && only->step == 0 && *only->coefficient == 1;
-      if (!plain) sum.cells.resize(periods_);
+      if (!plain) sum.cells.resize(group.most_periods());
       sum.values = plain ? only->source : sum.cells.data();
     }
   }
@@ -45,7 +44,9 @@ class LinearPredictor {
   const Vec* design(Index slot) const { return sums_[1 + slot].values; }
 
   // Call once the group has been read.
-  void update() {
+  void update(const UnitGroup& group) {
+    begin_ = group.begin();
+    periods_ = group.periods();
     for (Sum& sum : sums_) {
       if (sum.cells.empty()) continue;
       Index t = 0;
@@ -88,11 +89,11 @@ class LinearPredictor {
   };
 
   template <int Run>
-  static void add_up(Sum& sum, Index first) {
+  void add_up(Sum& sum, Index first) const {
     Vec totals[Run];
     for (Vec& total : totals) total = 0.;
     for (const Summand& each : sum.summands) {
-      const double* coefficient = each.coefficient + first * each.step;
+      const double* coefficient = each.coefficient + (begin_ + first) * each.step;
       for (int i = 0; i < Run; ++i) {
         totals[i] = fma(Vec(coefficient[i * each.step]), each.source[first + i], totals[i]);
       }
@@ -101,7 +102,7 @@ class LinearPredictor {
     for (int i = 0; i < Run; ++i) out[i] = totals[i];
   }
 
-  Index periods_;
+  Index begin_ = 0, periods_ = 0;
   std::vector<Index> random_effects_;
   std::vector<Sum> sums_;  // The offset, and then each slot's column of the design.
 };

@@ -64,6 +64,11 @@ class Random {
     return {select(swapped, cosine, sine), select(swapped, sine, cosine)};
   }
 
+  // A uniform number takes one word, and a normal number or a fork two.
+  void skip(Index words) {
+    while (words-- > 0) next();
+  }
+
   // A stream for a rejection loop. However long the loop runs for the sake of other lanes, this
   // stream moves on by the same amount, which also keeps chains that share a key in step.
   Random fork() {

@@ -42,13 +42,18 @@ template <class A, class B>
   for (Index j = 0; j < d; ++j) x[j] = (x[j] - dot(j, factor + j * d, x)) * factor[j * d + j];
 }
 
-// The same for factor · factorᵀ.
-[[gnu::always_inline]] inline void solve(Index d, const Vec* factor, Vec* x) {
-  solve_lower(d, factor, x);
+// The same for factorᵀ.
+[[gnu::always_inline]] inline void solve_upper(Index d, const Vec* factor, Vec* x) {
   for (Index j = d - 1; j >= 0; --j) {
     for (Index k = j + 1; k < d; ++k) x[j] -= factor[k * d + j] * x[k];
     x[j] *= factor[j * d + j];
   }
+}
+
+// The same for factor · factorᵀ.
+[[gnu::always_inline]] inline void solve(Index d, const Vec* factor, Vec* x) {
+  solve_lower(d, factor, x);
+  solve_upper(d, factor, x);
 }
 
 [[gnu::always_inline]] inline void invert(Index d, const Vec* factor, Vec* inverse) {

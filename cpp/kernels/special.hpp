@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <numeric>
 
 #include "kernels/random.hpp"
 
@@ -29,7 +30,7 @@ inline Vec log_rising(Vec a, Vec b) {
 }
 
 // The derivative of log Γ, for x above zero.
-inline Vec digamma(Vec x) {
+[[gnu::noinline]] inline Vec digamma(Vec x) {
   constexpr double kSeries[] = {1. / 12, -1. / 120, 1. / 252, -1. / 240, 1. / 132, -691. / 32760};
   Vec product(1.), slope(0.);  // Their ratio is Σ 1 / (x + k), at the cost of one division.
   for (int k = 0; k < kStirlingShift; ++k, x += 1.) {
@@ -39,6 +40,25 @@ inline Vec digamma(Vec x) {
   const Vec inverse = 1. / x, square = inverse * inverse;
   return log(x) - 0.5 * inverse - square * polynomial(square, kSeries) - slope / product;
 }
+
+// A function's values at the first few whole numbers, where most counts lie.
+class Tabulated {
+ public:
+  template <class Function>
+  explicit Tabulated(Function function) {
+    std::iota(values_, values_ + kSize, 0.);
+    for (double* at = values_; at < values_ + kSize; at += kLanes) store(at, function(load(at)));
+  }
+
+  static bool covers(Vec x) {
+    return xsimd::all(clamp((x + 0x1p52) - 0x1p52, 0., kSize - 1.) == x);
+  }
+  Vec at(Vec x) const { return Vec::gather(values_, bits_of(x + 0x1p52) & Bits(kSize - 1)); }
+
+ private:
+  static constexpr int kSize = 128;
+  double values_[kSize];
+};
 
 // Each round of a rejection loop accepts at least 70%, so only a lane of NaN gets this far.
 constexpr int kMostRounds = 100;

@@ -8,6 +8,7 @@ from scipy import special, stats
 
 import elsewise as ew
 from elsewise.base import _core
+from elsewise.directed.spans import Spans
 from elsewise.spec.families import SupportTable
 
 FEW_ZEROS = -5
@@ -30,8 +31,9 @@ def cells(family, x, h, shape):
         regressors=np.empty((0, len(x))),
         weights=None,
         precision=None,
+        modes=None,
     )
-    return system, np.array([0, *shape, 1.0]), inputs
+    return system, np.array([0, *shape, 1.0]), inputs, Spans.of(inputs.active[0])
 
 
 def count_law(h, shape):

@@ -195,7 +195,9 @@ def test_a_unit_with_no_likelihood_leaves_its_neighbours_alone(isa):
     features[:, 20] = np.nan
     sound, spoilt = (
         each.integrate(system, point, "standardised").standardised
-        for each in (inputs, replace(inputs, regressors=features))
+        for each in (
+            replace(inputs, regressors=r, modes=None) for r in (inputs.regressors, features)
+        )
     )
     assert np.isnan(spoilt[:, 20]).all()
     assert np.array_equal(np.delete(spoilt, 20, axis=1), np.delete(sound, 20, axis=1))

@@ -43,7 +43,15 @@ class _System(Protocol):
     def term_table(self) -> Integers: ...
 
 @type_check_only
+class _Spans(Protocol):
+    @property
+    def ends(self) -> NDArray[np.int32]: ...
+    @property
+    def order(self) -> Integers | None: ...
+
 class _Inputs(Protocol):
+    @property
+    def modes(self) -> Floats | None: ...
     @property
     def columns(self) -> Sequence[Floats]: ...
     @property
@@ -90,6 +98,7 @@ def arrange_rows(
     units: Integers, times: Integers, periods: Integers, length: int, width: int, /
 ) -> tuple[Integers, int]: ...
 def gather_cells(columns: Floats, rows: Integers, /) -> Floats: ...
+def fill_gaps(values: Floats, backward: bool) -> Floats: ...
 def hash_rows(x: Floats, /) -> Keys: ...
 def column_major(x: Floats, /) -> Floats: ...
 def gram(a: Floats, b: Floats | None = None) -> Floats: ...
@@ -152,13 +161,16 @@ def integrate_panel(
     system: _System,
     parameters: Floats,
     inputs: _Inputs,
+    spans: _Spans,
     known: Floats | None,
     wanted: Sequence[str],
+    rule: Floats | None = None,
 ) -> dict[str, Any]: ...
 def roll_panel(
     system: _System,
     parameters: Floats,
     inputs: _Inputs,
+    spans: _Spans,
     random_effects: Floats,
     keys: Keys | None,
     seed: int,

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from elsewise.base import _core
 from elsewise.base.arrays import Booleans, Floats, Integers, Keys
 
 _BY_UNIT = ("values", "rows", "ids", "keys", "sampling_weights", "included", "clusters", "strata")
@@ -59,6 +60,13 @@ class Grid:
         return bool(self.seen.all())
 
     @cached_property
+    def entry(self) -> Integers:
+        """Each unit's first period with a row."""
+        if self.rows[0].min(initial=0) >= 0:
+            return np.zeros(self.units, np.int64)
+        return (self.rows >= 0).argmax(axis=0)
+
+    @cached_property
     def origin(self) -> Integers:
         """Each unit's first period with an outcome, or with a row if it has no outcome."""
         observed = np.logical_or.reduce(self.seen[: self.outcomes])
@@ -82,9 +90,7 @@ class Grid:
     @cached_property
     def filled(self) -> Floats:
         """`carried`, with a unit's first value before that, and the mean if it has none."""
-        if self.complete:
-            return self.values
-        return np.nan_to_num(carry_forward(self.carried[:, ::-1])[:, ::-1], copy=False).copy()
+        return self.values if self.complete else _core.fill_gaps(self.values, backward=True)
 
     def zeroed(self, column: int) -> Floats:
         values = self.values[column]
@@ -176,11 +182,7 @@ def total_before(cells: NDArray[Any]) -> NDArray[Any]:
 
 def carry_forward(values: Floats) -> Floats:
     """Replaces NaN by the last number before it, along the second axis from the end."""
-    carried = values.copy()
-    for t in range(1, values.shape[-2]):
-        now = carried[..., t, :]
-        np.copyto(now, carried[..., t - 1, :], where=np.isnan(now))
-    return carried
+    return _core.fill_gaps(values, backward=False)
 
 
 def lagged(cells: NDArray[Any], lag: int) -> NDArray[Any]:

@@ -33,6 +33,12 @@ def draw_units(
     return Grid.join(grids.sum(_drawn_units, min(share, 1), chances))
 
 
+def thinned(grid: Grid, share: float) -> Grid:
+    """About a `share` of a block's units, weighted to stand for them all."""
+    (sample,) = _drawn_units(grid, share, None)
+    return replace(sample, sampling_weights=sample.sampling_weights / share)
+
+
 def draw_rows(
     blocks: Blocks[Block], read: Callable[[Block], Rows], share: float, units: int
 ) -> Rows:

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from elsewise.base.arrays import TINY, Booleans, Floats, Integers, sum_by
+from elsewise.base.arrays import TINY, Booleans, Floats, Integers
 from elsewise.data.blocks import Blocks
 from elsewise.data.encoding import Encoder
 from elsewise.data.grid import Grid, lagged
@@ -77,18 +77,27 @@ def describe_succession(succession: Succession, encoder: Encoder) -> str:
 
 
 def _labels(columns: Sequence[Floats] | Floats) -> Integers:
-    return sum((column > 0) * place for place, column in enumerate(columns, 1))  # type: ignore[return-value]
+    return sum((column > 0) * np.uint8(place) for place, column in enumerate(columns, 1))  # type: ignore[return-value,misc]
 
 
 def _count_runs(grid: Grid, columns: Integers, lengths: Sequence[int]) -> tuple[Floats, ...]:
     """For each length, an array with an axis for when a run starts and for each of its periods."""
     size, labels = len(columns) + 1, _labels(grid.values[columns])
-    seen = whole = grid.seen[columns[0]] & (grid.weights > 0)
-    codes, counts = labels, []
-    for length in lengths:
-        starts, kinds = len(codes), size**length
-        dated = codes + kinds * np.arange(starts)[:, None]
-        found = sum_by(dated.ravel(), whole.ravel().astype(float), starts * kinds)
-        counts.append(found.reshape(starts, *[size] * length))
-        codes, whole = codes[:-1] * size + labels[length:], whole[:-1] & seen[length:]
-    return tuple(counts)
+    seen, labels = grid.seen[columns[0]] & (grid.weights > 0), labels.astype(np.uint16)
+    runs = [(labels, seen)]
+    for length in lengths[:-1]:
+        codes, whole = runs[-1]
+        runs.append((codes[:-1] * np.uint16(size) + labels[length:], whole[:-1] & seen[length:]))
+    # A run that goes on has been counted among the longer ones, and most do.
+    counts: list[Floats] = []
+    counted = np.zeros((0, grid.units), bool)
+    for length, (codes, whole) in reversed(list(zip(lengths, runs, strict=True))):
+        fresh, found = whole.copy(), np.zeros((len(codes), *[size] * length))
+        fresh[: len(counted)] &= ~counted
+        if counts:
+            found[: len(counted)] = counts[-1].sum(axis=-1)
+        for t in np.flatnonzero(fresh.any(axis=1)):
+            found[t].flat += np.bincount(codes[t, fresh[t]], minlength=size**length)
+        counts.append(found)
+        counted = whole
+    return tuple(reversed(counts))

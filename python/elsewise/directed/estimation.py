@@ -18,7 +18,7 @@ from elsewise.directed.kernel import Inputs, prepare
 from elsewise.directed.likelihood import Optimum, maximise
 from elsewise.directed.limits import with_window
 from elsewise.directed.pilot import draw_pilot
-from elsewise.directed.quadrature import integrate_finely, laplace_error
+from elsewise.directed.quadrature import fine_rule, laplace_error
 from elsewise.directed.search import ROUGH, OrderSearch
 from elsewise.directed.starts import narrow_start
 from elsewise.directed.system import System
@@ -29,7 +29,7 @@ from elsewise.solve.variance import ClusterSums
 
 # Squared distances to the optimum, in standard errors.
 _TIGHT = 1e-8
-_TIGHT_IF_LARGE = 0.1  # Summed over every parameter, so any one of them is far closer.
+_TIGHT_IF_LARGE = 0.1  # Summed over every parameter, and before a last step that needs no pass.
 # These keep the step that corrects Laplace's method within reach of the Hessian that it uses.
 _LEAST_CURVATURE = 0.1
 _LONGEST_STEP = 0.1
@@ -116,7 +116,7 @@ def _finish(
         hessian = Hessian.at(optimum, pilot)
         start, curvature = optimum.parameters, hessian.for_solver()
         optimum = maximise(everyone, system, start, tolerance=_TIGHT_IF_LARGE, curvature=curvature)
-    parameters = optimum.parameters
+    parameters = optimum.parameters if everyone is None else optimum.ahead
     if error.any():
         step = Hessian.at(optimum, pilot, along=error).solve(error, least=_LEAST_CURVATURE)
         parameters = parameters + step / np.sqrt(max(float(step @ error) / _LONGEST_STEP, 1))
@@ -140,7 +140,7 @@ def _finish_finely(optimum: Optimum, pilot: Inputs, everyone: Blocks[Inputs] | N
     targets = effect_targets(system)[1] if system.design.assignments else np.empty(0, np.int64)
     # Products of scores see how a wider random effect trades against a lower mean, which the
     # solver's stand-in does not. A share of that makes up for having few units.
-    scores = integrate_finely(pilot, system, optimum.parameters)[1]
+    scores = pilot.integrate(system, optimum.parameters, "scores", rule=fine_rule(system)).scores
     share = system.size / (system.size + len(pilot.weights))
     weights = (1 - share) * pilot.weights / pilot.weights.sum()
     matrix = plus_low_rank(optimum.curvature.matrix / (1 / share), scores, weights)
@@ -152,9 +152,15 @@ def _closing_sums(
     inputs: Inputs, system: System, parameters: Floats, solved: Floats, finely: bool
 ) -> tuple[Floats | ClusterSums, Floats, Floats]:
     """Sums of the units' influences, and the totals and counts for `MixedEstimate`'s means."""
-    integral = inputs.integrate(system, parameters, "scores", "standardised", "information")
-    scores = integrate_finely(inputs, system, parameters)[1] if finely else None
-    influences = (solved.T @ (integral.scores if scores is None else scores)).T
+    integral = inputs.integrate(
+        system,
+        parameters,
+        "scores",
+        "standardised",
+        "information",
+        rule=fine_rule(system) if finely else None,
+    )
+    influences = (solved.T @ integral.scores).T
     used = inputs.active[: len(system.outcomes_only.equations)].any(axis=0)
     columns = (np.where(used, inputs.columns[c], np.nan) for c in system.design.interventions)
     everyone = np.ones_like(inputs.weights)

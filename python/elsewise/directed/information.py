@@ -40,12 +40,11 @@ def information(inputs: Inputs, system: System, parameters: Floats) -> tuple[Int
     border[:, :first] = block.reshape(first, first) / 2
 
     absorbed = integral.absorbed
-    absorbed *= np.sqrt(weights)
-    absorbed = absorbed.reshape(size, -1)
     (rows, columns), expanded = integral.places.T, size + len(system.products) + 1
     matrix: Symmetric
     # With many periods, and few units to couple them, the matrix is best left unformed.
-    if size > max(_DENSE_SIZE, 3 * absorbed.shape[1]):
+    if size > max(_DENSE_SIZE, 3 * absorbed[0].size):
+        absorbed = (absorbed * np.sqrt(weights)).reshape(size, -1)
         jacobian, edge = system.jacobian(parameters), sparse.csr_array(border)
         edge.resize(size, size)
         products = sparse.coo_array((integral.products, (rows, columns)), (expanded, expanded))
@@ -57,8 +56,22 @@ def information(inputs: Inputs, system: System, parameters: Floats) -> tuple[Int
             system.contract(dense.reshape(expanded, -1), parameters).T, parameters
         )
         dense[:first] += border
-        matrix = dense + dense.T - absorbed @ absorbed.T
+        matrix = dense + dense.T - _products(absorbed, inputs, system)
     return integral, plus_diagonal(matrix, _shape_curvature(inputs, system, integral))
+
+
+def _products(absorbed: Floats, inputs: Inputs, system: System) -> Floats:
+    """Σ over units of weight × AAᵀ. A unit's A is zero in the periods that it does not span."""
+    size, roots = system.size, np.sqrt(inputs.weights)
+    if inputs.spans.order is None or size <= _DENSE_SIZE:
+        absorbed *= roots
+        return absorbed.reshape(size, -1) @ absorbed.reshape(size, -1).T
+    total, timeless = np.zeros((size, size)), np.delete(np.arange(size), system.by_period.ravel())
+    for units, periods in inputs.spans.bands():
+        rows = np.append(timeless, system.by_period[periods])
+        band = (absorbed[rows[:, None], :, units] * roots[units, None]).reshape(len(rows), -1)
+        total[np.ix_(rows, rows)] += band @ band.T
+    return total
 
 
 def _shape_curvature(inputs: Inputs, system: System, integral: Integral) -> Floats:

@@ -13,6 +13,7 @@ from elsewise.base import _core
 from elsewise.base.arrays import Booleans, Floats, Integers, Keys, no_values
 from elsewise.data.grid import Grid
 from elsewise.directed.columns import derive
+from elsewise.directed.spans import Spans
 from elsewise.directed.system import System
 
 Wanted: TypeAlias = Literal[
@@ -75,6 +76,14 @@ class Inputs:
     precision: Floats | None = None
     """(equations, units): multiplies the precision of a real equation's noise."""
     clusters: Keys | None = None
+    entry: Integers | None = None
+    """Each unit's first row, which its running means start from."""
+    modes: Floats | None = None
+    """(random effects, units): the core leaves each mode here, and starts its next search there."""
+
+    @cached_property
+    def spans(self) -> Spans:
+        return Spans.of(np.logical_or.reduce(self.active), self.entry)
 
     @cached_property
     def counts(self) -> Integers:
@@ -87,9 +96,14 @@ class Inputs:
         parameters: Floats,
         *wanted: Wanted,
         known: Floats | None = None,
+        rule: Floats | None = None,
     ) -> Integral:
-        """With `known` standardised random effects, the likelihood is conditional on them."""
-        results = _core.integrate_panel(system, system.expand(parameters), self, known, wanted)
+        """With `known` standardised random effects, the likelihood is conditional on them.
+
+        With a `rule` they are integrated out by quadrature, and not by Laplace's method.
+        """
+        model = system, system.expand(parameters), self, self.spans
+        results = _core.integrate_panel(*model, known, wanted, rule)
         for name in results.keys() & {"gradient", "scores", "absorbed", "net_cross"}:
             results[name] = system.contract(results[name], parameters)
         return Integral(**results)
@@ -105,10 +119,10 @@ class Inputs:
         densities: bool = False,
     ) -> Paths:
         """Draws the active cells in time order; without `keys`, sets each to its mean."""
-        expanded = system.expand(parameters)
-        return Paths(
-            **_core.roll_panel(system, expanded, self, random_effects, keys, seed, densities)
-        )
+        # Densities are of the held cells, wherever those lie.
+        spans = Spans.of(np.ones(self.active.shape[1:], bool)) if densities else self.spans
+        model = system, system.expand(parameters), self, spans
+        return Paths(**_core.roll_panel(*model, random_effects, keys, seed, densities))
 
 
 def prepare(grid: Grid, system: System) -> Inputs:
@@ -119,4 +133,6 @@ def prepare(grid: Grid, system: System) -> Inputs:
         regressors.reshape(-1, grid.units),
         grid.weights,
         clusters=grid.clusters,
+        entry=grid.entry if any(system.averaged) else None,
+        modes=np.full((len(system.random_effects), grid.units), np.nan),
     )

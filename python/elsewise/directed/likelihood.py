@@ -13,7 +13,7 @@ from elsewise.data.grid import count_along_units
 from elsewise.directed.design import PanelDesign
 from elsewise.directed.information import information
 from elsewise.directed.kernel import Inputs
-from elsewise.directed.quadrature import integrate_finely
+from elsewise.directed.quadrature import fine_rule
 from elsewise.directed.system import Equation, RandomEffect, System, is_real
 from elsewise.solve.curvature import Curvature
 from elsewise.solve.low_rank import Symmetric, plus_diagonal, plus_low_rank
@@ -47,6 +47,8 @@ class Optimum:
     curvature: Curvature
     """Like the gradient, of the mean over units."""
     units: float
+    ahead: Floats
+    """The parameters after one more step."""
 
 
 class PanelObjective:
@@ -159,15 +161,14 @@ def _sums(
     inputs: Inputs, system: System, parameters: Floats, curvature: bool, finely: bool
 ) -> _Sums:
     with np.errstate(invalid="ignore", over="ignore"):  # A wild trial step is rejected by value.
+        matrix: Symmetric = np.empty(0)
         if curvature:
             integral, matrix = information(inputs, system, parameters)
-        else:
-            integral, matrix = inputs.integrate(system, parameters, "gradient"), np.empty(0)
+        if finely or not curvature:
+            rule = fine_rule(system) if finely else None
+            integral = inputs.integrate(system, parameters, "gradient", rule=rule)
         if not np.abs(integral.gradient).max() < 1e100:
             return -np.inf, np.zeros_like(parameters), matrix
-        if finely:
-            values, scores = integrate_finely(inputs, system, parameters)
-            return float(values @ inputs.weights), scores @ inputs.weights, matrix
     return integral.value, integral.gradient, matrix
 
 
@@ -267,4 +268,5 @@ def maximise(
         objective, start, tolerance=tolerance / units, curvature=curvature, jumps=jumps
     )
     deviance = 2 * units * minimum.value
-    return Optimum(system, minimum.point, deviance, objective.gradient, minimum.curvature, units)
+    rest = objective.gradient, minimum.curvature, units, minimum.ahead
+    return Optimum(system, minimum.point, deviance, *rest)

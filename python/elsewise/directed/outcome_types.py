@@ -103,11 +103,18 @@ def _goes_on(grid: Grid, encoder: Encoder, column: int) -> Booleans:
 
 
 def _count_values(grid: Grid, encoder: Encoder, column: int) -> tuple[int, int, int, list[float]]:
-    """How many are negative, how many are no count, how many there are, and the largest."""
-    x = grid.values[column][grid.seen[column] & grid.included]
+    """How many are negative, how many are no count, how many there are, and the largest.
+
+    A negative value settles the family, so the other figures then stay unexamined.
+    """
     counts = Count().rescaled(encoder.centre[column], encoder.scale[column])
-    negative, fractional = np.sum(x < counts.low * (1 + 1e-15)), np.sum(~counts.contains(x))
-    return int(negative), int(fractional), len(x), [counts.natural(x).max(initial=0)]
+    if negative := np.count_nonzero(
+        (grid.values[column] < counts.low * (1 + 1e-15)) & grid.included
+    ):
+        return int(negative), int(negative), 0, []
+    x = grid.values[column][grid.seen[column] & grid.included]
+    top = counts.natural(x.max(initial=counts.low))
+    return 0, int(np.count_nonzero(~counts.contains(x))), len(x), [float(top)]
 
 
 def _sample_share(grids: Blocks[Grid], cells: int) -> float:

@@ -6,6 +6,7 @@ effect keeps some of their confounding: about 4% of it with eight binary outcome
 
 from __future__ import annotations
 
+import functools
 from statistics import NormalDist
 
 import numpy as np
@@ -20,26 +21,13 @@ _PAIRS = 48
 def laplace_error(inputs: Inputs, system: System, parameters: Floats) -> tuple[float, Floats]:
     """The log-likelihood and its gradient less Laplace's."""
     laplace = inputs.integrate(system, parameters, "gradient")
-    values, scores = integrate_finely(inputs, system, parameters)
-    return float(
-        values @ inputs.weights
-    ) - laplace.value, scores @ inputs.weights - laplace.gradient
+    fine = inputs.integrate(system, parameters, "gradient", rule=fine_rule(system))
+    return fine.value - laplace.value, fine.gradient - laplace.gradient
 
 
-def integrate_finely(inputs: Inputs, system: System, parameters: Floats) -> tuple[Floats, Floats]:
-    """Each unit's log-likelihood and scores, by adaptive quadrature about Laplace's posterior."""
-    laplace = inputs.integrate(system, parameters, "standardised", "covariance", "values")
-    root = covariance_root(laplace.covariance)
-    base = np.log(root.diagonal()).sum(axis=1) - laplace.values
-    scores, total = np.zeros((system.size, len(base))), np.zeros(len(base))
-    for node, share in zip(*_rule(len(system.random_effects)), strict=True):
-        standardised = laplace.standardised + node @ root
-        given = inputs.integrate(system, parameters, "values", "scores", known=standardised)
-        ratio = base + given.values + (node @ node - np.sum(standardised**2, axis=0)) / 2
-        weight = share * np.exp(np.clip(ratio, -300, 300))
-        scores += weight * given.scores
-        total += weight
-    return laplace.values + np.log(total), scores / total
+def fine_rule(system: System) -> Floats:
+    """For `Inputs.integrate`: a row for each point, with its weight first."""
+    return _rule(len(system.random_effects))
 
 
 def covariance_root(covariance: Floats) -> Floats:
@@ -48,7 +36,8 @@ def covariance_root(covariance: Floats) -> Floats:
     return np.ascontiguousarray(np.linalg.cholesky(padded).transpose(1, 2, 0))
 
 
-def _rule(dimension: int) -> tuple[Floats, Floats]:
+@functools.cache
+def _rule(dimension: int) -> Floats:
     """Evenly spread points and their weights, with a standard normal's first three moments.
 
     They are spread wider than a normal sample, since a posterior has heavier tails.
@@ -61,7 +50,7 @@ def _rule(dimension: int) -> tuple[Floats, Floats]:
     weights /= weights.sum()
     left, _, right = np.linalg.svd(points * np.sqrt(weights), full_matrices=False)
     points = left @ right / np.sqrt(weights)
-    return np.concatenate([points, -points]), np.tile(weights[:, 0] / 2, 2)
+    return np.block([[weights / 2, points], [weights / 2, -points]])
 
 
 def _primes(count: int) -> list[int]:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
 from elsewise.base.arrays import Booleans, Floats, Keys
 from elsewise.base.keys import mix
 from elsewise.base.progress import advance
-from elsewise.data.grid import Grid, from_first, lagged
+from elsewise.data.grid import Grid, from_first, lagged, total_before
 from elsewise.data.plans import Plan
 from elsewise.data.rules import Rule
 from elsewise.directed.columns import Planned, derive
@@ -148,7 +148,10 @@ class Simulator:
         posterior, drawn = self.posterior, [equation.column for equation in self.system.equations]
         precision = None if posterior.precision is None else posterior.precision[drawn]
         rest = posterior.regressors, self.grid.weights, precision
-        return PlannedInputs(columns, self.free[drawn], *rest, rules=plan.rules)
+        active = self.free[drawn]
+        if not self.fit.design.events:  # Only an event's chance is followed past a unit's rows.
+            active &= from_first(self.grid.rows[::-1] >= 0)[::-1]
+        return PlannedInputs(columns, active, *rest, rules=plan.rules)
 
     def expected(self, paths: Paths) -> Floats:
         """Each outcome's mean given the path before it, encoded: (outcomes, periods, units).
@@ -184,19 +187,19 @@ class Simulator:
         `outcomes` holds what became of each event in the earlier periods.
         """
         design = self.fit.design
-        low, high = np.array([design.supports[e].levels for e in design.events]).T[..., None, None]
-        chances, happens = (
-            (x[list(design.events)] - low) / (high - low) for x in (cells, outcomes)
-        )
+        events = list(design.events)
+        low, high = np.array([design.supports[e].levels for e in events]).T[..., None, None]
+        stays = (high - outcomes[events]) / (high - low)
         alive = np.ones(cells.shape[1:])
-        for t, survives in enumerate(np.prod(1 - happens, axis=0)[:-1]):
-            alive[t + 1] = alive[t] * survives
-        zeros = np.array(design.zeros)[:, None, None]
-        result = zeros + alive * (cells - zeros)
-        for k, e in enumerate(design.events):
-            earlier = lagged(np.cumsum(alive * happens[k], axis=0), 1)
-            result[e] = low[k] + (high[k] - low[k]) * (earlier + alive * chances[k])
-            alive = alive * (1 - happens[k])  # A competing event can no longer happen.
+        for t, survives in enumerate(reduce(np.multiply, stays)[:-1]):
+            np.multiply(alive[t], survives, out=alive[t + 1])
+        result = np.empty(cells.shape)
+        for e in (e for e in range(len(cells)) if e not in events):
+            result[e] = design.zeros[e] + alive * (cells[e] - design.zeros[e])
+        for k, e in enumerate(events):
+            result[e] = total_before(alive * (outcomes[e] - low[k])) + alive * (cells[e] - low[k])
+            result[e] += low[k]
+            alive *= stays[k]  # A competing event can no longer happen.
         return result
 
     def linear_means(self, inputs: Inputs) -> Floats:

@@ -52,6 +52,8 @@ class Minimum:
     decrement: float
     passes: int
     curvature: Curvature
+    ahead: Floats
+    """Where the next step would lead: nearer still, but not evaluated."""
 
 
 def minimise(
@@ -83,9 +85,9 @@ def minimise(
         direction = quasi_newton_direction(here.gradient, curvature.solve, history)
         decrement = -float(here.gradient @ direction)
         if abs(decrement) <= tolerance or steps == enough_steps:
-            return Minimum(point, here.value, decrement, passes, curvature)
+            return Minimum(point, here.value, decrement, passes, curvature, point + direction)
         if halvings <= _ROOMY:
-            roomy = Minimum(point, here.value, decrement, passes, curvature)
+            roomy = Minimum(point, here.value, decrement, passes, curvature, point)
         # A new curvature costs several passes, so each one that fails to help buys a longer wait.
         age += 1
         refresh = age >= patience and decrement > 0.05 * min(previous, 4 * max(abs(here.value), 1))

@@ -26,6 +26,7 @@ from elsewise.data.contrasts import (
 )
 from elsewise.data.encoding import Encoder
 from elsewise.data.grid import Grid, from_first, lagged
+from elsewise.data.sampling import thinned
 from elsewise.directed.answers.groups import GroupFit, Groups, labels_of
 from elsewise.directed.estimation import MixedEstimate
 from elsewise.directed.fit import Fit
@@ -36,6 +37,7 @@ from elsewise.directed.uncertainty import EffectCovariance
 
 _PATHS = 2**16  # These leave an average a small part of its standard error.
 _SCORED_PATHS = 8192
+_SCORED_UNITS = 2 * _SCORED_PATHS  # Of each group. A gradient serves only the standard error.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +58,8 @@ class Draws(NamedTuple):
 
     means: int
     scored: int
+    share: float = 1.0
+    """Of the units: those that the gradient is taken over."""
 
 
 @dataclass(frozen=True)
@@ -97,7 +101,11 @@ class Effects:
         units, (periods, *_) = blocks.fixed_sum(_size)
         fit = self.fit.extended(periods)
         freed = self._free(blocks, fit, contrast, grouping)
-        sums = blocks.sum(self._sums, contrast, grouping, self._draws(units, contrast), freed)
+        draws = self._draws(units, contrast)
+        if units > _SCORED_UNITS and not (fit.design.linear or self.estimate.model_based):
+            sizes = blocks.sum(self._units_by_group, contrast, grouping)
+            draws = draws._replace(share=_SCORED_UNITS / sizes[sizes > 0].min(initial=units))
+        sums = blocks.sum(self._sums, contrast, grouping, draws, freed)
         counts, means, moments, gradients, left_out = sums
         if not len(groups := np.flatnonzero(counts)):
             return replace(NO_AVERAGES, left_out=left_out)
@@ -159,6 +167,10 @@ class Effects:
         means = DRAWS if self.estimate.model_based else min(enough, DRAWS)
         return Draws(means, min(math.ceil(_SCORED_PATHS / units), DRAWS))
 
+    def _units_by_group(self, grid: Grid, contrast: Contrast, grouping: Grouping) -> Floats:
+        cells = self.compared(grid, contrast, grouping)
+        return (cells.total(cells.counted) * np.ones(cells.grid.units) > 0).sum(axis=1, dtype=float)
+
     def _sums(
         self,
         grid: Grid,
@@ -170,9 +182,12 @@ class Effects:
         fit, parts = freed.fit if freed else self.fit.extended(grid.periods), []
         for piece in freed.groups.pieces(grid) if freed else [grid]:
             cells = self.compared(piece, contrast, grouping)
-            counts, means, variances, gradients = self._comparison(cells, fit, contrast).totals(
-                draws
-            )
+            scored = draws.scored if draws.share >= 1 else 0
+            totals = self._comparison(cells, fit, contrast).totals(Draws(draws.means, scored))
+            counts, means, variances, gradients = totals
+            if not scored:
+                sample = self.compared(thinned(piece, draws.share), contrast, grouping)
+                gradients = self._comparison(sample, fit, contrast).totals(draws).gradients
             weights = cells.grid.sampling_weights
             moments = np.array([variances / counts.clip(1) ** k @ weights**2 for k in range(3)])
             parts.append((counts @ weights, means @ weights, moments, gradients, cells.omitted))

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from elsewise.base import _core
 from elsewise.base.arrays import Booleans, Floats, Integers
 from elsewise.data.blocks import Blocks, add
 from elsewise.data.contrasts import (
@@ -24,7 +25,7 @@ from elsewise.data.contrasts import (
     by_exposure,
     by_period,
 )
-from elsewise.data.grid import Grid, carry_forward
+from elsewise.data.grid import Grid
 from elsewise.directed.columns import Source
 from elsewise.directed.fit import Fit
 from elsewise.directed.information import information
@@ -35,7 +36,7 @@ from elsewise.solve.curvature import Curvature
 from elsewise.solve.smooth import Evaluation, minimise
 from elsewise.solve.variance import ClusterSums, influence_products
 
-_TOLERANCE = 1e-5  # In squared standard errors.
+_TOLERANCE = 1e-2  # In squared standard errors, before a last step that needs no pass.
 _PIECE_CELLS = 2**22
 
 
@@ -54,10 +55,14 @@ class Groups:
 
     def pieces(self, grid: Grid) -> Iterator[Grid]:
         """With the indicators, in parts small enough to hold them all."""
-        step = max(_PIECE_CELLS // grid.periods // len(self.system.sources), 1)
+        step = self.piece_units(grid)
         for first in range(0, grid.units, step):
-            piece = grid.take(np.arange(first, min(first + step, grid.units)))
+            units = np.arange(first, min(first + step, grid.units))
+            piece = grid if grid.units <= step else grid.take(units)
             yield replace(piece, values=np.concatenate([piece.values, self._indicators(piece)]))
+
+    def piece_units(self, grid: Grid) -> int:
+        return max(_PIECE_CELLS // grid.periods // len(self.system.sources), 1)
 
     def _indicators(self, grid: Grid) -> Booleans:
         chosen = self.contrast.chosen
@@ -128,7 +133,8 @@ class GroupFit:
 
     @classmethod
     def of(cls, grids: Blocks[Grid], groups: Groups) -> GroupFit:
-        objective = _Objective(grids, groups)
+        blocks = grids.map(_Pieces.of, groups)
+        objective = _Objective(blocks, groups)
         found = minimise(
             objective,
             objective.start[objective.free],
@@ -136,8 +142,8 @@ class GroupFit:
             jumps=groups.system.jumps,
             curvature=Curvature(objective.matrix / objective.units),
         )
-        parameters, directions = objective.placed(found.point), objective.directions
-        products = grids.sum(_score_products, groups, parameters, directions)
+        parameters, directions = objective.placed(found.ahead), objective.directions
+        products = blocks.sum(_score_products, parameters, directions)
         moved = directions[objective.free]
         modelled = np.asarray(np.linalg.inv(moved.T @ objective.matrix @ moved), float)
         if isinstance(products, ClusterSums):
@@ -156,17 +162,39 @@ class GroupFit:
         return np.max([np.sum(along * (each @ along), axis=0) for each in self.covariances], axis=0)
 
 
+@dataclass(frozen=True)
+class _Pieces:
+    """A block as the core reads it: kept if it is one piece, and else made again for each pass."""
+
+    grid: Grid
+    groups: Groups
+    kept: tuple[Inputs, ...] = ()
+
+    @classmethod
+    def of(cls, grid: Grid, groups: Groups) -> _Pieces:
+        pieces = cls(grid, groups)
+        return (
+            replace(pieces, kept=(*pieces,)) if grid.units <= groups.piece_units(grid) else pieces
+        )
+
+    def __iter__(self) -> Iterator[Inputs]:
+        design, system = self.groups.fit.design, self.groups.system
+        made = (prepare(design.read(piece), system) for piece in self.groups.pieces(self.grid))
+        return iter(self.kept or made)
+
+
 class _Objective:
     """Minus the log-likelihood and the groups' prior, tilted so that the fit is its minimum in the
     fit's own parameters. On fewer units than were fitted, those are held as firmly as before.
     """
 
-    def __init__(self, grids: Blocks[Grid], groups: Groups) -> None:
-        self.grids, self.groups, system = grids, groups, groups.system
+    def __init__(self, blocks: Blocks[_Pieces], groups: Groups) -> None:
+        self.blocks, system = blocks, groups.system
         size = groups.fit.system.size
         self.start = np.append(groups.fit.parameters, np.zeros(system.size - size))
         self.free = _mean_parameters(system)
-        self.units, score, matrix = grids.sum(_linearised, groups, self.start)
+        self.units, value, score, matrix = blocks.sum(_linearised, self.start)
+        self._at_start = value, score
         score, matrix = score[self.free], matrix[np.ix_(self.free, self.free)]
         old, new = np.flatnonzero(self.free < size), np.flatnonzero(self.free >= size)
         self.prior = np.diag(np.append(prior_precisions(system)[self.free[old]], groups.precisions))
@@ -184,8 +212,10 @@ class _Objective:
         return parameters
 
     def evaluate(self, point: Floats, *, curvature: bool) -> Evaluation:
-        value, score = self.grids.sum(_likelihood, self.groups, self.placed(point))
         step = point - self.start[self.free]
+        value, score = (
+            self.blocks.sum(_likelihood, self.placed(point)) if step.any() else self._at_start
+        )
         slope = self.prior @ step
         loss = float(step @ (self.tilt + slope / 2)) - value
         gradient = self.tilt + slope - score[self.free]
@@ -200,33 +230,25 @@ def _mean_parameters(system: System) -> Integers:
     return np.flatnonzero(free)
 
 
-def _inputs(grid: Grid, groups: Groups) -> Iterator[Inputs]:
-    return (prepare(groups.fit.design.read(piece), groups.system) for piece in groups.pieces(grid))
-
-
-def _linearised(grid: Grid, groups: Groups, parameters: Floats) -> tuple[float, Floats, Floats]:
-    total = 0.0, 0.0, 0.0
-    for inputs in _inputs(grid, groups):
-        integral, matrix = information(inputs, groups.system, parameters)
+def _linearised(pieces: _Pieces, parameters: Floats) -> tuple[float, float, Floats, Floats]:
+    total = 0.0, 0.0, 0.0, 0.0
+    for inputs in pieces:
+        integral, matrix = information(inputs, pieces.groups.system, parameters)
         dense = matrix @ np.eye(len(parameters))
-        total = add(total, (inputs.weights.sum(), integral.gradient, dense))
+        total = add(total, (inputs.weights.sum(), integral.value, integral.gradient, dense))
     return total  # type: ignore[return-value]
 
 
-def _likelihood(grid: Grid, groups: Groups, parameters: Floats) -> tuple[float, Floats]:
-    parts = [
-        each.integrate(groups.system, parameters, "gradient") for each in _inputs(grid, groups)
-    ]
+def _likelihood(pieces: _Pieces, parameters: Floats) -> tuple[float, Floats]:
+    parts = [each.integrate(pieces.groups.system, parameters, "gradient") for each in pieces]
     return sum(part.value for part in parts), np.sum([part.gradient for part in parts], axis=0)
 
 
-def _score_products(grid: Grid, groups: Groups, parameters: Floats, directions: Floats) -> Any:
+def _score_products(pieces: _Pieces, parameters: Floats, directions: Floats) -> Any:
     """With clusters, the scores' totals in each."""
-    parts = [
-        each.integrate(groups.system, parameters, "scores").scores.T @ directions
-        for each in _inputs(grid, groups)
-    ]
-    scores = np.vstack(parts) * grid.weights[:, None]
+    grid, system = pieces.grid, pieces.groups.system
+    parts = [directions.T @ each.integrate(system, parameters, "scores").scores for each in pieces]
+    scores = (np.hstack(parts) * grid.weights).T
     return (
         influence_products(scores)
         if grid.clusters is None
@@ -239,5 +261,4 @@ def labels_of(cells: ComparedCells, grouping: Grouping) -> Integers:
     labels, grid = cells.labels, cells.grid
     if labels.shape != grid.rows.shape or grouping.label is by_exposure or grid.rows.min() >= 0:
         return labels
-    forward = carry_forward(np.where(grid.rows >= 0, labels, np.nan))
-    return carry_forward(forward[::-1])[::-1].astype(np.int64)
+    return _core.fill_gaps(np.where(grid.rows >= 0, labels, np.nan), backward=True).astype(np.int64)

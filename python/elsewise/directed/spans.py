@@ -1,0 +1,50 @@
+"""The periods that each unit of a block spans, so that work follows the rows that exist."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from elsewise.base.arrays import Booleans, Integers
+from elsewise.data.grid import from_first
+
+_WORTH_SORTING = 0.75  # Of the cells in the longest span. Sorted units cost more to read.
+_SORTED_TOGETHER = 32  # Units for each period: enough to find their like, and to stay in cache.
+_BAND = 128  # Units.
+
+
+@dataclass(frozen=True)
+class Spans:
+    ends: NDArray[np.int32]
+    """(2, units): a unit's first period, and the one after its last."""
+    order: Integers | None = None
+    """The units with like spans side by side, if they differ enough for that to pay."""
+
+    @classmethod
+    def of(cls, cells: Booleans, entry: Integers | None = None) -> Spans:
+        """Of (periods, units) cells, and from no later than each unit's `entry`."""
+        periods, units = cells.shape
+        last = _periods_from_first(cells[::-1])
+        first = periods - _periods_from_first(cells)
+        ends = np.array([first if entry is None else np.minimum(first, entry), last], np.int32)
+        longest = last.max(initial=0) - ends[0].min(initial=periods)
+        if (last - ends[0]).clip(0).sum() >= _WORTH_SORTING * longest * units:
+            return cls(ends)
+        # Short units go by their start, so that a long one joins its like and not its neighbours.
+        doublings = np.frexp((last - ends[0]).clip(0))[1]
+        near = np.arange(units) // (_SORTED_TOGETHER * periods)
+        keys = (key.astype(np.min_scalar_type(key.max())) for key in (*ends[::-1], doublings, near))
+        return cls(ends, np.lexsort(tuple(keys)))
+
+    def bands(self) -> Iterator[tuple[Integers, slice]]:
+        """Sets of units, each with the periods that it spans."""
+        assert self.order is not None
+        for units in np.split(self.order, range(_BAND, len(self.order), _BAND)):
+            yield units, slice(self.ends[0, units].min(), self.ends[1, units].max())
+
+
+def _periods_from_first(cells: Booleans) -> NDArray[np.int32]:
+    return from_first(cells).sum(axis=0, dtype=np.min_scalar_type(len(cells))).astype(np.int32)
