@@ -207,7 +207,8 @@ def test_a_unit_with_no_likelihood_leaves_its_neighbours_alone(isa):
 def test_a_long_panels_curvature_is_the_dense_one_unformed(case, monkeypatch):
     frame, order, options = CASES[case]
     grid, system, point = at_random(frame(), order, **options)
-    blocks = Blocks([prepare(grid.take(np.array([k])), system) for k in range(3)])
+    units = (prepare(grid.take(np.array([k])), system) for k in range(3))
+    blocks = Blocks([replace(each, modes=None) for each in units])  # Both from the same start.
     monkeypatch.setattr(information, "_DENSE_SIZE", np.inf)
     dense = PanelObjective(blocks, system).at(point, curvature=True).hessian
     monkeypatch.setattr(information, "_DENSE_SIZE", 0)
