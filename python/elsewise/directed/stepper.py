@@ -69,23 +69,27 @@ class Stepper:
         self.means = np.array([self.columns[target] for target in self._targets])
         states, rest = system.rolling_order[: design.states], system.rolling_order[design.states :]
 
-        def advance(outcomes: list[int], t: int) -> None:
-            if reference is None:
-                return self._draw(t, self._with_gates(outcomes, active[:, t]), keys)
-            for e in outcomes:
-                self._keep(e, t, reference, keys)
+        early = self._equations_of(states)
+
+        def advance(outcomes: list[int], equations: Booleans, t: int) -> None:
+            if reference is not None:
+                for e in outcomes:
+                    self._keep(e, t, reference, keys)
+            elif outcomes:
+                self._draw(t, active[:, t] & equations, keys)
 
         for t in np.flatnonzero(active.any(axis=(0, 2)) | ruled.any(axis=1)).tolist():
-            advance(states, t)
+            advance(states, early, t)
             for rule in rules if ruled[t].any() else ():
                 self._set(rule, rule.decide(self._read, t, keys), t, ruled[t])
-            advance(rest, t)
+            advance(rest, ~early, t)
 
-    def _with_gates(self, outcomes: list[int], cells: Booleans) -> Booleans:
-        return cells & np.array([[e.column in outcomes] for e in self.system.equations])
+    def _equations_of(self, outcomes: list[int]) -> Booleans:
+        """(equations, 1): their own, and their gates."""
+        return np.array([[e.column in outcomes] for e in self.system.equations])
 
     def _draw(self, t: int, active: Booleans, keys: Keys) -> None:
-        if not active.any():
+        if not (drawn := np.nonzero(active.any(axis=1))[0].tolist()):
             return
         system, parameters = self.system, self.parameters.copy()
         parameters[system.by_period[0]] = parameters[system.by_period[t]]
@@ -93,7 +97,7 @@ class Stepper:
         columns = [self.columns[source][max(t - lag, 0), None] for source, lag in reads]
         now = replace(self.inputs, columns=columns, active=active[:, None])
         paths = now.roll(flat, parameters, self.random_effects, keys, seed=t)
-        for e in np.flatnonzero(active.any(axis=1)).tolist():
+        for e in drawn:
             self._store(e, t, paths.values[e, 0], active[e])
             self.means[e, t] = paths.means[e, 0]
 
@@ -113,7 +117,7 @@ class Stepper:
             self.columns[target][t] = reference.columns[target][t] + change
             self.means[e, t] = reference.means[e, t] + change
             return
-        fresh = self._with_gates([e], active & reference.drawn[:, t])
+        fresh = self._equations_of([e]) & active & reference.drawn[:, t]
         seen = active[e] & ~fresh[e]
         for rival in system.design.events if e in system.design.events else ():
             if rival < e:  # It came first, so the reference does not say if this one would have.

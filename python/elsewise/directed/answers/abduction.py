@@ -37,16 +37,19 @@ class _Replicas(Replicas):
     simulator: Abducted
 
     def _step(self, tiled: PlannedInputs, random_effects: Floats) -> SteppedPaths:
-        simulator = self.simulator
-        system, fit, observed = simulator.system, simulator.fit, self.tile(simulator.observed)
-        ruled = Plan(start=simulator.start).ruled(simulator.grid, fit.order.window)
-        ruled = np.tile(ruled, self.count)
-        record, planned = (
-            Stepper(system, fit.parameters, inputs, random_effects, np.empty(0))
-            for inputs in (observed, tiled)
-        )
-        record.run((), ruled, self.keys)
-        reference = Reference(record.columns, record.means, observed.active)
-        planned.run(tiled.rules, ruled, self.keys, reference)
-        values = np.array([planned.columns[c] for c in system.equation_table[:, 0]])
-        return SteppedPaths(values, planned.means, columns=planned.columns)
+        observed = self.tile(self.simulator.observed)
+        record = super()._step(observed, random_effects)
+        return stepped(self, tiled, Reference(record.columns, record.means, observed.active))
+
+
+def stepped(batch: Replicas, tiled: PlannedInputs, reference: Reference) -> SteppedPaths:
+    """A batch's paths under a plan, with the noise of the `reference`."""
+    simulator, grid, fit = batch.simulator, batch.simulator.grid, batch.simulator.fit
+    predictors = np.concatenate([tiled.regressors, batch.standardised])
+    random_effects = simulator.system.random_effect_map(fit.parameters) @ predictors
+    ruled = np.tile(Plan(start=simulator.start).ruled(grid, fit.order.window), batch.count)
+    groups = np.tile(grid.values[len(fit.design.supports) :], batch.count)
+    stepper = Stepper(simulator.system, fit.parameters, tiled, random_effects, groups)
+    stepper.run(tiled.rules, ruled, batch.keys, reference)
+    values = np.array([stepper.columns[c] for c in simulator.system.equation_table[:, 0]])
+    return SteppedPaths(values, stepper.means, columns=stepper.columns)

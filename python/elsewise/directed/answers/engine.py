@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from elsewise.base.arrays import Booleans, Floats
 from elsewise.data.blocks import Blocks
-from elsewise.data.contrasts import Averages
+from elsewise.data.contrasts import Averages, ComparedCells, Contrast, Grouping
 from elsewise.data.engines import Coefficient, Residuals
 from elsewise.data.grid import Grid
 from elsewise.data.plans import Plan
@@ -18,15 +19,21 @@ from elsewise.data.roles import Roles
 from elsewise.directed.absorbed import require_absorbed
 from elsewise.directed.answers import predictions
 from elsewise.directed.answers.abduction import Abducted
-from elsewise.directed.answers.effects import Effects
+from elsewise.directed.answers.effects import Comparison, Draws, Effects
+from elsewise.directed.answers.linear_rules import QUARTET, LinearRuleComparison
 from elsewise.directed.answers.residuals import residuals
 from elsewise.directed.answers.steps import is_stable, linear_step, simulated_step
 from elsewise.directed.design import LEAST_SWITCHERS, learn_design
 from elsewise.directed.estimation import estimate
+from elsewise.directed.fit import Fit
 from elsewise.directed.imputation import impute
 from elsewise.directed.interactions import label
 from elsewise.directed.simulator import Simulator
 from elsewise.directed.system import NONE, is_real
+
+_LEAST_PATHS = 2048  # Fewer would save nothing: the calls then cost more than the paths.
+_PATHS_PER_STRENGTH = 12  # Simulation then adds 1% or 2% to an average's error.
+_CANCELLING = 4  # Two plans that both vary give about the same, so their effect's error is small.
 
 
 @dataclass(frozen=True)
@@ -51,6 +58,12 @@ class DynamicEngine(Effects):
 
     def require_answerable(self, grids: Blocks[Grid]) -> None:
         require_absorbed(grids, self.fit.design, self.encoder.columns)
+
+    def averages(self, blocks: Blocks[Grid], contrast: Contrast, grouping: Grouping) -> Averages:
+        return super().averages(blocks, _unfollowed(contrast), grouping)
+
+    def unit_effects(self, block: Grid, contrast: Contrast, overall: Averages) -> Averages:
+        return super().unit_effects(block, _unfollowed(contrast), overall)
 
     def follow(self, grid: Grid, plan: Plan) -> dict[int, Floats]:
         return predictions.interventions(self._simulator(grid, plan), plan, self.seed)
@@ -218,6 +231,36 @@ class DynamicEngine(Effects):
     def _additive(self) -> bool:
         return self.fit.design.linear and not self.fit.order.interactions
 
+    def _linear_rules(self, contrast: Contrast) -> bool:
+        return self.fit.design.linear and bool(contrast.first.rules + contrast.second.rules)
+
+    def _comparison(self, cells: ComparedCells, fit: Fit, contrast: Contrast) -> Comparison:
+        kind = LinearRuleComparison if self._linear_rules(contrast) else Comparison
+        return kind(cells, fit, contrast, self.seed)
+
+    def _draws(self, units: int, contrast: Contrast) -> Draws:
+        """Real outcomes' noise cancels between two plans, and only a rule's choices vary.
+
+        For any number of units, that adds to an average's variance in proportion to a strength:
+        the squared responses to a deviation of the intervention, over the noise's variance.
+        """
+        usual = super()._draws(units, contrast)
+        if not self._linear_rules(contrast):
+            return usual
+        system = self.fit.system.outcomes_only
+        shapes = [system.places["shape", equation].start for equation in system.equations]
+        strength = sum(
+            float((2 * coupling) ** 2 @ np.exp(-self.fit.parameters[shapes]))
+            for (column, _), coupling in self.couplings().items()
+            if column in contrast.changed
+        )
+        units = units if contrast.chosen is None else len(contrast.chosen)
+        if not (_constant(contrast.first) or _constant(contrast.second)):
+            strength *= _CANCELLING
+        paths = min(max(_PATHS_PER_STRENGTH * strength, _LEAST_PATHS / units), usual.means)
+        scored = min(max(_LEAST_PATHS / units, paths / 2), paths)
+        return Draws(QUARTET * math.ceil(paths / QUARTET), 2 * math.ceil(scored / 2))
+
     def _simulator(self, grid: Grid, plan: Plan) -> Simulator:
         fit = self.fit.extended(grid.periods)
         grid = replace(grid, values=grid.values[: len(fit.design.supports)])  # Groups add columns.
@@ -231,3 +274,15 @@ class DynamicEngine(Effects):
         simulator = self._simulator(grid, plan)
         held = ~(simulator.begun & simulator.free) & grid.seen[: grid.outcomes]
         return np.where(held, np.nan, predict(simulator, plan, *args))
+
+
+def _constant(plan: Plan) -> bool:
+    return not plan.rules and {len(setting.values) for setting in plan.settings} == {1}
+
+
+def _unfollowed(contrast: Contrast) -> Contrast:
+    """Every cell in which a rule decides is averaged, so no path is needed to find them."""
+    if not contrast.first.rules + contrast.second.rules:
+        return contrast
+    first, second = (replace(plan, follow=None) for plan in (contrast.first, contrast.second))
+    return replace(contrast, first=first, second=second)
