@@ -77,7 +77,8 @@ def test_overlap_names_the_units_with_extreme_propensities():
 
 def test_a_plan_beyond_the_data_is_called_out():
     x, arguments = scenarios.proxies(4, n=500)
-    found = ew.fit(x, **arguments).diagnose({0: 50}).overlap
+    dose = x[:, 0].max() + 0.9 * np.ptp(x[:, 0])
+    found = ew.fit(x, **arguments).diagnose({0: dose}).overlap
     assert (found.status, found.outside, found.extrapolated) == ("warning", (1, 0), 1)
 
 

@@ -120,6 +120,20 @@ def test_rules_agree_with_a_rerun(options):
     assert means.mean() == pytest.approx(log.run(lambda t, y, _: y <= 0)[0].mean(), abs=0.06)
 
 
+def test_a_rule_on_a_real_outcome_is_as_exact_as_many_plain_paths(monkeypatch):
+    _, model = fitted("marker", states="marker")
+    fixed, ruled = (model.effect({"a": a}, NEVER, start=START) for a in (1, lambda past: 1))
+    assert (ruled.estimate, ruled.se) == pytest.approx((fixed.estimate, fixed.se))
+    low, high = {"a": lambda past: past["y"] < 0}, {"a": lambda past: past["marker"] > 0}
+    questions = [(low, NEVER), (NEVER, high), (low, high), ({"a": lambda past: 0.3}, "observed")]
+    found = [model.effect(*plans, start=START) for plans in questions]
+    monkeypatch.setattr(type(model.fitted.engine), "_linear_rules", lambda *_: False)
+    for effect, plans in zip(found, questions, strict=True):
+        plain = model.effect(*plans, start=START)
+        assert effect.estimate == pytest.approx(plain.estimate, abs=0.8 * plain.se)
+        assert effect.se == pytest.approx(plain.se, rel=0.1 if NEVER in plans else 0.3)
+
+
 @pytest.mark.parametrize("options", RULE_MODELS)
 def test_a_rule_reads_the_table_s_own_values(options):
     log, _ = fitted("constant", **options)
@@ -235,6 +249,23 @@ def test_a_longer_succession_is_refused_only_if_chance_cannot_explain_it():
         ew.fit_panel(capped, **ROLES).effect({"a": 1})
     rare = frame.assign(a=np.random.default_rng(0).random(len(frame)) < 0.1)
     assert ew.fit_panel(rare, **ROLES).effect({"a": 1}).se > 0
+
+
+@pytest.mark.parametrize("options", [{}, {"lags": 1}, None])
+def test_a_dose_far_from_those_seen_is_refused(options, tmp_path):
+    frame = Log("dose", 0, units=200).frame
+    frame["a"] = 100 + 2 * frame["a"].round()
+    if options is None:
+        fit = ew.fit(frame[["a", "y"]], interventions="a", outcomes="y", unit_fields=ew.Shared())
+    else:
+        fit = ew.fit_panel(frame, **ROLES, **options)
+    fit.save(tmp_path / "model", keep_data=False)
+    model, far = ew.load(tmp_path / "model"), [121, 89, frame["a"].mask(frame.index == 9, 121)]
+    for dose in far + [lambda past: np.where(past["y"] > 0, 121, 100)] * (options is not None):
+        with pytest.raises(ValueError, match=r"dose of (121|89) for 'a' .* from 100 to 110"):
+            model.effect({"a": dose}, data=frame)
+    for dose in (0, 90, 120, frame["a"] + 10):
+        assert model.effect({"a": dose}, data=frame).se > 0
 
 
 def test_a_shared_calendar_is_not_taken_for_a_cap():

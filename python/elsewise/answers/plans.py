@@ -16,6 +16,7 @@ from elsewise.data.alignment import by_id, by_row
 from elsewise.data.encoding import Encoder
 from elsewise.data.panel import Panel
 from elsewise.data.plans import Plan, Setting
+from elsewise.data.reach import require_within_reach
 from elsewise.data.roles import Names, Role, Roles
 from elsewise.data.rules import Rule
 from elsewise.data.tables import Table, suggestion
@@ -202,4 +203,5 @@ def encode_values(
             f"Intervention {encoder.columns[columns[constant][0]]!r} never varies in the data, so "
             "the effect of changing it cannot be estimated. Leave it as observed."
         )
+    require_within_reach(encoder.variable(name), encoder.decode(encoded, columns))
     return encoded

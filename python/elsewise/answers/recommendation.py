@@ -25,6 +25,7 @@ from elsewise.data.contrasts import OVERALL, Averages, Contrast
 from elsewise.data.grid import Grid
 from elsewise.data.panel import Panel
 from elsewise.data.plans import Plan, Setting
+from elsewise.data.reach import out_of_reach
 from elsewise.data.successions import Succession, needed
 from elsewise.data.tables import new_frame, side_by_side, suggestion
 from elsewise.data.variables import Variable
@@ -97,7 +98,9 @@ def _arms(variable: Variable, control: Any) -> list[Any]:
             f"{variable.name!r} is a continuous dose, so it has no arms to pick from. Compare "
             "doses with `dose_response`, or declare its Levels."
         )
-    labels: list[Any] = [int(x) if x == int(x) else x for x in variable.support.levels]
+    levels = np.array(variable.support.levels)
+    levels = levels[~out_of_reach(variable, levels)]
+    labels: list[Any] = [int(x) if x == int(x) else x for x in levels.tolist()]
     if variable.labels:
         labels = variable.ordered_labels
     if control is None:

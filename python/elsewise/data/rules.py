@@ -15,6 +15,7 @@ from elsewise.base.arrays import Floats, Integers, Keys
 from elsewise.base.keys import mix, uniform
 from elsewise.data.cells import Cells, array_cells
 from elsewise.data.encoding import Encoder
+from elsewise.data.reach import require_within_reach
 from elsewise.data.roles import Roles
 from elsewise.data.tables import suggestion
 from elsewise.data.variables import Variable
@@ -80,26 +81,32 @@ class Rule:
                 f"the {len(keys)} entries in an array of `past`."
             )
         try:
+            variable = self.encoder.variable(self.name)
+            named = variable.one_hot or variable.arbitrary
+            if given.dtype == bool and variable.support.binary and not named:
+                # Yes and no, even where the levels are 1 and 2. Nothing is left to check.
+                two = self.encoder.supports[self.columns[0]]
+                return np.where(np.broadcast_to(given, keys.shape), two.high, two.low)[None]
             cells = array_cells(np.broadcast_to(given, keys.shape), self.name)
             if np.isnan(cells.values).any():
                 raise ValueError("Some are missing.")
-            cells = self._drawn(cells, period, keys, answers=given.dtype == bool)
-            return self.encoder.encode_cells(self.name, cells, first_row=None).T
+            cells = self._drawn(cells, period, keys)
+            encoded = self.encoder.encode_cells(self.name, cells, first_row=None)
+            if not variable.support.binary:
+                require_within_reach(variable, self.encoder.decode(encoded, self.columns))
+            return encoded.T
         except (TypeError, ValueError) as error:
             raise ValueError(f"{where} returned values that cannot be given. {error}") from None
 
-    def _drawn(self, cells: Cells, period: int, keys: Keys, *, answers: bool) -> Cells:
-        """For a yes or no, a number from 0 to 1 that is not a level is the chance of a yes.
-
-        `answers` are true and false, which mean yes and no even where the levels are 1 and 2.
-        """
+    def _drawn(self, cells: Cells, period: int, keys: Keys) -> Cells:
+        """For a yes or no, a number from 0 to 1 that is not a level is the chance of a yes."""
         variable, values = self.encoder.variable(self.name), cells.values
         if cells.labels is not None or variable.one_hot or not (two := variable.support).binary:
             return cells
-        if answers:
-            return Cells(np.where(values, two.high, two.low))
         stream = mix(np.array([period << 16 | self.columns[0]], np.uint64))
-        drawn = np.where(uniform(keys ^ stream) < values, two.high, two.low)
+        # A key and its complement draw antithetic numbers.
+        numbers = uniform(np.minimum(keys, ~keys) ^ stream)
+        drawn = np.where(np.where(keys < ~keys, numbers, 1 - numbers) < values, two.high, two.low)
         chances = (values >= 0) & (values <= 1) & ~two.contains(values)
         return Cells(np.where(chances, drawn, values))
 
@@ -109,7 +116,11 @@ def _as_given(variable: Variable, numbers: Floats) -> NDArray[Any]:
     if variable.one_hot:
         places = np.rint(numbers).astype(int) @ np.arange(1, len(variable.labels))
         return np.array(variable.labels, object)[places]
-    values = variable.support.nearest(variable.rounded(numbers[:, 0]))
+    support, values = variable.support, numbers[:, 0]
+    if support.binary:  # Far cheaper than a search among levels.
+        values = np.where(values > (support.low + support.high) / 2, support.high, support.low)
+    else:
+        values = support.nearest(variable.rounded(values))
     if not variable.labels or variable.numeric:
         return values
     return np.array(variable.labels, object)[np.abs(values[:, None] - variable.codes).argmin(1)]

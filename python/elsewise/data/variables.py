@@ -33,6 +33,8 @@ class Variable:
     labels: tuple[Hashable, ...] = ()
     codes: tuple[float, ...] = ()
     one_hot: bool = False
+    seen: tuple[float, float] = (-math.inf, math.inf)
+    """The least and the greatest of a column of numbers, if they are known."""
 
     @classmethod
     def learn(cls, name: Hashable, profile: Profile, support: Family | None = None) -> Variable:
@@ -47,7 +49,7 @@ class Variable:
         deviation = math.sqrt(profile.squares / profile.count)
         if deviation < 1e-100:
             raise ValueError(f"Column {name!r} varies by less than 1e-100. Rescale it.")
-        return cls(name, support, (profile.mean,), (deviation,))
+        return cls(name, support, (profile.mean,), (deviation,), seen=(profile.low, profile.high))
 
     @classmethod
     def _from_labels(cls, name: Hashable, profile: Profile, support: Family | None) -> Variable:

@@ -16,7 +16,11 @@ FAMILY = OneOf.public(*FAMILIES.values())
 
 ENCODER = Fields(
     Encoder,
-    variables=Each(Fields(Variable, "name means deviations labels codes one_hot", support=FAMILY)),
+    variables=Each(
+        Fields(
+            Variable, "name means deviations labels codes one_hot", support=FAMILY, optional="seen"
+        )
+    ),
 )
 
 SCREEN = Fields(
