@@ -23,7 +23,7 @@ from elsewise.solve.low_rank import Symmetric
 MOST_STEPS = 1000
 _MEMORY = 20
 _FIRST_DAMPING = 1e-4
-_MOST_HALVINGS = 50
+_MOST_HALVINGS, _MOST_AT_ONCE = 50, 6
 _ROOMY, _BLOCKED = 4, 16  # Halvings of a step.
 _ROUNDING = 1e-13  # Of the value: a smaller rise is taken for rounding.
 _FAR = 1e-2  # A fall in the value after which remembered steps describe another place.
@@ -62,18 +62,20 @@ def minimise(
     *,
     tolerance: float = 1e-16,
     curvature: Curvature | None = None,
+    known: Evaluation | None = None,
     enough_steps: int | None = None,
     jumps: bool = False,
 ) -> Minimum:
     """Descends until the squared Newton decrement, gᵀH⁻¹g, is within `tolerance`.
 
     That is twice the fall still to come, and it does not depend on the parameters' scales.
-    A `curvature` from near `start` saves computing the first one. A caller that only compares
-    candidates may accept wherever `enough_steps` lead. If the value `jumps` here and there,
-    a descent that runs into a jump ends where it last had room to move.
+    A `curvature` from near `start` saves computing the first one, and with it the `known` value
+    and gradient there save a pass. A caller that only compares candidates may accept wherever
+    `enough_steps` lead. If the value `jumps` here and there, a descent that runs into a jump ends
+    where it last had room to move.
     """
     point, passes = start, 1
-    here = objective.evaluate(point, curvature=curvature is None)
+    here = known or objective.evaluate(point, curvature=curvature is None)
     if not np.isfinite(here.value):
         raise ConvergenceError("The loss is not finite at the starting parameters.")
     curvature = curvature or Curvature(here.hessian)
@@ -92,7 +94,8 @@ def minimise(
         age += 1
         refresh = age >= patience and decrement > 0.05 * min(previous, 4 * max(abs(here.value), 1))
         allowed = here.value + _ROUNDING * max(abs(here.value), 1)
-        for halvings in range(_MOST_HALVINGS):
+        halvings = 0
+        while halvings < _MOST_HALVINGS:
             step = direction * 0.5**halvings
             there = objective.evaluate(point + step, curvature=refresh and not halvings)
             passes += 1
@@ -100,8 +103,9 @@ def minimise(
             if there.value <= allowed - 1e-4 * decrement * 0.5**halvings:
                 break
             futile = halvings > 1 and decrement * 0.5**halvings < tolerance
-            if jumps and (futile or halvings == _BLOCKED) and decrement < 1:
+            if jumps and (futile or halvings >= _BLOCKED) and decrement < 1:
                 return roomy
+            halvings += _halvings(there.value - here.value, decrement * 0.5**halvings)
         else:
             break
         change = there.gradient - here.gradient
@@ -110,7 +114,7 @@ def minimise(
         point, here, previous = point + step, there, decrement
         if halvings > 1:
             # The curvature is too flat somewhere, as in a curved valley: Levenberg's remedy.
-            damping = min(max(10 * curvature.damping, _FIRST_DAMPING), 1)
+            damping = min(max(10 * curvature.damping, _FIRST_DAMPING * 2.0**halvings), 1)
             curvature = Curvature(curvature.matrix, damping)
         elif here.hessian is not None:
             curvature, age = Curvature(here.hessian, curvature.damping / 10), 0
@@ -124,6 +128,16 @@ def minimise(
         f"{decrement:.1e}, where {tolerance:.1e} was needed. Look for columns that almost "
         "determine one another, or give the model less freedom."
     )
+
+
+def _halvings(rise: float, fall: float) -> int:
+    """Most of the way, in logs, to the minimum of the parabola through a step that went too far.
+
+    `fall` is what its slope promised. A loss is flatter than the parabola until it turns up.
+    """
+    if not (0 < rise < np.inf and fall > 0):
+        return 1
+    return int(np.clip(0.7 * np.log2(2 + 2 * rise / fall), 1, _MOST_AT_ONCE))
 
 
 def quasi_newton_direction(

@@ -141,6 +141,7 @@ class GroupFit:
             tolerance=_TOLERANCE / objective.units,
             jumps=groups.system.jumps,
             curvature=Curvature(objective.matrix / objective.units),
+            known=objective.at_start,
         )
         parameters, directions = objective.placed(found.ahead), objective.directions
         products = blocks.sum(_score_products, parameters, directions)
@@ -194,7 +195,7 @@ class _Objective:
         self.start = np.append(groups.fit.parameters, np.zeros(system.size - size))
         self.free = _mean_parameters(system)
         self.units, value, score, matrix = blocks.sum(_linearised, self.start)
-        self._at_start = value, score
+        whole = value, score
         score, matrix = score[self.free], matrix[np.ix_(self.free, self.free)]
         old, new = np.flatnonzero(self.free < size), np.flatnonzero(self.free >= size)
         self.prior = np.diag(np.append(prior_precisions(system)[self.free[old]], groups.precisions))
@@ -205,6 +206,7 @@ class _Objective:
         self.tilt = np.append(score[old], follow.T @ score[old])
         self.directions = np.zeros((system.size, len(new)))
         self.directions[self.free] = np.vstack([-follow, np.eye(len(new))])
+        self.at_start = self._tilted(self.start[self.free], *whole)
 
     def placed(self, point: Floats) -> Floats:
         parameters = self.start.copy()
@@ -212,10 +214,10 @@ class _Objective:
         return parameters
 
     def evaluate(self, point: Floats, *, curvature: bool) -> Evaluation:
+        return self._tilted(point, *self.blocks.sum(_likelihood, self.placed(point)))
+
+    def _tilted(self, point: Floats, value: float, score: Floats) -> Evaluation:
         step = point - self.start[self.free]
-        value, score = (
-            self.blocks.sum(_likelihood, self.placed(point)) if step.any() else self._at_start
-        )
         slope = self.prior @ step
         loss = float(step @ (self.tilt + slope / 2)) - value
         gradient = self.tilt + slope - score[self.free]

@@ -32,6 +32,16 @@ def worth_keeping(
     return kept
 
 
+def most_over_wald(log_odds: Floats) -> Floats:
+    """A bound on the likelihood ratio over Wald's statistic, for terms that move these log odds.
+
+    Wald's misjudges one that predicts almost perfectly (Hauck and Donner). On the way to zero, a
+    logistic loss's curvature grows at most exponentially in the change of the log odds.
+    """
+    change = log_odds.clip(1e-4, 50)
+    return 2 * (np.expm1(change) - change) / change**2
+
+
 def without_weakest(trial: Trial, fixed: int, worth: float) -> list[Edges]:
     """The edges less one, for the weakest few that the search added at an outcome.
 

@@ -90,22 +90,27 @@ class PooledLoss:
         It keeps finite what the loss may send to infinity: a discrete column that others predict
         perfectly, or a factor that explains a column entirely. Its bias elsewhere is of order 1/n.
         """
-        layout, edges, steps = self.layout, self.layout.edges, self.design.steps
+        layout, steps = self.layout, self.design.steps
         discrete = ~self.design.continuous
         reach = np.abs(layout.basis * steps[:, None]).max(axis=0)
         j, k = np.tril_indices(len(reach))
-        sizes = 2 * edges.weight * (steps * discrete)[edges.t] * (steps * discrete)[edges.u]
         natural = [
             (steps * discrete)[layout.modelled] / 10,
             (steps**2 * discrete)[layout.free_curved],
             np.ones(len(layout.tabled[0])),
             reach[j] * reach[k],
             np.tile(steps[layout.modelled], layout.rank) * _PRIOR_SPREAD / _LOADING_SPREAD,
-            edges.total(sizes) / edges.sizes,
+            self.edge_sizes,
         ]
         ridge = (np.concatenate(natural) / _PRIOR_SPREAD) ** 2 / self.design.units
         ridge[layout.spans["edges"]] += self.shrinkage
         return ridge
+
+    @cached_property
+    def edge_sizes(self) -> Floats:
+        """Half the log odds that one of each edge moves, or zero unless its ends are discrete."""
+        edges, steps = self.layout.edges, self.design.steps * ~self.design.continuous
+        return edges.total(2 * edges.weight * steps[edges.t] * steps[edges.u]) / edges.sizes
 
     @property
     def dense(self) -> bool:

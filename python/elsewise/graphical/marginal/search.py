@@ -15,7 +15,7 @@ import numpy as np
 from elsewise.base.arrays import Floats
 from elsewise.data.design import Design
 from elsewise.graphical.marginal.edges import Edges
-from elsewise.graphical.marginal.elimination import worth_keeping
+from elsewise.graphical.marginal.elimination import most_over_wald, worth_keeping
 from elsewise.graphical.marginal.groups import first_network, neighbours, network_pools
 from elsewise.graphical.marginal.hypotheses import Hypothesis
 from elsewise.graphical.marginal.layout import Layout
@@ -24,6 +24,7 @@ from elsewise.graphical.marginal.proposals import propose
 from elsewise.graphical.marginal.starts import can_split, split_partial_correlations
 from elsewise.graphical.marginal.trials import Trial
 from elsewise.solve.curvature import Curvature
+from elsewise.solve.smooth import Evaluation
 
 MOST_FACTORS = 20
 _MOST_ROUNDS = 30
@@ -206,20 +207,26 @@ class StructureSearch:
         if len(wider.edges) == required:
             return
         objective = PooledLoss(self.design, wider)
-        curvature, stepped = trial.curvature, trial.point
+        curvature, stepped, here = trial.curvature, trial.point, None
         if len(wider.edges) > len(present):
             point = wider.carry(trial.point, trial.layout)
             here = objective.evaluate(point, curvature=True)
             curvature = Curvature(here.hessian)
             stepped = point - curvature.solve(here.gradient)
-        # Wald's test misjudges an edge that predicts almost perfectly, so if dropping does harm,
-        # the round is tried again with additions alone.
+        penalties = self.penalties(wider.edges)
+        moves = trial.point[trial.layout.indices("edges")] * objective.edge_sizes[: len(present)]
+        penalties[: len(present)] /= most_over_wald(2 * np.abs(moves))
+        # If dropping does harm even so, the round is tried again with additions alone.
         for fixed in dict.fromkeys([required, len(present)]):
-            kept = worth_keeping(objective, curvature, stepped, self.penalties(wider.edges), fixed)
+            kept = worth_keeping(objective, curvature, stepped, penalties, fixed)
             if kept[: len(present)].all() and not kept[len(present) :].any():
                 return
             remaining = np.delete(np.arange(wider.size), wider.indices("edges")[~kept])
-            candidate = trial.with_edges(wider.edges.select(kept), curvature.restricted(remaining))
+            known = None
+            if here and kept[: len(present)].all():
+                known = Evaluation(here.value, here.gradient[remaining])
+            edges = wider.edges.select(kept)
+            candidate = trial.with_edges(edges, curvature.restricted(remaining), known)
             if (score := self.score(candidate)) < branch.score:
                 branch.trial, branch.score, branch.gain = candidate, score, branch.score - score
                 return

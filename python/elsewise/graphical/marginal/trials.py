@@ -17,7 +17,7 @@ from elsewise.graphical.marginal.edges import Edges
 from elsewise.graphical.marginal.layout import Layout
 from elsewise.graphical.marginal.objective import PooledLoss
 from elsewise.solve.curvature import Curvature
-from elsewise.solve.smooth import minimise
+from elsewise.solve.smooth import Evaluation, minimise
 from elsewise.spec.conditionals import Conditionals
 
 _MOST_SCREENED_EXACTLY = 200
@@ -41,19 +41,29 @@ class Trial:
         layout: Layout,
         start: Floats | None = None,
         curvature: Curvature | None = None,
+        known: Evaluation | None = None,
     ) -> Trial:
         objective = PooledLoss(design, layout)
         start = objective.start() if start is None else start
         # In units of BIC, where a parameter costs five or more.
         tolerance = (0.05 + layout.size / 300) / design.units
         found = minimise(
-            objective, start, tolerance=tolerance, curvature=curvature, enough_steps=_MOST_STEPS
+            objective,
+            start,
+            tolerance=tolerance,
+            curvature=curvature,
+            known=known,
+            enough_steps=_MOST_STEPS,
         )
         return cls(design, layout, found.point, found.value, found.curvature)
 
-    def with_edges(self, edges: Edges, curvature: Curvature | None = None) -> Trial:
+    def with_edges(
+        self, edges: Edges, curvature: Curvature | None = None, known: Evaluation | None = None
+    ) -> Trial:
         layout = replace(self.layout, edges=edges)
-        return Trial.fit(self.design, layout, layout.carry(self.point, self.layout), curvature)
+        return Trial.fit(
+            self.design, layout, layout.carry(self.point, self.layout), curvature, known
+        )
 
     def with_factor(self) -> Trial:
         """One more factor, started along the direction in which the loss falls fastest."""
