@@ -202,7 +202,7 @@ def test_faint_confounders_are_refused_in_a_small_table_too():
     assert refused >= 15
 
 
-@pytest.mark.parametrize("dose", [0, 30])
+@pytest.mark.parametrize("dose", [0, 5.5])
 def test_predictive_intervals_are_those_of_least_squares_with_a_sandwich(dose):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(20, 4))

@@ -14,6 +14,7 @@ from elsewise.base.keys import mix, uniform
 from elsewise.data.rules import Rule
 from elsewise.directed.columns import Planned, derive
 from elsewise.directed.kernel import Inputs
+from elsewise.directed.spans import Spans
 from elsewise.directed.system import NONE, System, Term, is_real
 from elsewise.directed.transport import Move, transport
 from elsewise.spec.families import Logged
@@ -26,6 +27,13 @@ class Reference(NamedTuple):
     means: Floats
     drawn: Booleans
     """The cells that were not observed. Their keys give the same noise again."""
+
+
+class _Step(Inputs):
+    @cached_property
+    def spans(self) -> Spans:
+        """Every unit has the one period, as finding those that do costs more than it saves."""
+        return Spans(np.arange(2, dtype=np.int32)[:, None].repeat(len(self.weights), axis=1))
 
 
 class Stepper:
@@ -95,7 +103,8 @@ class Stepper:
         parameters[system.by_period[0]] = parameters[system.by_period[t]]
         flat, reads = _one_period(system)
         columns = [self.columns[source][max(t - lag, 0), None] for source, lag in reads]
-        now = replace(self.inputs, columns=columns, active=active[:, None])
+        inputs = self.inputs
+        now = _Step(columns, active[:, None], inputs.regressors, inputs.weights, inputs.precision)
         paths = now.roll(flat, parameters, self.random_effects, keys, seed=t)
         for e in drawn:
             self._store(e, t, paths.values[e, 0], active[e])
