@@ -3,19 +3,22 @@
 python bench/tumour.py [--patients 10000] [--seed 0] [--lags N] [GAMMA ...]
 
 The equations are Geng et al.'s, as Lim, Bica and Melnychuk et al. use them. A figure is the RMSE
-in per cent of 1150 cm³, over eight random days of each of 2,000 test patients.
+in per cent of 1150 cm³, from a random day of each test patient, the first day included. Early
+days and large tumours make nearly all the error, so they are drawn more often, and weigh less.
+The fit is to log volumes. A forecast is the mean volume, or else the median, which is exp(mean).
+The oracle knows the equations and the prior, so no forecast can expect to beat it.
 """
 
 import argparse
 
 import numpy as np
 from scipy import stats
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 import elsewise as ew
 from panel_scenarios import long_table
 
-DAYS, AHEAD, LARGEST = 60, (1, 2, 6), 1150
+DAYS, AHEAD, LARGEST, NOISE, TESTED = 60, (1, 2, 6), 1150, 0.01, 60_000
 # Each stage's weight, the mean and deviation of its log diameter, and its greatest diameter.
 STAGES = np.array(
     [
@@ -44,6 +47,10 @@ def draw_patients(rng, count):
     return np.array([volume, alpha + 0.00398 * (kind == 1), rho, beta])
 
 
+def growth(volume, alpha, rho, beta, drug, radio):
+    return rho * np.log(sphere(30) / volume) - beta * drug - 2.4 * alpha * radio
+
+
 def grow(rng, patients, assign):
     """(days, patients) volumes, NaN once rows have ended, and the treatments that led to each."""
     first, alpha, rho, beta = patients
@@ -53,8 +60,8 @@ def grow(rng, patients, assign):
         last = volume[t - 1]
         chemo[t], radio[t] = assign(t, np.cbrt(volume[max(t - 15, 0) : t] * 6 / np.pi).mean(axis=0))
         drug = drug / 2 + 5 * chemo[t]
-        change = rho * np.log(sphere(30) / last) - beta * drug - 2.4 * alpha * radio[t]
-        grown = last * (1 + change + rng.normal(0, 0.01, len(last)))
+        change = growth(last, alpha, rho, beta, drug, radio[t])
+        grown = last * (1 + change + rng.normal(0, NOISE, len(last)))
         volume[t] = grown.clip(1e-12, sphere(13))
         recovered = rng.random(len(last)) < np.exp(-5.8e8 * volume[t])
         ended[t] = ended[t - 1] | recovered | (last >= sphere(13))
@@ -66,6 +73,32 @@ def table(volume, ended, chemo, radio):
     return frame[~ended.T.ravel()]
 
 
+def forecasts(model, rows):
+    """Each blank's mean and median volume, were its logarithm normal but for the largest size."""
+    found = model.counterfactual("observed", start=int(rows["time"].max()), data=rows)
+    lower, upper = found.interval(1 - 2 * stats.norm.sf(1))
+    logs = found.mean + (upper - lower) / 2 * stats.norm.ppf(np.arange(0.5, 50) / 50)
+    return np.array([np.exp(x).clip(max=LARGEST).mean(axis=1) for x in (logs, found.mean)])
+
+
+def oracle(rng, shown, chemo, radio):
+    """(days, patients) mean volumes, over a sample of the prior that is weighed by those shown."""
+    _, alpha, rho, beta = draw_patients(rng, 1000)
+    means, drug, evidence = shown.copy(), 0, np.zeros((shown.shape[1], len(alpha)))
+    volume = shown[0, :, None] + evidence
+    for t in range(1, DAYS):
+        drug, known = drug / 2 + 5 * chemo[t, :, None], shown[t, :, None]
+        last, volume = (
+            volume,
+            volume * (1 + growth(volume, alpha, rho, beta, drug, radio[t, :, None])),
+        )
+        volume = volume.clip(1e-12, sphere(13))
+        evidence -= np.nan_to_num(((volume - known) / last / NOISE) ** 2 / 2)
+        means[t] = np.sum(softmax(evidence, axis=1) * volume, axis=1)
+        volume = np.where(np.isnan(known), volume, known)
+    return means
+
+
 def measure(gamma, count, seed, options):
     rng = np.random.default_rng(seed)
 
@@ -75,24 +108,30 @@ def measure(gamma, count, seed, options):
     log = table(*grow(rng, draw_patients(rng, count), lambda t, d: by_size(d) & (t > 1)))
     roles = {"unit": "unit", "time": "time", "outcomes": "y", "interventions": ["chemo", "radio"]}
     model = ew.fit_panel(log, **roles, **options)
-    patients = np.tile(draw_patients(rng, 2000), 8)
-    days, errors = np.arange(DAYS)[:, None], []
+    patients, days, errors = draw_patients(rng, TESTED), np.arange(DAYS)[:, None], []
     for kept, horizons in ((0, AHEAD[:1]), (1, AHEAD[1:])):  # Days of the actual treatment.
-        origin = rng.integers(1, DAYS - max(horizons), patients.shape[1])
+        often = 1 / np.arange(1, 1 + DAYS - max(horizons))
+        origin = rng.choice(len(often), TESTED, p=often / often.sum())
 
         def assign(t, diameters, last=origin + kept):
             return np.where(t <= last, by_size(np.roll(diameters, 1)), by_size(0 * diameters + 6.5))
 
         volume, ended, chemo, radio = grow(rng, patients, assign)
-        units = np.flatnonzero(~ended[origin, range(len(origin))])
-        shown = np.where(days <= origin, volume, np.nan)[:, units]
-        beyond = (days > origin + max(horizons))[:, units]
-        rows = model.impute(data=table(shown, beyond, chemo[:, units], radio[:, units]))
+        chances, alive = (each[origin, range(TESTED)] for each in (volume / LARGEST, ~ended))
+        units = np.flatnonzero(alive & (rng.random(TESTED) < chances))
+        weights = 1 / often[origin]
+        weights, origin = (weights / chances.clip(max=1))[units] / (weights @ alive), origin[units]
+        volume, chemo, radio = (each[:, units] for each in (volume, chemo, radio))
+        shown = np.where(days <= origin, volume, np.nan)
+        rows = table(shown, days > origin + max(horizons), chemo, radio)
+        found, best = forecasts(model, rows), oracle(rng, shown, chemo, radio)
         for ahead in horizons:
-            logs = rows["y"][rows["time"].to_numpy() == (origin[units] + ahead)[rows["unit"]]]
-            error = np.exp(logs).clip(0, LARGEST) - volume[origin[units] + ahead, units]
-            errors.append(100 * np.sqrt(np.mean(error**2)) / LARGEST)
-    print(f"γ = {gamma}: " + " / ".join(f"{error:.3f}" for error in errors), model, flush=True)
+            asked = rows["time"].to_numpy() == (origin + ahead)[rows["unit"]]
+            cells = origin + ahead, range(len(units))
+            error = np.vstack([found[:, asked], best[cells]]) - volume[cells]
+            errors.append(100 * np.sqrt(error**2 @ weights) / LARGEST)
+    for name, row in zip(("mean", "median", "oracle"), np.transpose(errors), strict=True):
+        print(f"γ = {gamma}, {name}: " + " / ".join(f"{error:.3f}" for error in row), flush=True)
 
 
 if __name__ == "__main__":

@@ -339,6 +339,13 @@ def test_a_response_that_varies_is_found_and_named(case, named):
     assert np.sqrt(np.mean((own - log.run(1)[0].T.ravel()) ** 2)) < 0.35
 
 
+def test_a_threshold_in_the_last_outcome_stays_sharp():
+    log, model = fitted("state")
+    last, gains = log.y[-1], model.recommend("a", horizon=1)["gain"].to_numpy()
+    near = (np.abs(last) > 0.05) & (np.abs(last) < 0.2)
+    assert np.abs(gains - 2 * (last < 0))[near].mean() < 0.2
+
+
 def test_fresh_noise_goes_through_a_response_to_the_last_outcome():
     log, model = fitted("state", covariates="segment")
     what_if, truth = model.counterfactual({"a": 1}, start=START), log.run(1)[0].T.ravel()

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.signal import lfilter
 from scipy.special import expit
 
 import elsewise as ew
@@ -158,6 +159,34 @@ def test_uneven_responses_do_not_put_a_floor_under_the_carry_over(seed):
     study = scenarios.feedback(seed, units=500, periods=40, gamma=-0.5, combined=True)
     effect = fit(study.frame).effect(ALWAYS, NEVER, start=study.start)
     assert effect.estimate == pytest.approx(study.truth, rel=0.25)
+
+
+def accumulating(seed, kept=0.0, spread=0.5, units=400, periods=20):
+    """A random walk, to which a dose that is partly `kept` adds each unit's own amount."""
+    rng = np.random.default_rng(seed)
+    slopes = 1 + rng.normal(0, spread, units)
+    a = 1.0 * (rng.random((periods, units)) < 0.5) * (np.arange(periods) > 0)[:, None]
+    steps = slopes * lfilter([1], [1, -kept], a, axis=0) + rng.normal(0, 0.1, a.shape)
+    return rng.normal(0, 3, units) + steps.cumsum(axis=0), a, slopes
+
+
+def test_a_response_may_build_up_and_stay():
+    y, a, slopes = accumulating(0, kept=0.4, spread=0, periods=40)
+    effect = fit(long_table(y=y, a=a)).effect(ALWAYS, NEVER, start=1)
+    truth = slopes.mean() * np.cumsum(0.4 ** np.arange(39)).cumsum().mean()
+    assert effect.estimate == pytest.approx(truth, rel=0.05)
+
+
+def test_a_forecast_learns_a_units_own_response():
+    y, a, _ = accumulating(0)
+    model, (y, a, slopes) = fit(long_table(y=y, a=a)), accumulating(1)
+    frame = long_table(y=np.where(np.arange(20)[:, None] < 8, y, np.nan), a=a)
+    found, asked = model.counterfactual("observed", start=19, data=frame), frame.time == 11
+    lower, upper = (end[asked, 0] for end in found.interval())
+    assert np.std(found.mean[asked, 0] - y[11]) < 0.35  # Known slopes would leave 0.2.
+    assert np.mean((lower < y[11]) & (y[11] < upper)) > 0.88
+    own = model.effect(ALWAYS, NEVER, start=19, data=long_table(y=y, a=a)).by_unit
+    assert np.std(own.estimate - slopes) < 0.1
 
 
 def test_a_constant_covariate_informs_the_trend():

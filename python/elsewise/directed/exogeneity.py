@@ -83,7 +83,8 @@ def refuse_derived(design: PanelDesign, pilot: Grid, names: Sequence[Hashable]) 
             raise ValueError(
                 f"The covariate {names[covariate]!r} is {names[column]!r} times something else, so "
                 "it could not stay as observed under another plan. Give the other factor as a "
-                "covariate in its place: the model lets the response vary with it."
+                "covariate in its place: the model lets the response vary with it. Or name it as "
+                "an intervention too."
             )
 
 

@@ -69,7 +69,7 @@ _ABSORBING = Fields(
 )
 _EQUATION = Fields(
     WorkingEquation,
-    "means covariates centres spreads coefficients history sizes surprise_sizes responses",
+    "means covariates centres spreads coefficients history sizes reference news shrinkage",
     strata=_STRATA,
 )
 _RESPONSE = "basis shapes coefficients covariance freedom carry_over confounding instruments"
@@ -78,7 +78,7 @@ _SWITCHING = Fields(
     "typical",
     inputs=Fields(
         Inputs,
-        "reference typical_surprises",
+        "typical_surprises",
         equation=_EQUATION,
         modifiers=Each(Fields(Modifier, "column lag knots features")),
     ),

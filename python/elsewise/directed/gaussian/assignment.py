@@ -21,7 +21,7 @@ from elsewise.directed.gaussian.strata import Strata
 _SLOPES = 0.3, 0.3, 0.3, 2, 2, 2  # Of the tanh of each summary of an outcome, in mean deviations.
 _PRIOR_CELLS = 10  # The ridge on the summaries.
 _PRIOR_UNITS = 2.5  # The ridge on the whole past, for each period.
-_PRIOR_RESPONSES = 10  # In periods. Shrinks what a unit shows of its own response.
+_RESPONSE_SHARES = 0.1, 0.9  # Limits to the share of an outcome's news that a unit's response is.
 _PRIOR_PERIODS = 4  # Shrinks a unit's mean intervention, which says little at first.
 
 
@@ -40,6 +40,8 @@ class WorkingEquation:
     means: Floats
     """(outcomes and interventions, periods)."""
     covariates: tuple[int, ...]
+    reference: Floats
+    """The value of each intervention at which the outcome is its baseline."""
     centres: Floats
     spreads: Floats
     """(summaries, periods), as are the centres."""
@@ -49,21 +51,24 @@ class WorkingEquation:
     """(periods × interventions, periods × outcomes and interventions): on earlier deviations."""
     sizes: Floats
     """(interventions, modifiers): their standard deviations."""
-    surprise_sizes: Floats
-    responses: Floats
-    """(interventions, outcomes): the pooled regression of an outcome's news on a surprise."""
+    news: Floats
+    """(outcomes, predictors): the pooled regression whose residuals are each outcome's news."""
+    shrinkage: Floats
+    """(interventions, outcomes): the news' variance over that of units' responses."""
     strata: Strata | None = None
     """If it was learned from a grid less their effects."""
 
     @classmethod
-    def learn(cls, pilot: Grid, means: Floats, covariates: tuple[int, ...]) -> WorkingEquation:
+    def learn(
+        cls, pilot: Grid, means: Floats, covariates: tuple[int, ...], reference: Floats
+    ) -> WorkingEquation:
         past, weights = _Past(pilot, means), pilot.weights
         used = past.used.any(axis=0) * weights
         counts = np.maximum(used.sum(axis=1), TINY)
         raw = np.array(list(past.summaries(covariates)))
         centres = np.sum(raw * used, axis=2) / counts
         spreads = np.sum(np.abs(raw - centres[..., None]) * used, axis=2) / counts + 1e-9
-        fitted = cls(means, covariates, centres, spreads, *np.empty((5, 0)))
+        fitted = cls(means, covariates, reference, centres, spreads, *np.empty((5, 0)))
         features = fitted._features(past)
         features -= (np.sum(features * used, axis=2) / counts)[..., None]
         flat, given = features.reshape(len(features), -1), past.deviations[pilot.outcomes :]
@@ -85,13 +90,8 @@ class WorkingEquation:
         before = periods.repeat(len(given))[:, None] > periods.repeat(len(means))
         history = (left * weights @ earlier.T @ whitener.T * before) @ whitener
         fitted = replace(fitted, history=history, sizes=np.ones((1, 1)))
-        surprises = fitted._surprises(past)[0]
-        sizes = np.sqrt(np.sum(surprises**2 * used, axis=(1, 2)) / counts.sum()) + 1e-9
-        news = past.news() / fitted._typical(pilot.outcomes)
-        responses = (
-            np.einsum("ktn,jtn->kj", surprises * used, news) / (sizes * counts.sum())[:, None]
-        )
-        fitted = replace(fitted, surprise_sizes=sizes, responses=responses)
+        fitted = replace(fitted, news=past.regressions())
+        fitted = replace(fitted, shrinkage=_shrinkage(*fitted._exposed_news(past), weights))
         squares = np.sum(fitted.assigned(pilot).modifiers ** 2 * used, axis=(2, 3))
         return replace(fitted, sizes=np.sqrt(squares / counts.sum()) + 1e-9)
 
@@ -105,9 +105,14 @@ class WorkingEquation:
         modifiers[:, 2 : -grid.outcomes] = np.concatenate(
             np.tanh(levels / self._typical(grid.outcomes))
         )
-        modifiers[:, -grid.outcomes :] = self._own_responses(past, surprises)
+        modifiers[:, -grid.outcomes :] = self._own_responses(past)
         modifiers /= self.sizes[..., None, None]
         return Assigned(surprises, modifiers)
+
+    def unforeseen(self, grid: Grid) -> tuple[Floats, Floats]:
+        """The interventions' surprises and the outcomes' news, of a grid less any strata."""
+        past = _Past(grid, self.means)
+        return self._surprises(past)[0], self._news(past)
 
     def _surprises(self, past: _Past) -> tuple[Floats, Floats]:
         """Also gives what was foreseen."""
@@ -118,16 +123,32 @@ class WorkingEquation:
         foreseen[:, :fitted] += by_history.reshape(fitted, len(given), grid.units).swapaxes(0, 1)
         return (given - foreseen) * past.used, foreseen
 
-    def _own_responses(self, past: _Past, surprises: Floats) -> Floats:
+    def _own_responses(self, past: _Past) -> Floats:
         """(interventions, outcomes, periods, units): how far each unit's earlier response departs.
 
         A unit that responds more gets other interventions later, if those react to outcomes. Left
-        out, that would pass for a shorter or a longer carry-over.
+        out, that would pass for a carry-over, or for a response that varies with the last outcome.
         """
-        news = past.news() / self._typical(past.grid.outcomes)
-        scaled = (surprises / self.surprise_sizes[:, None, None])[:, None] * (news != 0)
-        left = np.tanh(_SLOPES[0] * (news - self.responses[..., None, None] * scaled))
-        return total_before(scaled * left) / (total_before(scaled**2) + _PRIOR_RESPONSES)
+        exposures, news = self._exposed_news(past)
+        prior = self.shrinkage[..., None, None]
+        return total_before(exposures * news) / (total_before(exposures**2) + prior)
+
+    def _exposed_news(self, past: _Past) -> tuple[Floats, Floats]:
+        """(interventions, outcomes, periods, units): what a unit of own response adds to the news.
+
+        Also gives the news.
+        """
+        grid, rows = past.grid, slice(past.grid.outcomes, len(self.means))
+        given = grid.filled[rows] - self.reference[:, None, None]
+        # The regression has taken the response to a unit's usual dose for part of its level.
+        usual = total_before(given * past.seen[rows]) / past.counts[rows].clip(1)
+        exposures = given[:, None] - self.news[:, :1, None] * usual[:, None]
+        return exposures * past.informative, self._news(past)
+
+    def _news(self, past: _Past) -> Floats:
+        fitted = [np.tensordot(row, past.predictors(k), 1) for k, row in enumerate(self.news)]
+        scaled = (past.latest - fitted) / self._typical(len(fitted))
+        return np.tanh(_SLOPES[0] * scaled) * past.informative
 
     def _typical(self, outcomes: int) -> Floats:
         """The spread of each outcome's past mean."""
@@ -171,11 +192,24 @@ class _Past:
         known = np.array([lagged(from_first(each), 1) for each in self.seen[:outcomes]])
         self.first = np.take_along_axis(deviations[:outcomes], entry, axis=1) * known
 
-    def news(self) -> Floats:
-        """Each outcome less a rough forecast, halfway from its last value to its past mean."""
-        outcomes = self.grid.outcomes
-        forecast = (np.array([lagged(each, 1) for each in self.latest]) + self.usual[:outcomes]) / 2
-        return (self.latest - forecast) * (self.seen & (self.counts > 0))[:outcomes]
+    @property
+    def informative(self) -> Booleans:
+        """The outcomes' cells that are seen and have a past."""
+        return (self.seen & (self.counts > 0))[: self.grid.outcomes]
+
+    def predictors(self, outcome: int) -> Floats:
+        """Of an outcome: its past mean and last value; the interventions, with lags and means."""
+        given, usual = self.deviations[self.grid.outcomes :], self.usual[self.grid.outcomes :]
+        own = self.usual[outcome], lagged(self.latest[outcome], 1)
+        return np.array([*own, *given, *(lagged(each, 1) for each in given), *usual])
+
+    def regressions(self) -> Floats:
+        found = []
+        for k, weights in enumerate(self.informative * self.grid.weights):
+            rows = self.predictors(k).reshape(-1, weights.size)
+            weighted = rows * weights.ravel()
+            found.append(np.linalg.lstsq(weighted @ rows.T, weighted @ self.latest[k].ravel())[0])
+        return np.array(found)
 
     def summaries(self, covariates: tuple[int, ...]) -> Iterator[Floats]:
         """For each outcome, one for each of `_SLOPES`; then those that enter as they are."""
@@ -191,6 +225,21 @@ class _Past:
         for column in covariates:
             yield grid.filled[column]
             yield np.broadcast_to(grid.unit_mean(column), grid.rows.shape)
+
+
+def _shrinkage(exposures: Floats, news: Floats, weights: Floats) -> Floats:
+    """By the method of moments: a unit's response makes its periods' products agree."""
+
+    def across_periods(cells: Floats) -> Floats:
+        return (cells.sum(axis=2) ** 2 - np.square(cells).sum(axis=2)) @ weights
+
+    def total(cells: Floats) -> Floats:
+        return cells.sum(axis=2) @ weights + TINY
+
+    spread = across_periods(exposures * news) / (across_periods(exposures**2) + TINY)
+    typical = total(exposures**2) / total(exposures != 0)
+    share = spread * typical / (total(news[None] ** 2) / total(news[None] != 0))
+    return typical * (1 / share.clip(*_RESPONSE_SHARES) - 1)
 
 
 def _interleaved(cells: Floats) -> Floats:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -188,7 +189,9 @@ def _switching(
         fits = [_response(grids, pilot, inputs, covariates, k) for k in range(design.outcomes)]
         effects = Switching(inputs, tuple(fit[0] for fit in fits), _typical(pilot, inputs))
         start = fits[0][1] if design.outcomes == 1 else None
-        process, blocks = _process(grids, effects.block, design, covariates, start)
+        effects, rough = effects.drafted(pilot, covariates, start)
+        read = partial(effects.cleared, rough)
+        process, blocks = _process(grids, read, design, covariates, rough.baseline)
         covariates = process.covariates
     return GaussianEstimate(design, process, effects.learned(process, blocks))
 

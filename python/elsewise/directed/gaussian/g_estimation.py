@@ -35,6 +35,7 @@ _MOST_ROUNDS = 15
 _DAMPING = 1e-4  # Of the instruments' correlations, as some are nearly the same.
 _LEAST_NOISE = 1e-8  # Of the signal. A sharper likelihood loses the priors to rounding.
 _CHANCE_MISFIT, _MOST_BOUGHT = 2, 10  # In χ²: for each degree of freedom, and in all.
+_SETTLING_POWER = 8
 _NOISE_WIDTH = 2**2  # A squared effect within this many variances of zero may be noise.
 
 
@@ -78,10 +79,6 @@ def _rounds(
     early = _before_any_change(pilot)
     series = samples.map(Sample.less, response) if early is None else early
     baseline = fit_baseline(series, start_baseline(series, 1, pilot.series.varying.shape[1]))
-    # Without such cells, any misfit could buy a low floor under the carry-over.
-    accounts = response_accounts(
-        response.basis, response.slopes.shape[1], settling=early is not None
-    )
     while True:
         confounding = Confounding.of(baseline.covariance)
         traits = confounding.terms / spreads[:, None, None, None]
@@ -96,6 +93,10 @@ def _rounds(
         moments, size = instruments.moments(samples), old.coefficients.size
         signal = float(np.square(old.coefficients).ravel() @ moments.instruments.diagonal()[:size])
         noise += _LEAST_NOISE * signal
+        # Any misfit could buy a low floor under a carry-over that fades, unless early cells fix
+        # the baseline. So otherwise it may settle only as far as it has been seen to last.
+        settling = _lasting(old.by_lag) if early is None else np.ones(len(impulses))
+        accounts = [response_accounts(old.basis, old.slopes.shape[1], each) for each in settling]
         solution = _solve(instruments, moments, noise, accounts, confounding, spans)
         response = solution.instruments.response
         change = np.abs(response.coefficients - old.coefficients).ravel()
@@ -121,7 +122,7 @@ def _solve(
     instruments: Instruments,
     moments: Moments,
     noise: float,
-    accounts: tuple[Floats, Floats],
+    accounts: list[tuple[Floats, Floats]],
     confounding: Confounding,
     spans: list[slice],
 ) -> _Solution:
@@ -162,17 +163,18 @@ def _solve(
 
 
 def _joint_accounts(
-    accounts: tuple[Floats, Floats], amplitudes: Floats, confounding: Confounding
+    accounts: list[tuple[Floats, Floats]], amplitudes: Floats, confounding: Confounding
 ) -> tuple[Floats, Floats]:
     """Priors and their chances, for each account of the response and in it each of the traits.
 
     `amplitudes` are the squared sizes of the interventions' largest early effects.
     """
-    (own, chances), count = accounts, len(amplitudes)
-    size = count * own.shape[1]
+    (first, chances), count = accounts[0], len(amplitudes)
+    size = count * first.shape[1]
     traits = np.kron(np.eye(count), confounding.priors)
-    priors = np.zeros((len(own), len(traits), *2 * [size + traits.shape[1]]))
-    priors[..., :size, :size] = np.kron(np.diag(amplitudes), own)[:, None]
+    priors = np.zeros((len(first), len(traits), *2 * [size + traits.shape[1]]))
+    for diagonal, (own, _) in zip(np.diag(amplitudes), accounts, strict=True):
+        priors[..., :size, :size] += np.kron(np.diag(diagonal), own)[:, None]
     priors[..., size:, size:] = traits
     return priors, np.outer(chances, confounding.chances)
 
@@ -205,6 +207,12 @@ def _updated(
 def _peaks(by_lag: Floats) -> Floats:
     """Each response at the lag where it is largest, which a delayed one's first is not."""
     return by_lag[range(len(by_lag)), np.abs(by_lag[:, :FREE_LAGS]).argmax(axis=1)]
+
+
+def _lasting(by_lag: Floats) -> Floats:
+    """Near 1 for a response that keeps its peak over the free lags, and near 0 if it fades."""
+    left = by_lag[:, :FREE_LAGS][:, -1] * (peaks := _peaks(by_lag)) / (peaks**2 + TINY)
+    return left.clip(0) ** _SETTLING_POWER
 
 
 def _impulses(pilot: Sample) -> tuple[Floats, Floats]:

@@ -31,6 +31,15 @@ class Block(NamedTuple):
     effects: Floats
     """(outcomes, periods, units)."""
     series: Series
+    own: Floats | float = 0.0
+    """(units, cells): what has also been taken from the series, for its unit's own responses."""
+
+    def less(self, own: Floats | float) -> Block:
+        outcomes = self.series.outcomes - own * self.series.patterns.seen
+        return self._replace(series=replace(self.series, outcomes=outcomes), own=self.own + own)
+
+    def restored(self) -> Block:
+        return self.less(-self.own)
 
 
 @dataclass(frozen=True)
@@ -38,8 +47,6 @@ class Inputs:
     """Series are (units, interventions, ..., periods)."""
 
     equation: WorkingEquation
-    reference: Floats
-    """The value of each intervention at which the outcome is its baseline."""
     modifiers: tuple[Modifier, ...]
     """Those of the working equation follow them."""
     typical_surprises: Floats
@@ -50,12 +57,13 @@ class Inputs:
         adjusted = tuple(sorted({*covariates.varying, *covariates.constant}))
         strata = covariates.strata
         within = strata.removed(pilot) if strata else pilot
-        equation = WorkingEquation.learn(within, design.period_means, adjusted)
-        equation = replace(equation, strata=strata)
         supports = {column: design.supports[column] for column in design.interventions}
         reference = np.array([s.low if s.binary else 0.0 for s in supports.values()])
+        equation = WorkingEquation.learn(within, design.period_means, adjusted, reference)
+        equation = replace(equation, strata=strata)
         doses = [column for column, support in supports.items() if not support.binary]
-        modifiers = learn_modifiers(pilot, design.interventions, doses, adjusted)
+        surprises, news = equation.unforeseen(within)
+        modifiers = learn_modifiers(pilot, design.interventions, doses, adjusted, surprises, news)
         # An intervention that seldom switches back has a history that its own lags describe. What
         # varies with that history cannot be told from a carry-over, and so is shrunk the more.
         returns = np.array([_reversal_rate(pilot, column) for column in design.interventions])
@@ -67,9 +75,12 @@ class Inputs:
             for each in modifiers
         )
         ranks = (np.arange(_SURPRISES) + 0.5) / _SURPRISES
-        surprises = equation.assigned(pilot).surprises
         quantiles = [np.quantile(np.r_[0, each[each != 0]], ranks) for each in surprises]
-        return cls(equation, reference, modifiers, np.array(quantiles))
+        return cls(equation, modifiers, np.array(quantiles))
+
+    @property
+    def reference(self) -> Floats:
+        return self.equation.reference
 
     @property
     def outcomes(self) -> int:

@@ -10,13 +10,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from elsewise.base.arrays import TINY, Floats, Integers
+from elsewise.base.arrays import TINY, Floats, Integers, sum_by
 from elsewise.data.grid import Grid, from_first, lagged
 
 TIME = -1
 _KNOTS = 13
 # How many features a curve has. Those of the outcomes, and of the covariates, share theirs out.
-_FINE_FEATURES, _COVARIATE_FEATURES, TIME_FEATURES = 8, 3, 8
+_FINE_FEATURES, _OUTCOME_FEATURES, _COVARIATE_FEATURES, TIME_FEATURES = 8, 6, 3, 8
+_THRESHOLDS = 256  # The places, at even ranks, that a step may have.
+_STEP_HEIGHTS = np.linspace(0.02, 0.98, 5)  # At its knots.
 # The prior chances that a response varies with a curve, and with the working equation's traits.
 _VARIES, _BETWEEN_UNITS = 0.2, 0.5
 # And if so of a feature's variance, over the square of the same-period effect.
@@ -59,6 +61,24 @@ class Modifier:
         )
         return cls(column, lag, knots, features - features @ hats.mean(axis=1, keepdims=True))
 
+    def with_step(self, pilot: Grid, surprises: Floats, news: Floats) -> Modifier:
+        """With one more feature, as a curve would round a threshold off and not know it.
+
+        That is a step averaged over its place, and so is as sharp as the place is certain.
+        """
+        if len(self.knots) <= len(self.features) + 1:  # The curve can take any shape already.
+            return self
+        values = self.read(pilot, pilot.filled)
+        used = np.isfinite(values) & (pilot.rows >= 0) & (pilot.weights > 0)
+        values, weights = values[used], (used * pilot.weights)[used]
+        places, chances = _thresholds(values, weights, surprises[:, used], news[:, used])
+        rising = np.interp(_STEP_HEIGHTS, np.r_[0, chances.cumsum()], places)
+        knots = np.union1d(self.knots, rising)
+        step = np.interp(knots, rising, _STEP_HEIGHTS)
+        step -= np.interp(values, knots, step).mean()
+        features = [*(np.interp(knots, self.knots, each) for each in self.features), step]
+        return Modifier(self.column, self.lag, knots, np.array(features))
+
     def label(self, names: Sequence[Hashable]) -> str:
         return "time" if self.column == TIME else f"{'the last ' * self.lag}{names[self.column]}"
 
@@ -85,16 +105,45 @@ class Modifier:
 
 
 def learn_modifiers(
-    pilot: Grid, interventions: range, doses: Sequence[int], covariates: Sequence[int]
+    pilot: Grid,
+    interventions: range,
+    doses: Sequence[int],
+    covariates: Sequence[int],
+    surprises: Floats,
+    news: Floats,
 ) -> tuple[Modifier, ...]:
-    each = max(_FINE_FEATURES // pilot.outcomes, 2)
-    wanted = [(column, 1, each) for column in range(pilot.outcomes)]
-    wanted += [(column, 1, 1) for column in interventions]
+    each = max(_OUTCOME_FEATURES // pilot.outcomes, 2)
+    found = [Modifier.learn(pilot, column, 1, each) for column in range(pilot.outcomes)]
+    found = [curve.with_step(pilot, surprises, news) for curve in found]
+    wanted = [(column, 1, 1) for column in interventions]
     each = np.clip(_FINE_FEATURES // max(len(covariates), 1), 1, _COVARIATE_FEATURES)
     wanted += [(column, 0, each) for column in covariates]
     wanted += [(TIME, 0, TIME_FEATURES), *((column, 0, _FINE_FEATURES) for column in doses)]
-    found = (Modifier.learn(pilot, *each) for each in wanted)
+    found += [Modifier.learn(pilot, *each) for each in wanted]
     return tuple(modifier for modifier in found if len(modifier.features))
+
+
+def _thresholds(
+    values: Floats, weights: Floats, surprises: Floats, news: Floats
+) -> tuple[Floats, Floats]:
+    """Quantiles of the values, and between each two the chance that the responses' step is there.
+
+    The evidence is the score statistic of a step beside a straight line, in the regression of
+    each outcome's news on each intervention's surprise.
+    """
+    ranks = np.linspace(0.01, 0.99, _THRESHOLDS)
+    places = np.unique(np.quantile(values, ranks, method="inverted_cdf"))
+    bins, count = np.searchsorted((places[1:] + places[:-1]) / 2, values), len(places)
+    lines, evidence = np.vander(places - places.mean(), 2), np.zeros(count - 1)
+    for surprise, outcome in itertools.product(surprises, news):
+        parts = weights * surprise * outcome
+        scores, sizes = (sum_by(bins, each, count) for each in (parts, weights * surprise**2))
+        root = np.sqrt(sizes + TINY)[:, None]
+        axes, steps = np.linalg.qr(root * lines)[0], root * np.tri(count, count - 1, -1)
+        steps -= axes @ (axes.T @ steps)
+        variances = np.square(steps).sum(axis=0) * (parts @ parts) / (sizes.sum() + TINY)
+        evidence += (scores / root[:, 0] @ steps) ** 2 / (variances + TINY) / 2
+    return places, softmax(evidence)
 
 
 def _symmetric_root(matrix: Floats) -> Floats:

@@ -29,7 +29,7 @@ class Rollout:
     responses: Sequence[Response]
     block: Block
     deviations: Floats | None = None
-    """(outcomes, interventions, units): each unit's own multiple of the response's shape."""
+    """(outcomes, interventions, periods, units): a unit's own multiple of the response's shape."""
 
     def run(self, plan: Plan, outcomes: Floats, keys: Keys) -> Floats:
         """From (outcomes, periods, draws, units) cells to those and the interventions as planned.
@@ -111,5 +111,5 @@ class Rollout:
         fixed, whole = np.einsum(
             "sokm,nkmt->soktn", [still, slopes], block.factors[:, :, 1:], optimize=True
         )
-        own = 0 if self.deviations is None else self.deviations[:, :, None]
+        own = 0 if self.deviations is None else self.deviations
         return fixed + own, (whole + own) * block.given.transpose(1, 2, 0)

@@ -20,7 +20,7 @@ from elsewise.data.grid import Grid
 from elsewise.data.plans import Plan
 from elsewise.directed.gaussian.conditioning import Patterns, distinct_rows, pieces, times
 from elsewise.directed.gaussian.process import Process
-from elsewise.directed.gaussian.series import Series, by_outcome
+from elsewise.directed.gaussian.series import Series, by_outcome, by_unit
 
 _LEAST_MEAN, _TOLERANCE = 1e-3, 1e-4  # In a cell's deviations.
 _MOST_STEPS = 50
@@ -66,11 +66,19 @@ class Prediction:
         return lasting + noise[:, past] @ np.linalg.solve(noise[past, past], noise[past])
 
     def means(self) -> Floats:
-        baseline = self.process.baseline
-        own, again = self.scores @ baseline.covariance.matrix, self.scores @ self.rerun
-        cells = baseline.mean(self.series) + np.where(self.series.patterns.seen, again, own)
-        cells += self.series.offsets
-        return by_outcome(cells, self.grid.outcomes) + self.parts.planned
+        cells = self.process.baseline.mean(self.series) + self._predicted(self.scores)
+        return by_outcome(cells + self.series.offsets, self.grid.outcomes) + self.parts.planned
+
+    def followed(self, changes: Floats) -> Floats:
+        """How far the means move with these changes in the seen cells."""
+        scores = Patterns(by_unit(self.parts.seen)).scores(
+            self.process.baseline.covariance, by_unit(changes)
+        )
+        return by_outcome(self._predicted(scores), self.grid.outcomes)
+
+    def _predicted(self, scores: Floats) -> Floats:
+        own = scores @ self.process.baseline.covariance.matrix
+        return np.where(by_unit(self.parts.seen), scores @ self.rerun, own)
 
     def deviations(self) -> Floats:
         """The scale of each cell's Student's t."""

@@ -8,10 +8,11 @@ one step of g-estimation.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from operator import getitem
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from elsewise.data.blocks import Blocks
 from elsewise.data.contrasts import NO_AVERAGES, Averages, ComparedCells, Contrast, Grouping
 from elsewise.data.grid import Grid
 from elsewise.data.plans import Plan
+from elsewise.directed.gaussian.baseline import Baseline, fit_baseline, start_baseline
 from elsewise.directed.gaussian.departures import Departures, Shown, departures
 from elsewise.directed.gaussian.heterogeneity import Deviations, Heterogeneity
 from elsewise.directed.gaussian.inputs import Block, Inputs
@@ -27,11 +29,12 @@ from elsewise.directed.gaussian.paths import BATCH, Rollout
 from elsewise.directed.gaussian.predictions import Prediction, Separated, completed
 from elsewise.directed.gaussian.process import Process
 from elsewise.directed.gaussian.response import Response
-from elsewise.directed.gaussian.series import Covariates
-from elsewise.directed.gaussian.terms import convolution
+from elsewise.directed.gaussian.series import Covariates, by_unit
+from elsewise.directed.gaussian.unit_responses import own_slopes, quasi_demeaning
 
 _VAGUE, _MODIFIED = 1e9, 1.0  # Prior variances of a departure, and of one in the modifiers' part.
 _LIKELY = 0.8
+_TRAITS = "a unit's level, past response or chance of treatment"
 _MOST_DRAWS = 256
 _TOLERANCE = 0.02  # Of a cell's mean, in standard deviations of its noise.
 
@@ -64,19 +67,39 @@ class Switching:
         series = covariates.series(grid, grid.values[: grid.outcomes] - effects, seen)
         return Block(grid, given, surprises, factors, effects, series)
 
-    def learned(self, process: Process, blocks: Blocks[Block]) -> Switching:
-        heterogeneity, pooled = [], []
+    def drafted(
+        self, pilot: Grid, covariates: Covariates, baseline: Baseline | None
+    ) -> tuple[Switching, Process]:
+        """Enough to clear blocks by: from a baseline that still holds units' own responses."""
+        block = self.block(pilot, covariates)
+        if baseline is None:
+            compact = Blocks([block.series.compressed()])
+            start = start_baseline(compact, pilot.outcomes, len(covariates.varying))
+            baseline = fit_baseline(compact, start)
+        process = Process.of(covariates, baseline, Blocks([block.series]))
+        return self._with_heterogeneity(process, Blocks([block])), process
+
+    def cleared(self, process: Process, grid: Grid, covariates: Covariates) -> Block:
+        """A block less its units' own responses too, which would pass for the baseline's noise."""
+        block = self.block(grid, covariates)
+        multiples = self._each(quasi_demeaning, process, block)[:, :, None] - self._running(block)
+        return block.less(by_unit(self._own(block.given, multiples).sum(axis=1)))
+
+    def learned(self, process: Process, cleared: Blocks[Block]) -> Switching:
+        blocks, pooled = cleared.map(Block.restored), []
         for outcome, response in enumerate(self.responses):
-            heterogeneity.append(
-                tuple(
-                    Heterogeneity.learn(blocks.map(self._slopes, process, outcome, k), effect)
-                    for k, effect in enumerate(response.coefficients[:, 0])
-                )
-            )
             shown = blocks.map(self._shown, outcome, np.zeros((1, 1), np.int64))
             prior = np.repeat([_VAGUE, _MODIFIED], len(response.shapes))
             pooled.append(departures(shown, 1, outcome, response, process, prior))
-        return replace(self, heterogeneity=tuple(heterogeneity), pooled=tuple(pooled))
+        return replace(self._with_heterogeneity(process, blocks), pooled=tuple(pooled))
+
+    def _with_heterogeneity(self, process: Process, blocks: Blocks[Block]) -> Switching:
+        found = []
+        for outcome, response in enumerate(self.responses):
+            slopes = blocks.map(self._slopes, process, outcome)
+            each = enumerate(response.coefficients[:, 0])
+            found.append(tuple(Heterogeneity.learn(slopes.map(getitem, k), e) for k, e in each))
+        return replace(self, heterogeneity=tuple(found))
 
     def compared(
         self, _: Process, grid: Grid, contrast: Contrast, grouping: Grouping
@@ -125,9 +148,9 @@ class Switching:
         gradient = cells.total(response.derivatives(terms).T)[0]
         _, rollout, doubts = self._held(process, block)
         assert rollout.deviations is not None
-        own = cells.total(self._shaped(terms[:, :, 0])[outcome].swapaxes(0, 1))[0]
-        totals = cells.total(response.effects(terms).T)[0]
-        totals += np.sum(own * rollout.deviations[outcome], axis=0)
+        own = cells.total(self._own(terms[:, :, 0])[outcome].swapaxes(0, 1))[0]
+        apart = self._own(terms[:, :, 0], rollout.deviations)[outcome].sum(axis=0)
+        totals = cells.total(response.effects(terms).T + apart)[0]
         # The caller adds the doubt in the mean unit's effect, so only the rest is wanted here.
         counts = cells.total(cells.counted)[0] * np.ones(block.grid.units)
         width, lags = response.coefficients.shape[1], len(response.basis)
@@ -165,7 +188,7 @@ class Switching:
 
     def describe(self, column: int, names: Sequence[Hashable]) -> Iterator[str]:
         """What an intervention's effects are likely to vary with."""
-        labels = [*(each.label(names) for each in self.inputs.modifiers), "a unit's earlier record"]
+        labels = [*(each.label(names) for each in self.inputs.modifiers), _TRAITS]
         for name, response in zip(names, self.responses, strict=False):
             chances = response.variations[0, column - len(self.responses)]
             found = [
@@ -184,15 +207,15 @@ class Switching:
         block = self.block(grid, process.covariates)
         held, rollout, doubts = self._held(process, block)
         draws = 0 if plan.own_noise or plan.start >= grid.periods else self._draws(process, plan)
+        again = Prediction(process, grid, held, grid.periods if plan.own_noise else plan.start)
         if not draws:
             outcomes = completed(process, grid, lambda: held, plan)[:, :, None]
             cells = rollout.run(plan, outcomes, grid.keys[None])[:, :, 0]
             moved = cells[: grid.outcomes] - outcomes[:, :, 0]
-            spread = self._spread(block, cells[grid.outcomes :], doubts)
+            spread = self._spread(block, again, cells[grid.outcomes :], doubts)
             return held._replace(planned=held.observed + moved, spread=spread)
-        again = Prediction(process, grid, held, plan.start)
         moved, given, widening = rollout.average(plan, again, draws)
-        spread = self._spread(block, given, doubts)
+        spread = self._spread(block, again, given, doubts)
         feedback = partial(rollout.feedback, plan, again.means(), moved)
         return Separated(
             held.seen, held.observed, held.observed + moved, spread, widening, feedback
@@ -212,27 +235,37 @@ class Switching:
 
     def _held(self, process: Process, block: Block) -> tuple[Separated, Rollout, Floats]:
         """The observed interventions' part, a rollout from it, and the doubt in each response."""
-        posteriors = [
-            [each.posterior(self._slopes(block, process, outcome, k)) for k, each in enumerate(own)]
-            for outcome, own in enumerate(self.heterogeneity)
-        ]
-        means, variances = np.moveaxis(np.array(posteriors), 2, 0)
-        means -= self._learned(block)
-        # The baseline holds a unit's own departure at the period's mean intervention.
-        own = self._shaped(self._centred(block)) * means[:, :, None]
-        observed, seen = block.effects + own.sum(axis=1), block.grid.seen[: len(means)]
+        means, variances = np.moveaxis(self._each(Heterogeneity.posterior, process, block), 2, 0)
+        means = means[:, :, None] - self._running(block)
+        observed = block.effects + self._own(block.given, means).sum(axis=1)
+        seen = block.grid.seen[: len(means)]
         held = Separated(seen, observed, observed, np.zeros((0, *observed.shape)))
         return held, Rollout(self.inputs, self.responses, block, means), np.sqrt(variances)
 
-    def _shaped(self, series: Floats) -> Floats:
-        """(outcomes, interventions, periods, units): series spread by each response's shape."""
-        shapes = np.array([each.kernels(series.shape[-1])[1] for each in self.responses])
-        return shapes.swapaxes(-1, -2) @ series.transpose(1, 2, 0)
+    def _each(
+        self, estimate: Callable[[Heterogeneity, Deviations], Any], process: Process, block: Block
+    ) -> Floats:
+        """(outcomes, interventions, ..., units)."""
+        return np.array(
+            [
+                list(map(estimate, own, self._slopes(block, process, outcome)))
+                for outcome, own in enumerate(self.heterogeneity)
+            ]
+        )
 
-    def _spread(self, block: Block, given: Floats, doubts: Floats) -> Floats:
-        """For `Separated`, under these (interventions, periods, units) cells."""
-        changes = given.transpose(2, 0, 1) - self.inputs.reference[:, None] - block.given
-        return np.swapaxes(self._shaped(changes) * doubts[:, :, None], 0, 1)
+    def _own(self, series: Floats, multiples: Floats | float = 1.0) -> Floats:
+        """(outcomes, interventions, periods, units): multiples of series, spread by each shape."""
+        shapes = np.array([each.kernels(series.shape[-1])[1] for each in self.responses])
+        return shapes.mT @ (series.transpose(1, 2, 0) * multiples)
+
+    def _spread(self, block: Block, again: Prediction, given: Floats, doubts: Floats) -> Floats:
+        """For `Separated`, under these (interventions, periods, units) cells.
+
+        The baseline's prediction makes up for part of an error in the observed cells' response.
+        """
+        planned = self._own(given.transpose(2, 0, 1) - self.inputs.reference[:, None])
+        made_up = [again.followed(each) for each in self._own(block.given).swapaxes(0, 1)]
+        return (planned.swapaxes(0, 1) - made_up) * doubts.swapaxes(0, 1)[:, :, None]
 
     def _own_paths(self, process: Process, block: Block, *plans: Plan) -> list[Floats]:
         """The outcomes and interventions under each plan, with the noise that each unit had."""
@@ -244,35 +277,27 @@ class Switching:
         means = self.inputs.equation.means[block.grid.outcomes :] - self.inputs.reference[:, None]
         return block.given - means.take(np.arange(block.grid.periods), 1, mode="clip")
 
-    def _slopes(self, block: Block, process: Process, outcome: int, column: int) -> Deviations:
-        """Each unit's own generalised least squares estimate of a multiple of the shape."""
-        grid, series = block.grid, block.series
-        process = process.over(grid.periods)
-        scores, shape = process.baseline.scores(series), self.responses[outcome].shapes[column]
-        regressor = np.zeros(scores.shape)
-        regressor[:, outcome :: grid.outcomes] = self._centred(block)[:, column] @ convolution(
-            shape, grid.periods
-        )
-        solved = series.patterns.scores(process.baseline.covariance, regressor)
-        information = np.sum(solved * regressor, axis=1) * grid.varies(grid.outcomes + column)
-        estimates = (
-            np.sum(scores * regressor, axis=1) * (information > 0) / np.maximum(information, TINY)
-        )
-        estimates += self._learned(block)[outcome, column]
-        precisions = information / process.scales(series, scores)[0][outcome]
-        features = np.column_stack([series.constant[:, 1:], process.level(scores, outcome)])
-        return Deviations(estimates, precisions, features, series.weights)
+    def _slopes(self, block: Block, process: Process, outcome: int) -> list[Deviations]:
+        """Each unit's own estimate of a multiple of each shape."""
+        grid, count = block.grid, len(self.typical)
+        running = self._own(block.given, self._running(block)).sum(axis=1)
+        series = block.less(-by_unit(running)).series
+        regressors = self._own(block.given)[outcome].transpose(2, 0, 1)
+        varies = np.transpose([grid.varies(grid.outcomes + k) for k in range(count)])
+        known = self.heterogeneity[outcome] if self.heterogeneity else ()
+        variances = np.array([each.variance for each in known] or np.zeros(count))
+        regressors = regressors * varies[..., None]
+        return own_slopes(process.over(grid.periods), series, outcome, regressors, variances)
 
-    def _learned(self, block: Block) -> Floats:
-        """(outcomes, interventions, units): the mean of what a unit's past response adds to it.
+    def _running(self, block: Block) -> Floats:
+        """(outcomes, interventions, periods, units): what a unit's past response adds to its next.
 
-        That is the same evidence as its own slope, so the two are shrunk as one.
+        That is a rough estimate of its own slope, which replaces it in answers for single units.
         """
-        last, present = slice(-len(self.responses), None), (block.grid.rows >= 0).T
+        last = slice(-len(self.responses), None)
         apart = block.factors[:, :, last] - self.typical[:, last, None]
-        features = np.einsum("nkmt,nt->kmn", apart, 1.0 * present)
         slopes = np.array([response.slopes[:, last] for response in self.responses])
-        return np.einsum("okm,kmn->okn", slopes, features) / present.sum(axis=1).clip(1)
+        return np.einsum("okm,nkmt->oktn", slopes, apart)
 
     def _compare(
         self, grid: Grid, process: Process, contrast: Contrast, grouping: Grouping
