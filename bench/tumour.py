@@ -5,7 +5,7 @@ python bench/tumour.py [--patients 10000] [--seed 0] [--lags N] [GAMMA ...]
 The equations are Geng et al.'s, as Lim, Bica and Melnychuk et al. use them. A figure is the RMSE
 in per cent of 1150 cm³, from a random day of each test patient, the first day included. Early
 days and large tumours make nearly all the error, so they are drawn more often, and weigh less.
-The fit is to log volumes. A forecast is the mean volume, or else the median, which is exp(mean).
+The fit is to log volumes. A forecast is the exponential of an imputed one.
 The oracle knows the equations and the prior, so no forecast can expect to beat it.
 """
 
@@ -73,14 +73,6 @@ def table(volume, ended, chemo, radio):
     return frame[~ended.T.ravel()]
 
 
-def forecasts(model, rows):
-    """Each blank's mean and median volume, were its logarithm normal but for the largest size."""
-    found = model.counterfactual("observed", start=int(rows["time"].max()), data=rows)
-    lower, upper = found.interval(1 - 2 * stats.norm.sf(1))
-    logs = found.mean + (upper - lower) / 2 * stats.norm.ppf(np.arange(0.5, 50) / 50)
-    return np.array([np.exp(x).clip(max=LARGEST).mean(axis=1) for x in (logs, found.mean)])
-
-
 def oracle(rng, shown, chemo, radio):
     """(days, patients) mean volumes, over a sample of the prior that is weighed by those shown."""
     _, alpha, rho, beta = draw_patients(rng, 1000)
@@ -123,14 +115,17 @@ def measure(gamma, count, seed, options):
         weights, origin = (weights / chances.clip(max=1))[units] / (weights @ alive), origin[units]
         volume, chemo, radio = (each[:, units] for each in (volume, chemo, radio))
         shown = np.where(days <= origin, volume, np.nan)
-        rows = table(shown, days > origin + max(horizons), chemo, radio)
-        found, best = forecasts(model, rows), oracle(rng, shown, chemo, radio)
+        rows = model.impute(data=table(shown, days > origin + max(horizons), chemo, radio))
+        found, best = (
+            np.exp(rows["y"].to_numpy()).clip(max=LARGEST),
+            oracle(rng, shown, chemo, radio),
+        )
         for ahead in horizons:
             asked = rows["time"].to_numpy() == (origin + ahead)[rows["unit"]]
             cells = origin + ahead, range(len(units))
-            error = np.vstack([found[:, asked], best[cells]]) - volume[cells]
+            error = np.vstack([found[asked], best[cells]]) - volume[cells]
             errors.append(100 * np.sqrt(error**2 @ weights) / LARGEST)
-    for name, row in zip(("mean", "median", "oracle"), np.transpose(errors), strict=True):
+    for name, row in zip(("elsewise", "oracle"), np.transpose(errors), strict=True):
         print(f"γ = {gamma}, {name}: " + " / ".join(f"{error:.3f}" for error in row), flush=True)
 
 
