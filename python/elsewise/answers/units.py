@@ -208,7 +208,8 @@ class PanelUnits:
     def no_difference(self, contrast: Contrast) -> str:
         return (
             f"From {self.timeline.label(contrast.first.start)} on the two plans differ in no row, "
-            "so there is no effect to average. Change a plan, `start` or `units`."
+            "so there is no effect to average. Change a plan, `start` or `units`. A second plan "
+            'that is not given is "observed".'
         )
 
 

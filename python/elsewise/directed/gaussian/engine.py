@@ -213,7 +213,7 @@ class GaussianEngine:
             name, count = names[assignment.column], assignment.switchers
             line = f"Intervention {name} varies within {count} unit{'s' * (count > 1)}"
             if isinstance(effects := self.effects, Absorbing):
-                yield f"{line} and never switches back: effects are observed less predicted"
+                yield f"{line} and never switches back: effects are outcomes less their baselines"
                 if (excess := max(shocks.excess for shocks in effects.shocks)) > 0.005:
                     yield (
                         f"  Cohorts share shocks, which add {excess:.0%} to the variance of their "
