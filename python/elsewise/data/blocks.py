@@ -7,15 +7,18 @@ data only as sums over blocks of whole units.
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+from elsewise.base.caching import LocalCaches
 
 Block = TypeVar("Block")
 Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
 
 
-class Blocks(Generic[Block]):
+class Blocks(Generic[Block], LocalCaches):
     """Blocks held in this process. Functions passed in must be picklable, to run elsewhere too."""
 
     def __init__(self, blocks: Iterable[Block]) -> None:
@@ -48,6 +51,19 @@ class Blocks(Generic[Block]):
     ) -> Blocks[Result]:
         """New blocks, computed once and kept where the old ones are."""
         return Blocks([function(block, *args, **kwargs) for block in self._blocks])
+
+    def kept_map(
+        self, function: Callable[Concatenate[Block, ...], Result], *args: object
+    ) -> Blocks[Result]:
+        """`map`, which is not made again while the next call has these very arguments."""
+        earlier, blocks = self._kept_maps.get(function, ((), None))
+        if blocks is None or not all(map(operator.is_, earlier, args)):
+            self._kept_maps[function] = args, (blocks := self.map(function, *args))
+        return blocks
+
+    @functools.cached_property
+    def _kept_maps(self) -> dict[object, tuple[tuple[object, ...], Any]]:
+        return {}
 
     def collect(self) -> list[Block]:
         return list(self._blocks)

@@ -164,6 +164,11 @@ def count_along_units(cells: Booleans) -> Integers:
     return np.bitwise_count(np.packbits(cells, axis=-1)).sum(axis=-1, dtype=np.int64)
 
 
+def count_along_periods(cells: Booleans) -> Integers:
+    """Of (periods, units) cells. Several times as fast as a sum in wide integers."""
+    return cells.view(np.uint8).sum(axis=0, dtype=np.min_scalar_type(len(cells))).astype(np.int64)
+
+
 def from_first(cells: Booleans) -> Booleans:
     """(periods, units): true from each unit's first true cell on."""
     since = cells.copy()

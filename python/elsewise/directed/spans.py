@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from elsewise.base.arrays import Booleans, Integers
-from elsewise.data.grid import from_first
+from elsewise.data.grid import count_along_periods, from_first
 
 _WORTH_SORTING = 0.75  # Of the cells in the longest span. Sorted units cost more to read.
 _SORTED_TOGETHER = 32  # Units for each period: enough to find their like, and to stay in cache.
@@ -27,8 +27,8 @@ class Spans:
     def of(cls, cells: Booleans, entry: Integers | None = None) -> Spans:
         """Of (periods, units) cells, and from no later than each unit's `entry`."""
         periods, units = cells.shape
-        last = _periods_from_first(cells[::-1])
-        first = periods - _periods_from_first(cells)
+        last = count_along_periods(from_first(cells[::-1]))
+        first = periods - count_along_periods(from_first(cells))
         ends = np.array([first if entry is None else np.minimum(first, entry), last], np.int32)
         longest = last.max(initial=0) - ends[0].min(initial=periods)
         if (last - ends[0]).clip(0).sum() >= _WORTH_SORTING * longest * units:
@@ -44,7 +44,3 @@ class Spans:
         assert self.order is not None
         for units in np.split(self.order, range(_BAND, len(self.order), _BAND)):
             yield units, slice(self.ends[0, units].min(), self.ends[1, units].max())
-
-
-def _periods_from_first(cells: Booleans) -> NDArray[np.int32]:
-    return from_first(cells).sum(axis=0, dtype=np.min_scalar_type(len(cells))).astype(np.int32)

@@ -15,10 +15,11 @@ import numpy as np
 from elsewise.base.arrays import TINY, Booleans, Floats, Integers, sum_by
 from elsewise.data.blocks import Blocks
 from elsewise.data.contrasts import NO_AVERAGES, Averages, ComparedCells, Contrast, Grouping
-from elsewise.data.grid import Grid
+from elsewise.data.grid import Grid, count_along_periods
 from elsewise.data.plans import Plan
 from elsewise.directed.gaussian.adoption import Adoption, Histories
 from elsewise.directed.gaussian.cohorts import Cohorts
+from elsewise.directed.gaussian.conditioning import Patterns, distinct_rows, totals_by
 from elsewise.directed.gaussian.gaps import (
     UNFITTED,
     Fitted,
@@ -40,6 +41,7 @@ from elsewise.directed.gaussian.timing import Timing, exposures
 class Block(NamedTuple):
     """What one block's untreated cells say of one outcome."""
 
+    grid: Grid
     adopters: Integers
     """The units that are seen both untreated and treated."""
     gaps: Gaps
@@ -91,7 +93,8 @@ class Absorbing:
         beyond = np.zeros(grid.rows.shape, bool)
         for plan in contrast.cells_of or (contrast.first, contrast.second):
             treated = self.timing.treated(grid, plan)
-            beyond |= treated & (exposures(treated) >= longest)
+            long = np.flatnonzero(count_along_periods(treated) > longest)
+            beyond[:, long] |= treated[:, long] & (exposures(treated[:, long]) >= longest)
         return cells.without("at a longer exposure than any that was seen", beyond)
 
     def averages(
@@ -99,7 +102,7 @@ class Absorbing:
     ) -> Averages:
         (outcome,), size = contrast.outcomes, grouping.size
         surface = self.surfaces[outcome]
-        blocks = grids.map(self._group, process, contrast, grouping)
+        blocks = self._blocks(grids, process, outcome).map(self._group, process, contrast, grouping)
         tally = Tally(*blocks.sum(_second))
         if not tally.rows.any():
             return replace(NO_AVERAGES, left_out=tally.omitted)
@@ -139,7 +142,10 @@ class Absorbing:
 
     def deviations(self, process: Process, grid: Grid, outcome: int) -> tuple[Floats, Floats]:
         """Each unit's posterior mean and variance."""
-        surface, block = self.surfaces[outcome], self._block(grid, process, outcome)
+        surface, block = (
+            self.surfaces[outcome],
+            _block(grid, self.timing, self.adoption, process, outcome),
+        )
         own = _deviations(block, surface.means, outcome, process)
         estimates, precisions = np.zeros((2, grid.units))
         estimates[block.adopters], precisions[block.adopters] = own.estimates, own.precisions
@@ -157,32 +163,11 @@ class Absorbing:
         means = GroupMeans(groups, outcome, process, self.adoption, self.shocks[outcome], fitted)
         return means.of(blocks)
 
-    def _block(self, grid: Grid, process: Process, outcome: int) -> Block:
-        process = process.over(grid.periods)
-        baseline, own = process.baseline, slice(outcome, None, grid.outcomes)
-        series, exits, _ = self.timing.histories(grid, process.covariates)
-        scores = baseline.scores(series)
-        features = np.column_stack([series.constant[:, 1:], process.level(scores, outcome)])
-        adopters = np.flatnonzero((exits < grid.periods) & series.patterns.seen[:, own].any(axis=1))
-        series, scores, exits = series.take(adopters), scores[adopters], exits[adopters]
-        filled = scores @ baseline.covariance.matrix
-        shifts = self.adoption.shifts(baseline, series, filled, exits)[..., own]
-        expected = (baseline.mean(series) + series.offsets + filled)[:, own]
-        expected += self.adoption.traits @ shifts
-        exposure = np.arange(grid.periods) - exits[:, None]
-        values = grid.values[outcome].T[adopters]
-        known = np.pad(process.known[outcome], (0, grid.periods - process.known.shape[1]))
-        seen = (exposure >= 0) & known & ~np.isnan(values)
-        if strata := process.covariates.strata:
-            seen &= strata.known(grid, outcome).T[adopters]
-        scales, freedom = (each[outcome] for each in process.scales(series, scores))
-        values = np.where(seen, values - expected, 0.0)
-        by_unit = scales, freedom, features[adopters], grid.keys[adopters]
-        gaps = Gaps(series, values, seen, exposure, shifts, *by_unit)
-        return Block(adopters, gaps, features)
+    def _blocks(self, grids: Blocks[Grid], process: Process, outcome: int) -> Blocks[Block]:
+        return grids.kept_map(_block, self.timing, self.adoption, process, outcome)
 
     def _surface(self, process: Process, grids: Blocks[Grid], outcome: int) -> Surface:
-        blocks, periods = grids.map(self._block, process, outcome), process.baseline.periods
+        blocks, periods = self._blocks(grids, process, outcome), process.baseline.periods
         longest = 1 + int(np.flatnonzero(blocks.sum(_by_exposure, periods)).max(initial=-1))
         if not longest:
             raise ValueError(
@@ -190,7 +175,7 @@ class Absorbing:
                 "seen before it is treated, and another that is still untreated afterwards"
                 f"{' in the same stratum' * bool(process.covariates.strata)}."
             )
-        found = self._means(blocks.map(_exposed), longest, outcome, process)
+        found = self._means(blocks.map(_exposed, longest), longest, outcome, process)
         known = np.flatnonzero(found.counts)
         bridge = np.array(
             [np.interp(range(longest), known, row) for row in np.eye(longest)[known].T]
@@ -209,35 +194,58 @@ class Absorbing:
         return np.array([np.where(used, errors, 0), used]) @ grid.weights
 
     def _group(
-        self, grid: Grid, process: Process, contrast: Contrast, grouping: Grouping
+        self, block: Block, process: Process, contrast: Contrast, grouping: Grouping
     ) -> tuple[Grouped, Tally]:
-        (outcome,), cells = contrast.outcomes, self.compared(process, grid, contrast, grouping)
-        grid, surface = cells.grid, self.surfaces[outcome]
-        adopters, gaps, features = self._block(grid, process, outcome)
-        labels = np.broadcast_to(np.where(cells.counted, cells.labels, -1), grid.rows.shape)
-        features = (features - surface.heterogeneity.centre) * grid.weights[:, None]
-        longest = len(surface.means)
+        (outcome,), cells = (
+            contrast.outcomes,
+            self.compared(process, block.grid, contrast, grouping),
+        )
+        if cells.grid is not block.grid:
+            block = _block(cells.grid, self.timing, self.adoption, process, outcome)
+        (grid, adopters, gaps, features), surface = block, self.surfaces[outcome]
+        plans = [self.timing.treated(grid, plan) for plan in (contrast.first, contrast.second)]
+        places = (cells.labels + 1).astype(np.int32) * cells.counted
+        earlier = np.zeros(grid.units, np.int64)  # One more than an adopter's kind, or else zero.
+        earlier[adopters] = gaps.kinds + 1
+        codes = np.broadcast_to(4 * places, grid.rows.shape) + (plans[0] + np.int8(2) * plans[1])
+        examples, kinds = distinct_rows(np.vstack([codes, earlier], dtype=float).T)
+
+        # All that follows is of one example of each kind.
+        labels, earlier = (codes[:, examples] >> 2).astype(np.int64) - 1, earlier[examples]
+        seen = np.pad(gaps.seen, ((1, 0), (0, 0)))[earlier].T
+        exposure = np.pad(gaps.exposure, ((1, 0), (0, 0)))[earlier].T
+        weights, features = grid.weights, features - surface.heterogeneity.centre
+        sums = np.column_stack([weights, weights**2, features * weights[:, None]])
+        sizes, squares, features = np.split(totals_by(kinds, len(examples), sums), [1, 2], axis=1)
+        longest, first, second = len(surface.means), *(each[:, examples] for each in plans)
 
         def by_exposure(treated: Booleans, exposure: Integers) -> Floats:
             places = (labels + 1) * longest + exposure.clip(0, longest - 1)
-            weights = (treated * grid.weights).ravel()
-            totals = sum_by(places.ravel(), weights, (cells.groups + 1) * longest)[longest:]
-            return totals.reshape(-1, longest)
+            totals = sum_by(
+                places.ravel(), (treated * sizes.T).ravel(), (cells.groups + 1) * longest
+            )
+            return totals[longest:].reshape(-1, longest)
 
-        first, second = (self.timing.treated(grid, p) for p in (contrast.first, contrast.second))
-        seen = np.zeros(grid.rows.shape, bool)
-        seen[:, adopters] = gaps.seen.T
-        counts = cells.total(cells.counted) * grid.weights
+        few = replace(cells, counted=labels >= 0, labels=labels.clip(0))
+        counts = few.total(few.counted)
         tally = Tally(
-            counts.sum(axis=1),
-            np.square(counts).sum(axis=1),
+            counts @ sizes[:, 0],
+            counts**2 @ squares[:, 0],
             cells.omitted,
             by_exposure(first, exposures(first)) - by_exposure(second, exposures(second)),
-            (cells.total(first) - cells.total(second)) @ features,
-            by_exposure(seen, exposures(self.timing.treated(grid))),
-            cells.total(seen) @ features,
+            (few.total(first) - few.total(second)) @ features,
+            by_exposure(seen, exposure),
+            few.total(seen) @ features,
         )
-        return Grouped(gaps, np.where(gaps.seen, labels.T[adopters], -1)), tally
+        own = earlier > 0
+        gaps = replace(
+            gaps,
+            kinds=(own.cumsum() - 1)[kinds[adopters]],
+            examples=np.searchsorted(adopters, examples[own]),
+            seen=seen.T[own],
+            exposure=exposure.T[own],
+        )
+        return Grouped.of(gaps, np.where(seen, labels, -1).T[own], cells.groups), tally
 
     def follow(self, process: Process, grid: Grid, plan: Plan) -> dict[int, Floats]:
         """On the path with the noise that each unit had."""
@@ -285,29 +293,59 @@ class Absorbing:
         return Separated(seen, observed + shift, expected + shift, spread[None])
 
 
+def _block(grid: Grid, timing: Timing, adoption: Adoption, process: Process, outcome: int) -> Block:
+    process = process.over(grid.periods)
+    baseline, own = process.baseline, slice(outcome, None, grid.outcomes)
+    history = timing.histories(grid, process.covariates)
+    series, exits = history.series, history.exits
+    innovations = baseline.innovations(series)
+    features = np.column_stack([series.constant[:, 1:], process.level(innovations, outcome)])
+    adopters = np.flatnonzero((exits < grid.periods) & (series.counts(grid.outcomes)[outcome] > 0))
+    series, innovations, exits = series.take(adopters), innovations[adopters], exits[adopters]
+    filled = innovations @ baseline.covariance.factor.T
+    shifts = adoption.shifts(baseline, series, filled, exits)
+    shifts = shifts._replace(
+        unexplained=shifts.unexplained[..., own], by_hazard=shifts.by_hazard[..., own]
+    )
+    known = np.pad(process.known[outcome], (0, grid.periods - process.known.shape[1]))
+    seen = timing.treated(grid) & known[:, None] & grid.seen[outcome]
+    if strata := process.covariates.strata:
+        seen &= strata.known(grid, outcome)
+    seen = seen.T[adopters]
+    filled += baseline.mean(series)
+    filled += series.offsets
+    values = grid.values[outcome].T[adopters] - filled[:, own] - shifts.at(adoption.traits)
+    examples, kinds = distinct_rows(
+        np.column_stack([Patterns(seen).labels, shifts.patterns, exits])
+    )
+    by_kind = kinds, examples, seen[examples], np.arange(grid.periods) - exits[examples, None]
+    scales, freedom = (each[outcome] for each in process.scales(series, innovations))
+    by_unit = scales, freedom, features[adopters], grid.keys[adopters]
+    gaps = Gaps(series, np.where(seen, values, 0.0), *by_kind, shifts, *by_unit)
+    return Block(grid, adopters, gaps, features)
+
+
 def _deviations(block: Block, means: Floats, outcome: int, process: Process) -> Deviations:
     gaps = block.gaps
-    weights = gaps.seen / np.maximum(gaps.seen.sum(axis=1, keepdims=True), 1)
-    estimates = np.sum(weights * (gaps.values - means.take(gaps.exposure, mode="clip")), axis=1)
-    variances = gaps.scales * conditional_variances(
-        gaps, weights, outcome, process.over(weights.shape[1])
-    )
+    counts = np.maximum(gaps.seen.sum(axis=1), 1)
+    weights = gaps.seen / counts[:, None]
+    expected = np.sum(weights * means.take(gaps.exposure, mode="clip"), axis=1)
+    estimates = np.einsum("nt->n", gaps.values) / counts[gaps.kinds] - expected[gaps.kinds]
+    variances = conditional_variances(gaps, weights, outcome, process.over(weights.shape[1]))
+    variances = gaps.scales * variances[gaps.kinds]
     precisions = (variances > 0) / np.maximum(variances, TINY)
     return Deviations(estimates, precisions, gaps.features, gaps.series.weights)
 
 
 def _by_exposure(block: Block, periods: int) -> Floats:
     gaps = block.gaps
-    return sum_by(
-        gaps.exposure[gaps.seen], (gaps.seen * gaps.series.weights[:, None])[gaps.seen], periods
-    )
+    sizes = sum_by(gaps.kinds, gaps.series.weights, len(gaps.examples))
+    return sum_by(gaps.exposure[gaps.seen], (gaps.seen * sizes[:, None])[gaps.seen], periods)
 
 
-def _exposed(block: Block) -> Grouped:
-    gaps = block.gaps
-    return Grouped(
-        gaps, np.where(gaps.seen & (gaps.series.weights > 0)[:, None], gaps.exposure, -1)
-    )
+def _exposed(block: Block, longest: int) -> Grouped:
+    seen, exposure = block.gaps.seen, block.gaps.exposure
+    return Grouped.of(block.gaps, np.where(seen & (exposure < longest), exposure, -1), longest)
 
 
 def _first(pair: tuple[Grouped, Tally]) -> Grouped:

@@ -11,12 +11,13 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from elsewise.base.arrays import TINY, Booleans, Floats, Integers
+from elsewise.base.arrays import TINY, Booleans, Floats, Integers, sum_by
 from elsewise.data.blocks import Blocks
 from elsewise.directed.gaussian.averaging import average_accounts
 from elsewise.directed.gaussian.baseline import Baseline
@@ -39,7 +40,8 @@ _PRIOR_FREEDOM = 5  # What the units' scales count for, against the cohorts' dis
 _DAMPING = 0.3  # Of the features' correlations, as several are nearly the same.
 
 
-class Histories(NamedTuple):
+@dataclass(frozen=True)
+class Histories:
     """One block's untreated series, and when they end."""
 
     series: Series
@@ -48,12 +50,38 @@ class Histories(NamedTuple):
     present: Booleans
     """(units, periods)."""
 
-    @property
+    @cached_property
     def at_risk(self) -> Booleans:
         """(periods, units): where a unit that has been seen untreated may adopt."""
-        seen, periods = self.series.patterns.seen, np.arange(self.present.shape[1])[:, None]
-        first = seen.argmax(axis=1) // (seen.shape[1] // len(periods))
-        return self.present.T & seen.any(axis=1) & (first < periods) & (periods <= self.exits)
+        (examples, kinds), periods = self.series.patterns.distinct, self.present.shape[1]
+        seen = self.series.patterns.seen[examples]
+        first = np.where(
+            seen.any(axis=1), seen.argmax(axis=1) // (seen.shape[1] // periods), periods
+        )
+        t = np.arange(periods)[:, None]
+        return self.present.T & (first[kinds] < t) & (t <= self.exits)
+
+
+class Shifts(NamedTuple):
+    """What each hidden trait adds to adopters' conditional means.
+
+    That is the part of its course which a unit's past leaves unexplained. The units that stay are
+    ever more selected the other way, by the hazard that this unit would have run.
+    """
+
+    unexplained: Floats
+    """(patterns, traits, cells)."""
+    patterns: Integers
+    hazards: Floats
+    """(units, dates)."""
+    by_hazard: Floats
+    """(dates, traits, cells)."""
+
+    def at(self, traits: Floats) -> Floats:
+        """(units, cells)."""
+        shifts = np.dot(self.hazards, traits @ self.by_hazard)
+        shifts += (traits @ self.unexplained).take(self.patterns, axis=0)
+        return shifts
 
 
 @dataclass(frozen=True)
@@ -75,10 +103,10 @@ class Adoption:
         cls, process: Process, histories: Blocks[Histories], design_effect: float = 1
     ) -> Adoption:
         """The `design_effect` is that of shocks which units share, on their mean residuals."""
-        baseline, risks = process.baseline, histories.map(_RiskSets.of, process)
-        at_risk, adopters = histories.sum(_counts)
+        baseline, (at_risk, adopters) = process.baseline, histories.fixed_sum(_counts)
         rates = adopters / np.maximum(at_risk, TINY)
         dates = np.flatnonzero((rates > 0) & (rates < 1))
+        risks = histories.map(_RiskSets.of, process, dates, rates)
         features, spread = _features(baseline, dates), (rates * (1 - rates))[dates]
         hidden = np.tile(np.arange(len(_FEATURES)) >= _HIDDEN.start, baseline.outcomes)
         courses = _courses(baseline, baseline.periods) @ baseline.covariance.whitener.T
@@ -93,7 +121,7 @@ class Adoption:
                 each[:, hidden] -= np.outer(exposure, later @ (mean[hidden] @ later))
                 exposure += variance * each @ mean
             scores, informations, centres, noise = _moments(risks, adjusted, dates, rates, at_risk)
-            events = max(spread @ at_risk[dates], TINY)
+            events = max(float(spread @ at_risk[dates]), TINY)
             dispersion = _dispersion(scores, informations, design_effect * noise / events)
             information = informations.sum(axis=0)
             mean, covariance, *_ = average_accounts(
@@ -106,12 +134,8 @@ class Adoption:
         distance = float(mean @ information @ mean / events)
         return cls(rates, index, centre, mean[hidden], covariance[hidden][:, hidden], distance)
 
-    def shifts(self, baseline: Baseline, series: Series, filled: Floats, exits: Integers) -> Floats:
-        """(adopters, traits, cells): what each of `traits` adds to the conditional mean.
-
-        That is the part of its course which the unit's past leaves unexplained. The units that stay
-        are ever more selected the other way, by the hazard that this unit would have run.
-        """
+    def shifts(self, baseline: Baseline, series: Series, filled: Floats, exits: Integers) -> Shifts:
+        """Of adopters, whose residuals have the conditional means `filled`."""
         covariance, fitted = baseline.covariance, len(self.rates)
         courses = _courses(baseline, fitted)
         examples, kinds = series.patterns.distinct
@@ -129,7 +153,7 @@ class Adoption:
         for _ in range(_SHIFT_PASSES):  # The hazards depend on the shifted outcomes in turn.
             hazards = (rates * (1 + (1 - rates) * (odds + hazards @ onto_odds))).clip(0, 1)
             hazards *= dates > exits[:, None]
-        return unexplained[kinds] + np.tensordot(hazards, by_hazard, 1)
+        return Shifts(unexplained, kinds, hazards, by_hazard)
 
     def shift(self, baseline: Baseline, histories: Histories) -> Floats:
         """(units, cells): what they add to all the units, where any other adopted at that date."""
@@ -137,35 +161,46 @@ class Adoption:
         exits = histories.exits
         leaving = np.flatnonzero(np.append(self.rates, 0).take(exits, mode="clip") > 0)
         series, exits = histories.series.take(leaving), exits[leaving]
-        filled = baseline.scores(series) @ baseline.covariance.matrix
+        filled = baseline.innovations(series) @ baseline.covariance.factor.T
         after = (
             np.arange(baseline.periods * baseline.outcomes) >= exits[:, None] * baseline.outcomes
         )
-        shift[leaving] = after * (self.traits @ self.shifts(baseline, series, filled, exits))
+        shift[leaving] = after * self.shifts(baseline, series, filled, exits).at(self.traits)
         return shift
 
 
 class _RiskSets(NamedTuple):
+    """One block's units at each date, compressed to rows whose products are their weighted ones."""
+
     residuals: Floats
-    """(units, cells), with blanks at their conditional means."""
-    weights: Floats
-    """(periods, units), zero where a unit is not at risk."""
-    adopts: Booleans
+    """(rows, cells), with blanks at their conditional means."""
+    ones: Floats
+    at_risk: Booleans
+    """(dates, rows), as are the surprises."""
+    surprises: Floats
     scales: Floats
+    """(2, dates): totals of the units' scales, by their weights and their squared surprises."""
 
     @classmethod
-    def of(cls, histories: Histories, process: Process) -> _RiskSets:
-        series, exits, _ = histories
-        scores, baseline = process.baseline.scores(series), process.baseline
-        periods, at_risk = np.arange(baseline.periods)[:, None], histories.at_risk
-        scales = process.scales(series, scores)[0].mean(axis=0)
-        residuals = scores @ baseline.covariance.matrix
-        return cls(residuals, at_risk * series.weights, periods == exits, scales)
+    def of(
+        cls, histories: Histories, process: Process, dates: Integers, rates: Floats
+    ) -> _RiskSets:
+        series, baseline = histories.series, process.baseline
+        innovations, weights = baseline.innovations(series), series.weights
+        scales = process.scales(series, innovations)[0].mean(axis=0)
+        at_risk, adopts = histories.at_risk[dates], histories.exits == dates[:, None]
+        noise = np.square(adopts - rates[dates, None]) * at_risk @ (weights**2 * scales)
+        totals = np.array([at_risk @ (weights * scales), noise])
+        kinds = Patterns(np.vstack([at_risk, adopts]).T)
+        kinds, _, (innovations, ones) = kinds.compress(weights, innovations, series.constant[:, 0])
+        at_risk, adopts = np.split(kinds.seen.T, 2)
+        residuals = innovations @ baseline.covariance.factor.T
+        return cls(residuals, ones, at_risk, at_risk * (adopts - rates[dates, None]), totals)
 
 
 def adoption_rates(histories: Blocks[Histories]) -> Floats:
     """The share of the units at risk that adopt in each period."""
-    at_risk, adopters = histories.sum(_counts)
+    at_risk, adopters = histories.fixed_sum(_counts)
     return adopters / np.maximum(at_risk, TINY)
 
 
@@ -176,9 +211,12 @@ def feedback(date: int) -> Floats:
 
 
 def _counts(histories: Histories) -> tuple[Floats, Floats]:
-    weights = histories.at_risk * histories.series.weights
-    adopts = histories.exits == np.arange(len(weights))[:, None]
-    return weights.sum(axis=1), (weights * adopts).sum(axis=1)
+    at_risk, weights = histories.at_risk, histories.series.weights
+    leaving = np.flatnonzero(histories.exits < len(at_risk))
+    dates = histories.exits[leaving]
+    return at_risk @ weights, sum_by(
+        dates, at_risk[dates, leaving] * weights[leaving], len(at_risk)
+    )
 
 
 def _courses(baseline: Baseline, fitted: int) -> Floats:
@@ -226,7 +264,7 @@ def _moments(
     risks: Blocks[_RiskSets], features: Floats, dates: Integers, rates: Floats, at_risk: Floats
 ) -> tuple[Floats, Floats, Floats, float]:
     """Each date's score, information and mean features; and the scores' noise by units' scales."""
-    products, scores, (scales, noise) = risks.sum(_feature_sums, features, dates, rates)
+    products, scores, (scales, noise) = risks.sum(_feature_sums, features)
     counts, spread = at_risk[dates, None], (rates * (1 - rates))[dates, None, None]
     totals = products[:, 0, 1:]
     centres = totals / counts
@@ -235,20 +273,15 @@ def _moments(
     return scores, informations, centres, float(noise @ (counts[:, 0] / scales))
 
 
-def _feature_sums(
-    risks: _RiskSets, features: Floats, dates: Integers, rates: Floats
-) -> tuple[Floats, Floats, Floats]:
-    weights, surprises = risks.weights[dates], risks.adopts[dates] - rates[dates, None]
-    width = features.shape[2]
-    products, scores = np.empty((len(dates), 1 + width, 1 + width)), np.empty((len(dates), width))
-    values = np.ones((1 + width, len(risks.scales)))
+def _feature_sums(risks: _RiskSets, features: Floats) -> tuple[Floats, Floats, Floats]:
+    dates, _, width = features.shape
+    products, scores = np.empty((dates, 1 + width, 1 + width)), np.empty((dates, width))
+    values = np.tile(risks.ones, (1 + width, 1))
     for k, each in enumerate(features):
         np.matmul(each.T, risks.residuals.T, out=values[1:])
-        products[k], scores[k] = (
-            values * weights[k] @ values.T,
-            values[1:] @ (weights[k] * surprises[k]),
-        )
-    return products, scores, np.array([weights, (weights * surprises) ** 2]) @ risks.scales
+        products[k] = values * risks.at_risk[k] @ values.T
+        scores[k] = values[1:] @ (risks.ones * risks.surprises[k])
+    return products, scores, risks.scales
 
 
 def _dispersion(scores: Floats, informations: Floats, expected: float) -> float:

@@ -44,13 +44,16 @@ class Baseline:
         return self.courses.shape[1] // self.outcomes
 
     def mean(self, series: Series) -> Floats:
-        mean = series.constant @ self.courses
+        mean = np.dot(series.constant, self.courses)  # `@` is slow with a single course.
         if len(self.slopes):
             mean += (series.varying.swapaxes(1, 2) @ self.slopes).reshape(mean.shape)
         return mean
 
     def scores(self, series: Series) -> Floats:
         return series.patterns.scores(self.covariance, series.outcomes - self.mean(series))
+
+    def innovations(self, series: Series) -> Floats:
+        return series.patterns.innovations(self.covariance, series.outcomes - self.mean(series))
 
 
 class Sums(NamedTuple):
@@ -159,14 +162,12 @@ def _with_covariance(baseline: Baseline, sums: Sums, bases: Floats) -> Baseline:
     factor, cells = baseline.covariance.factor, len(sums.products)
     units = max(sums.units - 1, 1)  # The period effects take one unit's worth of information.
     known = factor.T @ sums.information[:cells, :cells] @ factor / sums.units
-    shares, axes = np.linalg.eigh(known)  # Rounding can take the share that is known past 1.
-    unknown = factor @ axes * np.sqrt((1 - shares).clip(0, 1))
-    products = sums.products + units * unknown @ unknown.T
+    products = sums.products + units * factor @ (np.eye(cells) - known) @ factor.T
     # Of each outcome's mean variance, as a period in which all units agree has none of its own.
     typical = products.diagonal().reshape(-1, baseline.outcomes).mean(axis=0)
     products += _LEAST_NOISE * np.diag(np.tile(typical, baseline.periods))
-    prior = baseline.prior.updated(bases, products, units)
-    return replace(baseline, covariance=prior.posterior(bases, products, units), prior=prior)
+    prior, covariance = baseline.prior.updated(bases, products, units)
+    return replace(baseline, covariance=covariance, prior=prior)
 
 
 def _standardised_change(old: Baseline, new: Baseline, sums: Sums) -> Floats:

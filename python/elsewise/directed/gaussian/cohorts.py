@@ -83,17 +83,19 @@ class Cohorts:
 
     def pasts(self, histories: Histories) -> Pasts:
         series, baseline = histories.series, self.process.baseline
-        scores = series.patterns.scores(self.covariance, series.outcomes - baseline.mean(series))
-        innovations = (scores @ self.covariance.factor)[:, self.own]
+        cells = series.patterns.innovations(
+            self.covariance, series.outcomes - baseline.mean(series)
+        )
+        undiffused = cells @ (self.covariance.whitener @ baseline.covariance.factor)
+        scales, freedom = (s[self.outcome] for s in self.process.scales(series, undiffused, lost=1))
+        innovations = cells[:, self.own]
         innovations[:, 0] = 0  # It holds the level.
-        scales, freedom = (s[self.outcome] for s in self.process.scales(series, scores, lost=1))
-        weights = histories.at_risk.T * series.weights[:, None]
-        adopts = histories.exits[:, None] == np.arange(len(self.rates))
+        at_risk, adopts = histories.at_risk, histories.exits == np.arange(len(self.rates))[:, None]
         return Pasts(
             innovations,
             series.patterns.seen[:, self.own],
-            weights * adopts * (1 - self.rates),
-            weights * ~adopts * self.rates,
+            (np.outer(1 - self.rates, series.weights) * (at_risk & adopts)).T,
+            (np.outer(self.rates, series.weights) * (at_risk & ~adopts)).T,
             scales * self.process.inflation,
             freedom,
             series.leverage(baseline.outcomes)[self.outcome],

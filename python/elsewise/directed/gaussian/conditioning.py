@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 from scipy.linalg import lapack
 
 from elsewise.base import _core
@@ -73,6 +74,14 @@ class Patterns:
         """Of (units, cells) or (units, columns, cells) values, whose unseen cells are ignored."""
         return self.solve(covariance, values, np.zeros(len(values)))[0]
 
+    def innovations(self, covariance: Covariance, values: Floats) -> Floats:
+        """Lᵀα, of finite (units, cells) values. L times it is their conditional mean."""
+        if not self._monotone:
+            return self.scores(covariance, values) @ covariance.factor
+        innovations = values @ covariance.whitener.T
+        innovations *= self.seen
+        return innovations
+
     def solve(
         self, covariance: Covariance, values: Floats, weights: Floats
     ) -> tuple[Floats, Floats]:
@@ -90,12 +99,12 @@ class Patterns:
             innovations *= seen
             information = whitener.T * (weights @ self.seen) @ whitener
             return times(innovations, whitener).reshape(values.shape), information
-        sparse, dense = self._sides
+        few, dense = self._sides
         scores, information = _core.solve_submatrices(
-            covariance.matrix, self.seen, weights, columns, sparse
+            covariance.matrix, self.seen, weights, columns, few
         )
         if len(dense):
-            columns[sparse] = 0
+            columns[few] = 0
             fills, unknown = _core.solve_submatrices(
                 precision, ~self.seen, weights, times(columns, precision), dense
             )
@@ -110,15 +119,20 @@ class Patterns:
         Also gives the weight of units that each row stands for.
         """
         widths = [math.prod(array.shape[1:]) for array in arrays]
-        rows = np.hstack([a.reshape(len(weights), w) for a, w in zip(arrays, widths, strict=True)])
-        rows *= np.sqrt(weights)[:, None]
-        width = rows.shape[1]
+        flat = [a.reshape(len(weights), w) for a, w in zip(arrays, widths, strict=True) if w]
+        width = sum(widths)
+
+        def weighted(units: Integers) -> Floats:
+            rows = np.hstack([array.take(units, axis=0) for array in flat])
+            rows *= np.sqrt(weights[units])[:, None]
+            return rows
+
         common = np.bincount(self.labels) > 2 * width
-        rare = ~common[self.labels]
-        parts = [(self.seen[rare], weights[rare], rows[rare])]
+        rare = np.flatnonzero(~common[self.labels])
+        parts = [(self.seen[rare], weights[rare], weighted(rare))]
         for label in np.flatnonzero(common):
             members = np.flatnonzero(self.labels == label)
-            squares, axes = np.linalg.eigh(_core.gram(rows[members]))
+            squares, axes = np.linalg.eigh(_core.gram(weighted(members)))
             share = np.full(width, weights[members].sum() / width)
             seen = self.seen[members[:width]]
             parts.append((seen, share, np.sqrt(squares.clip(0))[:, None] * axes.T))
@@ -134,15 +148,25 @@ class Patterns:
     def _sides(self) -> tuple[Integers, Integers]:
         """The units that see under half the cells, and the rest, each in order of pattern."""
         order = np.argsort(self.labels, kind="stable")
-        sparse = (2 * np.count_nonzero(self.seen, axis=1) < self.seen.shape[1])[order]
-        return order[sparse], order[~sparse]
+        few = (2 * np.count_nonzero(self.seen, axis=1) < self.seen.shape[1])[order]
+        return order[few], order[~few]
 
 
 def distinct_rows(rows: NDArray[Any]) -> tuple[Integers, Integers]:
     """One example of each distinct row, and each row's number among them."""
-    hashes = _core.hash_rows(rows.astype(float))
-    _, examples, labels = np.unique(hashes, return_index=True, return_inverse=True)
+    hashes = _core.hash_rows(rows)
+    labels = np.searchsorted(distinct := np.unique(hashes), hashes)
+    examples = np.empty(len(distinct), np.int64)
+    examples[labels[::-1]] = np.arange(len(labels))[::-1]
     return examples, labels
+
+
+def totals_by(labels: Integers, count: int, values: Floats) -> Floats:
+    """From (units, ...) values to their (count, ...) totals for each label."""
+    units = len(labels)
+    members = sparse.csc_array((np.ones(units), labels, np.arange(units + 1)), (count, units))
+    totals = members @ values.reshape(units, math.prod(values.shape[1:]))
+    return totals.reshape(count, *values.shape[1:])
 
 
 def pieces(count: int, width: int) -> Iterator[slice]:

@@ -99,7 +99,10 @@ def _sums(
         surprises[:, : count // 2], np.pad(response.confounding, later), 2
     )
     scores = baseline.scores(replace(series, outcomes=outcomes))
-    scales = process.scales(series, scores)[0][outcome] * process.inflation
+    scales = (
+        process.scales(series, scores @ process.baseline.covariance.factor)[0][outcome]
+        * process.inflation
+    )
     surprises = (surprises - means[:, labels, np.arange(periods)].swapaxes(0, 1)) * (surprises != 0)
     moments, (jacobian, model) = (
         np.zeros((groups, count)),

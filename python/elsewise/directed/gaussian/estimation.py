@@ -169,13 +169,14 @@ def _process(
     if not covariates.strata:
         plain = fit_baseline(compact, start)
         baseline = refit_mean(compact, fit_baseline(evened(series, plain), plain))
-        return Process.of(covariates, baseline, series), blocks
+        return Process.of(covariates, baseline, series, compact), blocks
     strata = with_counts(covariates.strata, series, start)
     series = grids.map(read, replace(covariates, strata=strata)).map(_series)
     strata, baseline = fit_stratified(strata, series, start)
     covariates = replace(covariates, strata=strata)
     blocks = grids.map(read, covariates)
-    return Process.of(covariates, baseline, blocks.map(_series)), blocks
+    series = blocks.map(_series)
+    return Process.of(covariates, baseline, series, series.map(Series.compressed)), blocks
 
 
 def _switching(

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +11,8 @@ import numpy as np
 from elsewise.base.arrays import TINY, Booleans, Floats, Integers, Keys, sum_by
 from elsewise.base.keys import mix
 from elsewise.data.blocks import Blocks, add
-from elsewise.directed.gaussian.adoption import Adoption
-from elsewise.directed.gaussian.conditioning import Patterns, distinct_rows, pieces, times
+from elsewise.directed.gaussian.adoption import Adoption, Shifts
+from elsewise.directed.gaussian.conditioning import Patterns, pieces, times, totals_by
 from elsewise.directed.gaussian.influences import Influences, rescaled, spread_of_difference
 from elsewise.directed.gaussian.process import Process
 from elsewise.directed.gaussian.series import Series
@@ -28,12 +27,15 @@ class Gaps:
     series: Series
     """Their untreated cells."""
     values: Floats
-    """Zero where the cell is not `seen`."""
+    """Zero where the cell is not seen."""
+    kinds: Integers
+    """Units are of a kind if they adopt together and see the same cells, before and after."""
+    examples: Integers
     seen: Booleans
-    """The treated cells with an outcome and a baseline."""
+    """(kinds, periods), as is the exposure: the treated cells with an outcome and a baseline."""
     exposure: Integers
-    shifts: Floats
-    """(units, traits, periods): the baselines' gradient in `Adoption.traits`."""
+    shifts: Shifts
+    """The baselines' gradient in `Adoption.traits`, on this outcome's cells."""
     scales: Floats
     freedom: Floats
     features: Floats
@@ -42,16 +44,34 @@ class Gaps:
 
 
 class Grouped(NamedTuple):
+    """Gaps whose units are of a kind only if their cells fall in the same groups too."""
+
     gaps: Gaps
     labels: Integers
-    """(units, periods): each cell's group, or −1."""
+    """(kinds, periods): each cell's group, or −1."""
+    totals: Floats
+    """(units, groups): of the gaps."""
 
-    def by_unit(self, share: Floats, cells: Floats | Booleans) -> Floats:
-        """(units, groups): each unit's part in the cells' means, where one weighs a `share`."""
-        units, width = len(self.labels), len(share) + 1
-        places = self.labels + 1 + width * np.arange(units)[:, None]
-        totals = sum_by(places.ravel(), cells.ravel(), units * width).reshape(units, width)
-        return totals[:, 1:] * share * self.gaps.series.weights[:, None]
+    @classmethod
+    def of(cls, gaps: Gaps, labels: Integers, groups: int) -> Grouped:
+        return cls(gaps, labels, _by_group(labels, groups, gaps.values, gaps.kinds))
+
+    def by_kind(self, cells: Floats | Booleans) -> Floats:
+        """From (kinds, periods) cells to their (kinds, groups) totals."""
+        return _by_group(self.labels, self.totals.shape[1], cells)
+
+    def parts(self, share: Floats, totals: Floats) -> Floats:
+        """From (kinds, groups) totals to each unit's part in means where a cell weighs `share`."""
+        return (totals * share).take(self.gaps.kinds, axis=0) * self.gaps.series.weights[:, None]
+
+
+def _by_group(
+    labels: Integers, groups: int, cells: Floats | Booleans, kinds: Integers | None = None
+) -> Floats:
+    places = labels + 1 if kinds is None else (labels + 1).take(kinds, axis=0)
+    places += (groups + 1) * np.arange(len(cells))[:, None]
+    totals = sum_by(places.ravel(), cells.ravel(), len(cells) * (groups + 1))
+    return totals.reshape(len(cells), groups + 1)[:, 1:]
 
 
 class Means(NamedTuple):
@@ -62,8 +82,9 @@ class Means(NamedTuple):
 
 
 def conditional_variances(gaps: Gaps, weights: Floats, outcome: int, process: Process) -> Floats:
-    """Of each unit's weighted sum of gaps, in units of its scale."""
-    raw = _on_outcomes(gaps.series.patterns, weights[:, None], outcome, process)[:, 0]
+    """Of each kind's weighted sum of gaps, in units of a unit's scale."""
+    patterns = Patterns(gaps.series.patterns.seen[gaps.examples])
+    raw = _on_outcomes(patterns, weights[:, None], outcome, process)[:, 0]
     return np.sum(raw @ process.baseline.covariance.matrix * raw, axis=1) * process.inflation
 
 
@@ -87,6 +108,7 @@ class _Modelled(NamedTuple):
     courses: Floats
     """The gradient in those, and then in the slopes."""
     slopes: Floats
+    traits: Floats
 
 
 @dataclass(frozen=True)
@@ -102,7 +124,7 @@ class GroupMeans:
         process, adoption = self.process, self.adoption
         counts, totals = blocks.sum(self._totals)
         share = (counts > 0) / np.maximum(counts, TINY)
-        treated, traits, by_cohort, sums = blocks.sum(self._sums, share, totals * share)
+        treated, by_cohort, sums = blocks.sum(self._sums, share, totals * share)
         model = _Modelled(*sums)
         controls = process.influences(model.courses[:, 0], model.slopes)
         found = spread_of_difference(treated, controls, model.covariance, model.noise)
@@ -121,36 +143,37 @@ class GroupMeans:
             found = found.plus(rescaled(model.covariance, more), process.units - 1)
         shared = rescaled(model.shared, self.shocks.reach(*by_cohort) * (1 + others))
         found = found.plus(shared, self.shocks.freedom)
-        found = found.plus(traits @ adoption.covariance @ traits.T)
+        found = found.plus(model.traits @ adoption.covariance @ model.traits.T)
         return Means(counts, totals * share, found.covariance, found.freedom)
 
-    def _residuals(self, gaps: Gaps) -> Floats:
-        return gaps.values - self.fitted.means.take(gaps.exposure, mode="clip")
+    def _expected(self, block: Grouped) -> Floats:
+        return block.by_kind(self.fitted.means.take(block.gaps.exposure, mode="clip"))
 
     def _totals(self, block: Grouped) -> tuple[Floats, Floats]:
-        gaps, places = block.gaps, block.labels.ravel() + 1
-        weights = np.broadcast_to(gaps.series.weights[:, None], gaps.values.shape)
-        cells = weights, weights * self._residuals(gaps)
-        counts, totals = (sum_by(places, each.ravel(), self.groups + 1)[1:] for each in cells)
-        return counts, totals
+        weights = block.gaps.series.weights
+        sizes = sum_by(block.gaps.kinds, weights, len(block.labels))
+        totals = np.dot(weights, block.totals) - sizes @ self._expected(block)
+        return sizes @ block.by_kind(block.labels >= 0), totals
 
     def _sums(
         self, block: Grouped, share: Floats, means: Floats
-    ) -> tuple[Influences, Floats, Floats, _Modelled]:
-        """The adopters' influences, the gradient in the hidden traits, and each cohort's shares."""
-        (gaps, labels), by_unit = block, partial(block.by_unit, share)
-        series, periods = gaps.series, labels.shape[1]
-        shares = by_unit(labels >= 0)
-        residuals = by_unit(self._residuals(gaps)) - shares * means
+    ) -> tuple[Influences, Floats, _Modelled]:
+        """The adopters' influences, and each cohort's shares."""
+        gaps, labels, totals = block
+        series, counts = gaps.series, block.by_kind(labels >= 0)
+        expected = (self._expected(block) + counts * means).take(gaps.kinds, axis=0)
+        residuals = (totals - expected) * np.outer(series.weights, share)
         # A unit has a part in its group's mean, and in the fitted means of its exposures.
-        in_fitted = by_unit(1 / self.fitted.counts.clip(TINY).take(gaps.exposure, mode="clip"))
-        leverage = np.maximum(shares, series.weights[:, None] * in_fitted / shares.clip(TINY))
-        cohorts = 1.0 * (gaps.exposure == 0).T
+        in_fitted = block.by_kind(
+            1 / self.fitted.counts.clip(TINY).take(gaps.exposure, mode="clip")
+        )
+        own = counts * share
+        leverage = block.parts(np.ones(1), np.maximum(own, in_fitted / counts.clip(TINY)))
+        sizes = (sum_by(gaps.kinds, series.weights**k, len(labels))[:, None] for k in (1, 2))
         return (
-            Influences.of(residuals, shares, leverage, series.clusters),
-            np.array([by_unit(each).sum(axis=0) for each in gaps.shifts.swapaxes(0, 1)]).T,
-            cohorts @ np.array([shares, shares**2]),
-            self._modelled(block, share, self.process.over(periods)),
+            Influences.of(residuals, block.parts(share, counts), leverage, series.clusters),
+            (gaps.exposure == 0).T @ np.array([size * own**k for k, size in enumerate(sizes, 1)]),
+            self._modelled(block, share, self.process.over(labels.shape[1])),
         )
 
     def _by_strata(self, blocks: Blocks[Grouped], share: Floats, trust: Floats) -> Floats:
@@ -174,44 +197,47 @@ class GroupMeans:
         """
         series, sums = block.gaps.series, []
         assert series.strata is not None
-        shares, own = block.by_unit(share, block.labels >= 0), self.process.baseline.outcomes
+        shares = block.parts(share, block.by_kind(block.labels >= 0))
+        own = self.process.baseline.outcomes
         units = block.gaps.keys if series.clusters is None else series.clusters
         concentration = series.strata.concentration[..., self.outcome :: own].swapaxes(0, 1)
         for labels, cells in zip(
             series.strata.places.T.astype(np.uint64), concentration, strict=True
         ):
-            values = np.hstack([shares, block.by_unit(share, cells)])
+            totals = _by_group(block.labels, self.groups, cells, block.gaps.kinds)
+            values = np.hstack([shares, totals * np.outer(series.weights, share)])
             sums.append(
                 (ClusterSums.of(labels, values), ClusterSums.of(units + mix(labels), values))
             )
         return tuple(sums)
 
     def _modelled(self, block: Grouped, share: Floats, process: Process) -> _Modelled:
-        """Units with the same cells in the same groups put the same weights on their outcomes."""
-        (gaps, labels), baseline = block, process.baseline
-        series, matrix = gaps.series, baseline.covariance.matrix
-        examples, kinds = distinct_rows(np.hstack([labels, series.patterns.seen]))
+        """Units of a kind put the same weights on their outcomes."""
+        (gaps, labels, _), baseline = block, process.baseline
+        series, matrix, examples = gaps.series, baseline.covariance.matrix, gaps.examples
 
         def by_kind(values: Floats) -> Floats:
             """From (units, ...) to (..., kinds)."""
-            columns = values.reshape(len(kinds), math.prod(values.shape[1:])).T
-            totals = [sum_by(kinds, column, len(examples)) for column in columns]
-            return np.reshape(totals, (*values.shape[1:], len(examples)))
+            return np.moveaxis(totals_by(gaps.kinds, len(examples), values), 0, -1)
 
         scales = series.weights**2 * gaps.scales * process.inflation
-        sizes, noises = by_kind(scales), by_kind(scales**2 / gaps.freedom)
+        sizes, noises = by_kind(np.column_stack([scales, scales**2 / gaps.freedom]))
         constant = by_kind(series.weights[:, None] * series.constant)
         varying = by_kind(series.weights[:, None, None] * series.varying)
+        hazards = by_kind(series.weights[:, None] * gaps.shifts.hazards)
         shocks = self.shocks.covariance(process) if self.shocks.excess else None
 
         def modelled(piece: slice) -> _Modelled:
             chosen = examples[piece]
-            weights = (labels[chosen, None] == np.arange(self.groups)[:, None]) * share[:, None]
+            weights = (labels[piece, None] == np.arange(self.groups)[:, None]) * share[:, None]
             patterns = Patterns(series.patterns.seen[chosen])
             raw = _on_outcomes(patterns, weights, self.outcome, process)
             spread, sized = times(raw, matrix), raw * sizes[piece, None, None]
             covariance = np.tensordot(spread, sized, ([0, 2], [0, 2]))
             by_period = raw.reshape(*weights.shape, baseline.outcomes)
+            shifts = gaps.shifts.unexplained[gaps.shifts.patterns[chosen]]
+            shifts *= constant[0, piece, None, None]
+            shifts += np.tensordot(hazards[:, piece].T, gaps.shifts.by_hazard, 1)
             return _Modelled(
                 covariance,
                 noises[piece] @ np.sum(spread * raw, axis=2) ** 2,
@@ -220,6 +246,7 @@ class GroupMeans:
                 else np.tensordot(times(raw, shocks), sized, ([0, 2], [0, 2])),
                 np.tensordot(constant[:, piece], raw, 1).swapaxes(0, 1),
                 np.tensordot(varying[..., piece], by_period, ([2, 1], [0, 2])).swapaxes(0, 1),
+                np.tensordot(weights, shifts, ([0, 2], [0, 2])),
             )
 
         return reduce(add, map(modelled, pieces(len(examples), self.groups * len(matrix))))

@@ -159,7 +159,9 @@ class Prediction:
 
     @cached_property
     def _scales(self) -> tuple[Floats, Floats]:
-        scales, freedom = self.process.scales(self.series, self.scores)
+        scales, freedom = self.process.scales(
+            self.series, self.scores @ self.process.baseline.covariance.factor
+        )
         return scales * self.process.inflation, freedom
 
 

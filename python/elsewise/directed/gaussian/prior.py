@@ -7,7 +7,7 @@ covariance, and many get their own factors, with no rank to choose.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -20,7 +20,6 @@ from elsewise.directed.gaussian.conditioning import Covariance
 _STRENGTHS = np.geomspace(1e-2, 1e2, 41)  # Candidates for ν − cells + 1, over units + cells.
 _JITTER = 1e-9  # Of the variance, to keep a noiseless table's covariance invertible.
 _NEGLIGIBLE_GAIN = 1e-4  # In log marginal likelihood.
-_MOST_STEPS = 30
 _PROBES = 32
 _LEAST_SHARE = 0.1
 
@@ -95,36 +94,41 @@ class Prior:
         by_period = np.arange(len(joint)).reshape(len(each), -1).T.ravel()
         return joint[np.ix_(by_period, by_period)]
 
-    def updated(self, bases: Floats, products: Floats, units: float) -> Prior:
+    def updated(self, bases: Floats, products: Floats, units: float) -> tuple[Prior, Covariance]:
+        """A step towards the best prior for these products, and the covariance that it gives."""
         outcomes, periods = len(self.weights), bases.shape[1]
         freedom = self.strength + periods - 1
         weights = np.array(
             [
-                _fit_weights(row, bases, products[k::outcomes, k::outcomes], units, freedom)
+                _improved(row, bases, products[k::outcomes, k::outcomes], units, freedom)
                 for k, row in enumerate(self.weights)
             ]
         )
-        apart = Prior(weights, np.eye(outcomes), self.strength)
-        whitened = Covariance.of(apart.centre(bases)).whiten(products)
-        together = np.einsum("tjtk->jk", whitened.reshape((periods, outcomes) * 2))
-        together += np.eye(outcomes)
-        correlation = together / np.sqrt(np.outer(*[np.diag(together)] * 2))
+        prior = Prior(weights, np.eye(outcomes), self.strength)
         if outcomes > 1:
-            centre = Prior(weights, correlation, self.strength).centre(bases)
-            whitened = Covariance.of(centre).whiten(products)
-        return Prior(weights, correlation, _strength(np.linalg.eigvalsh(whitened).clip(0), units))
+            whitened = Covariance.of(prior.centre(bases)).whiten(products)
+            together = np.einsum("tjtk->jk", whitened.reshape((periods, outcomes) * 2))
+            together += np.eye(outcomes)
+            prior = replace(
+                prior, correlation=together / np.sqrt(np.outer(*[np.diag(together)] * 2))
+            )
+        centre = Covariance.of(prior.centre(bases))
+        sizes, axes = np.linalg.eigh(centre.whiten(products) / units)
+        prior = replace(prior, strength=_strength(units * sizes.clip(0), units))
+        root = centre.factor @ axes * np.sqrt(prior.shrunk(sizes.clip(0), units))
+        return prior, Covariance.of(root @ root.T)
 
     def inflation(self, units: float, cells: int) -> float:
-        """The expected covariance over `posterior`: what a unit outside the fit would show."""
+        """The expected covariance over the fitted one: what a unit outside the fit would show."""
         return (units + self.strength + cells - 1) / (units + self.strength)
 
-    def posterior(self, bases: Floats, products: Floats, units: float) -> Covariance:
-        """The inverse of the expected precision, but a direction that stands out is shrunk less."""
-        centre, freedom = Covariance.of(self.centre(bases)), self.strength + len(products) - 1
-        sizes, axes = np.linalg.eigh(centre.whiten(products) / units)
-        blended = (units * sizes + freedom) / (units + freedom)
-        root = centre.factor @ axes * np.sqrt(np.maximum(blended, _spikes(sizes, units)))
-        return Covariance.of(root @ root.T)
+    def shrunk(self, sizes: Floats, units: float) -> Floats:
+        """From the eigenvalues of Σ₀⁻¹S / n to those of the inverse of the expected precision.
+
+        A direction that stands out is shrunk less.
+        """
+        freedom = self.strength + len(sizes) - 1
+        return np.maximum((units * sizes + freedom) / (units + freedom), _spikes(sizes, units))
 
 
 def _spikes(eigenvalues: Floats, units: float) -> Floats:
@@ -144,10 +148,10 @@ def _combine(weights: Floats, bases: Floats) -> Floats:
     return matrix
 
 
-def _fit_weights(
+def _improved(
     weights: Floats, bases: Floats, products: Floats, units: float, freedom: float
 ) -> Floats:
-    """Fisher scoring on the marginal likelihood, with no weight below zero."""
+    """One step of Fisher scoring on the marginal likelihood, with no weight below zero."""
 
     def evaluate(weights: Floats) -> tuple[float, Covariance, Covariance]:
         matrix = _combine(weights, bases)
@@ -158,30 +162,27 @@ def _fit_weights(
 
     # A direction with no variance, such as a period in which all units agree, would take every
     # weight to zero. So none may draw the blend below a share of the present centre.
-    start = Covariance.of(_combine(weights, bases))
-    sizes, axes = np.linalg.eigh(start.whiten(products))
-    least = max(_LEAST_SHARE, 2 / (len(sizes) + 2)) * (units + freedom) - freedom
-    lacking = start.factor @ axes * np.sqrt((least - sizes).clip(0))
-    products = products + lacking @ lacking.T
+    least = max(_LEAST_SHARE, 2 / (len(products) + 2)) * (units + freedom) - freedom
+    if least > 0:
+        start = Covariance.of(_combine(weights, bases))
+        sizes, axes = np.linalg.eigh(start.whiten(products))
+        lacking = start.factor @ axes * np.sqrt((least - sizes).clip(0))
+        products = products + lacking @ lacking.T
 
     flat, probes = bases.reshape(len(bases), -1), _probes(len(products))
     value, centre, blend = evaluate(weights)
-    for _ in range(_MOST_STEPS):
-        score = freedom / 2 * flat @ (centre.precision - blend.precision).ravel()
-        whitened = centre.whitener @ (bases @ (centre.whitener.T @ probes))
-        whitened = whitened.reshape(len(bases), -1)
-        information = whitened @ whitened.T * (freedom * units / (freedom + units) / 2)
-        scale = np.sqrt(information.diagonal())
-        # On few periods the kernels are linearly dependent, so the step is slightly damped.
-        root = Covariance.of(information / np.outer(scale, scale) + 1e-6 * np.eye(len(scale)))
-        target = root.factor.T @ (weights * scale) + root.whitener @ (score / scale)
-        step = nnls(root.factor.T, target, maxiter=1000)[0] / scale - weights
-        gain = score @ step
-        while gain > _NEGLIGIBLE_GAIN and (found := evaluate(weights + step))[0] < value + gain / 4:
-            step, gain = step / 2, gain / 2
-        if gain <= _NEGLIGIBLE_GAIN:
-            break
-        weights, (value, centre, blend) = weights + step, found
+    score = freedom / 2 * flat @ (centre.precision - blend.precision).ravel()
+    whitened = (centre.whitener @ (bases @ (centre.whitener.T @ probes))).reshape(len(bases), -1)
+    information = whitened @ whitened.T * (freedom * units / (freedom + units) / 2)
+    scale = np.sqrt(information.diagonal())
+    # On few periods the kernels are linearly dependent, so the step is slightly damped.
+    root = Covariance.of(information / np.outer(scale, scale) + 1e-6 * np.eye(len(scale)))
+    target = root.factor.T @ (weights * scale) + root.whitener @ (score / scale)
+    step = nnls(root.factor.T, target, maxiter=1000)[0] / scale - weights
+    while (gain := score @ step) > _NEGLIGIBLE_GAIN:
+        if evaluate(weights + step)[0] >= value + gain / 4:
+            return weights + step
+        step /= 2
     return weights
 
 

@@ -49,9 +49,17 @@ class Process:
     """Each cluster's influence on the fixed effects, and then its share of each fitted cell."""
 
     @classmethod
-    def of(cls, covariates: Covariates, baseline: Baseline, series: Blocks[Series]) -> Process:
-        sums, products, (counts, squares), logs, *clustered = series.sum(_closing_sums, baseline)
-        sums, known = Sums(*sums), by_outcome(counts[None] > 0, baseline.outcomes)[..., 0]
+    def of(
+        cls,
+        covariates: Covariates,
+        baseline: Baseline,
+        series: Blocks[Series],
+        compact: Blocks[Series],
+    ) -> Process:
+        """`compact` holds the same series, compressed."""
+        sums = Sums(*compact.sum(baseline_sums, baseline))
+        products, (counts, squares), logs, *clustered = series.sum(_closing_sums, baseline)
+        known = by_outcome(counts[None] > 0, baseline.outcomes)[..., 0]
         bread = inverse_information(sums.information)
         concentration = squares / np.maximum(counts, TINY) ** 2
         # A period with few units leaves their residuals small, so the model's variance is a floor.
@@ -93,12 +101,12 @@ class Process:
         new = replace(old, courses=old.courses @ forecast.T, covariance=Covariance(np.tril(factor)))
         return replace(self, baseline=_bridged(new, self.known))
 
-    def scales(self, series: Series, scores: Floats, lost: int = 0) -> tuple[Floats, Floats]:
+    def scales(self, series: Series, innovations: Floats, lost: int = 0) -> tuple[Floats, Floats]:
         """(outcomes, units): each unit's multiple of Σ, and the degrees of freedom behind it.
 
-        The scores may have `lost` some of those, to effects that are free for each unit.
+        The innovations may have `lost` some of those, to effects that are free for each unit.
         """
-        squares, counts = innovation_squares(series, scores, self.baseline)
+        squares, counts = innovation_squares(series, innovations, self.baseline)
         return self.unit_scales.posterior(squares, (counts - lost).clip(0))
 
     def influences(self, periods: Floats, slopes: Floats) -> Influences:
@@ -147,11 +155,15 @@ class Process:
         root = baseline.covariance.factor @ axes * np.sqrt((1 - shares).clip(0, 1 - 1e-6))
         return root @ root.T
 
-    def level(self, scores: Floats, outcome: int) -> Floats:
+    def level(self, innovations: Floats, outcome: int) -> Floats:
         """Each unit's expected mean of an outcome's residuals, in their standard deviations."""
         own = slice(outcome, self.known.size, self.baseline.outcomes)
         with_mean = self.baseline.covariance.matrix[:, own].sum(axis=1)
-        return scores @ with_mean / np.sqrt(with_mean[own].sum())
+        return (
+            innovations
+            @ (self.baseline.covariance.whitener @ with_mean)
+            / np.sqrt(with_mean[own].sum())
+        )
 
 
 def _bridged(baseline: Baseline, known: Booleans) -> Baseline:
@@ -162,18 +174,18 @@ def _bridged(baseline: Baseline, known: Booleans) -> Baseline:
 
 
 def _closing_sums(series: Series, baseline: Baseline) -> tuple[Any, ...]:
-    """`Sums`; the scores' products; each cell's weights and their squares; the moments of the
+    """The scores' products; each cell's weights and their squares; the moments of the
     units' log variances; and with clusters, their scores and their weights in each cell.
     """
-    scores, weights, seen = baseline.scores(series), series.weights, series.patterns.seen
+    innovations, weights, seen = baseline.innovations(series), series.weights, series.patterns.seen
+    scores = innovations @ baseline.covariance.whitener * seen
     slopes = series.varying @ scores.reshape(len(scores), baseline.periods, baseline.outcomes)
     slopes /= np.sqrt((1 - series.leverage(baseline.outcomes)).clip(LEAST_LEFT)).T[:, None]
     fixed = np.hstack([scores, slopes.reshape(len(scores), -1)])
     sums = (
-        baseline_sums(series.compressed(), baseline),
         influence_products(fixed, weights),
         np.array([weights, weights**2]) @ seen,
-        log_variance_moments(*innovation_squares(series, scores, baseline), weights),
+        log_variance_moments(*innovation_squares(series, innovations, baseline), weights),
     )
     if series.clusters is None:
         return sums

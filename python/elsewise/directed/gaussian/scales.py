@@ -41,13 +41,15 @@ class Scales:
         return ((self.typical * self.freedom)[:, None] + squares) / freedom, freedom
 
 
-def innovation_squares(series: Series, scores: Floats, baseline: Baseline) -> tuple[Floats, Floats]:
+def innovation_squares(
+    series: Series, innovations: Floats, baseline: Baseline
+) -> tuple[Floats, Floats]:
     """(outcomes, units): the sum of squared innovations, and their number."""
-    squares = np.square(scores @ baseline.covariance.factor)
-    each = np.tile(np.eye(baseline.outcomes), baseline.periods)
+    cells = innovations.reshape(len(innovations), baseline.periods, baseline.outcomes)
+    squares, counts = np.einsum("ntk,ntk->kn", cells, cells), series.counts(baseline.outcomes)
     left = 1 - series.leverage(baseline.outcomes)
     own = left > LEAST_LEFT  # A unit that is alone in its stratum shows nothing of its scale.
-    return each @ squares.T * own / left.clip(LEAST_LEFT), each @ series.patterns.seen.T * own
+    return squares * own / left.clip(LEAST_LEFT), counts * own
 
 
 def log_variance_moments(squares: Floats, counts: Floats, weights: Floats) -> Floats:
@@ -75,7 +77,7 @@ _Block = tuple[Series, Floats, Floats]
 
 
 def _with_squares(series: Series, baseline: Baseline) -> _Block:
-    return series, *innovation_squares(series, baseline.scores(series), baseline)
+    return series, *innovation_squares(series, baseline.innovations(series), baseline)
 
 
 def _moments(block: _Block) -> Floats:

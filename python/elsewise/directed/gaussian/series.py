@@ -69,6 +69,13 @@ class Series:
         """What the strata add to each cell."""
         return 0.0 if self.strata is None else self.strata.offsets
 
+    def counts(self, outcomes: int) -> Floats:
+        """(outcomes, units): how many cells are seen."""
+        examples, labels = self.patterns.distinct
+        return by_outcome(self.patterns.seen[examples], outcomes).sum(axis=1, dtype=float)[
+            :, labels
+        ]
+
     def leverage(self, outcomes: int) -> Floats:
         """(outcomes, units): the share of a unit's variance that its strata's effects take."""
         if self.strata is None:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from elsewise.base.arrays import Booleans, Integers
-from elsewise.data.grid import Grid, from_first, lagged, total_before
+from elsewise.base.arrays import Booleans, Floats, Integers
+from elsewise.data.grid import Grid, count_along_periods, from_first, lagged, total_before
 from elsewise.data.plans import Plan
 from elsewise.directed.gaussian.adoption import Histories
 from elsewise.directed.gaussian.series import Covariates, Series
@@ -24,15 +24,16 @@ class Timing:
 
     def treated(self, grid: Grid, plan: Plan | None = None) -> Booleans:
         """(periods, units). A blank is treated only once the unit is known to be."""
-        observed = from_first(self.direction * grid.values[self.column] > 0)
+        observed = from_first(self._is_on(grid.values[self.column]))
         if plan is None or self.column not in plan.changed:
             return observed
-        planned = self.direction * plan.cells(grid)[self.column] > 0
-        return np.where(plan.begun(grid, 0), planned, observed)
+        planned = self._is_on(plan.cells(grid)[self.column])
+        begun = plan.begun(grid, 0)
+        return begun & planned | ~begun & observed
 
     def untreated(self, grid: Grid) -> Booleans:
         """Until the first switch. A blank is untreated if the unit is later seen to be."""
-        before = (self.direction * grid.values[self.column] < 0) & ~self.treated(grid)
+        before = grid.seen[self.column] & ~self.treated(grid)
         return from_first(before[::-1])[::-1]
 
     def unaffected(self, grid: Grid) -> Booleans:
@@ -45,8 +46,11 @@ class Timing:
         return covariates.series(grid, grid.values[: grid.outcomes], self.unaffected(grid))
 
     def histories(self, grid: Grid, covariates: Covariates) -> Histories:
-        exits = grid.periods - np.count_nonzero(self.treated(grid), axis=0)
+        exits = grid.periods - count_along_periods(self.treated(grid))
         return Histories(self.series(grid, covariates), exits, grid.seen[self.column].T)
+
+    def _is_on(self, cells: Floats) -> Booleans:
+        return cells > 0 if self.direction > 0 else cells < 0
 
 
 def exposures(treated: Booleans) -> Integers:
