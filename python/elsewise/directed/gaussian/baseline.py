@@ -161,8 +161,10 @@ def _with_covariance(baseline: Baseline, sums: Sums, bases: Floats) -> Baseline:
     """EM's step."""
     factor, cells = baseline.covariance.factor, len(sums.products)
     units = max(sums.units - 1, 1)  # The period effects take one unit's worth of information.
-    known = factor.T @ sums.information[:cells, :cells] @ factor / sums.units
-    products = sums.products + units * factor @ (np.eye(cells) - known) @ factor.T
+    seen = factor.T @ sums.information[:cells, :cells] @ factor  # Units, by innovation.
+    # That unit is one of those seen, if any is. Else a lone control would show there is no noise.
+    unseen = np.diag(sums.units - (1 - seen.diagonal()).clip(0)) - seen
+    products = sums.products + factor @ unseen @ factor.T
     # Of each outcome's mean variance, as a period in which all units agree has none of its own.
     typical = products.diagonal().reshape(-1, baseline.outcomes).mean(axis=0)
     products += _LEAST_NOISE * np.diag(np.tile(typical, baseline.periods))

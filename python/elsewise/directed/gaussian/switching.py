@@ -72,11 +72,11 @@ class Switching:
     ) -> tuple[Switching, Process]:
         """Enough to clear blocks by: from a baseline that still holds units' own responses."""
         block = self.block(pilot, covariates)
+        compact = Blocks([block.series.compressed()])
         if baseline is None:
-            compact = Blocks([block.series.compressed()])
             start = start_baseline(compact, pilot.outcomes, len(covariates.varying))
             baseline = fit_baseline(compact, start)
-        process = Process.of(covariates, baseline, Blocks([block.series]))
+        process = Process.of(covariates, baseline, Blocks([block.series]), compact)
         return self._with_heterogeneity(process, Blocks([block])), process
 
     def cleared(self, process: Process, grid: Grid, covariates: Covariates) -> Block:
