@@ -156,6 +156,11 @@ CASES = {
     "posterior": posterior,
     "integrate_panel": integrate_panel,
     "roll_panel": lambda rng, n, p: (*panel(rng, n, p), maybe(rng, keys(rng, n)), 7, n % 2 == 0),
+    "interpolate": lambda rng, n, p: (
+        positive(rng, p + 1).cumsum(),
+        rng.normal(size=(rng.integers(3), p + 1)),
+        rng.normal(size=(2, n)),
+    ),
     "fill_gaps": lambda rng, n, p: (rng.choice([1, 2, np.nan], (2, p, n)), n % 2 == 0),
     "gram": lambda rng, n, p: (
         rng.normal(size=(n, p * rng.choice([1, 19]))),

@@ -42,7 +42,7 @@ def test_compressed_rows_keep_each_patterns_cross_products():
     rng = np.random.default_rng(0)
     seen = np.vstack([np.ones((60, 4), bool), rng.random((10, 4)) < 0.6])
     values, weights = rng.normal(size=(70, 4)), rng.random(70)
-    patterns, counts, (rows,) = Patterns(seen).compress(weights, values)
+    patterns, counts, (rows,) = Patterns(seen).compress(weights, lambda units: [values[units]])
     assert len(rows) < 20
     for pattern in np.unique(seen, axis=0):
         old, new = (seen == pattern).all(axis=1), (patterns.seen == pattern).all(axis=1)

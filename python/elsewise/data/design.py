@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
 
 from elsewise.base import _core
 from elsewise.base.arrays import Booleans, Floats, Integers
@@ -20,6 +19,7 @@ from elsewise.data.roles import Names, Roles
 from elsewise.data.rows import Rows
 from elsewise.data.sampling import draw_rows
 from elsewise.data.tables import Table
+from elsewise.solve.curvature import pivoted_root
 from elsewise.spec.families import SupportTable
 
 LEAST_UNITS = 10
@@ -91,7 +91,7 @@ class Design:
         p = len(self.correlation)
         if not self._quadratic or self.units <= 4 * p:
             return self.rows
-        root = _pivoted_root(self.correlation).T * np.sqrt(p)
+        root = pivoted_root(self.correlation).T * np.sqrt(p)
         x = np.asfortranarray(np.vstack([root, -root]))
         return Blocks([Rows.of(x, np.broadcast_to(self.units / len(x), x.shape))])
 
@@ -273,14 +273,6 @@ def _pilot_share(supports: SupportTable, units: int) -> float:
         _LEAST_PILOT_ROWS, _PILOT_ROWS_A_COLUMN * len(supports), _RAREST_SEEN / max(rarest, 1e-12)
     )
     return rows / units if 2 * rows < units else 1.0
-
-
-def _pivoted_root(matrix: Floats) -> Floats:
-    """R with R Rᵀ equal to a positive semidefinite matrix."""
-    factor, pivots, rank, _ = lapack.dpstrf(matrix, lower=True)
-    root = np.zeros_like(matrix)
-    root[pivots - 1, :rank] = np.tril(factor)[:, :rank]
-    return root
 
 
 def _first_sums(rows: Rows, encoder: Encoder, roles: Roles) -> tuple[Any, ...]:

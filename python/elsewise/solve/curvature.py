@@ -63,3 +63,11 @@ class Curvature:
         """Of a dense matrix only."""
         lower = np.tril(lapack.dpotri(self._factor, lower=True)[0])
         return (lower + np.tril(lower, -1).T) * self._scale * self._scale[:, None]
+
+
+def pivoted_root(matrix: Floats) -> Floats:
+    """R with R Rᵀ equal to a positive semidefinite matrix."""
+    factor, pivots, rank, _ = lapack.dpstrf(matrix, lower=True)
+    root = np.zeros_like(matrix)
+    root[pivots - 1, :rank] = np.tril(factor)[:, :rank]
+    return root

@@ -192,9 +192,11 @@ class _RiskSets(NamedTuple):
         noise = np.square(adopts - rates[dates, None]) * at_risk @ (weights**2 * scales)
         totals = np.array([at_risk @ (weights * scales), noise])
         kinds = Patterns(np.vstack([at_risk, adopts]).T)
-        kinds, _, (innovations, ones) = kinds.compress(weights, innovations, series.constant[:, 0])
+        kinds, _, (rows, ones) = kinds.compress(
+            weights, lambda units: (innovations[units], np.ones(len(units)))
+        )
         at_risk, adopts = np.split(kinds.seen.T, 2)
-        residuals = innovations @ baseline.covariance.factor.T
+        residuals = rows @ baseline.covariance.factor.T
         return cls(residuals, ones, at_risk, at_risk * (adopts - rates[dates, None]), totals)
 
 

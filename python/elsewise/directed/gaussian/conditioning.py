@@ -7,9 +7,9 @@ the score α = Σ[o, o]⁻¹ z[o], with zeros elsewhere: Σα is their condition
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -19,8 +19,10 @@ from scipy.linalg import lapack
 
 from elsewise.base import _core
 from elsewise.base.arrays import Booleans, Floats, Integers
+from elsewise.solve.curvature import pivoted_root
 
 _PIECE_VALUES = 2**21
+_CACHED_VALUES, _LEAST_CACHED_ROWS = 2**18, 512  # Fewer rows would not repay their products' sum.
 
 
 def times(values: Floats, matrix: Floats) -> Floats:
@@ -113,32 +115,35 @@ class Patterns:
             information += weights[dense].sum() * precision - precision @ unknown @ precision
         return scores.reshape(values.shape), information
 
-    def compress(self, weights: Floats, *arrays: Floats) -> tuple[Patterns, Floats, list[Floats]]:
+    def compress(
+        self, weights: Floats, read: Callable[[Integers], Sequence[Floats]]
+    ) -> tuple[Patterns, Floats, list[Floats]]:
         """Fewer rows, whose plain cross-products in each pattern are the units' weighted ones.
 
-        Also gives the weight of units that each row stands for.
+        `read` gives some units' (units, ...) arrays. Each new row stands for the weight given.
         """
-        widths = [math.prod(array.shape[1:]) for array in arrays]
-        flat = [a.reshape(len(weights), w) for a, w in zip(arrays, widths, strict=True) if w]
+        shapes = [array.shape[1:] for array in read(np.empty(0, np.int64))]
+        widths = [math.prod(shape) for shape in shapes]
         width = sum(widths)
 
-        def weighted(units: Integers) -> Floats:
-            rows = np.hstack([array.take(units, axis=0) for array in flat])
-            rows *= np.sqrt(weights[units])[:, None]
-            return rows
+        def weighted(units: Integers) -> Iterator[Floats]:
+            for piece in cached_pieces(len(units), width):
+                some, arrays = units[piece], zip(read(units[piece]), widths, strict=True)
+                rows = np.hstack([array.reshape(len(some), w) for array, w in arrays if w])
+                rows *= np.sqrt(weights[some])[:, None]
+                yield rows
 
         common = np.bincount(self.labels) > 2 * width
         rare = np.flatnonzero(~common[self.labels])
-        parts = [(self.seen[rare], weights[rare], weighted(rare))]
+        parts = [(self.seen[rare], weights[rare], np.vstack(list(weighted(rare))))]
         for label in np.flatnonzero(common):
             members = np.flatnonzero(self.labels == label)
-            squares, axes = np.linalg.eigh(_core.gram(weighted(members)))
+            root = pivoted_root(reduce(np.add, (rows.T @ rows for rows in weighted(members))))
             share = np.full(width, weights[members].sum() / width)
-            seen = self.seen[members[:width]]
-            parts.append((seen, share, np.sqrt(squares.clip(0))[:, None] * axes.T))
+            parts.append((self.seen[members[:width]], share, root.T))
         seen, counts, rows = map(np.concatenate, zip(*parts, strict=True))
-        pieces = zip(np.split(rows, np.cumsum(widths[:-1]), axis=1), arrays, strict=True)
-        return Patterns(seen), counts, [p.reshape(len(p), *a.shape[1:]) for p, a in pieces]
+        arrays = zip(np.split(rows, np.cumsum(widths[:-1]), axis=1), shapes, strict=True)
+        return Patterns(seen), counts, [each.reshape(len(rows), *shape) for each, shape in arrays]
 
     @cached_property
     def _monotone(self) -> bool:
@@ -173,3 +178,8 @@ def pieces(count: int, width: int) -> Iterator[slice]:
     """Splits `count` rows of `width` values each, to bound the memory that they take at once."""
     step = max(_PIECE_VALUES // max(width, 1), 1)
     return (slice(first, first + step) for first in range(0, max(count, 1), step))
+
+
+def cached_pieces(count: int, width: int) -> Iterator[slice]:
+    """Smaller ones, which stay in cache from one pass over them to the next."""
+    return pieces(count, _PIECE_VALUES // max(_CACHED_VALUES // width, _LEAST_CACHED_ROWS))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elsewise.base.arrays import TINY, Floats, Integers, sum_by
+from elsewise.base.arrays import TINY, Booleans, Floats, Integers, sum_by
 from elsewise.data.blocks import Blocks
 from elsewise.directed.gaussian.conditioning import Patterns
 from elsewise.directed.gaussian.influences import blended_freedom, trust_in
@@ -20,13 +20,16 @@ _PRIOR_UNITS = 5  # A group's own mean surprise in a period counts fully once it
 
 
 class Shown(NamedTuple):
-    """One block less its shared responses, with series as `Response.split` gives them."""
+    """One block less its shared responses.
+
+    Series are (2 × interventions, periods, units): as they are, and times their modifiers' total.
+    """
 
     series: Series
     given: Floats
     surprises: Floats
     labels: Integers
-    """(units, periods)."""
+    """(periods, units), where either may have length 1."""
 
 
 @dataclass(frozen=True)
@@ -72,16 +75,20 @@ def departures(
 
 def _mean_surprises(block: Shown, groups: int) -> tuple[Floats, Floats]:
     """(interventions, groups, periods) counts and totals, over the fitted periods or more."""
-    periods, weights = block.labels.shape[1], block.series.weights[:, None]
-    places = (block.labels * periods + np.arange(periods)).ravel()
+    periods, weights = block.surprises.shape[1], block.series.weights
+    places = block.labels * periods + np.arange(periods)[:, None]
 
-    def tally(cells: Floats) -> Floats:
-        totals = [
-            sum_by(places, (weights * c).ravel(), groups * periods) for c in cells.swapaxes(0, 1)
-        ]
+    def tally(cells: Floats | Booleans) -> Floats:
+        totals = [_total_by(places, each, weights, groups * periods) for each in cells]
         return np.reshape(totals, (-1, groups, periods))
 
-    return tally(1.0 * (block.surprises != 0)), tally(block.surprises)
+    return tally(block.surprises != 0), tally(block.surprises)
+
+
+def _total_by(labels: Integers, cells: Floats | Booleans, weights: Floats, count: int) -> Floats:
+    """Of (periods, units) cells. Along an axis where labels do not vary, BLAS sums first."""
+    cells = (cells @ weights)[:, None] if labels.shape[1] == 1 else cells * weights
+    return sum_by(labels.ravel(), (cells.sum(axis=0) if len(labels) == 1 else cells).ravel(), count)
 
 
 def _sums(
@@ -95,46 +102,37 @@ def _sums(
     kernels = np.pad(response.instruments, later), response.kernels(periods)[1]
     instruments, shapes = np.tile(kernels, (1, 2, 1, 1))
     outcomes = series.outcomes.copy()
-    outcomes[:, own] -= np.tensordot(
-        surprises[:, : count // 2], np.pad(response.confounding, later), 2
-    )
-    scores = baseline.scores(replace(series, outcomes=outcomes))
-    scales = (
-        process.scales(series, scores @ process.baseline.covariance.factor)[0][outcome]
-        * process.inflation
-    )
-    surprises = (surprises - means[:, labels, np.arange(periods)].swapaxes(0, 1)) * (surprises != 0)
+    for each, term in zip(surprises, np.pad(response.confounding, later), strict=False):
+        outcomes[:, own] -= each.T @ term
+    innovations = baseline.innovations(replace(series, outcomes=outcomes))
+    scales = process.scales(series, innovations)[0][outcome] * process.inflation
+    surprises = (surprises - means[:, labels, np.arange(periods)[:, None]]) * (surprises != 0)
+    scores = baseline.covariance.whitener.T[own] @ innovations.T
     moments, (jacobian, model) = (
         np.zeros((groups, count)),
         np.zeros((2, groups, count, groups, count)),
     )
-    parts = np.zeros((len(labels), 2, groups, count))  # Of each moment, and of its Jacobian.
+    parts = np.zeros((len(outcomes), 2, groups, count))  # Of each moment, and of its Jacobian.
     for label in np.unique(labels):
-        units = np.flatnonzero((inside := labels == label).any(axis=1))
-        patterns, weights, places = (
-            Patterns(series.patterns.seen[units]),
-            series.weights[units],
-            labels[units].ravel(),
-        )
+        alike = labels.shape[1] == 1
+        units = slice(None) if alike else np.flatnonzero((labels == label).any(axis=0))
+        patterns, weights = Patterns(series.patterns.seen[units]), series.weights[units]
+        places, their_given = labels[:, units], given[..., units]
+        their_surprises = surprises[..., units]
+        inside, noisy = places == label, weights**2 * scales[units]
         for k in range(count):
-            instrument = np.zeros((len(units), scores.shape[1]))
-            instrument[:, own] = surprises[units, k] * inside[units] @ instruments[k]
-            solved = patterns.scores(baseline.covariance, instrument)[:, own] * weights[:, None]
+            instrument = np.zeros((len(baseline.covariance.factor), len(weights)))
+            instrument[own] = instruments[k].T @ (their_surprises[k] * inside)
+            solved = patterns.scores(baseline.covariance, instrument.T)[:, own].T
             for j in range(count):
-                cells = solved @ shapes[j].T * given[units, j]
-                jacobian[label, k, :, j] = sum_by(places, cells.ravel(), groups)
-                noise = (
-                    solved
-                    @ instruments[j].T
-                    * surprises[units, j]
-                    * (weights * scales[units])[:, None]
-                )
-                model[label, k, :, j] = sum_by(places, noise.ravel(), groups)
+                cells = shapes[j] @ solved * their_given[j]
+                jacobian[label, k, :, j] = _total_by(places, cells, weights, groups)
+                noise = instruments[j] @ solved * their_surprises[j]
+                model[label, k, :, j] = _total_by(places, noise, noisy, groups)
                 if j == k:
-                    sizes = np.sum(cells * inside[units], axis=1)
-            each = weights * np.sum(instrument * scores[units], axis=1)
-            moments[label, k] = each.sum()
-            parts[units, 0, label, k], parts[units, 1, label, k] = each, sizes
+                    parts[units, 1, label, k] = weights * np.sum(cells * inside, axis=0)
+            each = weights * np.einsum("tn,tn->n", instrument[own], scores[:, units])
+            moments[label, k], parts[units, 0, label, k] = each.sum(), each
     size = groups * count
     flat = parts.reshape(len(parts), 2 * size)
     return (

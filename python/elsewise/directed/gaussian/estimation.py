@@ -19,7 +19,7 @@ from elsewise.directed.gaussian.absorbing import Absorbing
 from elsewise.directed.gaussian.adoption import Adoption, Histories
 from elsewise.directed.gaussian.baseline import Baseline, fit_baseline, refit_mean, start_baseline
 from elsewise.directed.gaussian.g_estimation import fit_response
-from elsewise.directed.gaussian.inputs import Block, Inputs
+from elsewise.directed.gaussian.inputs import Block, Inputs, Reading, read_all
 from elsewise.directed.gaussian.leads import Leads, estimate_leads, has_leads
 from elsewise.directed.gaussian.predictions import Separated
 from elsewise.directed.gaussian.process import Process
@@ -36,6 +36,7 @@ MOST_CELLS = 512
 """Periods times outcomes. The cost grows as the cube, where the dynamic model's is linear."""
 _LEAST_LEFT = 1e-6  # Of a column's sum of squares, in its variances.
 
+Source = TypeVar("Source", Grid, Reading)
 Read = TypeVar("Read", Histories, Block)
 
 
@@ -155,8 +156,8 @@ def _timing(design: PanelDesign) -> Timing | None:
 
 
 def _process(
-    grids: Blocks[Grid],
-    read: Callable[[Grid, Covariates], Read],
+    grids: Blocks[Source],
+    read: Callable[[Source, Covariates], Read],
     design: PanelDesign,
     covariates: Covariates,
     start: Baseline | None = None,
@@ -185,35 +186,35 @@ def _switching(
     if strata := covariates.strata:
         covariates = _process(grids, Dropout.histories, design, covariates)[0].covariates
     inputs = Inputs.learn(pilot, design, covariates)
+    readings, few = read_all(grids, inputs), inputs.read(pilot)
     # The strata's effects first hold their mean response too, which is only noise to the moments.
     for _ in range(2 if strata else 1):
-        fits = [_response(grids, pilot, inputs, covariates, k) for k in range(design.outcomes)]
-        effects = Switching(inputs, tuple(fit[0] for fit in fits), _typical(pilot, inputs))
+        fits = [_response(readings, few, inputs, covariates, k) for k in range(design.outcomes)]
+        effects = Switching(inputs, tuple(fit[0] for fit in fits), _typical(few))
         start = fits[0][1] if design.outcomes == 1 else None
-        effects, rough = effects.drafted(pilot, covariates, start)
+        effects, rough = effects.drafted(few, covariates, start)
         read = partial(effects.cleared, rough)
-        process, blocks = _process(grids, read, design, covariates, rough.baseline)
+        process, blocks = _process(readings, read, design, covariates, rough.baseline)
         covariates = process.covariates
     return GaussianEstimate(design, process, effects.learned(process, blocks))
 
 
 def _response(
-    grids: Blocks[Grid], pilot: Grid, inputs: Inputs, covariates: Covariates, outcome: int
+    readings: Blocks[Reading], pilot: Reading, inputs: Inputs, covariates: Covariates, outcome: int
 ) -> tuple[Response, Baseline]:
     own = covariates.for_outcome(outcome)
-    samples = grids.map(inputs.sample, own, outcome), inputs.sample(pilot, own, outcome)
-    response, baseline = fit_response(*samples, inputs.spans)
-    if own.strata and pilot.strata is not None:  # Their effects make the residuals small.
-        left = 1 - own.strata.leverage(0, len(pilot.strata))
+    samples = readings.map(inputs.sample, own, outcome)
+    whole = inputs.sample(pilot, own, outcome).take(slice(None))
+    response, baseline = fit_response(samples, whole, inputs.spans)
+    if own.strata and pilot.grid.strata is not None:  # Their effects make the residuals small.
+        left = 1 - own.strata.leverage(0, len(pilot.grid.strata))
         response = replace(response, covariance=response.covariance / left)
     return response, baseline
 
 
-def _typical(pilot: Grid, inputs: Inputs) -> Floats:
-    modifiers, present = (
-        inputs.read(pilot)[2][:, :, 1:].transpose(1, 2, 3, 0),
-        (pilot.rows >= 0) * pilot.weights,
-    )
+def _typical(reading: Reading) -> Floats:
+    pilot, modifiers = reading.grid, reading.factors.dense()[:, 1:]
+    present = (pilot.rows >= 0) * pilot.weights
     shares = np.array([present * pilot.varies(pilot.outcomes + k) for k in range(len(modifiers))])
     return np.sum(modifiers * shares[:, None], axis=(2, 3)) / shares.sum(axis=(1, 2))[:, None].clip(
         TINY

@@ -16,6 +16,7 @@ from elsewise.directed.gaussian.baseline import Baseline, fit_baseline, start_ba
 from elsewise.directed.gaussian.conditioning import Patterns
 from elsewise.directed.gaussian.confounding import Confounding
 from elsewise.directed.gaussian.influences import blended_freedom, trust_in
+from elsewise.directed.gaussian.inputs import BlockSample
 from elsewise.directed.gaussian.modifiers import Curves
 from elsewise.directed.gaussian.moments import Instruments, Moments
 from elsewise.directed.gaussian.response import Response, Sample
@@ -50,13 +51,13 @@ class _Solution(NamedTuple):
 
 
 def fit_response(
-    samples: Blocks[Sample], pilot: Sample, spans: list[slice]
+    samples: Blocks[BlockSample], pilot: Sample, spans: list[slice]
 ) -> tuple[Response, Baseline]:
     """Alternates with the baseline, on which the moments depend only to second order.
 
     `spans` holds the places of each modifier's features.
     """
-    rounds = _rounds(samples.map(Sample.compressed), pilot, spans)
+    rounds = _rounds(samples.map(BlockSample.compressed), pilot, spans)
     solution = run_em(rounds, _MOST_ROUNDS, failure=None)
     response, baseline = solution.instruments.response, solution.instruments.baseline
     products, (squares, fourths, total, concentration) = samples.sum(_influences, solution)
@@ -255,14 +256,18 @@ def _design_effect(pilot: Sample, response: Response, baseline: Baseline) -> flo
     return max(float(np.square(totals).sum() / (np.square(parts).sum() + TINY)), 1.0)
 
 
-def _influences(sample: Sample, solution: _Solution) -> tuple[Floats | ClusterSums, Floats]:
+def _influences(sample: BlockSample, solution: _Solution) -> tuple[Floats | ClusterSums, Floats]:
     """Their products, or each cluster's total and information; and for the first coefficient,
     moments of them and of the information.
     """
     series = sample.series
-    influences = solution.instruments.influences(sample, solution.fixed, solution.gain)
+    parts = (
+        solution.instruments.influences(each, solution.fixed, solution.gain)
+        for each in sample.pieces()
+    )
+    influences = np.vstack(list(parts))
     squares = np.square(series.weights * influences[:, 0])
-    sizes = series.weights * np.sum(sample.surprises[:, 0, 0] ** 2 * series.patterns.seen, axis=1)
+    sizes = series.weights * np.sum(sample.reading.surprises[0] ** 2 * series.patterns.seen.T, 0)
     sums = np.array([squares.sum(), squares @ squares, sizes.sum(), sizes @ sizes])
     if series.clusters is None:
         return influence_products(influences, series.weights), sums

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from elsewise.base.arrays import Floats
+from elsewise.base.arrays import Floats, Integers
+from elsewise.data.blocks import Blocks
 from elsewise.data.grid import Grid
 from elsewise.directed.design import PanelDesign
 from elsewise.directed.gaussian.assignment import WorkingEquation
+from elsewise.directed.gaussian.conditioning import cached_pieces
+from elsewise.directed.gaussian.factors import Factors, feature_spans
 from elsewise.directed.gaussian.modifiers import TIME, Modifier, learn_modifiers
 from elsewise.directed.gaussian.response import Sample
 from elsewise.directed.gaussian.series import Covariates, Series
@@ -21,13 +23,24 @@ from elsewise.directed.gaussian.series import Covariates, Series
 _SURPRISES = 8
 
 
-class Block(NamedTuple):
-    """A grid less its shared responses."""
+class Reading(NamedTuple):
+    """A grid's interventions, with (interventions, periods, units) series."""
 
     grid: Grid
     given: Floats
     surprises: Floats
-    factors: Floats
+    factors: Factors
+
+
+class Block(NamedTuple):
+    """The same, less the shared responses."""
+
+    grid: Grid
+    given: Floats
+    surprises: Floats
+    factors: Factors
+    modified: Floats
+    """(outcomes, interventions, periods, units): what the modifiers add to the response."""
     effects: Floats
     """(outcomes, periods, units)."""
     series: Series
@@ -44,8 +57,6 @@ class Block(NamedTuple):
 
 @dataclass(frozen=True)
 class Inputs:
-    """Series are (units, interventions, ..., periods)."""
-
     equation: WorkingEquation
     modifiers: tuple[Modifier, ...]
     """Those of the working equation follow them."""
@@ -88,10 +99,7 @@ class Inputs:
 
     @cached_property
     def spans(self) -> list[slice]:
-        """Where each modifier's features are among them all, and last the working equation's."""
-        sizes = *(len(each.features) for each in self.modifiers), self.equation.sizes.shape[1]
-        ends = itertools.accumulate(sizes, initial=0)
-        return list(itertools.starmap(slice, itertools.pairwise(ends)))
+        return feature_spans(self.modifiers, self.equation.sizes.shape[1])
 
     @cached_property
     def moving(self) -> list[tuple[Modifier, slice]]:
@@ -99,52 +107,70 @@ class Inputs:
         pairs = zip(self.modifiers, self.spans, strict=False)
         return [pair for pair in pairs if TIME < pair[0].column < len(self.equation.means)]
 
-    def read(self, grid: Grid) -> tuple[Floats, Floats, Floats]:
-        """The values, their surprises, and ones and the modifiers' features."""
-        surprises, others = self.equation.assigned(grid)
-        factors = np.ones((grid.units, len(surprises), 1 + self.spans[-1].stop, grid.periods))
-        factors[:, :, 1:][:, :, self.spans[-1]] = others.transpose(3, 0, 1, 2)
-        self._fill(factors, grid, grid.filled, zip(self.modifiers, self.spans, strict=False))
-        return self.given(grid.filled), surprises.transpose(2, 0, 1), factors
+    def read(self, grid: Grid) -> Reading:
+        surprises, traits = self.equation.assigned(grid)
+        cells = ((each.column, each.read(grid, grid.filled)) for each in self.modifiers)
+        numbers = tuple(each[:, :1] if column == TIME else each for column, each in cells)
+        factors = Factors(self.modifiers, numbers, traits, self.outcomes)
+        return Reading(grid, self.given(grid.filled), surprises, factors)
 
     def given(self, columns: Floats) -> Floats:
-        cells = columns[self.outcomes :][: len(self.reference)]
-        return cells.transpose(2, 0, 1) - self.reference[:, None]
+        return columns[self.outcomes :][: len(self.reference)] - self.reference[:, None, None]
 
-    def terms(self, block: Block, columns: Floats) -> Floats:
-        """Like `Sample.given`, had the block's outcomes and interventions been these."""
-        factors = block.factors.copy()
-        self._fill(factors, block.grid, columns, self.moving)
-        factors *= self.given(columns)[:, :, None]
-        return factors
-
-    def sample(self, grid: Grid, covariates: Covariates, outcome: int) -> Sample:
-        given, surprises, factors = self.read(grid)
-        terms, instruments = given[:, :, None] * factors, surprises[:, :, None] * factors
-        for modifier, span in (pair for pair in self.moving if not pair[0].lag):
-            # A dose's curve is not known before its period, so it has a surprise of its own.
-            k = modifier.column - self.outcomes
-            doses = (given - surprises)[:, k] + self.typical_surprises[k, :, None, None]
-            expected = sum(dose * modifier.of(dose) for dose in doses) / len(doses)
-            left = terms[:, k, 1:][:, span] - np.swapaxes(expected, 0, 1)
-            instruments[:, k, 1:][:, span] = left * (surprises[:, k, None] != 0)
+    def sample(self, reading: Reading, covariates: Covariates, outcome: int) -> BlockSample:
+        grid = reading.grid
         series = covariates.series(grid, grid.values[[outcome]], grid.seen[[outcome]])
-        return Sample(series, terms, instruments)
+        return BlockSample(self, reading, series)
 
-    def _fill(
-        self,
-        factors: Floats,
-        grid: Grid,
-        columns: Floats,
-        modifiers: Iterable[tuple[Modifier, slice]],
-    ) -> None:
-        """A dose modifies only its own response."""
-        for modifier, span in modifiers:
-            features = modifier.of(modifier.read(grid, columns).T).swapaxes(0, 1)[:, None]
-            k = modifier.column - self.outcomes
-            if not modifier.lag and 0 <= k < len(self.reference):
-                features = features * np.eye(len(self.reference))[k, :, None, None]
-            factors[:, :, 1:][:, :, span] = features
+
+@dataclass(frozen=True)
+class BlockSample:
+    """A `Sample` whose terms are made for a few units at a time."""
+
+    inputs: Inputs
+    reading: Reading
+    series: Series
+
+    def take(self, units: slice) -> Sample:
+        return Sample(self.series.take(units), *self._terms(self.reading.factors, units))
+
+    def pieces(self) -> Iterator[Sample]:
+        return map(
+            self.take, cached_pieces(self.reading.grid.units, 4 * self.reading.factors.width)
+        )
+
+    def compressed(self) -> Sample:
+        """Time multiplies every unit's terms alike, so it can wait until the rows are few."""
+        series, factors = self.series, self.reading.factors
+        arrays, timeless = (series.outcomes, series.varying, series.constant), factors.timeless()
+        patterns, counts, (*own, given, surprises) = series.patterns.compress(
+            series.weights,
+            lambda units: [*(x[units] for x in arrays), *self._terms(timeless, units)],
+        )
+        terms = map(factors.with_time, (given, surprises))
+        return Sample(Series(patterns, counts, *own), *terms)
+
+    def _terms(self, factors: Factors, units: Integers | slice) -> tuple[Floats, Floats]:
+        given, surprises = self.reading.given[..., units], self.reading.surprises[..., units]
+        instruments = factors.take(units).dense()
+        terms = instruments * given[:, None]
+        instruments *= surprises[:, None]
+        for modifier, span in zip(factors.modifiers, factors.spans, strict=False):
+            # A dose's curve is not known before its period, so it has a surprise of its own.
+            if not modifier.lag and 0 <= (k := modifier.column - factors.outcomes) < len(given):
+                doses = (given - surprises)[k] + self.inputs.typical_surprises[k, :, None, None]
+                expected = sum(dose * modifier.of(dose) for dose in doses) / len(doses)
+                instruments[k, 1:][span] = (terms[k, 1:][span] - expected) * (surprises[k] != 0)
+        return np.moveaxis(terms, 3, 0), np.moveaxis(instruments, 3, 0)
+
+
+def read_all(grids: Blocks[Grid], inputs: Inputs) -> Blocks[Reading]:
+    """Once for a fit and all the effects that follow it."""
+    return grids.kept_map(_read, inputs)
+
+
+def _read(grid: Grid, inputs: Inputs) -> Reading:
+    return inputs.read(grid)
 
 
 def _reversal_rate(pilot: Grid, column: int) -> float:

@@ -10,7 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
+from elsewise.base import _core
 from elsewise.base.arrays import TINY, Floats, Integers, sum_by
+from elsewise.data.contrasts import narrowed
 from elsewise.data.grid import Grid, from_first, lagged
 
 TIME = -1
@@ -49,7 +51,7 @@ class Modifier:
         knots = np.unique(values)[[0, -1]] if len(knots) == 1 and len(values) else np.array(knots)
         if not np.ptp(knots):
             return cls(column, lag, knots, np.empty((0, len(knots))))
-        hats = np.array([np.interp(values, knots, row) for row in np.eye(len(knots))])
+        hats = _core.interpolate(knots, np.eye(len(knots)), values)
         root = _symmetric_root(np.cov(hats))
         # The line and the walk get equal shares.
         parts = knots[:, None], np.tri(len(knots))
@@ -90,18 +92,16 @@ class Modifier:
 
     def unknown(self, grid: Grid) -> Floats:
         """NaN or zero."""
-        return np.where(lagged(from_first(grid.seen[self.column]), self.lag), 0, np.nan)
+        known = narrowed(lagged(from_first(grid.seen[self.column]), self.lag))
+        return np.where(known, 0, np.nan)
 
-    def curve(self, values: Floats, heights: Floats) -> Floats:
-        """Through these heights at the knots. It is zero where a value is not known."""
-        return np.nan_to_num(np.interp(values, self.knots, heights), copy=False)
+    def curves(self, values: Floats, heights: Floats) -> Floats:
+        """(curves, ...), through these heights at the knots. Zero where a value is not known."""
+        return _core.interpolate(self.knots, heights, values)
 
     def of(self, values: Floats) -> Floats:
         """(features, ...)."""
-        places = np.interp(values, self.knots, np.arange(len(self.knots)))
-        places = np.nan_to_num(places, nan=len(self.knots), copy=False)
-        table, below = np.pad(self.features, ((0, 0), (0, 2))), places.astype(np.int64)
-        return table.take(below, 1) + np.diff(table).take(below, 1) * (places - below)
+        return self.curves(values, self.features)
 
 
 def learn_modifiers(

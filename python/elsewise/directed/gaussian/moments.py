@@ -57,16 +57,9 @@ class Instruments:
 
     def influences(self, sample: Sample, fixed: Floats, gain: Floats) -> Floats:
         """(units, quantities), for quantities with this (quantities, instruments) derivative."""
-        series, size, scores = sample.series, self.response.coefficients.size, self._scores(sample)
-        on_fixed = np.hstack([scores, np.einsum("ijt,it->ij", series.varying, scores)])
-        influences = -on_fixed @ (gain @ fixed).T
-        by_trait = gain[:, size:].reshape(len(gain), *self.traits.shape[:2])
-        traits = np.einsum("jkc,kcts->kjts", by_trait, self.traits, optimize=True)
-        for piece in pieces(len(scores), 4 * sample.given[0].size):
-            own, *others = self._apply(sample.surprises[piece], traits)
-            influences[piece] += np.einsum("ijt,it->ij", own, scores[piece]) @ gain[:, :size].T
-            influences[piece] += np.einsum("ijt,it->ij", sum(others), scores[piece])
-        return influences
+        scores, rows = self._scores(sample), self._apply(sample.surprises, self.traits)
+        *own, slopes = (np.einsum("ijt,it->ij", x, scores) for x in (*rows, sample.series.varying))
+        return (np.hstack(own) - np.hstack([scores, slopes]) @ fixed.T) @ gain.T
 
     def misfit(self, samples: Blocks[Sample]) -> tuple[float, int]:
         """Cochran's Q of the periods' own same-period effects, beyond what a curve can follow.

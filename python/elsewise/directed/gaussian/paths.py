@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -44,8 +44,11 @@ class Rollout:
         # What each period adds to the observed terms: as it is, and through the modifiers.
         plain, modified = np.zeros(given.shape), np.zeros((grid.outcomes, *given.shape))
         kernels = np.array([response.kernels(grid.periods) for response in self.responses])
-        fixed, observed = self._fixed_slopes()
-        unknown = [modifier.unknown(grid) for modifier, _ in self.inputs.moving]
+        fixed, observed = self._fixed_slopes
+        every = np.vstack([response.slopes for response in self.responses])
+        curves = [
+            (m, every[:, span] @ m.features, m.unknown(grid)) for m, span in self.inputs.moving
+        ]
 
         def read(column: int, t: int) -> Floats:
             known = cells[column, t] if column < len(cells) else grid.filled[column, t]
@@ -56,13 +59,11 @@ class Rollout:
                 decided = rule.decide(read, t, keys.ravel()).reshape(-1, *keys.shape)
                 cells[rule.columns, t] = np.where(ruled[t], decided, cells[rule.columns, t])
             slopes = fixed[:, :, t, None] + np.zeros(keys.shape)
-            for (modifier, span), blank in zip(self.inputs.moving, unknown, strict=True):
+            for modifier, heights, blank in curves:
                 values = cells[modifier.column, t - modifier.lag] + blank[t]
-                for outcome, k in np.ndindex(slopes.shape[:2]):
-                    heights = self.responses[outcome].slopes[k, span] @ modifier.features
-                    slopes[outcome, k] += modifier.curve(values, heights)
+                slopes += modifier.curves(values, heights).reshape(slopes.shape)
             now = given[:, t] - self.inputs.reference[:, None, None]
-            plain[:, t] = now - self.block.given[:, :, t].T[:, None]
+            plain[:, t] = now - self.block.given[:, t, None]
             modified[:, :, t] = now * slopes - observed[:, :, t, None]
             past = slice(plan.start, t + 1)
             for outcome, (lags, shapes) in enumerate(kernels[..., past, t]):
@@ -101,15 +102,13 @@ class Rollout:
         numbers = np.arange(draws, dtype=np.uint64)[:, None]
         return self.block.grid.keys ^ mix(numbers + mix(np.array([seed], np.uint64)))
 
+    @cached_property
     def _fixed_slopes(self) -> tuple[Floats, Floats]:
         """(outcomes, interventions, periods, units): what no plan changes in the response to a
         unit of each intervention; and the observed interventions times all their modifiers."""
-        block, slopes = self.block, np.array([response.slopes for response in self.responses])
-        still = slopes.copy()
+        block, still = self.block, np.array([response.slopes for response in self.responses])
         for _, span in self.inputs.moving:
             still[..., span] = 0
-        fixed, whole = np.einsum(
-            "sokm,nkmt->soktn", [still, slopes], block.factors[:, :, 1:], optimize=True
-        )
+        fixed = np.array([block.factors.combined(slopes) for slopes in still])
         own = 0 if self.deviations is None else self.deviations
-        return fixed + own, (whole + own) * block.given.transpose(1, 2, 0)
+        return fixed + own, (block.modified + own) * block.given

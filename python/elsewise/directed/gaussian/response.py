@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import iadd
 
 import numpy as np
 
@@ -22,14 +24,6 @@ class Sample:
     series: Series
     given: Floats
     surprises: Floats
-
-    def compressed(self) -> Sample:
-        series = self.series
-        arrays = series.outcomes, series.varying, series.constant, self.given, self.surprises
-        patterns, counts, (*own, given, surprises) = series.patterns.compress(
-            series.weights, *arrays
-        )
-        return Sample(Series(patterns, counts, *own), given, surprises)
 
     def take(self, units: slice) -> Sample:
         return Sample(self.series.take(units), self.given[units], self.surprises[units])
@@ -92,9 +86,12 @@ class Response:
             total += given[:, k, 0] @ lags + self.slopes[k] @ given[:, k, 1:] @ shape
         return total
 
-    def split(self, given: Floats) -> Floats:
-        """(units, 2 × interventions, periods): such series as they are, and as modified."""
-        return np.hstack([given[:, :, 0], (self.slopes[:, None] @ given[:, :, 1:])[:, :, 0]])
+    def spread(self, given: Floats, modified: Floats) -> Floats:
+        """`effects` as (periods, units), from (interventions, periods, units) series as they are,
+        and times their modifiers' total."""
+        lags, shapes = self.kernels(given.shape[1])
+        pairs = zip([*lags, *shapes], [*given, *modified], strict=True)
+        return reduce(iadd, (term.T @ series for term, series in pairs))
 
     def derivatives(self, given: Floats, impulses: Floats | None = None) -> Floats:
         """Of `effects`, as (units, coefficients, periods). What a modifier adds carries over as

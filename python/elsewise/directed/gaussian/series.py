@@ -86,7 +86,9 @@ class Series:
     def compressed(self) -> Series:
         """Serves for sums of products, with the weights already applied."""
         arrays = self.outcomes, self.varying, self.constant
-        patterns, counts, rows = self.patterns.compress(self.weights, *arrays)
+        patterns, counts, rows = self.patterns.compress(
+            self.weights, lambda units: [array[units] for array in arrays]
+        )
         return Series(patterns, counts, *rows)
 
     def take(self, units: Any) -> Series:

@@ -22,9 +22,11 @@ from elsewise.data.contrasts import NO_AVERAGES, Averages, ComparedCells, Contra
 from elsewise.data.grid import Grid
 from elsewise.data.plans import Plan
 from elsewise.directed.gaussian.baseline import Baseline, fit_baseline, start_baseline
+from elsewise.directed.gaussian.conditioning import cached_pieces, distinct_rows, pieces, totals_by
 from elsewise.directed.gaussian.departures import Departures, Shown, departures
+from elsewise.directed.gaussian.factors import Factors
 from elsewise.directed.gaussian.heterogeneity import Deviations, Heterogeneity
-from elsewise.directed.gaussian.inputs import Block, Inputs
+from elsewise.directed.gaussian.inputs import Block, Inputs, Reading, read_all
 from elsewise.directed.gaussian.paths import BATCH, Rollout
 from elsewise.directed.gaussian.predictions import Prediction, Separated, completed
 from elsewise.directed.gaussian.process import Process
@@ -39,13 +41,21 @@ _MOST_DRAWS = 256
 _TOLERANCE = 0.02  # Of a cell's mean, in standard deviations of its noise.
 
 
+class _Side(NamedTuple):
+    """A block under one plan."""
+
+    given: Floats
+    factors: Factors
+
+    def split(self, response: Response) -> Floats:
+        """(2 × interventions, periods, units): as they are, and times their modifiers' total."""
+        return np.concatenate([self.given, self.given * self.factors.combined(response.slopes)])
+
+
 class _Compared(NamedTuple):
     cells: ComparedCells
     block: Block
-    changes: Floats
-    """The first plan less the second, as `Response.split` gives it."""
-    totals: Floats
-    """(groups, 1 + coefficients): each group's total effect, and then its gradient."""
+    sides: list[_Side]
 
 
 @dataclass(frozen=True)
@@ -59,29 +69,33 @@ class Switching:
     pooled: tuple[Departures, ...] = ()
     """For each outcome: the step that all units take as one group."""
 
-    def block(self, grid: Grid, covariates: Covariates) -> Block:
-        given, surprises, factors = self.inputs.read(grid)
-        terms = given[:, :, None] * factors
-        effects = np.array([response.effects(terms).T for response in self.responses])
+    def block(self, reading: Reading, covariates: Covariates) -> Block:
+        grid, given, _, factors = reading
+        modified = np.array([factors.combined(response.slopes) for response in self.responses])
+        pairs = zip(self.responses, modified, strict=True)
+        effects = np.array([response.spread(given, given * each) for response, each in pairs])
         seen = grid.seen[: grid.outcomes]
         series = covariates.series(grid, grid.values[: grid.outcomes] - effects, seen)
-        return Block(grid, given, surprises, factors, effects, series)
+        return Block(*reading, modified, effects, series)
+
+    def _block_of(self, grid: Grid, process: Process) -> Block:
+        return self.block(self.inputs.read(grid), process.covariates)
 
     def drafted(
-        self, pilot: Grid, covariates: Covariates, baseline: Baseline | None
+        self, pilot: Reading, covariates: Covariates, baseline: Baseline | None
     ) -> tuple[Switching, Process]:
         """Enough to clear blocks by: from a baseline that still holds units' own responses."""
         block = self.block(pilot, covariates)
         compact = Blocks([block.series.compressed()])
         if baseline is None:
-            start = start_baseline(compact, pilot.outcomes, len(covariates.varying))
+            start = start_baseline(compact, pilot.grid.outcomes, len(covariates.varying))
             baseline = fit_baseline(compact, start)
         process = Process.of(covariates, baseline, Blocks([block.series]), compact)
         return self._with_heterogeneity(process, Blocks([block])), process
 
-    def cleared(self, process: Process, grid: Grid, covariates: Covariates) -> Block:
+    def cleared(self, process: Process, reading: Reading, covariates: Covariates) -> Block:
         """A block less its units' own responses too, which would pass for the baseline's noise."""
-        block = self.block(grid, covariates)
+        block = self.block(reading, covariates)
         multiples = self._each(quasi_demeaning, process, block)[:, :, None] - self._running(block)
         return block.less(by_unit(self._own(block.given, multiples).sum(axis=1)))
 
@@ -110,8 +124,8 @@ class Switching:
         self, process: Process, grids: Blocks[Grid], contrast: Contrast, grouping: Grouping
     ) -> Averages:
         (outcome,), response = contrast.outcomes, self.responses[contrast.outcomes[0]]
-        blocks = grids.map(self._compare, process, contrast, grouping)
-        counts, omitted, totals = blocks.sum(_sums)
+        blocks = read_all(grids, self.inputs).map(self._compare, process, contrast, grouping)
+        counts, omitted, totals = blocks.sum(_sums, response)
         if not len(groups := np.flatnonzero(counts)):
             return replace(NO_AVERAGES, left_out=omitted)
         counts = counts[groups]
@@ -143,14 +157,21 @@ class Switching:
         self, process: Process, cells: ComparedCells, contrast: Contrast
     ) -> tuple[Floats, Floats]:
         """Each unit's total effect over the cells that count, and its variance."""
-        (outcome,), block = contrast.outcomes, self.block(cells.grid, process.covariates)
-        response, terms = self.responses[outcome], self._terms(process, block, contrast)
-        gradient = cells.total(response.derivatives(terms).T)[0]
+        (outcome,), block = contrast.outcomes, self._block_of(cells.grid, process)
+        response, sides = self.responses[outcome], self._sides(process, block, contrast)
+        counted = np.broadcast_to(cells.counted, block.grid.rows.shape).T
+        gradient = np.hstack(
+            [
+                np.einsum("nct,nt->cn", response.derivatives(terms), counted[units])
+                for units, terms in _term_changes(sides)
+            ]
+        )
         _, rollout, doubts = self._held(process, block)
         assert rollout.deviations is not None
-        own = cells.total(self._own(terms[:, :, 0])[outcome].swapaxes(0, 1))[0]
-        apart = self._own(terms[:, :, 0], rollout.deviations)[outcome].sum(axis=0)
-        totals = cells.total(response.effects(terms).T + apart)[0]
+        given, modified = np.split(sides[0].split(response) - sides[1].split(response), 2)
+        own = cells.total(self._own(given)[outcome].swapaxes(0, 1))[0]
+        apart = self._own(given, rollout.deviations)[outcome].sum(axis=0)
+        totals = cells.total(response.spread(given, modified) + apart)[0]
         # The caller adds the doubt in the mean unit's effect, so only the rest is wanted here.
         counts = cells.total(cells.counted)[0] * np.ones(block.grid.units)
         width, lags = response.coefficients.shape[1], len(response.basis)
@@ -200,11 +221,11 @@ class Switching:
             yield f"  Its effect on {name} {varies}"
 
     def follow(self, process: Process, grid: Grid, plan: Plan) -> dict[int, Floats]:
-        cells = self._own_paths(process, self.block(grid, process.covariates), plan)[0]
+        cells = self._own_paths(process, self._block_of(grid, process), plan)[0]
         return {column: cells[column] for rule in plan.rules for column in rule.columns.tolist()}
 
     def separate(self, process: Process, grid: Grid, plan: Plan) -> Separated:
-        block = self.block(grid, process.covariates)
+        block = self._block_of(grid, process)
         held, rollout, doubts = self._held(process, block)
         draws = 0 if plan.own_noise or plan.start >= grid.periods else self._draws(process, plan)
         again = Prediction(process, grid, held, grid.periods if plan.own_noise else plan.start)
@@ -255,15 +276,15 @@ class Switching:
 
     def _own(self, series: Floats, multiples: Floats | float = 1.0) -> Floats:
         """(outcomes, interventions, periods, units): multiples of series, spread by each shape."""
-        shapes = np.array([each.kernels(series.shape[-1])[1] for each in self.responses])
-        return shapes.mT @ (series.transpose(1, 2, 0) * multiples)
+        shapes = np.array([each.kernels(series.shape[1])[1] for each in self.responses])
+        return shapes.mT @ (series * multiples)
 
     def _spread(self, block: Block, again: Prediction, given: Floats, doubts: Floats) -> Floats:
         """For `Separated`, under these (interventions, periods, units) cells.
 
         The baseline's prediction makes up for part of an error in the observed cells' response.
         """
-        planned = self._own(given.transpose(2, 0, 1) - self.inputs.reference[:, None])
+        planned = self._own(given - self.inputs.reference[:, None, None])
         made_up = [again.followed(each) for each in self._own(block.given).swapaxes(0, 1)]
         return (planned.swapaxes(0, 1) - made_up) * doubts.swapaxes(0, 1)[:, :, None]
 
@@ -275,7 +296,7 @@ class Switching:
 
     def _centred(self, block: Block) -> Floats:
         means = self.inputs.equation.means[block.grid.outcomes :] - self.inputs.reference[:, None]
-        return block.given - means.take(np.arange(block.grid.periods), 1, mode="clip")
+        return block.given - means.take(np.arange(block.grid.periods), 1, mode="clip")[..., None]
 
     def _slopes(self, block: Block, process: Process, outcome: int) -> list[Deviations]:
         """Each unit's own estimate of a multiple of each shape."""
@@ -295,32 +316,26 @@ class Switching:
         That is a rough estimate of its own slope, which replaces it in answers for single units.
         """
         last = slice(-len(self.responses), None)
-        apart = block.factors[:, :, last] - self.typical[:, last, None]
+        apart = block.factors.traits[:, last] - self.typical[:, last, None, None]
         slopes = np.array([response.slopes[:, last] for response in self.responses])
-        return np.einsum("okm,nkmt->oktn", slopes, apart)
+        return np.einsum("okm,kmtn->oktn", slopes, apart)
 
     def _compare(
-        self, grid: Grid, process: Process, contrast: Contrast, grouping: Grouping
+        self, reading: Reading, process: Process, contrast: Contrast, grouping: Grouping
     ) -> _Compared:
-        cells, response = contrast.on(grid, 0, grouping), self.responses[contrast.outcomes[0]]
-        block = self.block(cells.grid, process.covariates)
-        terms = self._terms(process, block, contrast)
-        parts = response.effects(terms), *response.derivatives(terms).swapaxes(0, 1)
-        totals = np.transpose([_totals(cells, each, slice(None)) for each in parts])
-        return _Compared(cells, block, response.split(terms), totals)
+        cells = contrast.on(reading.grid, 0, grouping)
+        own = reading if cells.grid is reading.grid else self.inputs.read(cells.grid)
+        block = self.block(own, process.covariates)
+        return _Compared(cells, block, self._sides(process, block, contrast))
 
-    def _terms(self, process: Process, block: Block, contrast: Contrast) -> Floats:
-        """The first plan's less the second's."""
-        first, second = self._own_paths(process, block, contrast.first, contrast.second)
-        terms = self.inputs.terms(block, first)
-        terms -= self.inputs.terms(block, second)
-        return terms
+    def _sides(self, process: Process, block: Block, contrast: Contrast) -> list[_Side]:
+        paths = self._own_paths(process, block, contrast.first, contrast.second)
+        return [_Side(self.inputs.given(x), block.factors.under(block.grid, x)) for x in paths]
 
     def _shown(self, block: Block, outcome: int, labels: Integers) -> Shown:
-        modified = self.responses[outcome].split(block.factors)[:, len(self.typical) :]
-        labels = np.broadcast_to(labels, block.grid.rows.shape).T
-        given = np.hstack([self._centred(block), block.given * modified])
-        surprises = np.hstack([block.surprises, block.surprises * modified])
+        modified = block.modified[outcome]
+        given = np.concatenate([self._centred(block), block.given * modified])
+        surprises = np.concatenate([block.surprises, block.surprises * modified])
         return Shown(block.series, given, surprises, labels)
 
     def _shown_by(self, compared: _Compared, outcome: int, grouping: Grouping) -> Shown:
@@ -331,27 +346,51 @@ def _fixed_labels(grid: Grid, grouping: Grouping) -> Integers:
     return grouping.label(np.ones((grid.periods, 1), bool), grid.rows).clip(0, grouping.size - 1)
 
 
-def _sums(compared: _Compared) -> tuple[Floats, Counter[str], Floats]:
-    cells = compared.cells
-    counts = cells.total(cells.counted) * cells.grid.weights
-    return counts.sum(axis=1), cells.omitted, compared.totals
+def _term_changes(sides: Sequence[_Side]) -> Iterator[tuple[slice, Floats]]:
+    """Like `Sample.given`, the first plan's less the second's, for a few units at a time."""
+    for units in cached_pieces(sides[0].given.shape[2], 2 * sides[0].factors.width):
+        first, second = (side.factors.take(units).dense() for side in sides)
+        first *= sides[0].given[:, None, :, units]
+        second *= sides[1].given[:, None, :, units]
+        first -= second
+        yield units, np.moveaxis(first, 3, 0)
 
 
-def _totals(cells: ComparedCells, values: Floats, units: Integers | slice) -> Floats:
-    """Each group's weighted total of some units' (units, periods) values."""
-    shape = cells.grid.rows.shape
-    labels = np.broadcast_to(np.where(cells.counted, cells.labels + 1, 0), shape).T[units]
-    values = values * cells.grid.weights[units, None]
-    return sum_by(labels.ravel(), values.ravel(), cells.groups + 1)[1:]
+def _sums(compared: _Compared, response: Response) -> tuple[Floats, Counter[str], Floats]:
+    """Each group's rows; the rows left out; and each group's total effect, then its gradient.
+
+    Both are linear in the terms, so units whose cells fall in the same groups are summed first.
+    """
+    cells, _, sides = compared
+    weights, places = cells.grid.weights, np.where(cells.counted, cells.labels + 1, 0)
+    places = np.broadcast_to(places, cells.grid.rows.shape).T
+    totals, kinds = (
+        np.zeros((cells.groups + 1, 1 + response.coefficients.size)),
+        distinct_rows(places)[1],
+    )
+    for units, terms in _term_changes(sides):
+        examples, own = distinct_rows(kinds[units, None])
+        members = (own == np.arange(len(examples))[:, None]) * weights[units]
+        terms = np.tensordot(np.moveaxis(terms, 0, 3), members, (3, 1)).transpose(3, 0, 1, 2)
+        parts = np.hstack([response.effects(terms)[:, None], response.derivatives(terms)])
+        by_cell = parts.swapaxes(1, 2).reshape(-1, parts.shape[1])
+        totals += totals_by(places[units][examples].ravel(), len(totals), by_cell)
+    counts = cells.total(cells.counted) * weights
+    return counts.sum(axis=1), cells.omitted, totals[1:]
 
 
 def _departure_gradient(compared: _Compared, response: Response, grouping: Grouping) -> Floats:
-    cells, block, changes, _ = compared
-    labels = np.broadcast_to(_fixed_labels(block.grid, grouping), block.grid.rows.shape).T
-    gradient = np.zeros((cells.groups, grouping.size, changes.shape[1]))
+    """(groups, fixed groups × series): what each departure adds to each group's total."""
+    cells, block, (first, second) = compared
+    changes = (first.split(response) - second.split(response)) * block.grid.weights
+    places = np.where(cells.counted, cells.labels + 1, 0), _fixed_labels(block.grid, grouping)
+    own, fixed = np.broadcast_arrays(*places, block.grid.rows)[:2]
+    examples, kinds = distinct_rows(np.vstack([own, fixed]).T)
+    changes = totals_by(kinds, len(examples), np.moveaxis(changes, 2, 0))
     shapes = np.tile(response.kernels(block.grid.periods)[1], (2, 1, 1))
-    for label in np.unique(labels):
-        units = np.flatnonzero((inside := labels == label).any(axis=1))
-        for k, term in enumerate(shapes):
-            gradient[:, label, k] = _totals(cells, changes[units, k] * inside[units] @ term, units)
-    return gradient.reshape(cells.groups, -1)
+    gradient = np.zeros((cells.groups + 1) * grouping.size * len(shapes))
+    for piece in pieces(len(examples), shapes.size):
+        to, since = own.T[examples[piece], None, None], fixed.T[examples[piece], None, :, None]
+        at = (to * grouping.size + since) * len(shapes) + np.arange(len(shapes))[:, None, None]
+        gradient += sum_by(at.ravel(), (changes[piece, :, :, None] * shapes).ravel(), len(gradient))
+    return gradient.reshape(cells.groups + 1, -1)[1:]

@@ -29,7 +29,9 @@ def own_slopes(
     diagonal = information.diagonal(0, 1, 2)
     ridge = np.eye(count) * (_RIDGE * diagonal + TINY)[:, None]
     left = scores - np.sum(np.linalg.solve(information + ridge, score) * solved, axis=1)
-    scales = process.scales(series, left @ process.baseline.covariance.factor, count)[0][outcome, :, None, None]
+    scales = process.scales(series, left @ process.baseline.covariance.factor, count)[0][
+        outcome, :, None, None
+    ]
     features = np.column_stack([series.constant[:, 1:], left @ _traits(process, outcome)])
     found, both = [], np.dstack([information, score]) / scales
     for k in range(count):
