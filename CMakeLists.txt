@@ -66,6 +66,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND instruction_sets avx2 avx512)
   set(avx2_flags -mavx2 -mfma)
   set(avx512_flags ${avx2_flags} -mavx512f -mavx512cd -mavx512dq -mavx512bw)
+  set(baseline_flags -O1) # Few x86 processors lack AVX2, and every build waits for this copy.
   target_compile_definitions(elsewise_options INTERFACE ELSEWISE_X86)
 endif()
 file(GLOB kernel_sources CONFIGURE_DEPENDS cpp/kernels/*.cpp)
@@ -82,6 +83,8 @@ file(GLOB binding_sources CONFIGURE_DEPENDS cpp/bindings/*.cpp)
 pybind11_add_module(_core NO_EXTRAS ${binding_sources})
 # Most of a binding's compile time goes on pybind11 itself, which one translation unit pays once.
 set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+# The bindings only check and pass on arrays, so optimising them further would gain nothing.
+target_compile_options(_core PRIVATE -O1)
 target_link_libraries(_core PRIVATE elsewise_core)
 install(TARGETS _core DESTINATION elsewise/base)
 

@@ -13,10 +13,6 @@ class Binary : public ExponentialFamily<Binary> {
   static constexpr bool kDiscrete = true;
   static constexpr Index kRandomWords = 1;
 
-  // The logarithm is half the cost of a log-density. This many cells can share one, by multiplying
-  // their arguments together: each is at most 2, so the product stays finite.
-  static constexpr Index kMostFactors = 1000;
-
   static bool accepts(const Support& support) { return support.count == 2 && support.tables == 0; }
   // On two levels x² is linear in x, so a curvature would repeat an equation's intercept.
   static Index shapes(const Support&) { return 0; }

@@ -3,6 +3,8 @@
 // The shapes are log r, and the log odds of π above `kFewZeros`.
 #pragma once
 
+#include <algorithm>
+
 #include "families/family.hpp"
 #include "kernels/special.hpp"
 
@@ -29,23 +31,44 @@ class Count : public Family<Count> {
 
   template <bool Derivatives>
   Evaluation evaluate(Vec x, Vec h) const {
-    const Parts p = parts(x, h);
-    return {exp(h), p.log_density, p.weight * p.score,
-            p.weight * p.curvature - p.doubt * p.score * p.score, 0.};
+    Memo memo;
+    const Vec most = negative_binomial(x, h, rarer_odds(h), memo), odds = weigh(x, memo);
+    return evaluation(parts(x, memo), exp(h), most + log1p(odds));
+  }
+
+  // The default, in stages short enough for the processor to overlap several cells.
+  [[gnu::flatten]] Vec log_likelihood(const CellRun run) const {
+    Vec total(0.), *odds = run.scratch;
+    for (Index t = 0; t < run.count; ++t) odds[t] = rarer_odds(run.predictor[t]);
+    for (Index t = 0; t < run.count; ++t) {
+      const Vec most = negative_binomial(run.x[t], run.predictor[t], odds[t], run.memos[t]);
+      total = fma(run.active[t], most, total);
+    }
+    for (Index t = 0; t < run.count; ++t) odds[t] = weigh(run.x[t], run.memos[t]);
+    for (Index first = 0; first < run.count; first += kMostFactors) {
+      Vec product(1.);
+      for (Index t = first, end = std::min(first + kMostFactors, run.count); t < end; ++t) {
+        product = fma(product, run.active[t] * odds[t], product);
+        run.keep(t, evaluation(parts(run.x[t], run.memos[t]), 0., 0.));
+      }
+      total += log(product);
+    }
+    return total;
   }
 
   // At a zero −ℓ'' is A − B, where B is due to not knowing which kind of zero it is. This is
   // A² / (A + B), which is the same to first order in B, and never negative.
-  Softened softened(Vec x, Vec h) const {
-    const Parts p = parts(x, h);
+  Softened softened(const EvaluatedCell& cell) const {
+    const Parts p = parts(cell.x, cell.memo);
     return {p.weight * p.curvature * kept(p), soft_slope(p, p.score, -p.curvature, p.third)};
   }
 
   Vec log_base(Vec x) const { return Tabulated::covers(x) ? log_bases_.at(x) : log_ways(x); }
 
   template <class Use>
-  void for_each_shape(Vec x, Vec h, Use use) const {
-    const Parts p = parts(x, h);
+  void for_each_shape(const EvaluatedCell& cell, Use use) const {
+    const Vec x = cell.x;
+    const Parts p = parts(x, cell.memo);
     // From the derivatives of log π, and of the negative binomial's part, to those of the mixture.
     const auto mixed = [&](double of_excess, const ShapeDerivatives& of) {
       const Vec of_odds = of.log_density - of_excess;
@@ -55,7 +78,7 @@ class Count : public Family<Count> {
     };
     const Vec shifted = Tabulated::covers(x) ? digammas_.at(x) : digamma(x + size_);
     use(0, mixed(0, {size_ * (shifted - digamma_) + p.log_zero - p.score,
-                     p.curvature - size_ * p.odds.chance, size_ * p.odds.variance - p.third}));
+                     p.curvature - size_ * p.chance, size_ * p.variance - p.third}));
     use(1,
         mixed(1 - excess_, {excess_ * (p.score - 1.), -excess_ * p.curvature, excess_ * p.third}));
   }
@@ -69,23 +92,10 @@ class Count : public Family<Count> {
  private:
   static constexpr double kFewZeros = -5;  // So that a prior about zero expects almost none.
 
-  // Of log odds: the chance, one less it, their product, and log(1 + e^−|log odds|).
-  struct Logistic {
-    Vec chance, rest, variance, tail;
-
-    explicit Logistic(Vec log_odds) {
-      const Vec rarer = exp(-abs(log_odds)), likelier = 1. / (1. + rarer);
-      chance = select(log_odds > Vec(0.), likelier, rarer * likelier);
-      rest = select(log_odds > Vec(0.), rarer * likelier, likelier);
-      variance = chance * rest;
-      tail = log1p(rarer);
-    }
-  };
-
   struct Parts {
-    Logistic odds;                          // The negative binomial's mean over its size.
+    Vec chance, variance;  // c and c (1 − c), where c's odds are the negative binomial's mean over
+                           // its size.
     Vec log_zero, score, curvature, third;  // Its log P(0), and its ℓ', −ℓ'' and −ℓ'''.
-    Vec log_density;                        // Of the mixture.
     Vec weight, doubt;  // The chance w that the value is no excess zero, and w (1 − w).
   };
 
@@ -109,26 +119,42 @@ class Count : public Family<Count> {
     return share * (of_a * (2. - share) - share * of_b);
   }
 
-  Parts parts(Vec x, Vec h) const {
-    const Vec log_odds = h + shift_;
-    const Logistic odds(log_odds);
-    const Vec log_zero = -size_ * (max(log_odds, Vec(0.)) + odds.tail);
-    const Vec curvature = (x + size_) * odds.variance, against = log_zero - log_odds_;
-    const Logistic counted(against);
+  Vec rarer_odds(Vec h) const { return exp(-abs(h + shift_)); }
+
+  // Notes c, 1 − c and log P(0). Returns ℓ, which at a zero counts only the likelier kind.
+  Vec negative_binomial(Vec x, Vec h, Vec rarer, Memo& memo) const {
+    auto& [chance, rest, log_zero, weight] = memo;
+    const Vec log_odds = h + shift_, likelier = 1. / (1. + rarer), tail = log1p(rarer);
+    chance = select(log_odds > Vec(0.), likelier, rarer * likelier);
+    rest = select(log_odds > Vec(0.), rarer * likelier, likelier);
+    log_zero = -size_ * (max(log_odds, Vec(0.)) + tail);
+    return log_rest_ + select(x == Vec(0.), max(log_zero, Vec(log_odds_)),
+                              log_zero - x * (max(-log_odds, Vec(0.)) + tail));
+  }
+
+  // Notes w. Returns the odds of the rarer kind of zero, whose log1p completes ℓ.
+  Vec weigh(Vec x, Memo& memo) const {
+    auto& [chance, rest, log_zero, weight] = memo;
     const Mask zero = x == Vec(0.);
-    return {odds,
-            log_zero,
-            x * odds.rest - size_ * odds.chance,
-            curvature,
-            curvature * (odds.rest - odds.chance),
-            log_rest_ + select(zero, max(log_zero, Vec(log_odds_)) + counted.tail,
-                               log_zero - x * (max(-log_odds, Vec(0.)) + odds.tail)),
-            select(zero, counted.chance, Vec(1.)),
-            select(zero, counted.variance, Vec(0.))};
+    const Vec against = log_zero - log_odds_, rarer = select(zero, exp(-abs(against)), Vec(0.));
+    weight = select(zero & (against <= Vec(0.)), rarer, Vec(1.)) / (1. + rarer);
+    return rarer;
+  }
+
+  Parts parts(Vec x, const Memo& memo) const {
+    const auto& [chance, rest, log_zero, weight] = memo;
+    const Vec variance = chance * rest, curvature = (x + size_) * variance;
+    const Vec score = x * rest - size_ * chance, third = curvature * (rest - chance);
+    return {chance, variance, log_zero, score, curvature, third, weight, weight * (1. - weight)};
+  }
+
+  static Evaluation evaluation(const Parts& p, Vec mean, Vec log_density) {
+    const Vec curvature = p.weight * p.curvature - p.doubt * p.score * p.score;
+    return {mean, log_density, p.weight * p.score, curvature, 0.};
   }
 
   double size_, log_odds_, excess_;
-  double log_rest_, shift_;  // log(1 − π), and what turns h into `Parts::odds`.
+  double log_rest_, shift_;  // log(1 − π), and what turns h into c's log odds.
   double digamma_;           // Of the size.
   Tabulated log_bases_, digammas_;
 };

@@ -42,7 +42,8 @@ class ExponentialFamily : public Family<Derived> {
   // The variance's derivative in a shape parameter is a third cumulant that no family keeps. It
   // equals a kept covariance's derivative in the field, which a central difference supplies.
   template <class Use>
-  void for_each_shape(Vec x, Vec field, Use use) const {
+  void for_each_shape(const EvaluatedCell& cell, Use use) const {
+    const Vec x = cell.x, field = cell.h;
     constexpr double kStep = 1e-4;
     const auto m = self().template moments<true>(field);
     const auto up = self().template moments<true>(field + kStep);

@@ -9,17 +9,18 @@
 //   Class(support, shape)        from those parameters, which must outlive it
 //   evaluate<Derivatives>(x, h)  an `Evaluation`
 //   log_base(x)                  the part of ℓ that `evaluate` leaves out, which is free of h
-//   for_each_shape(x, h, use)    calls `use(a, ShapeDerivatives)` for each shape parameter a
+//   for_each_shape(cell, use)    calls `use(a, ShapeDerivatives)` for each shape parameter a
 //   draw(h, random)              moves the stream on by `kRandomWords`, whatever h is
 //
 // If ℓ is not concave in h, Laplace's method would reward a unit whose mode is about to vanish.
-// Such a family clears `kConcave`, and has `softened(x, h)`: a positive stand-in for −ℓ'' in
+// Such a family clears `kConcave`, and has `softened(cell)`: a positive stand-in for −ℓ'' in
 // Laplace's determinant, which is then also the curvature that `for_each_shape` differentiates.
 //
 // One that derives from `ExponentialFamily` gets three of these from its moments, and serves in
 // undirected models too.
 #pragma once
 
+#include <array>
 #include <string_view>
 
 #include "core/support.hpp"
@@ -41,12 +42,26 @@ struct ShapeDerivatives {
   Vec log_density, score, curvature;
 };
 
+// What a family's own `log_likelihood` may leave, to spare later calls its exponentials.
+using Memo = std::array<Vec, 4>;
+
+// A cell that `log_likelihood` has seen.
+struct EvaluatedCell {
+  const Vec &x, &h;
+  const Memo& memo;
+};
+
+// A logarithm is half the cost of a log-density. This many cells can share one, by multiplying
+// their arguments together: each is at most 2, so the product stays finite.
+constexpr Index kMostFactors = 1000;
+
 // A run of cells, and where their derivatives go. Each array has `count` entries.
 struct CellRun {
   Index count;
   const Vec *x, *predictor;
   const Vec* active;  // 1, or 0 for a cell that must add nothing.
   Vec *score, *curvature, *third, *scratch;
+  Memo* memos;
 
   void keep(Index t, const Evaluation& cell) const {
     const Vec weight = active[t];

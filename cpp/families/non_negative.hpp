@@ -33,8 +33,8 @@ class NonNegative : public Family<NonNegative> {
   Vec log_base(Vec x) const { return log_peak_ - log(x); }
 
   template <class Use>
-  void for_each_shape(Vec x, Vec h, Use use) const {
-    const Evaluation cell = evaluate<true>(x, h);
+  void for_each_shape(const EvaluatedCell& at, Use use) const {
+    const Evaluation cell = evaluate<true>(at.x, at.h);
     use(0, ShapeDerivatives{cell.log_density + peak_slope_, cell.score, cell.curvature});
   }
 

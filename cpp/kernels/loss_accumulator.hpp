@@ -65,7 +65,7 @@ class Accumulator {
         add_column(t, block);
       }
       block += size * size;
-      if ((p_ - 1 - t) % Binary::kMostFactors == 0) take_logarithms();
+      if ((p_ - 1 - t) % kMostFactors == 0) take_logarithms();
     }
     if (dense_) dense_->add_gradient(x_, cells_);
     add_basis_terms();

@@ -18,7 +18,8 @@ class Cells {
         family_(equation_.support, model.shape(equation_)),
         target_(group.column(equation_.target)),
         active_(group.active(index)),
-        information_(predictor_.width() * predictor_.width()) {
+        information_(predictor_.width() * predictor_.width()),
+        memos_(group.most_periods()) {
     for (Vectors* buffer :
          {&mode_, &score_, &curvature_, &third_, &variance_, &shift_, &adjoint_, &scratch_}) {
       buffer->assign(group.most_periods(), Vec(0.));
@@ -54,21 +55,22 @@ class Cells {
   Vec evaluate(const Vec* random_effects) {
     if (gaussian()) return evaluate_gaussian(random_effects);
     predictor_.combine(predictor_.offset(), random_effects, mode_.data());
-    const CellRun run{periods_,      target_,           mode_.data(),  active_,
-                      score_.data(), curvature_.data(), third_.data(), scratch_.data()};
+    const CellRun run{periods_,      target_,         mode_.data(),
+                      active_,       score_.data(),   curvature_.data(),
+                      third_.data(), scratch_.data(), memos_.data()};
     Vec value(0.);
     family_.visit([&](const auto& family) { value = family.log_likelihood(run); });
     return base_ + value;
   }
 
   // Call at the mode. Replaces the curvature of a family that is not concave, and says if it did.
-  bool soften() {
+  [[gnu::flatten]] bool soften() {
     family_.visit([&](const auto& family) {
       if constexpr (!std::decay_t<decltype(family)>::kConcave) {
         true_curvature_.swap(curvature_);
         curvature_.resize(true_curvature_.size());
         for (Index t = 0; t < periods_; ++t) {
-          const Softened cell = family.softened(target_[t], mode_[t]);
+          const Softened cell = family.softened(evaluated(t));
           curvature_[t] = active_[t] * cell.curvature;
           third_[t] = active_[t] * cell.third;
         }
@@ -203,6 +205,8 @@ class Cells {
     });
   }
 
+  EvaluatedCell evaluated(Index t) const { return {target_[t], mode_[t], memos_[t]}; }
+
   void multiply(const Vec* a, const Vec* b, Vec* out) const {
     for_periods(periods_, [=](Index t) { out[t] = a[t] * b[t]; });
   }
@@ -253,7 +257,7 @@ class Cells {
     family_.visit([&](const auto& family) {
       for (Index t = 0; t < periods_; ++t) {
         if (xsimd::all(active_[t] == Vec(0.))) continue;
-        family.for_each_shape(target_[t], mode_[t],
+        family.for_each_shape(evaluated(t),
                               [&](Index a, const ShapeDerivatives& of) { use(t, a, of); });
       }
     });
@@ -280,6 +284,7 @@ class Cells {
   Vectors adjoint_;                    // The marginal log-likelihood's derivative in h.
   Vectors true_curvature_;             // Empty unless `curvature_` has been softened.
   Vectors scratch_;
+  std::vector<Memo> memos_;
 };
 
 }  // namespace elsewise::ELSEWISE_ISA

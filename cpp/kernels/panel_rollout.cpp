@@ -87,11 +87,18 @@ class Roller {
     return {mean, noise_[e].draw(mean, random_), noise_[e].log_kernel(x - mean)};
   }
 
-  Cell other_cell(Index e, Vec predictor, Vec x) {
+  template <class Conditional>
+  [[gnu::noinline]] static Vec log_density(const Conditional& conditional, Vec x, Vec predictor) {
+    return conditional.template evaluate<false>(x, predictor).log_density;
+  }
+
+  [[gnu::flatten]] Cell other_cell(Index e, Vec predictor, Vec x) {
     Cell cell{0., 0., 0.};
     families_[e].visit([&](const auto& conditional) {
-      const Evaluation at = conditional.template evaluate<false>(x, predictor);
-      cell = {at.mean, job_.keys ? conditional.draw(predictor, random_) : at.mean, at.log_density};
+      // Taken apart, so that the compiler drops what only the density needs.
+      cell.mean = conditional.template evaluate<false>(x, predictor).mean;
+      cell.value = job_.keys ? conditional.draw(predictor, random_) : cell.mean;
+      if (job_.log_density) cell.log_density = log_density(conditional, x, predictor);
     });
     return cell;
   }

@@ -84,7 +84,7 @@ class Random {
 
   static Vec uniform_of(Bits bits) { return from_bits((bits >> 12) | bits_of(1.)) - (1 - 0x1p-53); }
 
-  Bits next() {
+  [[gnu::always_inline]] Bits next() {
     const Bits result = xsimd::rotl<17>(first_ + second_) + first_;
     second_ ^= first_;
     first_ = xsimd::rotl<49>(first_) ^ second_ ^ (second_ << 21);

@@ -1,7 +1,8 @@
 // Vectors of the instruction set being compiled, and the maths on them. Lanes run across rows.
 //
 // Everything here lives in a namespace named after the set, so that the linker cannot merge one
-// set's inline functions with another's.
+// set's inline functions with another's. Inlining is forced, since a large kernel uses up the
+// compiler's allowance, and a call spills every vector register.
 #pragma once
 
 #include <cstdint>
@@ -45,7 +46,7 @@ inline Vec from_bits(Bits bits) { return xsimd::bitwise_cast<double>(bits); }
 // c[0] + c[1] x + ..., as two interleaved Horner chains to halve the latency. `Terms` may cut it
 // short.
 template <int Terms = 0, int Size>
-inline Vec polynomial(Vec x, const double (&c)[Size]) {
+[[gnu::always_inline]] inline Vec polynomial(Vec x, const double (&c)[Size]) {
   constexpr int N = Terms ? Terms : Size;
   static_assert(N % 2 == 0);
   const Vec square = x * x;
@@ -64,7 +65,7 @@ constexpr double kLog2Low = 0x1.a39ef35793c76p-33;
 struct Exponential {
   Vec scale, fraction;
 
-  explicit Exponential(Vec x) {
+  [[gnu::always_inline]] explicit Exponential(Vec x) {
     constexpr double kRounder = 0x1.8p52 + 1023;  // Leaves the biased exponent in the low bits.
     constexpr double kTaylor[] = {1. / 2,       1. / 6,        1. / 24,        1. / 120,
                                   1. / 720,     1. / 5040,     1. / 40320,     1. / 362880,
@@ -79,13 +80,13 @@ struct Exponential {
 };
 
 // Within 2 ulp on [-708, 709], and constant beyond.
-inline Vec exp(Vec x) {
+[[gnu::always_inline]] inline Vec exp(Vec x) {
   const Exponential e(x);
   return fma(e.scale, e.fraction, e.scale);
 }
 
 // Within 4 ulp up to 709.
-inline Vec expm1(Vec x) {
+[[gnu::always_inline]] inline Vec expm1(Vec x) {
   const Exponential e(x);
   return fma(e.scale, e.fraction, e.scale - 1.);
 }
@@ -95,11 +96,12 @@ struct Logarithm {
   Vec exponent, ratio;
 
   Logarithm() = default;
-  explicit Logarithm(Vec x) : Logarithm(x, [](Vec, Vec mantissa) { return mantissa - 1.; }) {}
+  [[gnu::always_inline]] explicit Logarithm(Vec x)
+      : Logarithm(x, [](Vec, Vec mantissa) { return mantissa - 1.; }) {}
 
   // `less_one(exponent, mantissa)` is the mantissa less one, which a caller may know more exactly.
   template <class LessOne>
-  Logarithm(Vec x, LessOne less_one) {
+  [[gnu::always_inline]] Logarithm(Vec x, LessOne less_one) {
     constexpr std::uint64_t kRootHalf = 0x3fe6a09e667f3bcd, kOne = 0x3ff0000000000000;
     const Bits biased = (bits_of(x) + Bits(kOne - kRootHalf)) >> 52;
     exponent = from_bits(biased | bits_of(0x1p52)) - (0x1p52 + 1023);
@@ -108,7 +110,7 @@ struct Logarithm {
   }
 
   // Within 4 ulp.
-  Vec value() const {
+  [[gnu::always_inline]] Vec value() const {
     constexpr double kAtanh[] = {2. / 3,  2. / 5,  2. / 7,  2. / 9,  2. / 11,
                                  2. / 13, 2. / 15, 2. / 17, 2. / 19, 2. / 21};
     const Vec square = ratio * ratio;
@@ -117,9 +119,9 @@ struct Logarithm {
   }
 };
 
-inline Vec log(Vec x) { return Logarithm(x).value(); }
+[[gnu::always_inline]] inline Vec log(Vec x) { return Logarithm(x).value(); }
 
-inline Vec log1p(Vec x) {
+[[gnu::always_inline]] inline Vec log1p(Vec x) {
   const auto less_one = [x](Vec exponent, Vec mantissa) {
     return select(exponent == Vec(0.), x, mantissa - 1.);
   };

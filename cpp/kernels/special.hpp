@@ -13,7 +13,7 @@ constexpr int kStirlingShift = 8;
 
 // log Γ(a + b) − log Γ(a), for a and a + b above zero. The error is relative to b · log(a + b),
 // and so stays small where a is huge.
-inline Vec log_rising(Vec a, Vec b) {
+[[gnu::noinline]] inline Vec log_rising(Vec a, Vec b) {
   constexpr double kStirling[] = {1. / 12,    -1. / 360, 1. / 1260,
                                   -1. / 1680, 1. / 1188, -691. / 360360};
   const auto series = [&](Vec inverse) {
