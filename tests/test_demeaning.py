@@ -44,7 +44,7 @@ def test_blocks_with_and_without_gaps_add_up():
     used = (rng.random((6, 20)) < 0.7) | (np.arange(20) < 10)
     within = less_unit_means(cells, used)[0]
     first, second = (
-        PeriodEquations.of(within[..., part], used[:, part], weights[part])
+        PeriodEquations.of(within[..., part] @ weights[part], used[:, part], weights[part])
         for part in (slice(10), slice(10, None))
     )
     assert_allclose((first + second).solve(), demean(cells, used, weights)[1], atol=1e-12)

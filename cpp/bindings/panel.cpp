@@ -180,7 +180,7 @@ py::dict integrate(const py::handle& system, const Contiguous<>& parameters,
 py::dict roll(const py::handle& system, const Contiguous<>& parameters, const py::handle& inputs,
               const py::handle& spans, const Contiguous<>& random_effects,
               const std::optional<Contiguous<std::uint64_t>>& keys, std::uint64_t seed,
-              bool densities) {
+              bool densities, const py::dict& earlier) {
   const HeldPanel held(system, parameters, inputs, spans);
   require(!keys || keys->size() == held.data.units, "expected a key for each unit");
   Rollout job;
@@ -193,8 +193,17 @@ py::dict roll(const py::handle& system, const Contiguous<>& parameters, const py
   job.keys = keys ? keys->data() : nullptr;
   job.seed = seed;
   py::dict results;
-  job.values = held.allocate(results, "values", held.cell_shape(), false);
-  job.means = held.allocate(results, "means", held.cell_shape(), false);
+  job.held = !earlier.empty();
+  const auto output = [&](const char* name) {
+    if (!job.held) return held.allocate(results, name, held.cell_shape(), false);
+    auto cells = earlier[name].cast<Contiguous<>>();
+    const Index rows = held.data.active.rows, units = held.data.units;
+    require(cells.size() == rows * units, "expected the paths of these inputs");
+    results[name] = cells;
+    return Output{cells.mutable_data(), rows, units, units, 1};
+  };
+  job.values = output("values");
+  job.means = output("means");
   if (densities) job.log_density = held.allocate(results, "log_density", held.cell_shape());
   {
     const py::gil_scoped_release unlocked;
@@ -207,7 +216,7 @@ const Bindings panel_bindings([](py::module_& module) {
   module.def("integrate_panel", integrate, "system"_a, "parameters"_a, "inputs"_a, "spans"_a,
              "known"_a, "wanted"_a, "rule"_a = py::none());
   module.def("roll_panel", roll, "system"_a, "parameters"_a, "inputs"_a, "spans"_a,
-             "random_effects"_a, "keys"_a, "seed"_a, "densities"_a);
+             "random_effects"_a, "keys"_a, "seed"_a, "densities"_a, "earlier"_a = py::dict());
 });
 
 }  // namespace

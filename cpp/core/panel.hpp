@@ -126,6 +126,7 @@ struct Rollout {
   Output values;       // Like `active`.
   Output means;        // The conditional mean of an active cell, and the value of any other.
   Output log_density;  // Optional: that of each cell held within the spans, up to a constant.
+  bool held = false;   // Whether `values` and `means` already have the cells outside the spans.
 };
 
 template <Isa>

@@ -137,7 +137,7 @@ using namespace ELSEWISE_ISA;
 
 template <>
 void roll_panel<kIsa>(const PanelModel& model, const PanelData& data, const Rollout& job) {
-  hold_cells(model, data, job);
+  if (!job.held) hold_cells(model, data, job);
   std::vector<std::unique_ptr<Roller>> rollers(thread_count());
   const Index step = units_per_task(data);
   parallel_for(ceil_divide(data.units, step), [&](Index task, const Worker& worker) {

@@ -176,6 +176,7 @@ def roll_panel(
     keys: Keys | None,
     seed: int,
     densities: bool,
+    earlier: dict[str, Floats] = ...,
 ) -> dict[str, Any]: ...
 def sparse_errors(
     terms: Floats, slopes: Floats, coupling: Floats, bounds: Floats, most: int, /

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, sparse
 
-from elsewise.base.arrays import Booleans, Floats
+from elsewise.base.arrays import Booleans, Floats, Integers, sum_by
 
 
 def demean(cells: Floats, used: Booleans, weights: Floats | None = None) -> tuple[Floats, Floats]:
@@ -18,19 +18,55 @@ def demean(cells: Floats, used: Booleans, weights: Floats | None = None) -> tupl
 
     `weights` are the units'. The period effects have a mean of zero.
     """
-    if weights is None and len(used) > used.shape[1]:  # The system to solve is the shorter side's.
-        cells = np.where(used, cells, 0)
-        residuals, units = demean(cells.swapaxes(-1, -2), used.T)
-        effects = less_unit_means(cells.swapaxes(-1, -2) - units[..., None], used.T)[1]
-        present = used.any(axis=1)
-        effects -= effects.sum(axis=-1, keepdims=True) / max(present.sum(), 1)
-        return residuals.swapaxes(-1, -2), effects * present
-    weights = np.ones(used.shape[1]) if weights is None else weights
-    within = less_unit_means(cells, used)[0]
-    effects = PeriodEquations.of(within, used, weights).solve()
-    means = effects @ used / used.sum(axis=0).clip(1)
-    within -= (effects[..., None] - means[..., None, :]) * used
-    return within, effects
+    rows, residuals = Rows.of(used), np.zeros(cells.shape)
+    residuals[..., used], effects = rows.demean(rows.take(cells), weights)
+    return residuals, effects
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The used cells alone, so that work follows their number. Values are (..., rows)."""
+
+    used: Booleans
+    periods: Integers
+    units: Integers
+
+    @classmethod
+    def of(cls, used: Booleans) -> Rows:
+        return cls(used, *np.nonzero(used))
+
+    @property
+    def transposed(self) -> Rows:
+        """With the units for periods, and the periods for units."""
+        return Rows(self.used.T, self.units, self.periods)
+
+    def take(self, cells: Floats, lag: int = 0) -> Floats:
+        return cells[..., self.periods - lag, self.units]
+
+    def by_unit(self, values: Floats) -> Floats:
+        """(..., units) totals."""
+        units, shape = self.used.shape[1], values.shape[:-1]
+        totals = [sum_by(self.units, values[place], units) for place in np.ndindex(shape)]
+        return np.reshape(totals, (*shape, units))
+
+    def unit_means(self, values: Floats) -> Floats:
+        return self.by_unit(values) / np.bincount(self.units, minlength=self.used.shape[1]).clip(1)
+
+    def within_units(self, values: Floats) -> Floats:
+        return values - self.unit_means(values).take(self.units, axis=-1)
+
+    def demean(self, values: Floats, weights: Floats | None = None) -> tuple[Floats, Floats]:
+        used, other = self.used, self.transposed
+        if weights is None and len(used) > used.shape[1]:  # Solves for the shorter side's effects.
+            residuals, units = other.demean(values)
+            effects = other.unit_means(values - units.take(self.units, axis=-1))
+            present = used.any(axis=1)
+            effects -= effects.sum(axis=-1, keepdims=True) / max(present.sum(), 1)
+            return residuals, effects * present
+        weights = np.ones(used.shape[1]) if weights is None else weights
+        totals = other.by_unit(self.within_units(values) * weights[self.units])
+        effects = PeriodEquations.of(totals, used, weights).solve()
+        return self.within_units(values - effects.take(self.periods, axis=-1)), effects
 
 
 def less_unit_means(cells: Floats, used: Booleans) -> tuple[Floats, Floats]:
@@ -60,12 +96,11 @@ class PeriodEquations:
     """The other blocks' part, or zero if there are none."""
 
     @classmethod
-    def of(cls, within: Floats, used: Booleans, weights: Floats) -> PeriodEquations:
-        """`within` comes from `less_unit_means`."""
+    def of(cls, totals: Floats, used: Booleans, weights: Floats) -> PeriodEquations:
         if used.all():
-            return cls(within @ weights, float(weights.sum()), 0.0)
+            return cls(totals, float(weights.sum()), 0.0)
         root = used * np.sqrt(weights / used.sum(axis=0).clip(1))
-        return cls(within @ weights, 0.0, np.diag(used @ weights) - root @ root.T)
+        return cls(totals, 0.0, np.diag(used @ weights) - root @ root.T)
 
     def __add__(self, other: PeriodEquations) -> PeriodEquations:
         return PeriodEquations(

@@ -249,7 +249,7 @@ def _within_sums(grid: Grid, columns: list[int]) -> tuple[Floats, PeriodEquation
     within = less_unit_means(grid.values[columns], used)[0]
     weighted = (within * grid.weights).reshape(len(within), -1)
     products = weighted @ within.reshape(len(within), -1).T
-    return products, PeriodEquations.of(within, used, grid.weights)
+    return products, PeriodEquations.of(within @ grid.weights, used, grid.weights)
 
 
 def two_way_products(grids: Blocks[Grid], columns: list[int]) -> tuple[Floats, Floats]:

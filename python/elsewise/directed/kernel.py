@@ -117,12 +117,22 @@ class Inputs:
         *,
         seed: int = 0,
         densities: bool = False,
+        overwrite: bool = False,
     ) -> Paths:
-        """Draws the active cells in time order; without `keys`, sets each to its mean."""
+        """Draws the active cells in time order; without `keys`, sets each to its mean.
+
+        Calls that `overwrite` share their arrays, and so touch only the cells that units span.
+        """
         # Densities are of the held cells, wherever those lie.
         spans = Spans.of(np.ones(self.active.shape[1:], bool)) if densities else self.spans
         model = system, system.expand(parameters), self, spans
-        return Paths(**_core.roll_panel(*model, random_effects, keys, seed, densities))
+        paths = self._overwritten if overwrite else {}
+        paths |= _core.roll_panel(*model, random_effects, keys, seed, densities, paths)
+        return Paths(**paths)
+
+    @cached_property
+    def _overwritten(self) -> dict[str, Floats]:
+        return {}
 
 
 def prepare(grid: Grid, system: System) -> Inputs:

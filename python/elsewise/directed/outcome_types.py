@@ -11,7 +11,7 @@ from scipy import optimize, special
 
 from elsewise.base.arrays import Booleans, Floats
 from elsewise.data.blocks import Blocks
-from elsewise.data.demeaning import demean
+from elsewise.data.demeaning import Rows, demean
 from elsewise.data.encoding import Encoder
 from elsewise.data.grid import Grid, from_first, lagged
 from elsewise.data.sampling import draw_units
@@ -226,20 +226,24 @@ def _residuals(x: Floats, inputs: Floats, used: Booleans) -> Floats:
 
 def _poisson_shares(x: Floats, inputs: Floats, used: Booleans) -> Floats:
     """By Poisson regression with the same terms, each cell's expected share of its unit's total."""
-    x = x + used * _TOLERANCE * x[used].mean()  # So that no period's share is zero.
-    shared, slopes = used * 1.0, np.zeros(len(inputs))
-    within = demean(inputs, used)[0] if len(inputs) else inputs
+    rows = Rows.of(used)
+    x, inputs, by_period = rows.take(x), rows.take(inputs), rows.transposed.by_unit
+    x += _TOLERANCE * x.mean()  # So that no period's share is zero.
+    shared, within = np.ones(len(x)), rows.demean(inputs)[0]
+    unit_totals, period_totals = rows.by_unit(x), by_period(x)
     for _ in range(_MOST_STEPS):
-        units = x.sum(axis=0) / shared.sum(axis=0).clip(1e-300)
-        ratios = x.sum(axis=1) / (shared @ units).clip(1e-300)
-        shared *= ratios[:, None]
+        units = (unit_totals / rows.by_unit(shared).clip(1e-300))[rows.units]
+        ratios = period_totals / by_period(shared * units).clip(1e-300)
+        shared *= ratios[rows.periods]
         means = shared * units
-        curvature = np.tensordot(within * means, within, ((1, 2), (1, 2)))
-        slopes = np.linalg.lstsq(curvature, np.tensordot(within, x - means))[0].clip(-1, 1)
-        shared *= np.exp(np.tensordot(slopes, inputs, 1).clip(-1, 1))
-        if max(np.abs(slopes).max(initial=0), np.ptp(np.log(ratios[x.any(axis=1)]))) < _TOLERANCE:
+        slopes = np.linalg.lstsq(within * means @ within.T, within @ (x - means))[0].clip(-1, 1)
+        shared *= np.exp((slopes @ inputs).clip(-1, 1))
+        change = np.ptp(np.log(ratios[period_totals > 0]))
+        if max(np.abs(slopes).max(initial=0), change) < _TOLERANCE:
             break
-    return shared / shared.sum(axis=0).clip(1e-300)
+    shares = np.zeros(used.shape)
+    shares[used] = shared / rows.by_unit(shared)[rows.units]
+    return shares
 
 
 def require_possible(grids: Blocks[Grid], encoder: Encoder) -> None:

@@ -256,14 +256,15 @@ class Replicas:
             rules=inputs.rules,
         )
 
-    def roll(self, tiled: PlannedInputs, *, densities: bool = False) -> Paths:
+    def roll(self, tiled: PlannedInputs, **options: bool) -> Paths:
+        """The options are those of `Inputs.roll`."""
         system, parameters = self.simulator.system, self.simulator.fit.parameters
         random_effects = system.random_effect_map(parameters) @ np.concatenate(
             [tiled.regressors, self.standardised]
         )
         if self.simulator.stepwise:
             return self._step(tiled, random_effects)
-        return tiled.roll(system, parameters, random_effects, self.keys, densities=densities)
+        return tiled.roll(system, parameters, random_effects, self.keys, **options)
 
     def _step(self, tiled: PlannedInputs, random_effects: Floats) -> SteppedPaths:
         simulator = self.simulator

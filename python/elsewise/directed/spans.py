@@ -13,7 +13,8 @@ from elsewise.data.grid import count_along_periods, from_first
 
 _WORTH_SORTING = 0.75  # Of the cells in the longest span. Sorted units cost more to read.
 _SORTED_TOGETHER = 32  # Units for each period: enough to find their like, and to stay in cache.
-_BAND = 128  # Units.
+_BAND = 64  # Units.
+_BAND_OVERHEAD = 2048  # The cells that take about as long as one more band does.
 
 
 @dataclass(frozen=True)
@@ -42,5 +43,14 @@ class Spans:
     def bands(self) -> Iterator[tuple[Integers, slice]]:
         """Sets of units, each with the periods that it spans."""
         assert self.order is not None
-        for units in np.split(self.order, range(_BAND, len(self.order), _BAND)):
-            yield units, slice(self.ends[0, units].min(), self.ends[1, units].max())
+        starts = np.arange(0, len(self.order), _BAND)
+        begins, ends = self.ends[:, self.order]
+        begins, ends = np.minimum.reduceat(begins, starts), np.maximum.reduceat(ends, starts)
+        first, begin, end = 0, begins[0], ends[0]
+        for start, low, high in zip(starts[1:], begins[1:], ends[1:], strict=True):
+            apart = (start - first) * (end - begin) + _BAND * (high - low) + _BAND_OVERHEAD
+            if (start - first + _BAND) * (max(end, high) - min(begin, low)) > apart:
+                yield self.order[first:start], slice(begin, end)
+                first, begin, end = start, low, high
+            begin, end = min(begin, low), max(end, high)
+        yield self.order[first:], slice(begin, end)

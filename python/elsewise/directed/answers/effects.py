@@ -323,10 +323,10 @@ class Comparison:
         paired = np.zeros_like(means[0])
         batches = simulator.replicas(draws.means, self.seed, paired=True)
         for batch, tiled in with_tiles(batches, *inputs):
-            paths = (simulator.expected(batch.roll(each))[self.outcome] for each in tiled)
-            first, second = (total(batch.split(cells)) for cells in paths)
+            paths = (simulator.expected(batch.roll(each, overwrite=True)) for each in tiled)
+            first, second = (total(batch.split(cells[self.outcome])) for cells in paths)
             means += np.array([first.sum(axis=1), second.sum(axis=1)]) / draws.means
-            first -= second
+            first = first - second
             paired += (first[:, ::2] * first[:, 1::2]).sum(axis=1) * (2 / draws.means)
 
         gradients = np.zeros((2, simulator.system.size, self.cells.groups))
@@ -336,7 +336,7 @@ class Comparison:
         bearing = from_first(self.cells.counted[::-1])[::-1]
         for batch, tiled in with_tiles(batches, *(each.within(bearing) for each in inputs)):
             for gradient, each, mean in zip(gradients, tiled, means, strict=True):
-                drawn = batch.roll(each)
+                drawn = batch.roll(each, overwrite=True)
                 surprise = total(batch.split(simulator.drawn(drawn)[self.outcome])) - mean[:, None]
                 surprise *= self.grid.sampling_weights
                 gradient += (

@@ -43,6 +43,13 @@ class Baseline:
     def periods(self) -> int:
         return self.courses.shape[1] // self.outcomes
 
+    def within(self, cells: slice) -> Baseline:
+        """For series of those cells alone."""
+        if cells.stop - cells.start == self.courses.shape[1]:
+            return self
+        covariance = Covariance.of(self.covariance.matrix[cells, cells])
+        return replace(self, courses=self.courses[:, cells], covariance=covariance)
+
     def mean(self, series: Series) -> Floats:
         mean = np.dot(series.constant, self.courses)  # `@` is slow with a single course.
         if len(self.slopes):
@@ -71,20 +78,27 @@ class Sums(NamedTuple):
 
 def baseline_sums(series: Series, baseline: Baseline) -> Sums:
     """Of compressed series."""
-    regressors, constant = series.regressors(), series.constant
-    columns = np.concatenate([(series.outcomes - baseline.mean(series))[:, None], regressors], 1)
-    solved, periods = series.patterns.solve(baseline.covariance, columns, series.weights)
-    scores, crossed = solved[:, 0], np.tensordot(constant[:, 0], solved[:, 1:], 1)
-    products = np.tensordot(regressors, solved, ([0, 2], [0, 2]))
-    filled = scores @ baseline.covariance.matrix
-    return Sums(
-        series.weights.sum(),
-        np.block([[periods, crossed.T], [crossed, products[:, 1:]]]),
-        np.concatenate([constant[:, 0] @ scores, products[:, 0]]),
-        filled.T @ filled,
-        constant[:, 1:].T @ scores,
-        constant[:, 1:].T @ constant[:, 1:],
-    )
+    count, traits = series.outcomes.shape[1], series.constant[:, 1:]
+    size, slopes = count + baseline.slopes.size, slice(count, None)
+    information, score = np.zeros((size, size)), np.zeros(size)
+    squares, course_scores = np.zeros((count, count)), np.zeros((traits.shape[1], count))
+    for _, cells, band in series.bands:
+        own, regressors, constant = baseline.within(cells), band.regressors(), band.constant
+        columns = np.concatenate([(band.outcomes - own.mean(band))[:, None], regressors], 1)
+        solved, periods = band.patterns.solve(own.covariance, columns, band.weights)
+        products = np.tensordot(regressors, solved, ([0, 2], [0, 2]))
+        totals = (constant[:, 0] @ solved.reshape(len(solved), -1)).reshape(solved.shape[1:])
+        information[cells, cells] += periods
+        information[slopes, cells] += totals[1:]
+        information[slopes, slopes] += products[:, 1:]
+        score[cells] += totals[0]
+        score[slopes] += products[:, 0]
+        course_scores[:, cells] += constant[:, 1:].T @ solved[:, 0]
+        innovations = solved[:, 0] @ own.covariance.factor
+        spread = own.covariance.whitener @ baseline.covariance.matrix[cells]
+        squares += spread.T @ (innovations.T @ innovations) @ spread
+    information[:count, slopes] = information[slopes, :count].T
+    return Sums(series.weights.sum(), information, score, squares, course_scores, traits.T @ traits)
 
 
 def start_baseline(series: Blocks[Series], outcomes: int, varying: int) -> Baseline:

@@ -18,7 +18,8 @@ from elsewise.directed.gaussian.baseline import Baseline, inverse_information
 from elsewise.directed.gaussian.conditioning import pieces
 from elsewise.directed.gaussian.modifiers import TIME_FEATURES
 from elsewise.directed.gaussian.response import Response, Sample
-from elsewise.directed.gaussian.terms import apply_each
+from elsewise.directed.gaussian.series import Band
+from elsewise.directed.gaussian.terms import EVERY, apply_each
 
 
 class Moments(NamedTuple):
@@ -57,9 +58,12 @@ class Instruments:
 
     def influences(self, sample: Sample, fixed: Floats, gain: Floats) -> Floats:
         """(units, quantities), for quantities with this (quantities, instruments) derivative."""
-        scores, rows = self._scores(sample), self._apply(sample.surprises, self.traits)
-        *own, slopes = (np.einsum("ijt,it->ij", x, scores) for x in (*rows, sample.series.varying))
-        return (np.hstack(own) - np.hstack([scores, slopes]) @ fixed.T) @ gain.T
+        scores, own = self._scores(sample), np.zeros((len(sample.given), len(fixed)))
+        for units, cells, _ in sample.series.bands:
+            rows, inside = self._apply(sample.surprises[units], cells), scores[units, cells]
+            own[units] = np.hstack([np.einsum("ijt,it->ij", x, inside) for x in rows])
+        slopes = np.einsum("ijt,it->ij", sample.series.varying, scores)
+        return (own - np.hstack([scores, slopes]) @ fixed.T) @ gain.T
 
     def misfit(self, samples: Blocks[Sample]) -> tuple[float, int]:
         """Cochran's Q of the periods' own same-period effects, beyond what a curve can follow.
@@ -85,21 +89,29 @@ class Instruments:
         hidden = np.tensordot(sample.surprises[:, :, 0], self.response.confounding, 2)
         return self.baseline.scores(replace(series, outcomes=series.outcomes - hidden))
 
-    def _apply(self, surprises: Floats, traits: Floats) -> list[Floats]:
-        own = self.response.derivatives(surprises, self.impulses)
-        return [own, *(apply_each(surprises[:, k, 0], terms) for k, terms in enumerate(traits))]
+    def _apply(self, surprises: Floats, into: slice = EVERY) -> list[Floats]:
+        own = self.response.derivatives(surprises, self.impulses, into)
+        traits = enumerate(self.traits[..., into])
+        return [own, *(apply_each(surprises[:, k, 0], terms) for k, terms in traits)]
 
     def _sums(self, sample: Sample) -> tuple[Floats, Floats, Floats]:
-        parts = pieces(len(sample.given), 8 * sample.given[0].size)
-        return reduce(add, (self._piece_sums(sample.take(piece)) for piece in parts))
+        parts = (
+            self._piece_sums(sample, Band(units[piece], cells, series.take(piece)))
+            for units, cells, series in sample.series.bands
+            for piece in pieces(len(units), 2 * sample.given[0].size)
+        )
+        return reduce(add, parts)
 
-    def _piece_sums(self, sample: Sample) -> tuple[Floats, Floats, Floats]:
+    def _piece_sums(self, sample: Sample, band: Band) -> tuple[Floats, Floats, Floats]:
         """Of instruments and covariates with every column; and of the period effects with all."""
-        baseline, series = self.baseline, sample.less(self.response)
-        rows = np.hstack([*self._apply(sample.surprises, self.traits), series.varying])
+        units, cells, series = band
+        baseline, given = self.baseline.within(cells), sample.given[units]
+        rows = np.hstack([*self._apply(sample.surprises[units], cells), series.varying])
         scores, periods = series.patterns.solve(baseline.covariance, rows, series.weights)
-        regressors = self.response.derivatives(sample.given)
-        others = np.hstack([(series.outcomes - baseline.mean(series))[:, None], regressors])
+        residuals = series.outcomes - self.response.effects(given, cells) - baseline.mean(series)
+        others = np.hstack([residuals[:, None], self.response.derivatives(given, into=cells)])
         products = np.tensordot(scores, np.hstack([others, rows]), ([0, 2], [0, 2]))
         scores = np.hstack([series.patterns.scores(baseline.covariance, others), scores])
-        return products, np.tensordot(series.constant[:, 0], scores, 1), periods
+        totals = np.tensordot(series.constant[:, 0], scores, 1)
+        outside = cells.start, self.baseline.periods - cells.stop
+        return products, np.pad(totals, ((0, 0), outside)), np.pad(periods, outside)

@@ -11,7 +11,7 @@ import numpy as np
 from elsewise.base.arrays import Floats
 from elsewise.directed.gaussian.conditioning import times
 from elsewise.directed.gaussian.series import Series
-from elsewise.directed.gaussian.terms import apply_each, convolution, lag_basis
+from elsewise.directed.gaussian.terms import EVERY, apply_each, convolution, lag_basis
 
 
 @dataclass(frozen=True)
@@ -75,15 +75,16 @@ class Response:
         """(interventions, the modifiers' features)."""
         return self.coefficients[:, len(self.basis) :]
 
-    def kernels(self, periods: int) -> Floats:
+    def kernels(self, periods: int, into: slice = EVERY) -> Floats:
         """(2, interventions, periods, periods): the terms of `by_lag`, and of `shapes`."""
-        return np.array([_convolutions(rows, periods) for rows in (self.by_lag, self.shapes)])
+        return np.array([convolution(rows, periods, into) for rows in (self.by_lag, self.shapes)])
 
-    def effects(self, given: Floats) -> Floats:
+    def effects(self, given: Floats, into: slice = EVERY) -> Floats:
         """(units, periods), of series like `Sample.given`."""
-        total = np.zeros((len(given), given.shape[-1]))
-        for k, (lags, shape) in enumerate(zip(*self.kernels(given.shape[-1]), strict=True)):
-            total += given[:, k, 0] @ lags + self.slopes[k] @ given[:, k, 1:] @ shape
+        lags, shapes = self.kernels(given.shape[-1], into)
+        total = np.zeros((len(given), lags.shape[2]))
+        for k, slopes in enumerate(self.slopes):
+            total += given[:, k, 0] @ lags[k] + slopes @ given[:, k, 1:] @ shapes[k]
         return total
 
     def spread(self, given: Floats, modified: Floats) -> Floats:
@@ -93,7 +94,9 @@ class Response:
         pairs = zip([*lags, *shapes], [*given, *modified], strict=True)
         return reduce(iadd, (term.T @ series for term, series in pairs))
 
-    def derivatives(self, given: Floats, impulses: Floats | None = None) -> Floats:
+    def derivatives(
+        self, given: Floats, impulses: Floats | None = None, into: slice = EVERY
+    ) -> Floats:
         """Of `effects`, as (units, coefficients, periods). What a modifier adds carries over as
         the shared response does, and so depends on its lags too.
 
@@ -102,14 +105,12 @@ class Response:
         """
         periods, parts = given.shape[-1], []
         for k, shape in enumerate(self.shapes):
-            first = np.eye(periods) if impulses is None else impulses[k]
-            lags = apply_each(given[:, k, 0], first @ _convolutions(self.basis, periods))
+            terms = convolution(np.vstack([self.basis, shape]), periods, into)
+            terms = terms if impulses is None else impulses[k] @ terms
+            lags = apply_each(given[:, k, 0], terms[:-1])
             if impulses is None:
                 swayed = self.sway[k] * (self.basis - self.basis[:, :1] * shape)
-                lags += apply_each(self.slopes[k] @ given[:, k, 1:], _convolutions(swayed, periods))
-            parts += [lags, times(given[:, k, 1:], first @ convolution(shape, periods))]
+                modified = self.slopes[k] @ given[:, k, 1:]
+                lags += apply_each(modified, convolution(swayed, periods, into))
+            parts += [lags, times(given[:, k, 1:], terms[-1])]
         return np.concatenate(parts, axis=1)
-
-
-def _convolutions(responses: Floats, periods: int) -> Floats:
-    return np.array([convolution(response, periods) for response in responses])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from elsewise.base.arrays import TINY, Booleans, Floats, Integers, Keys
 from elsewise.data.grid import Grid
 from elsewise.directed.gaussian.conditioning import Patterns
 from elsewise.directed.gaussian.strata import Strata
+from elsewise.directed.spans import Spans
 
 _LEAST_SPREAD = 1e-6  # Of a covariate's unit means, in its standard deviations.
 
@@ -46,6 +48,13 @@ class Stratified(NamedTuple):
             by_unit(shares.clip(max=1) * seen),
             np.stack([by_unit(each) for each in strata.at(strata.concentration, grid)], axis=1),
         )
+
+
+class Band(NamedTuple):
+    units: Integers
+    cells: slice
+    series: Series
+    """Of those units and cells alone."""
 
 
 @dataclass(frozen=True)
@@ -97,6 +106,23 @@ class Series:
         patterns = Patterns(self.patterns.seen[units])
         strata = self.strata and Stratified(*(array[units] for array in self.strata))
         return Series(patterns, *(a[units] for a in arrays), clusters=clusters, strata=strata)
+
+    @cached_property
+    def bands(self) -> list[Band]:
+        """So that sums over a ragged panel skip the periods in which a set of units has no cell."""
+        units, _, periods = self.varying.shape
+        outcomes = self.outcomes.shape[1] // periods
+        spans = Spans.of(np.logical_or.reduce(by_outcome(self.patterns.seen, outcomes)))
+        if spans.order is None:
+            return [Band(np.arange(units), slice(0, periods * outcomes), replace(self))]
+        bands = []
+        for members, span in (each for each in spans.bands() if each[1].start < each[1].stop):
+            cells = slice(span.start * outcomes, span.stop * outcomes)
+            own = self.outcomes[members, cells], self.varying[members, :, span]
+            patterns, weights = Patterns(self.patterns.seen[members, cells]), self.weights[members]
+            series = Series(patterns, weights, *own, self.constant[members])
+            bands.append(Band(members, cells, series))
+        return bands
 
     def regressors(self) -> Floats:
         """(units, covariates × outcomes, cells): each covariate in each outcome's cells."""

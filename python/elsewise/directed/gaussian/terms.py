@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.linalg import toeplitz
 
 from elsewise.base.arrays import Floats
 
+EVERY = slice(None)
 FREE_LAGS, _TAILS = 4, (0.5, 0.75, 0.9, 1.0)
 # The prior chances of no carry-over, of a geometric one by its rate, and of any smooth one.
 _IMMEDIATE = 0.5
@@ -22,10 +22,11 @@ _PERMANENT = 0.005
 _VAGUE = 25  # A prior variance, over the square of the same-period effect.
 
 
-def convolution(response: Floats, periods: int) -> Floats:
-    """The term that spreads a series by a response to each lag."""
-    first = np.pad(response[:periods], (0, max(periods - len(response), 0)))
-    return np.triu(toeplitz(first))
+def convolution(response: Floats, periods: int, into: slice = EVERY) -> Floats:
+    """The term that spreads a series by a response to each lag, `into` some of the periods."""
+    padded = np.zeros((*response.shape[:-1], 2 * periods))  # Negative lags read its far end.
+    padded[..., : min(response.shape[-1], periods)] = response[..., :periods]
+    return padded.take(np.arange(periods)[into] - np.arange(periods)[:, None], axis=-1)
 
 
 def lag_basis(periods: int) -> Floats:
@@ -37,7 +38,7 @@ def lag_basis(periods: int) -> Floats:
 
 def apply_each(rows: Floats, terms: Floats) -> Floats:
     """(units, terms, periods)."""
-    return (rows @ np.hstack(list(terms))).reshape(len(rows), *terms.shape[:2])
+    return (rows @ np.hstack(list(terms))).reshape(len(rows), len(terms), terms.shape[2])
 
 
 def response_accounts(basis: Floats, modifiers: int, settling: float) -> tuple[Floats, Floats]:
