@@ -199,3 +199,12 @@ def test_a_column_is_profiled_as_numpy_would(n, shift, levels, seed):
     ends, squares = shift + np.array([seen.min(), seen.max()]), len(seen) * seen.var()
     expected = len(seen), shift + seen.mean(), squares, *ends, len(set(seen)) > 2
     assert_allclose(found, expected, rtol=1e-14)
+
+
+@pytest.mark.parametrize("count", [1, 2, 13])
+def test_curves_are_numpys_interpolation(isa, count):
+    rng = np.random.default_rng(count)
+    knots, heights = np.sort(rng.normal(size=count)), rng.normal(size=(3, count))
+    x = np.r_[2 * rng.normal(size=50), knots, np.nan]
+    expected = np.where(np.isnan(x), 0, [np.interp(x, knots, each) for each in heights])
+    assert_allclose(_core.interpolate(knots, heights, x), expected, atol=1e-12)

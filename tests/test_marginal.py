@@ -12,6 +12,7 @@ import scenarios
 import twins
 from elsewise.graphical.marginal import objective as objective_module
 from elsewise.graphical.marginal.edges import Edges
+from elsewise.graphical.marginal.elimination import most_over_wald
 from elsewise.graphical.marginal.layout import Layout
 from elsewise.graphical.marginal.objective import PooledLoss
 from studies import WIDE, wide
@@ -176,3 +177,10 @@ def test_a_fit_in_a_flat_valley_does_not_depend_on_the_order_of_the_rows():
     models = [ew.fit(f, **WIDE) for f in (frame, frame[::-1])]
     effects = [model.effect({"a": 1}, {"a": 0}) for model in models]
     assert_allclose(*([e.estimate, e.se, *e.interval()] for e in effects), rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("chance", [0.51, 0.7, 0.99, 0.99999])
+def test_the_likelihood_ratio_stays_within_its_bound_over_walds(chance):
+    log_odds = np.log(chance / (1 - chance))
+    ratio = 2 * (chance * np.log(2 * chance) + (1 - chance) * np.log(2 - 2 * chance))
+    assert ratio <= most_over_wald(np.array(log_odds)) * log_odds**2 * chance * (1 - chance)

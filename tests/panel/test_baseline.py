@@ -9,7 +9,12 @@ from scipy import optimize, stats
 
 from elsewise.data.blocks import Blocks
 from elsewise.directed.gaussian.averaging import average_accounts
-from elsewise.directed.gaussian.baseline import fit_baseline, start_baseline
+from elsewise.directed.gaussian.baseline import (
+    Baseline,
+    baseline_sums,
+    fit_baseline,
+    start_baseline,
+)
 from elsewise.directed.gaussian.conditioning import Covariance, Patterns
 from elsewise.directed.gaussian.confounding import Confounding
 from elsewise.directed.gaussian.series import Series
@@ -89,7 +94,44 @@ def test_averaged_accounts_match_quadrature():
 
 def test_a_traits_term_is_what_the_past_leaves_of_its_course():
     matrix = some_covariance(np.random.default_rng(0), 6)
-    level = Confounding.of(Covariance.of(matrix)).terms[0]
+    level = Confounding.of(Covariance.of(matrix), np.ones(1)).traits.matrices()[0, 0]
     for t, row in enumerate(level):
         left = 1 - matrix @ inverse_on(matrix, np.arange(6) < t).sum(axis=1)
         assert_allclose(row / level[0, 0], left, atol=1e-9)
+
+
+def test_a_late_entrants_term_is_what_its_own_past_leaves():
+    matrix, periods = some_covariance(np.random.default_rng(0), 6), np.arange(6)
+    traits = Confounding.of(Covariance.of(matrix), np.ones(1)).traits
+    for entry, t in [(2, 3), (2, 5), (4, 4)]:
+        seen = np.array([periods >= entry, periods >= 0])
+        term = traits.apply(np.eye(6)[[t, t], None], seen)[0, 0, 0]
+        left = 1 - matrix @ inverse_on(matrix, seen[0] & (periods < t)).sum(axis=1)
+        assert_allclose(term[entry:], traits.courses[0, 0] * left[entry:], atol=1e-9)
+
+
+@pytest.mark.parametrize("outcomes", [1, 2])
+def test_sums_band_by_band_are_those_unit_by_unit(outcomes):
+    rng, units, periods = np.random.default_rng(0), 400, 60
+    cells, first = outcomes * periods, rng.integers(periods, size=(units, 1))
+    seen = ((first <= range(periods)) & (first + 4 > range(periods))).repeat(outcomes, axis=1)
+    seen &= rng.random(seen.shape) < 0.8
+    varying, constant = rng.normal(size=(units, 2, periods)), np.ones((units, 1))
+    values, ones = rng.normal(size=seen.shape) * seen, np.ones(units)
+    series, matrix = (
+        Series(Patterns(seen), ones, values, varying, constant),
+        some_covariance(rng, cells),
+    )
+    baseline = Baseline(
+        np.zeros((1, cells)), np.zeros((2, outcomes)), Covariance.of(matrix), None, []
+    )
+    sums = baseline_sums(series, baseline)
+    assert len(series.bands) > 1
+
+    information = score = products = 0
+    for own, regressors, y in zip(seen, series.regressors(), values, strict=True):
+        design, inverse = np.vstack([np.eye(cells), regressors]), inverse_on(matrix, own)
+        information, score = information + design @ inverse @ design.T, score + design @ inverse @ y
+        products = products + np.outer(*2 * [matrix @ inverse @ y])
+    for found, expected in zip(sums[1:], [information, score, products], strict=False):
+        assert_allclose(found, expected, atol=1e-8)

@@ -246,3 +246,34 @@ def test_a_rare_outcome_may_have_a_period_with_no_case():
     y = (rng.random(len(a)) < 0.02 + 0.1 * a) & (time != 2)
     frame = pd.DataFrame({"unit": unit, "time": time, "a": a, "y": y})
     assert_finds(fit(frame).effect("observed", NEVER), 0.1, 0.01)
+
+
+def sign_ups(seed, periods, length, units=1200):
+    """A hidden level drives the treatment, whose effect is 0.3 in its own period alone."""
+    rng, unit = np.random.default_rng(seed), np.arange(units).repeat(length)
+    time = rng.integers(periods - length + 1, size=units)[unit] + np.tile(range(length), units)
+    level = rng.normal(size=units)[unit]
+    a = 1 * (rng.random(len(unit)) < expit(level))
+    return pd.DataFrame(
+        {"unit": unit, "time": time, "a": a, "y": rng.normal(0.7 * level + 0.3 * a)}
+    )
+
+
+def test_a_late_entrants_level_does_not_pass_for_a_carry_over():
+    effects = [fit(sign_ups(seed, 40, 10)).effect(ALWAYS, NEVER) for seed in range(3)]
+    for effect in effects:
+        assert_finds(effect, 0.3, 0.06)
+
+
+def test_a_plan_begins_when_a_unit_enters():
+    rng, frame = np.random.default_rng(0), sign_ups(0, 20, 8)
+    frame["y"] += frame.groupby("unit")["a"].shift().fillna(frame["a"]) + rng.normal(0, 0.1, 9600)
+    model = fit(frame)
+    first = frame.drop_duplicates("unit").query("time == 12")["unit"]
+    gaps = (
+        model.counterfactual(ALWAYS)
+        .to_frame()
+        .merge(model.counterfactual(NEVER).to_frame(), on=["unit", "time"])
+    )
+    gaps = gaps[gaps["unit"].isin(first)].eval("gap = y_x - y_y").groupby("time")["gap"].mean()
+    assert_allclose(gaps[[12, 13]], [0.3, 1.3], atol=0.15)

@@ -8,13 +8,14 @@ tells the two apart. The outcome's persistence is no part of either.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from elsewise.base.arrays import Booleans, Floats
-from elsewise.directed.gaussian.conditioning import Covariance
+from elsewise.directed.gaussian.conditioning import Covariance, times
+from elsewise.directed.gaussian.terms import EVERY
 
 _TRAITS = 4
 _ACCOUNTS = {(): 0.3, (0,): 0.3, (1,): 0.1, (0, 1): 0.15, (0, 1, 2): 0.1, (0, 1, 2, 3): 0.05}
@@ -26,29 +27,67 @@ _AS_OUTCOME, _AS_OUTCOME_APART = 2.0, 0.25  # In proportion to the outcome's: on
 
 
 @dataclass(frozen=True)
+class Traits:
+    """Terms in the surprises. Each is a course, and each intervention's loading on it by period.
+
+    A surprise predicts only the part of a course that the unit's earlier outcomes leave open. So
+    one that enters late has terms of its own, and far larger ones.
+    """
+
+    covariance: Covariance
+    courses: Floats
+    """(traits, periods)."""
+    mixtures: Floats
+    """(terms, traits): each term's course."""
+    loadings: Floats
+    """(interventions, terms, periods)."""
+
+    def apply(self, surprises: Floats, seen: Booleans, into: slice = EVERY) -> Floats:
+        """(units, interventions, terms, periods), in and from some periods that hold all `seen`."""
+        surprises, loadings = surprises[:, :, None, into], self.loadings[..., into]
+        matrix, courses = self.covariance.matrix[into, into], self.mixtures @ self.courses[:, into]
+        rows, entries = surprises * loadings, seen.argmax(axis=1)
+        np.cumsum(rows, axis=3, out=rows)
+        for entry in (distinct := np.unique(entries)):
+            units = EVERY if len(distinct) == 1 else np.flatnonzero(entries == entry)
+            own = Covariance.of(matrix[entry:, entry:])
+            innovations = rows[units, ..., entry:] * (courses[:, entry:] @ own.whitener.T)
+            rows[units, ..., entry:] = times(innovations, own.factor.T)
+        return rows
+
+    def matrices(self) -> Floats:
+        """(interventions, terms, periods, periods), for a unit that is there from the start."""
+        count, _, periods = self.loadings.shape
+        impulses = np.eye(periods)[:, None].repeat(count, axis=1)
+        return self.apply(impulses, np.ones((periods, 1), bool)).transpose(1, 2, 0, 3)
+
+    def combined(self, coefficients: Floats) -> Traits:
+        """With one term for each trait, from (interventions, terms) multiples."""
+        loadings = self.mixtures.T @ (self.loadings * coefficients[..., None])
+        return replace(self, mixtures=np.eye(len(self.courses)), loadings=loadings)
+
+
+@dataclass(frozen=True)
 class Confounding:
-    terms: Floats
-    """(terms, periods, periods), for surprises of variance 1."""
+    traits: Traits
     priors: Floats
     """(accounts, terms, terms)."""
     chances: Floats
 
     @classmethod
-    def of(cls, covariance: Covariance) -> Confounding:
+    def of(cls, covariance: Covariance, spreads: Floats) -> Confounding:
+        """For surprises with these standard deviations."""
         courses = _courses(covariance)
-        (traits, periods), innovations = courses.shape, courses @ covariance.whitener.T
-        # Row t of a trait's term is the part of its course that the periods before t leave open.
-        onwards = np.triu(np.repeat(innovations[:, None], periods, 1)) @ covariance.factor.T
+        (count, periods), innovations = courses.shape, courses @ covariance.whitener.T
         waves = np.cos(np.outer(range(1 + len(_DRIFT)), np.linspace(0, np.pi, periods)))
-        free = onwards[:, None] * waves[:, :, None]
         # The traits' part of the outcome may itself drive the intervention, or its change may.
         spread = np.linalg.inv(innovations @ innovations.T)
-        loadings = courses / np.sqrt(np.mean(np.sum(spread @ courses * courses, axis=0)))
-        changes = np.diff(loadings, prepend=loadings[:, :1])
-        tied = np.tensordot(spread, onwards, 1) * np.array([loadings, changes])[..., None]
-        terms = np.concatenate([each.reshape(-1, periods, periods) for each in (free, tied)])
-        priors = [_prior(np.isin(range(traits), chosen)) for chosen in _ACCOUNTS]
-        return cls(terms, np.array(priors), np.array(list(_ACCOUNTS.values())))
+        tied = courses / np.sqrt(np.mean(np.sum(spread @ courses * courses, axis=0)))
+        loadings = np.vstack([np.tile(waves, (count, 1)), tied, np.diff(tied, prepend=tied[:, :1])])
+        mixtures = np.vstack([np.eye(count).repeat(len(waves), axis=0), spread, spread])
+        traits = Traits(covariance, courses, mixtures, loadings / spreads[:, None, None])
+        priors = [_prior(np.isin(range(count), chosen)) for chosen in _ACCOUNTS]
+        return cls(traits, np.array(priors), np.array(list(_ACCOUNTS.values())))
 
 
 def _courses(covariance: Covariance) -> Floats:

@@ -80,11 +80,13 @@ def _rounds(
     early = _before_any_change(pilot)
     series = samples.map(Sample.less, response) if early is None else early
     baseline = fit_baseline(series, start_baseline(series, 1, pilot.series.varying.shape[1]))
+    hidden = None
     while True:
-        confounding = Confounding.of(baseline.covariance)
-        traits = confounding.terms / spreads[:, None, None, None]
+        confounding = Confounding.of(baseline.covariance, spreads)
+        traits = confounding.traits
+        hidden = hidden or traits.combined(np.zeros((1, 1)))
         old = replace(response, design_effect=_design_effect(pilot, response, baseline))
-        instruments = Instruments(old, baseline, impulses, traits)
+        instruments = Instruments(old, baseline, impulses, traits, hidden)
         inflation = baseline.prior.inflation(pilot.series.weights.sum(), baseline.periods)
         noise = _noise(pilot, instruments) * inflation * old.design_effect
         # What the response cannot fit would buy evidence for anything that the data barely shows,
@@ -99,7 +101,7 @@ def _rounds(
         settling = _lasting(old.by_lag) if early is None else np.ones(len(impulses))
         accounts = [response_accounts(old.basis, old.slopes.shape[1], each) for each in settling]
         solution = _solve(instruments, moments, noise, accounts, confounding, spans)
-        response = solution.instruments.response
+        response, hidden = solution.instruments.response, solution.instruments.hidden
         change = np.abs(response.coefficients - old.coefficients).ravel()
         errors = np.sqrt(response.covariance.diagonal().clip(TINY))
         yield Round(solution, moved := np.max(change / errors), _TOLERANCE)
@@ -156,6 +158,8 @@ def _solve(
     on_traits: Any = np.linalg.solve(
         np.eye(len(traits)) + traits @ products[size:, size:], traits @ products[size:, :size]
     )
+    hidden = instruments.traits.combined(posterior.mean[size:].reshape(count, -1))
+    instruments = replace(instruments, hidden=hidden)
     response = _updated(instruments, posterior, on_traits, carry_over=float(chances[1:].sum()))
     response = replace(response, variations=variations)
     gain = posterior.within[:size] @ weighting
@@ -190,7 +194,7 @@ def _updated(
     new = replace(old, coefficients=posterior.mean[:size].reshape(count, width))
     # A response that is lost in its noise has no shape to lend to departures from it.
     doubt, now = _NOISE_WIDTH * covariance.diagonal()[::width, None], _peaks(new.by_lag)[:, None]
-    shapes = (new.by_lag * now + doubt * np.eye(1, traits.shape[-1])) / (now**2 + doubt)
+    shapes = (new.by_lag * now + doubt * np.eye(1, old.basis.shape[1])) / (now**2 + doubt)
     own = np.einsum("kckj->kcj", on_traits.reshape(count, -1, count, width))[..., : len(old.basis)]
     partial = np.einsum("kcj,jk->kc", own, np.linalg.lstsq(old.basis.T, shapes.T)[0])
     spread = instruments.impulses @ [convolution(shape, len(shape)) for shape in shapes]
@@ -200,8 +204,8 @@ def _updated(
         sway=(now / (now**2 + doubt))[:, 0],
         covariance=covariance,
         carry_over=carry_over,
-        confounding=np.einsum("kc,kcts->kts", posterior.mean[size:].reshape(count, -1), traits),
-        instruments=spread - np.einsum("kc,kcts->kts", partial, traits),
+        confounding=instruments.hidden.matrices().sum(axis=1),
+        instruments=spread - traits.combined(partial).matrices().sum(axis=1),
     )
 
 

@@ -6,7 +6,7 @@ instruments that are made of the interventions' earlier surprises, but for what 
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
 
@@ -16,10 +16,10 @@ from elsewise.base.arrays import TINY, Floats
 from elsewise.data.blocks import Blocks, add
 from elsewise.directed.gaussian.baseline import Baseline, inverse_information
 from elsewise.directed.gaussian.conditioning import pieces
+from elsewise.directed.gaussian.confounding import Traits
 from elsewise.directed.gaussian.modifiers import TIME_FEATURES
 from elsewise.directed.gaussian.response import Response, Sample
 from elsewise.directed.gaussian.series import Band
-from elsewise.directed.gaussian.terms import EVERY, apply_each
 
 
 class Moments(NamedTuple):
@@ -40,14 +40,15 @@ class Instruments:
     baseline: Baseline
     impulses: Floats
     """(interventions, periods, periods): how a surprise goes on in the intervention itself."""
-    traits: Floats
-    """(interventions, terms, periods, periods)."""
+    traits: Traits
+    hidden: Traits
+    """What they were last found to add."""
 
     def moments(self, samples: Blocks[Sample]) -> Moments:
         """Of compressed samples, at the current response."""
         products, totals, periods = samples.sum(self._sums)
         size = self.response.coefficients.size
-        count = size + self.traits[..., 0, 0].size
+        count = size + self.traits.loadings[..., 0].size
         # Columns are the residuals, the regressors, the instruments and the covariates.
         on_fixed = np.vstack([totals.T, products[count:]])
         others, covariates = np.split(on_fixed, [1 + size + count], axis=1)
@@ -59,8 +60,12 @@ class Instruments:
     def influences(self, sample: Sample, fixed: Floats, gain: Floats) -> Floats:
         """(units, quantities), for quantities with this (quantities, instruments) derivative."""
         scores, own = self._scores(sample), np.zeros((len(sample.given), len(fixed)))
-        for units, cells, _ in sample.series.bands:
-            rows, inside = self._apply(sample.surprises[units], cells), scores[units, cells]
+        for band in sample.series.bands:
+            units, rows, inside = (
+                band.units,
+                self._apply(sample, band),
+                scores[band.units, band.cells],
+            )
             own[units] = np.hstack([np.einsum("ijt,it->ij", x, inside) for x in rows])
         slopes = np.einsum("ijt,it->ij", sample.series.varying, scores)
         return (own - np.hstack([scores, slopes]) @ fixed.T) @ gain.T
@@ -86,13 +91,16 @@ class Instruments:
 
     def _scores(self, sample: Sample) -> Floats:
         series = sample.less(self.response)
-        hidden = np.tensordot(sample.surprises[:, :, 0], self.response.confounding, 2)
-        return self.baseline.scores(replace(series, outcomes=series.outcomes - hidden))
+        for units, cells, band in sample.series.bands:
+            hidden = self.hidden.apply(sample.surprises[units, :, 0], band.patterns.seen, cells)
+            series.outcomes[units, cells] -= hidden.sum(axis=(1, 2))
+        return self.baseline.scores(series)
 
-    def _apply(self, surprises: Floats, into: slice = EVERY) -> list[Floats]:
-        own = self.response.derivatives(surprises, self.impulses, into)
-        traits = enumerate(self.traits[..., into])
-        return [own, *(apply_each(surprises[:, k, 0], terms) for k, terms in traits)]
+    def _apply(self, sample: Sample, band: Band) -> tuple[Floats, Floats]:
+        surprises = sample.surprises[band.units]
+        traits = self.traits.apply(surprises[:, :, 0], band.series.patterns.seen, band.cells)
+        own = self.response.derivatives(surprises, self.impulses, band.cells)
+        return own, traits.reshape(len(own), -1, own.shape[2])
 
     def _sums(self, sample: Sample) -> tuple[Floats, Floats, Floats]:
         parts = (
@@ -106,7 +114,7 @@ class Instruments:
         """Of instruments and covariates with every column; and of the period effects with all."""
         units, cells, series = band
         baseline, given = self.baseline.within(cells), sample.given[units]
-        rows = np.hstack([*self._apply(sample.surprises[units], cells), series.varying])
+        rows = np.hstack([*self._apply(sample, band), series.varying])
         scores, periods = series.patterns.solve(baseline.covariance, rows, series.weights)
         residuals = series.outcomes - self.response.effects(given, cells) - baseline.mean(series)
         others = np.hstack([residuals[:, None], self.response.derivatives(given, into=cells)])
