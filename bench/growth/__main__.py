@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from growth import calls
+from growth import calls, survey
 from growth.meter import Cost, measure
 from speed.report import duration, figure, header, row, verdict
 
@@ -84,8 +84,32 @@ def many_columns(options, meter) -> None:
         row(library, _cell(cost), figure(cost.seconds / one_pass.seconds) if known else "")
 
 
+def cliffs(options, meter) -> None:
+    """Each draw is a fit and one question, and the costliest come first."""
+    warm_up, found = (
+        partial(survey.fitting, survey.Case(*(each[0] for each in survey.CHOICES.values())), 500),
+        [],
+    )
+    for seed in range(options.seed, options.seed + options.draws):
+        case, question = survey.Case.drawn(seed), [*survey.QUESTIONS][seed % len(survey.QUESTIONS)]
+        rows = len(case.table(options.rows))
+        for name, call in [
+            ("fit", survey.fitting),
+            (question, partial(survey.asking, question=question)),
+        ]:
+            cost = meter(partial(call, case, options.rows), warm_up)
+            if isinstance(cost, str):
+                found.append((0 if "Error" in cost else np.inf, seed, case, name, cost, ""))
+                break
+            each = 1e6 * cost.seconds / rows, 1024 * cost.megabytes / rows
+            found.append((each[0], seed, case, name, *map(figure, each)))
+    header("Seed", "Panel", "Call", "µs a row", "kB a row")
+    for _, *cells in sorted(found, key=lambda each: -each[0]):
+        row(*map(str, cells))
+
+
 def main() -> None:
-    tables = {table.__name__: table for table in (one_row, panel, million, many_columns)}
+    tables = {table.__name__: table for table in (one_row, panel, million, many_columns, cliffs)}
     parser = argparse.ArgumentParser(prog="python -m growth", description=__doc__)
     parser.add_argument("tables", nargs="*", help=f"any of: {', '.join(tables)}")
     parser.add_argument("--calls", default="", help="a regular expression, such as ^fit")
@@ -93,6 +117,9 @@ def main() -> None:
     parser.add_argument("--shapes", nargs="+", choices=["long", "wide"], default=["long", "wide"])
     parser.add_argument("--quick", action="store_true", help="leave the largest size out")
     parser.add_argument("--patience", type=float, default=120, help="seconds to wait for a case")
+    parser.add_argument("--draws", type=int, default=56, help="how many panels `cliffs` tries")
+    parser.add_argument("--seed", type=int, default=0, help="that of the first")
+    parser.add_argument("--rows", type=int, default=20_000, help="in each")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--cpu-time", action="store_true", help="for a machine that is not idle")
     options = parser.parse_args()

@@ -45,6 +45,7 @@ SUPPORTS = {
     "real": ew.Real(),
 }
 PLANS = {"a": 1}, {"a": -1}
+RULE = {"a": lambda past: past["y"] < 1}
 
 
 def _chain(size: Size, support: str):
@@ -89,6 +90,13 @@ def fit_panel(size, library, *, simulate=panel_scenarios.feedback, missing=0.0, 
     table = LIBRARIES[library](frame)
     roles = {"unit": "unit", "time": "time", "outcomes": ["y"], "interventions": ["a"]}
     return lambda: ew.fit_panel(table, **roles, **options)
+
+
+def _adopting(seed, units, periods):
+    rng = np.random.default_rng(seed)
+    a = 1 * (np.arange(periods)[:, None] >= rng.integers(periods // 3, 3 * periods // 2, units))
+    y = a + rng.normal(size=units) + rng.normal(size=a.shape)
+    return panel_scenarios.Study(panel_scenarios.long_table(y=y, a=a), 1, 0)
 
 
 def _after(prepare, ask, **settings):
@@ -141,9 +149,16 @@ PANEL = {
     "fit_panel": fit_panel,
     "fit_panel, orders given": partial(fit_panel, lags=1, factors=0),
     "fit_panel, binary": partial(fit_panel, simulate=panel_scenarios.binary_feedback),
+    "fit_panel, adoption": partial(fit_panel, simulate=_adopting),
     "fit_panel, robust": partial(fit_panel, robust=True),
     "panel counterfactual": _after(fit_panel, _what_if),
     "panel effect": _after(fit_panel, lambda model: model.effect({"a": 1}, {"a": 0}).se),
+    "panel rule": _after(fit_panel, lambda model: model.effect(RULE, {"a": 0}).se),
+    "panel own noise": _after(fit_panel, lambda m: m.counterfactual({"a": 1}, noise="own").mean),
+    "panel recommend": _after(fit_panel, lambda model: model.recommend("a")["gain"]),
+    "panel event study": _after(
+        fit_panel, lambda model: model.event_study().to_frame()["estimate"], simulate=_adopting
+    ),
     "panel impute": _after(fit_panel, lambda model: model.impute(), missing=0.1),
 }
 
