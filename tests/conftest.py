@@ -1,7 +1,12 @@
+import os
+
 import pytest
 from hypothesis import settings
 
 from elsewise.base import _core
+
+# For the workers, which share the cores: a thread that spins would take one from another test.
+os.environ.update(OMP_WAIT_POLICY="passive", OPENBLAS_NUM_THREADS="1")
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.register_profile("thorough", settings.get_profile("quick"), max_examples=300)
