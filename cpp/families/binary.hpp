@@ -79,12 +79,24 @@ class Binary : public ExponentialFamily<Binary> {
     return total;
   }
 
-  Vec draw(Vec field, Random& random) const {
-    const Vec uniform = random.uniform();
-    return select(fma(uniform, odds_against(field), uniform) < Vec(1.), Vec(high_), Vec(low_));
+  Vec draw(Vec field, Random& random) const { return pick(odds_against(field), random); }
+
+  // The default, in two loops.
+  template <Index Most>
+  [[gnu::flatten]] void draw_many(Random* streams, Index count, double* values) const {
+    const Binary local = *this;
+    Vec odds[Most];
+#pragma GCC unroll 2
+    for (Index i = 0; i < count; ++i) odds[i] = local.odds_against(load(values + i * kLanes));
+    for (Index i = 0; i < count; ++i) store(values + i * kLanes, local.pick(odds[i], streams[i]));
   }
 
  private:
+  Vec pick(Vec odds_against, Random& random) const {
+    const Vec uniform = random.uniform();
+    return select(fma(uniform, odds_against, uniform) < Vec(1.), Vec(high_), Vec(low_));
+  }
+
   double low_, high_, curvature_;
   double intercept_;  // The log odds at a field of zero.
 };
