@@ -105,7 +105,7 @@ def test_a_late_entrants_term_is_what_its_own_past_leaves():
     traits = Confounding.of(Covariance.of(matrix), np.ones(1)).traits
     for entry, t in [(2, 3), (2, 5), (4, 4)]:
         seen = np.array([periods >= entry, periods >= 0])
-        term = traits.apply(np.eye(6)[[t, t], None], seen)[0, 0, 0]
+        term = traits.apply(np.eye(6)[[t, t], None, None], seen)[0, 0, 0]
         left = 1 - matrix @ inverse_on(matrix, seen[0] & (periods < t)).sum(axis=1)
         assert_allclose(term[entry:], traits.courses[0, 0] * left[entry:], atol=1e-9)
 

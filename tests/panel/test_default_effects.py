@@ -277,3 +277,13 @@ def test_a_plan_begins_when_a_unit_enters():
     )
     gaps = gaps[gaps["unit"].isin(first)].eval("gap = y_x - y_y").groupby("time")["gap"].mean()
     assert_allclose(gaps[[12, 13]], [0.3, 1.3], atol=0.3)
+
+
+def test_a_level_that_decides_who_gets_any_dose_does_not_bend_its_curve():
+    errors = []
+    for seed in range(6):
+        frame = sign_ups(seed, 10, 10)
+        doses = frame["a"] * np.random.default_rng(100 + seed).uniform(0, 2, len(frame))
+        frame = frame.assign(a=doses, y=frame["y"] + 0.3 * (doses - frame["a"]))
+        errors.append(fit(frame).effect(ALWAYS, NEVER).estimate - 0.3)
+    assert abs(np.mean(errors)) < 0.02

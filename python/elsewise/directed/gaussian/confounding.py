@@ -8,12 +8,13 @@ tells the two apart. The outcome's persistence is no part of either.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from elsewise.base.arrays import Booleans, Floats
+from elsewise.base.arrays import Booleans, Floats, Integers
 from elsewise.directed.gaussian.conditioning import Covariance, times
 from elsewise.directed.gaussian.terms import EVERY
 
@@ -41,10 +42,12 @@ class Traits:
     """(terms, traits): each term's course."""
     loadings: Floats
     """(interventions, terms, periods)."""
+    sources: Integers
+    """For each term, which of a `Sample`'s surprises it takes. The first is the plain one."""
 
     def apply(self, surprises: Floats, seen: Booleans, into: slice = EVERY) -> Floats:
         """(units, interventions, terms, periods), in and from some periods that hold all `seen`."""
-        surprises, loadings = surprises[:, :, None, into], self.loadings[..., into]
+        surprises, loadings = surprises[:, :, self.sources, into], self.loadings[..., into]
         matrix, courses = self.covariance.matrix[into, into], self.mixtures @ self.courses[:, into]
         rows, entries = surprises * loadings, seen.argmax(axis=1)
         np.cumsum(rows, axis=3, out=rows)
@@ -56,15 +59,20 @@ class Traits:
         return rows
 
     def matrices(self) -> Floats:
-        """(interventions, terms, periods, periods), for a unit that is there from the start."""
+        """(interventions, terms, periods, periods), in the plain surprises of an early unit."""
         count, _, periods = self.loadings.shape
-        impulses = np.eye(periods)[:, None].repeat(count, axis=1)
+        impulses = np.zeros((periods, count, 1 + self.sources.max(), periods))
+        impulses[:, :, 0] = np.eye(periods)[:, None]
         return self.apply(impulses, np.ones((periods, 1), bool)).transpose(1, 2, 0, 3)
 
     def combined(self, coefficients: Floats) -> Traits:
-        """With one term for each trait, from (interventions, terms) multiples."""
-        loadings = self.mixtures.T @ (self.loadings * coefficients[..., None])
-        return replace(self, mixtures=np.eye(len(self.courses)), loadings=loadings)
+        """With one term for each source and trait, from (interventions, terms) multiples."""
+        terms, traits = np.nonzero(self.mixtures)
+        sources, traits = np.unique([self.sources[terms], traits], axis=1)
+        shares = self.mixtures.T[traits] * (self.sources == sources[:, None])
+        loadings = shares @ (self.loadings * coefficients[..., None])
+        mixtures = np.eye(len(self.courses))[traits]
+        return Traits(self.covariance, self.courses, mixtures, loadings, sources)
 
 
 @dataclass(frozen=True)
@@ -75,18 +83,25 @@ class Confounding:
     chances: Floats
 
     @classmethod
-    def of(cls, covariance: Covariance, spreads: Floats) -> Confounding:
-        """For surprises with these standard deviations."""
+    def of(cls, covariance: Covariance, spreads: Floats, doses: Sequence[int] = ()) -> Confounding:
+        """For surprises with these standard deviations.
+
+        A level may decide who gets any dose, and not how much. So it also loads on the surprises of
+        a dose's curve, whose places are in `doses`.
+        """
         courses = _courses(covariance)
         (count, periods), innovations = courses.shape, courses @ covariance.whitener.T
         waves = np.cos(np.outer(range(1 + len(_DRIFT)), np.linspace(0, np.pi, periods)))
         # The traits' part of the outcome may itself drive the intervention, or its change may.
         spread = np.linalg.inv(innovations @ innovations.T)
         tied = courses / np.sqrt(np.mean(np.sum(spread @ courses * courses, axis=0)))
-        loadings = np.vstack([np.tile(waves, (count, 1)), tied, np.diff(tied, prepend=tied[:, :1])])
-        mixtures = np.vstack([np.eye(count).repeat(len(waves), axis=0), spread, spread])
-        traits = Traits(covariance, courses, mixtures, loadings / spreads[:, None, None])
-        priors = [_prior(np.isin(range(count), chosen)) for chosen in _ACCOUNTS]
+        changes, steady = np.diff(tied, prepend=tied[:, :1]), waves[[0] * len(doses)]
+        loadings = np.vstack([np.tile(waves, (count, 1)), tied, changes, steady])
+        own = np.eye(count).repeat(len(waves), axis=0)
+        mixtures = np.vstack([own, spread, spread, own[[0] * len(doses)]])
+        sources = np.array([0] * (len(mixtures) - len(doses)) + [*doses])
+        traits = Traits(covariance, courses, mixtures, loadings / spreads[:, None, None], sources)
+        priors = [_prior(np.isin(range(count), chosen), len(doses)) for chosen in _ACCOUNTS]
         return cls(traits, np.array(priors), np.array(list(_ACCOUNTS.values())))
 
 
@@ -100,8 +115,9 @@ def _courses(covariance: Covariance) -> Floats:
     return courses / np.linalg.norm(courses @ covariance.whitener.T, axis=1, keepdims=True)
 
 
-def _prior(used: Booleans) -> Floats:
+def _prior(used: Booleans, doses: int) -> Floats:
     deviations = np.array([(steady, *_DRIFT) for steady in _STEADY[: len(used)]])
     tied = _AS_OUTCOME**2 * np.outer(used, used) + _AS_OUTCOME_APART**2 * np.diag(used)
     tied *= used.sum() > 1  # One trait alone has the steady loading.
-    return block_diag(np.diag(np.square(deviations * used[:, None]).ravel()), tied, tied)
+    variances = np.square(deviations * used[:, None]).ravel()
+    return block_diag(np.diag(variances), tied, tied, variances[0] * np.eye(doses))

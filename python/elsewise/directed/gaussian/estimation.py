@@ -205,7 +205,7 @@ def _response(
     own = covariates.for_outcome(outcome)
     samples = readings.map(inputs.sample, own, outcome)
     whole = inputs.sample(pilot, own, outcome).take(slice(None))
-    response, baseline = fit_response(samples, whole, inputs.spans)
+    response, baseline = fit_response(samples, whole, inputs)
     if own.strata and pilot.grid.strata is not None:  # Their effects make the residuals small.
         left = 1 - own.strata.leverage(0, len(pilot.grid.strata))
         response = replace(response, covariance=response.covariance / left)

@@ -16,7 +16,7 @@ from elsewise.directed.gaussian.baseline import Baseline, fit_baseline, start_ba
 from elsewise.directed.gaussian.conditioning import Patterns
 from elsewise.directed.gaussian.confounding import Confounding
 from elsewise.directed.gaussian.influences import blended_freedom, trust_in
-from elsewise.directed.gaussian.inputs import BlockSample
+from elsewise.directed.gaussian.inputs import BlockSample, Inputs
 from elsewise.directed.gaussian.modifiers import Curves
 from elsewise.directed.gaussian.moments import Instruments, Moments
 from elsewise.directed.gaussian.response import Response, Sample
@@ -51,13 +51,10 @@ class _Solution(NamedTuple):
 
 
 def fit_response(
-    samples: Blocks[BlockSample], pilot: Sample, spans: list[slice]
+    samples: Blocks[BlockSample], pilot: Sample, inputs: Inputs
 ) -> tuple[Response, Baseline]:
-    """Alternates with the baseline, on which the moments depend only to second order.
-
-    `spans` holds the places of each modifier's features.
-    """
-    rounds = _rounds(samples.map(BlockSample.compressed), pilot, spans)
+    """Alternates with the baseline, on which the moments depend only to second order."""
+    rounds = _rounds(samples.map(BlockSample.compressed), pilot, inputs.spans, inputs.dose_terms)
     solution = run_em(rounds, _MOST_ROUNDS, failure=None)
     response, baseline = solution.instruments.response, solution.instruments.baseline
     products, (squares, fourths, total, concentration) = samples.sum(_influences, solution)
@@ -74,7 +71,7 @@ def fit_response(
 
 
 def _rounds(
-    samples: Blocks[Sample], pilot: Sample, spans: list[slice]
+    samples: Blocks[Sample], pilot: Sample, spans: list[slice], doses: list[int]
 ) -> Iterator[Round[_Solution]]:
     response, (impulses, spreads) = Response.none(pilot, len(spans)), _impulses(pilot)
     early = _before_any_change(pilot)
@@ -82,7 +79,7 @@ def _rounds(
     baseline = fit_baseline(series, start_baseline(series, 1, pilot.series.varying.shape[1]))
     hidden = None
     while True:
-        confounding = Confounding.of(baseline.covariance, spreads)
+        confounding = Confounding.of(baseline.covariance, spreads, doses)
         traits = confounding.traits
         hidden = hidden or traits.combined(np.zeros((1, 1)))
         old = replace(response, design_effect=_design_effect(pilot, response, baseline))

@@ -107,6 +107,12 @@ class Inputs:
         pairs = zip(self.modifiers, self.spans, strict=False)
         return [pair for pair in pairs if TIME < pair[0].column < len(self.equation.means)]
 
+    @property
+    def dose_terms(self) -> list[int]:
+        """Where the doses' curves are among a `Sample`'s series."""
+        spans = (span for modifier, span in self.moving if not modifier.lag)
+        return [1 + place for span in spans for place in range(span.start, span.stop)]
+
     def read(self, grid: Grid) -> Reading:
         surprises, traits = self.equation.assigned(grid)
         cells = ((each.column, each.read(grid, grid.filled)) for each in self.modifiers)

@@ -92,13 +92,13 @@ class Instruments:
     def _scores(self, sample: Sample) -> Floats:
         series = sample.less(self.response)
         for units, cells, band in sample.series.bands:
-            hidden = self.hidden.apply(sample.surprises[units, :, 0], band.patterns.seen, cells)
+            hidden = self.hidden.apply(sample.surprises[units], band.patterns.seen, cells)
             series.outcomes[units, cells] -= hidden.sum(axis=(1, 2))
         return self.baseline.scores(series)
 
     def _apply(self, sample: Sample, band: Band) -> tuple[Floats, Floats]:
         surprises = sample.surprises[band.units]
-        traits = self.traits.apply(surprises[:, :, 0], band.series.patterns.seen, band.cells)
+        traits = self.traits.apply(surprises, band.series.patterns.seen, band.cells)
         own = self.response.derivatives(surprises, self.impulses, band.cells)
         return own, traits.reshape(len(own), -1, own.shape[2])
 
