@@ -55,6 +55,18 @@ def history(rows, first, rng):
     return pd.DataFrame(ids | {"a": a[1:].ravel(), "y": y[1:].ravel()})
 
 
+def adoption(rows, first, rng):
+    frame = history(rows, first, rng)
+    dates = rng.integers(3, 2 * PERIODS, rows // PERIODS)
+    a = 1.0 * (frame["period"] >= np.tile(dates, PERIODS))
+    return frame.assign(a=a, y=frame["y"] + a)
+
+
+def clicks(rows, first, rng):
+    frame = history(rows, first, rng)
+    return frame.assign(y=rng.poisson(np.exp(frame["y"] / 4)))
+
+
 def fit_log(data):
     v, a, y = ([f"{name}{k}" for k in range(SITES)] for name in "vay")
     return ew.fit(data, covariates={"v": v}, interventions={"a": a}, outcomes={"y": y})
@@ -67,6 +79,8 @@ def fit_history(data):
 KINDS = {
     "fit": (log, fit_log, False),
     "fit_panel": (history, fit_history, False),
+    "adoption": (adoption, fit_history, False),
+    "counts": (clicks, fit_history, False),
     "scattered_panel": (history, fit_history, True),
 }
 
@@ -132,10 +146,8 @@ def counted(before_round=lambda number: None):
 
 def answers(model):
     effect = model.effect({"a": 1}, {"a": 0})
-    parameters = (
-        model.coupling if isinstance(model, ew.Model) else model.fitted.estimate.fit.parameters
-    )
-    return np.array([effect.estimate, effect.se, *parameters.ravel()])
+    parameters = model.coupling if isinstance(model, ew.Model) else model.coefficients["estimate"]
+    return np.array([effect.estimate, effect.se, *np.ravel(parameters)])
 
 
 def timed(name, client, fit, read):

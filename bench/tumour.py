@@ -10,6 +10,7 @@ The oracle knows the equations and the prior, so no forecast can expect to beat 
 """
 
 import argparse
+from functools import partial
 
 import numpy as np
 from scipy import stats
@@ -68,6 +69,10 @@ def grow(rng, patients, assign):
     return volume, ended, chemo, radio
 
 
+def by_size(rng, gamma, diameters):
+    return rng.random((2, len(diameters))) < expit(gamma * (diameters - 6.5) / 13)
+
+
 def table(volume, ended, chemo, radio):
     frame = long_table(y=np.log(volume), chemo=chemo, radio=radio)
     return frame[~ended.T.ravel()]
@@ -93,11 +98,8 @@ def oracle(rng, shown, chemo, radio):
 
 def measure(gamma, count, seed, options):
     rng = np.random.default_rng(seed)
-
-    def by_size(diameters):
-        return rng.random((2, len(diameters))) < expit(gamma * (diameters - 6.5) / 13)
-
-    log = table(*grow(rng, draw_patients(rng, count), lambda t, d: by_size(d) & (t > 1)))
+    pick = partial(by_size, rng, gamma)
+    log = table(*grow(rng, draw_patients(rng, count), lambda t, d: pick(d) & (t > 1)))
     roles = {"unit": "unit", "time": "time", "outcomes": "y", "interventions": ["chemo", "radio"]}
     model = ew.fit_panel(log, **roles, **options)
     patients, days, errors = draw_patients(rng, TESTED), np.arange(DAYS)[:, None], []
@@ -106,7 +108,7 @@ def measure(gamma, count, seed, options):
         origin = rng.choice(len(often), TESTED, p=often / often.sum())
 
         def assign(t, diameters, last=origin + kept):
-            return np.where(t <= last, by_size(np.roll(diameters, 1)), by_size(0 * diameters + 6.5))
+            return np.where(t <= last, pick(np.roll(diameters, 1)), pick(0 * diameters + 6.5))
 
         volume, ended, chemo, radio = grow(rng, patients, assign)
         chances, alive = (each[origin, range(TESTED)] for each in (volume / LARGEST, ~ended))

@@ -12,6 +12,7 @@ import panel_scenarios
 import robust_scenarios
 import scenarios
 import shop_scenarios
+import tumour
 from correction_scenarios import shift_cells
 from panel_real import hide_last_periods
 from scenarios import SPINS, largest_row_error, rmse
@@ -108,8 +109,8 @@ def joint(seed: int) -> Iterator[Race]:
     yield Race("Eq. (9), n = 500, p = 30", inputs, "elsewise.joint", rivals, accuracy)
 
 
-def _columns(frame: pd.DataFrame) -> dict:
-    return {name: frame[name].to_numpy() for name in ("unit", "time", "y", "a")}
+def _columns(frame: pd.DataFrame, names=("unit", "time", "y", "a")) -> dict:
+    return {name: frame[name].to_numpy() for name in names}
 
 
 def _million_rows(seed: int, options: str, adapter: str, target: float) -> Race:
@@ -182,6 +183,25 @@ def cliffs(seed: int) -> Iterator[Race]:
         inputs = {"awkward": awkward.to_numpy(), "balanced": balanced.to_numpy()}
         rivals = [Rival("elsewise.balanced_panel", 1 / 10, "a balanced panel")]
         yield Race(title, inputs, "elsewise.awkward_panel", rivals)
+
+
+def real_cliffs(seed: int) -> Iterator[Race]:
+    """The same with real outcomes, beside one outcome and one treatment in as many cells."""
+    rng, frame = np.random.default_rng(seed), panel_scenarios.feedback(seed).frame
+    eleven = frame.assign(**{f"y{k}": rng.normal(frame["y"]) for k in range(1, 11)})
+    patients = tumour.draw_patients(rng, 10_000)
+    treated = tumour.table(*tumour.grow(rng, patients, lambda t, d: tumour.by_size(rng, 2, d)))
+    for title, awkward, outcomes in [
+        ("Eleven outcomes", eleven, 11),
+        ("10,000 tumour patients", treated, 1),
+    ]:
+        periods = awkward["time"].nunique()
+        units = len(awkward) * outcomes // periods
+        balanced = panel_scenarios.feedback(seed, units=units, periods=periods).frame
+        inputs = _columns(awkward, awkward.columns)
+        inputs["balanced"] = balanced[["unit", "time", "y", "a"]].to_numpy()
+        rivals = [Rival("elsewise.balanced_real_panel", 1 / 10, "a balanced panel")]
+        yield Race(title, inputs, "elsewise.real_panel", rivals)
 
 
 def small(seed: int) -> Iterator[Race]:
@@ -281,7 +301,7 @@ def _by_name(*jobs) -> dict:
 
 SIMULATED = _by_name(
     *(ising, sparse_screening, dense_screening, gibbs_spins, gibbs_truncated, joint),
-    *(event_study, yes_or_no, counts, churn, cliffs),
+    *(event_study, yes_or_no, counts, churn, cliffs, real_cliffs),
     *(panel, default_panel, small, robust, startup),
 )
 REAL = _by_name(stroop, prop99, placebo, voc, senate)
@@ -292,4 +312,5 @@ THREADED = [
     "gibbs_spins",
     "gibbs_truncated",
     "panel",
+    "default_panel",
 ]

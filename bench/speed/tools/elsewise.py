@@ -118,6 +118,18 @@ def balanced_panel(awkward, balanced):
     return awkward_panel(balanced, balanced)
 
 
+def real_panel(balanced, **columns):
+    frame, outcomes = pd.DataFrame(columns), [name for name in columns if name.startswith("y")]
+    given = [name for name in columns if name not in ("unit", "time", *outcomes)]
+    plans = dict.fromkeys(given, 1), dict.fromkeys(given, 0)
+    roles = PANEL | {"outcomes": outcomes, "interventions": given}
+    return lambda: ew.fit_panel(frame, **roles).effect(*plans, outcome="y").se
+
+
+def balanced_real_panel(balanced, **awkward):
+    return real_panel(None, **dict(zip(("unit", "time", "y", "a"), balanced.T, strict=True)))
+
+
 def unit_effects(**columns):
     frame = pd.DataFrame(columns)
     return lambda: _panel_effect(frame, None).by_unit.sort_values("unit")["estimate"].to_numpy()
