@@ -99,8 +99,8 @@ class Patterns:
             whitener = covariance.whitener
             innovations = times(columns, whitener.T)
             innovations *= seen
-            information = whitener.T * (weights @ self.seen) @ whitener
-            return times(innovations, whitener).reshape(values.shape), information
+            scores = times(innovations, whitener).reshape(values.shape)
+            return scores, self._shared_information(covariance, weights)
         few, dense = self._sides
         scores, information = _core.solve_submatrices(
             covariance.matrix, self.seen, weights, columns, few
@@ -114,6 +114,26 @@ class Patterns:
             scores += times(columns, precision) * seen
             information += weights[dense].sum() * precision - precision @ unknown @ precision
         return scores.reshape(values.shape), information
+
+    def products(
+        self, covariance: Covariance, columns: Floats, weights: Floats, multiples: Floats
+    ) -> tuple[Floats, Floats, Floats]:
+        """Sums over units: of finite (units, columns, cells) values' products in Σ[o, o]⁻¹, of
+        their scores times `multiples`, and of those matrices times `weights`.
+        """
+        units, count, cells = columns.shape
+        if not self._monotone:
+            scores, information = self.solve(covariance, columns, weights)
+            products = np.tensordot(scores, columns, ([0, 2], [0, 2]))
+            return products, np.tensordot(multiples, scores, 1), information
+        # With the cells first, one symmetric product takes every unit's innovations as they lie.
+        flat = (covariance.whitener @ columns.reshape(-1, cells).T).reshape(-1, count)
+        flat[~self.seen.T.ravel()] = 0
+        totals = (multiples @ flat.reshape(cells, units, count)).T @ covariance.whitener
+        return flat.T @ flat, totals, self._shared_information(covariance, weights)
+
+    def _shared_information(self, covariance: Covariance, weights: Floats) -> Floats:
+        return covariance.whitener.T * (weights @ self.seen) @ covariance.whitener
 
     def compress(
         self, weights: Floats, read: Callable[[Integers], Sequence[Floats]]

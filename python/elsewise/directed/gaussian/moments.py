@@ -106,7 +106,7 @@ class Instruments:
         parts = (
             self._piece_sums(sample, Band(units[piece], cells, series.take(piece)))
             for units, cells, series in sample.series.bands
-            for piece in pieces(len(units), 2 * sample.given[0].size)
+            for piece in pieces(len(units), 4 * sample.given[0].size)
         )
         return reduce(add, parts)
 
@@ -114,12 +114,12 @@ class Instruments:
         """Of instruments and covariates with every column; and of the period effects with all."""
         units, cells, series = band
         baseline, given = self.baseline.within(cells), sample.given[units]
-        rows = np.hstack([*self._apply(sample, band), series.varying])
-        scores, periods = series.patterns.solve(baseline.covariance, rows, series.weights)
         residuals = series.outcomes - self.response.effects(given, cells) - baseline.mean(series)
-        others = np.hstack([residuals[:, None], self.response.derivatives(given, into=cells)])
-        products = np.tensordot(scores, np.hstack([others, rows]), ([0, 2], [0, 2]))
-        scores = np.hstack([series.patterns.scores(baseline.covariance, others), scores])
-        totals = np.tensordot(series.constant[:, 0], scores, 1)
+        others = residuals[:, None], self.response.derivatives(given, into=cells)
+        columns = np.hstack([*others, *self._apply(sample, band), series.varying])
+        products, totals, periods = series.patterns.products(
+            baseline.covariance, columns, series.weights, series.constant[:, 0]
+        )
+        products = products[1 + self.response.coefficients.size :]
         outside = cells.start, self.baseline.periods - cells.stop
         return products, np.pad(totals, ((0, 0), outside)), np.pad(periods, outside)
