@@ -17,7 +17,9 @@ QUESTIONS = {
     "by": lambda model: model.effect("observed", NEVER).by("region"),
     "lift": lambda model: model.effect("observed", NEVER).lift.se,
     "event_study": lambda model: model.event_study().to_frame(),
-    "rule": lambda model: model.effect({"a": lambda past: past["y"] <= 0}, NEVER).se,
+    "rule": lambda model: (
+        model.effect({"a": lambda past: (past["y"] <= 0) | (past["a"] == 1)}, NEVER).se
+    ),
     "counterfactual": lambda model: model.counterfactual(NEVER).mean,
     "interval": lambda model: model.counterfactual(NEVER).interval(),
     "own noise": lambda model: model.counterfactual(NEVER, noise="own").mean,

@@ -16,7 +16,7 @@ from elsewise.directed.gaussian.baseline import (
     start_baseline,
 )
 from elsewise.directed.gaussian.conditioning import Covariance, Patterns
-from elsewise.directed.gaussian.confounding import Confounding
+from elsewise.directed.gaussian.confounding import Confounding, left_open, predicted
 from elsewise.directed.gaussian.series import Series
 
 
@@ -94,7 +94,7 @@ def test_averaged_accounts_match_quadrature():
 
 def test_a_traits_term_is_what_the_past_leaves_of_its_course():
     matrix = some_covariance(np.random.default_rng(0), 6)
-    level = Confounding.of(Covariance.of(matrix), np.ones(1)).traits.matrices()[0, 0]
+    level = left_open(np.ones((6, 6)), Covariance.of(matrix))
     for t, row in enumerate(level):
         left = 1 - matrix @ inverse_on(matrix, np.arange(6) < t).sum(axis=1)
         assert_allclose(row / level[0, 0], left, atol=1e-9)
@@ -103,11 +103,13 @@ def test_a_traits_term_is_what_the_past_leaves_of_its_course():
 def test_a_late_entrants_term_is_what_its_own_past_leaves():
     matrix, periods = some_covariance(np.random.default_rng(0), 6), np.arange(6)
     traits = Confounding.of(Covariance.of(matrix), np.ones(1)).traits
-    for entry, t in [(2, 3), (2, 5), (4, 4)]:
+    for entry, t in [(2, 3), (2, 5), (4, 4), (3, 1)]:
         seen = np.array([periods >= entry, periods >= 0])
         term = traits.apply(np.eye(6)[[t, t], None, None], seen)[0, 0, 0]
         left = 1 - matrix @ inverse_on(matrix, seen[0] & (periods < t)).sum(axis=1)
         assert_allclose(term[entry:], traits.courses[0, 0] * left[entry:], atol=1e-9)
+        added = predicted(np.ones((1, 6, 6)), np.eye(6)[None, :, [t, t]], matrix, seen)
+        assert_allclose(added[0, entry:], left[entry:], atol=1e-9)
 
 
 @pytest.mark.parametrize("outcomes", [1, 2])

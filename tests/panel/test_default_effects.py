@@ -287,3 +287,37 @@ def test_a_level_that_decides_who_gets_any_dose_does_not_bend_its_curve():
         frame = frame.assign(a=doses, y=frame["y"] + 0.3 * (doses - frame["a"]))
         errors.append(fit(frame).effect(ALWAYS, NEVER).estimate - 0.3)
     assert abs(np.mean(errors)) < 0.02
+
+
+def test_treatments_before_the_first_outcome_still_show_the_level():
+    frame = sign_ups(0, 30, 30, units=3000)
+    age = frame["time"] - frame["unit"] % 25
+    frame["y"] = frame["y"].where(age.between(0, 5))
+    assert_finds(fit(frame).effect(ALWAYS, NEVER), 0.3, 0.1)
+
+
+def test_a_late_entrants_level_does_not_pass_for_an_effect_of_tenure():
+    frame = sign_ups(0, 20, 8, units=20_000)
+    frame["new"] = frame.groupby("unit").cumcount() < 3
+    groups = fit(frame).effect(ALWAYS, NEVER).by("new")
+    assert np.ptp(groups["estimate"]) < 0.03
+
+
+def reacting(seed, units, memory, burn_in):
+    """Ten periods of an autoregression from zero, whose treatment follows it and a hidden level."""
+    rng = np.random.default_rng(seed)
+    level, (y, a) = rng.normal(size=units), np.zeros((2, 11 + burn_in, units))
+    for t in range(1, len(y)):
+        a[t] = 0.7 * level + 0.5 * y[t - 1] + rng.logistic(size=units) > 0
+        y[t] = memory * y[t - 1] + a[t] + level + rng.normal(size=units)
+    return long_table(y=y[-10:], a=a[-10:]), scenarios.accumulated(1, memory, 10)
+
+
+@pytest.mark.parametrize(
+    ("seed", "units", "memory", "burn_in"),
+    [(0, 16_000, 0.5, 0), (2, 30_000, 0.5, 20), (0, 100_000, 0.3, 20)],
+    ids=["the level is still building up", "many units", "more units"],
+)
+def test_many_units_do_not_commit_to_a_wrong_carry_over(seed, units, memory, burn_in):
+    frame, truth = reacting(seed, units, memory, burn_in)
+    assert_finds(fit(frame).effect(ALWAYS, NEVER), truth, 0.06)

@@ -80,7 +80,8 @@ def recommend(
     if not answered:
         raise ValueError(
             f"The data says nothing of giving {name!r} to any unit with a horizon of {horizon}. "
-            f"{arms[0].overall.describe_left_out()} Try a shorter one."
+            f"{arms[0].overall.describe_left_out()} "
+            f"{'Try a shorter one.' * (horizon > 1)}".rstrip()
         )
     # Keys break ties, so that the choice does not depend on the order of the rows.
     ranked = sorted(leaders, reverse=True)

@@ -8,21 +8,34 @@ tells the two apart. The outcome's persistence is no part of either.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from elsewise.base.arrays import Booleans, Floats, Integers
+from elsewise.base.arrays import TINY, Booleans, Floats, Integers
 from elsewise.directed.gaussian.conditioning import Covariance, times
 from elsewise.directed.gaussian.terms import EVERY
 
-_TRAITS = 4
-_ACCOUNTS = {(): 0.3, (0,): 0.3, (1,): 0.1, (0, 1): 0.15, (0, 1, 2): 0.1, (0, 1, 2, 3): 0.05}
-"""The prior chance of each set of traits: a level, a slope, and the strongest other courses."""
+_TRAITS = _BUILDING = 4
+_MOST_PERSISTENCE = 0.95
+_ACCOUNTS = {
+    (): 0.3,
+    (0,): 0.15,
+    (_BUILDING,): 0.15,
+    (1,): 0.1,
+    (0, 1): 0.15,
+    (0, 1, 2): 0.1,
+    (0, 1, 2, 3): 0.05,
+}
+"""The prior chance of each set of traits: a level, a slope, the strongest other courses, and a
+level that is still building up.
+"""
 # Prior deviations of the loadings of a standardised surprise on standardised traits.
 _STEADY = 0.8, 0.25, 0.25, 0.25  # For each trait.
+_ON_DOSES = 0.1  # For each feature of a dose's curve. More lets them cancel the steady one.
 _DRIFT = 0.02, 0.01, 0.005  # For each half wave over the periods.
 _AS_OUTCOME, _AS_OUTCOME_APART = 2.0, 0.25  # In proportion to the outcome's: on all, and on each.
 
@@ -46,24 +59,23 @@ class Traits:
     """For each term, which of a `Sample`'s surprises it takes. The first is the plain one."""
 
     def apply(self, surprises: Floats, seen: Booleans, into: slice = EVERY) -> Floats:
-        """(units, interventions, terms, periods), in and from some periods that hold all `seen`."""
-        surprises, loadings = surprises[:, :, self.sources, into], self.loadings[..., into]
-        matrix, courses = self.covariance.matrix[into, into], self.mixtures @ self.courses[:, into]
-        rows, entries = surprises * loadings, seen.argmax(axis=1)
+        """(units, interventions, terms, periods), `into` some periods that hold all `seen`."""
+        start, matrix = into.start or 0, self.covariance.matrix[into, into]
+        rows = surprises[:, :, self.sources, into] * self.loadings[..., into]
+        for source in np.unique(self.sources) if start else ():
+            terms, earlier = self.sources == source, surprises[:, :, source, :start].swapaxes(0, 1)
+            rows[:, :, terms, 0] += (earlier @ self.loadings[:, terms, :start].mT).swapaxes(0, 1)
         np.cumsum(rows, axis=3, out=rows)
-        for entry in (distinct := np.unique(entries)):
-            units = EVERY if len(distinct) == 1 else np.flatnonzero(entries == entry)
-            own = Covariance.of(matrix[entry:, entry:])
-            innovations = rows[units, ..., entry:] * (courses[:, entry:] @ own.whitener.T)
-            rows[units, ..., entry:] = times(innovations, own.factor.T)
+        courses = self.mixtures @ self.courses[:, into]
+        for units, cells, own in _by_entry(matrix, seen):
+            innovations = rows[units, ..., cells] * (courses[:, cells] @ own.whitener.T)
+            rows[units, ..., cells] = times(innovations, own.factor.T)
         return rows
 
-    def matrices(self) -> Floats:
-        """(interventions, terms, periods, periods), in the plain surprises of an early unit."""
-        count, _, periods = self.loadings.shape
-        impulses = np.zeros((periods, count, 1 + self.sources.max(), periods))
-        impulses[:, :, 0] = np.eye(periods)[:, None]
-        return self.apply(impulses, np.ones((periods, 1), bool)).transpose(1, 2, 0, 3)
+    def shown(self) -> Floats:
+        """(interventions, periods, periods): the course that each plain surprise is news of."""
+        plain = self.sources == 0
+        return self.loadings[:, plain].mT @ self.mixtures[plain] @ self.courses
 
     def combined(self, coefficients: Floats) -> Traits:
         """With one term for each source and trait, from (interventions, terms) multiples."""
@@ -73,6 +85,31 @@ class Traits:
         loadings = shares @ (self.loadings * coefficients[..., None])
         mixtures = np.eye(len(self.courses))[traits]
         return Traits(self.covariance, self.courses, mixtures, loadings, sources)
+
+
+def left_open(shown: Floats, covariance: Covariance, entry: int = 0) -> Floats:
+    """Of `Traits.shown` courses, over the periods from `entry`: what earlier outcomes leave."""
+    cells = slice(entry, entry + len(covariance.factor))
+    return np.triu(shown[..., cells] @ covariance.whitener.T, -entry) @ covariance.factor.T
+
+
+def predicted(shown: Floats, surprises: Floats, matrix: Floats, seen: Booleans) -> Floats:
+    """(units, periods): what traits add, by (interventions, periods, units) plain surprises."""
+    added = np.zeros(seen.shape)
+    for units, cells, own in _by_entry(matrix, seen):
+        terms = left_open(shown[:, : cells.stop], own, cells.start)
+        for term, each in zip(terms, surprises, strict=False):
+            added[units, cells] += each[: cells.stop, units].T @ term
+    return added
+
+
+def _by_entry(matrix: Floats, seen: Booleans) -> Iterator[tuple[Any, slice, Covariance]]:
+    """Units that are first seen together, the periods that they span, and their covariance."""
+    entries = seen.argmax(axis=1)
+    for entry in (distinct := np.unique(entries)):
+        units = EVERY if len(distinct) == 1 else np.flatnonzero(entries == entry)
+        cells = slice(entry, 1 + np.flatnonzero(seen[units].any(axis=0)).max(initial=entry))
+        yield units, cells, Covariance.of(matrix[cells, cells])
 
 
 @dataclass(frozen=True)
@@ -95,13 +132,15 @@ class Confounding:
         # The traits' part of the outcome may itself drive the intervention, or its change may.
         spread = np.linalg.inv(innovations @ innovations.T)
         tied = courses / np.sqrt(np.mean(np.sum(spread @ courses * courses, axis=0)))
-        changes, steady = np.diff(tied, prepend=tied[:, :1]), waves[[0] * len(doses)]
+        changes, steady = np.diff(tied, prepend=tied[:, :1]), waves[[0] * (1 + len(doses))]
         loadings = np.vstack([np.tile(waves, (count, 1)), tied, changes, steady])
-        own = np.eye(count).repeat(len(waves), axis=0)
-        mixtures = np.vstack([own, spread, spread, own[[0] * len(doses)]])
+        each, shared = np.eye(count + 1), np.pad(spread, ((0, 0), (0, 1)))
+        free, last = each[:count].repeat(len(waves), axis=0), each[[count] + [0] * len(doses)]
+        mixtures = np.vstack([free, shared, shared, last])
         sources = np.array([0] * (len(mixtures) - len(doses)) + [*doses])
+        courses = np.vstack([courses, _building_level(covariance)])
         traits = Traits(covariance, courses, mixtures, loadings / spreads[:, None, None], sources)
-        priors = [_prior(np.isin(range(count), chosen), len(doses)) for chosen in _ACCOUNTS]
+        priors = [_prior(chosen, count, len(doses)) for chosen in _ACCOUNTS]
         return cls(traits, np.array(priors), np.array(list(_ACCOUNTS.values())))
 
 
@@ -115,9 +154,30 @@ def _courses(covariance: Covariance) -> Floats:
     return courses / np.linalg.norm(courses @ covariance.whitener.T, axis=1, keepdims=True)
 
 
-def _prior(used: Booleans, doses: int) -> Floats:
+def _building_level(covariance: Covariance) -> Floats:
+    """The course of a constant trait in an autoregression, from wherever the first period has it.
+
+    In a panel that begins when its units do, the trait has yet to reach its full effect. Otherwise
+    this is the level. Anderson and Hsiao's instruments give the persistence.
+    """
+    matrix, periods = covariance.matrix, len(covariance.factor)
+    steps = np.diff(matrix, axis=1)
+    now, before = np.triu(steps[:, 1:]), np.triu(steps[:, :-1])
+    memory = np.clip(np.vdot(now, before) / (np.vdot(before, before) + TINY), 0, _MOST_PERSISTENCE)
+    filtered = matrix[1:] - memory * matrix[:-1]
+    between = np.triu(filtered[:, 1:] - memory * filtered[:, :-1], 1).sum()
+    reached = (
+        (1 - memory) * filtered[:, 0].sum() * (periods / 2 - 1) / between if between > 0 else 1
+    )
+    course = 1 + (np.clip(reached, 0, 2) - 1) * memory ** np.arange(periods)
+    return course / (np.linalg.norm(covariance.whitener @ course) + TINY)
+
+
+def _prior(chosen: tuple[int, ...], count: int, doses: int) -> Floats:
+    used, building = np.isin(range(count), chosen), _BUILDING in chosen
     deviations = np.array([(steady, *_DRIFT) for steady in _STEADY[: len(used)]])
     tied = _AS_OUTCOME**2 * np.outer(used, used) + _AS_OUTCOME_APART**2 * np.diag(used)
     tied *= used.sum() > 1  # One trait alone has the steady loading.
     variances = np.square(deviations * used[:, None]).ravel()
-    return block_diag(np.diag(variances), tied, tied, variances[0] * np.eye(doses))
+    steady = [_STEADY[0] * building] + [_ON_DOSES * (building or used[0])] * doses
+    return block_diag(np.diag(variances), tied, tied, np.diag(np.square(steady)))

@@ -10,6 +10,7 @@ import numpy as np
 from elsewise.base.arrays import TINY, Booleans, Floats, Integers, sum_by
 from elsewise.data.blocks import Blocks
 from elsewise.directed.gaussian.conditioning import Patterns
+from elsewise.directed.gaussian.confounding import predicted
 from elsewise.directed.gaussian.influences import blended_freedom, trust_in
 from elsewise.directed.gaussian.process import Process
 from elsewise.directed.gaussian.response import Response
@@ -102,8 +103,9 @@ def _sums(
     kernels = np.pad(response.instruments, later), response.kernels(periods)[1]
     instruments, shapes = np.tile(kernels, (1, 2, 1, 1))
     outcomes = series.outcomes.copy()
-    for each, term in zip(surprises, np.pad(response.confounding, later), strict=False):
-        outcomes[:, own] -= each.T @ term
+    fitted = slice(outcome, process.known.size, baseline.outcomes)
+    matrix, seen = baseline.covariance.matrix[fitted, fitted], series.patterns.seen[:, fitted]
+    outcomes[:, fitted] -= predicted(response.confounding, surprises, matrix, seen)
     innovations = baseline.innovations(replace(series, outcomes=outcomes))
     scales = process.scales(series, innovations)[0][outcome] * process.inflation
     surprises = (surprises - means[:, labels, np.arange(periods)[:, None]]) * (surprises != 0)

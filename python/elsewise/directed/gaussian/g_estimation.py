@@ -14,7 +14,7 @@ from elsewise.data.grid import from_first
 from elsewise.directed.gaussian.averaging import Posterior, average_accounts
 from elsewise.directed.gaussian.baseline import Baseline, fit_baseline, start_baseline
 from elsewise.directed.gaussian.conditioning import Patterns
-from elsewise.directed.gaussian.confounding import Confounding
+from elsewise.directed.gaussian.confounding import Confounding, left_open
 from elsewise.directed.gaussian.influences import blended_freedom, trust_in
 from elsewise.directed.gaussian.inputs import BlockSample, Inputs
 from elsewise.directed.gaussian.modifiers import Curves
@@ -36,6 +36,7 @@ _MOST_ROUNDS = 15
 _DAMPING = 1e-4  # Of the instruments' correlations, as some are nearly the same.
 _LEAST_NOISE = 1e-8  # Of the signal. A sharper likelihood loses the priors to rounding.
 _CHANCE_MISFIT, _MOST_BOUGHT = 2, 10  # In χ²: for each degree of freedom, and in all.
+_FIRST_EVIDENCE = 3000  # The most χ² that the first round credits any term with.
 _SETTLING_POWER = 8
 _NOISE_WIDTH = 2**2  # A squared effect within this many variances of zero may be noise.
 
@@ -81,9 +82,10 @@ def _rounds(
     while True:
         confounding = Confounding.of(baseline.covariance, spreads, doses)
         traits = confounding.traits
-        hidden = hidden or traits.combined(np.zeros((1, 1)))
         old = replace(response, design_effect=_design_effect(pilot, response, baseline))
-        instruments = Instruments(old, baseline, impulses, traits, hidden)
+        instruments = Instruments(
+            old, baseline, impulses, traits, hidden or traits.combined(np.zeros((1, 1)))
+        )
         inflation = baseline.prior.inflation(pilot.series.weights.sum(), baseline.periods)
         noise = _noise(pilot, instruments) * inflation * old.design_effect
         # What the response cannot fit would buy evidence for anything that the data barely shows,
@@ -91,8 +93,12 @@ def _rounds(
         misfit, freedom = instruments.misfit(samples)
         noise += max(misfit - _CHANCE_MISFIT * freedom * noise, 0) / _MOST_BOUGHT
         moments, size = instruments.moments(samples), old.coefficients.size
-        signal = float(np.square(old.coefficients).ravel() @ moments.instruments.diagonal()[:size])
-        noise += _LEAST_NOISE * signal
+        sizes = moments.instruments.diagonal()[:size]
+        noise += _LEAST_NOISE * float(np.square(old.coefficients).ravel() @ sizes)
+        if hidden is None:
+            # The first baseline still holds the response. Many units would see that error clearly,
+            # and commit to an account that fits it, which the next baseline would then confirm.
+            noise += np.max(moments.residuals[:size] ** 2 / (sizes + TINY)) / _FIRST_EVIDENCE
         # Any misfit could buy a low floor under a carry-over that fades, unless early cells fix
         # the baseline. So otherwise it may settle only as far as it has been seen to last.
         settling = _lasting(old.by_lag) if early is None else np.ones(len(impulses))
@@ -201,8 +207,8 @@ def _updated(
         sway=(now / (now**2 + doubt))[:, 0],
         covariance=covariance,
         carry_over=carry_over,
-        confounding=instruments.hidden.matrices().sum(axis=1),
-        instruments=spread - traits.combined(partial).matrices().sum(axis=1),
+        confounding=instruments.hidden.shown(),
+        instruments=spread - left_open(traits.combined(partial).shown(), traits.covariance),
     )
 
 

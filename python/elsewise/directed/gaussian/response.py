@@ -45,9 +45,9 @@ class Response:
     carry_over: float
     """The chance that there is any."""
     confounding: Floats
-    """(interventions, periods, periods): what hidden traits add, as a term in the surprises."""
+    """(interventions, periods, periods): the course of hidden traits that each surprise shows."""
     instruments: Floats
-    """The same for the instrument of each shape, once the traits' terms are partialled out."""
+    """Each shape's instrument as a term in the surprises, with the traits' partialled out."""
     sway: Floats
     """(interventions,): the derivative of a shape's later lags in the shared response's."""
     variations: Floats
