@@ -102,7 +102,7 @@ def test_a_traits_term_is_what_the_past_leaves_of_its_course():
 
 def test_a_late_entrants_term_is_what_its_own_past_leaves():
     matrix, periods = some_covariance(np.random.default_rng(0), 6), np.arange(6)
-    traits = Confounding.of(Covariance.of(matrix), np.ones(1)).traits
+    traits = Confounding.of(Covariance.of(matrix), np.ones(1), {}).traits
     for entry, t in [(2, 3), (2, 5), (4, 4), (3, 1)]:
         seen = np.array([periods >= entry, periods >= 0])
         term = traits.apply(np.eye(6)[[t, t], None, None], seen)[0, 0, 0]

@@ -321,3 +321,9 @@ def reacting(seed, units, memory, burn_in):
 def test_many_units_do_not_commit_to_a_wrong_carry_over(seed, units, memory, burn_in):
     frame, truth = reacting(seed, units, memory, burn_in)
     assert_finds(fit(frame).effect(ALWAYS, NEVER), truth, 0.06)
+
+
+@pytest.mark.parametrize(("seed", "gamma"), [(42, 0.5), (51, -0.5)])
+def test_a_skewed_level_does_not_pass_for_a_carry_over(seed, gamma):
+    study = scenarios.feedback(seed, periods=8, gamma=gamma, skewed=True)
+    assert_finds(fit(study.frame).effect(ALWAYS, NEVER, start=study.start), study.truth, 0.15)

@@ -8,7 +8,7 @@ tells the two apart. The outcome's persistence is no part of either.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,7 +35,6 @@ level that is still building up.
 """
 # Prior deviations of the loadings of a standardised surprise on standardised traits.
 _STEADY = 0.8, 0.25, 0.25, 0.25  # For each trait.
-_ON_DOSES = 0.1  # For each feature of a dose's curve. More lets them cancel the steady one.
 _DRIFT = 0.02, 0.01, 0.005  # For each half wave over the periods.
 _AS_OUTCOME, _AS_OUTCOME_APART = 2.0, 0.25  # In proportion to the outcome's: on all, and on each.
 
@@ -120,27 +119,25 @@ class Confounding:
     chances: Floats
 
     @classmethod
-    def of(cls, covariance: Covariance, spreads: Floats, doses: Sequence[int] = ()) -> Confounding:
-        """For surprises with these standard deviations.
-
-        A level may decide who gets any dose, and not how much. So it also loads on the surprises of
-        a dose's curve, whose places are in `doses`.
-        """
+    def of(
+        cls, covariance: Covariance, spreads: Floats, curves: Mapping[int, float]
+    ) -> Confounding:
+        """For surprises with these standard deviations. `curves` are `Inputs.confounded_curves`."""
         courses = _courses(covariance)
         (count, periods), innovations = courses.shape, courses @ covariance.whitener.T
         waves = np.cos(np.outer(range(1 + len(_DRIFT)), np.linspace(0, np.pi, periods)))
         # The traits' part of the outcome may itself drive the intervention, or its change may.
         spread = np.linalg.inv(innovations @ innovations.T)
         tied = courses / np.sqrt(np.mean(np.sum(spread @ courses * courses, axis=0)))
-        changes, steady = np.diff(tied, prepend=tied[:, :1]), waves[[0] * (1 + len(doses))]
+        changes, steady = np.diff(tied, prepend=tied[:, :1]), waves[[0] * (1 + len(curves))]
         loadings = np.vstack([np.tile(waves, (count, 1)), tied, changes, steady])
         each, shared = np.eye(count + 1), np.pad(spread, ((0, 0), (0, 1)))
-        free, last = each[:count].repeat(len(waves), axis=0), each[[count] + [0] * len(doses)]
+        free, last = each[:count].repeat(len(waves), axis=0), each[[count] + [0] * len(curves)]
         mixtures = np.vstack([free, shared, shared, last])
-        sources = np.array([0] * (len(mixtures) - len(doses)) + [*doses])
+        sources = np.array([0] * (len(mixtures) - len(curves)) + [*curves])
         courses = np.vstack([courses, _building_level(covariance)])
         traits = Traits(covariance, courses, mixtures, loadings / spreads[:, None, None], sources)
-        priors = [_prior(chosen, count, len(doses)) for chosen in _ACCOUNTS]
+        priors = [_prior(chosen, count, curves.values()) for chosen in _ACCOUNTS]
         return cls(traits, np.array(priors), np.array(list(_ACCOUNTS.values())))
 
 
@@ -173,11 +170,11 @@ def _building_level(covariance: Covariance) -> Floats:
     return course / (np.linalg.norm(covariance.whitener @ course) + TINY)
 
 
-def _prior(chosen: tuple[int, ...], count: int, doses: int) -> Floats:
+def _prior(chosen: tuple[int, ...], count: int, curves: Iterable[float]) -> Floats:
     used, building = np.isin(range(count), chosen), _BUILDING in chosen
     deviations = np.array([(steady, *_DRIFT) for steady in _STEADY[: len(used)]])
     tied = _AS_OUTCOME**2 * np.outer(used, used) + _AS_OUTCOME_APART**2 * np.diag(used)
     tied *= used.sum() > 1  # One trait alone has the steady loading.
     variances = np.square(deviations * used[:, None]).ravel()
-    steady = [_STEADY[0] * building] + [_ON_DOSES * (building or used[0])] * doses
+    steady = [_STEADY[0] * building, *(each * (building or used[0]) for each in curves)]
     return block_diag(np.diag(variances), tied, tied, np.diag(np.square(steady)))

@@ -55,7 +55,7 @@ def fit_response(
     samples: Blocks[BlockSample], pilot: Sample, inputs: Inputs
 ) -> tuple[Response, Baseline]:
     """Alternates with the baseline, on which the moments depend only to second order."""
-    rounds = _rounds(samples.map(BlockSample.compressed), pilot, inputs.spans, inputs.dose_terms)
+    rounds = _rounds(samples.map(BlockSample.compressed), pilot, inputs)
     solution = run_em(rounds, _MOST_ROUNDS, failure=None)
     response, baseline = solution.instruments.response, solution.instruments.baseline
     products, (squares, fourths, total, concentration) = samples.sum(_influences, solution)
@@ -71,16 +71,15 @@ def fit_response(
     return replace(response, covariance=covariance, freedom=float(freedom)), baseline
 
 
-def _rounds(
-    samples: Blocks[Sample], pilot: Sample, spans: list[slice], doses: list[int]
-) -> Iterator[Round[_Solution]]:
+def _rounds(samples: Blocks[Sample], pilot: Sample, inputs: Inputs) -> Iterator[Round[_Solution]]:
+    spans = inputs.spans
     response, (impulses, spreads) = Response.none(pilot, len(spans)), _impulses(pilot)
     early = _before_any_change(pilot)
     series = samples.map(Sample.less, response) if early is None else early
     baseline = fit_baseline(series, start_baseline(series, 1, pilot.series.varying.shape[1]))
     hidden = None
     while True:
-        confounding = Confounding.of(baseline.covariance, spreads, doses)
+        confounding = Confounding.of(baseline.covariance, spreads, inputs.confounded_curves)
         traits = confounding.traits
         old = replace(response, design_effect=_design_effect(pilot, response, baseline))
         instruments = Instruments(

@@ -21,6 +21,7 @@ from elsewise.directed.gaussian.response import Sample
 from elsewise.directed.gaussian.series import Covariates, Series
 
 _SURPRISES = 8
+_ON_STEPS, _ON_DOSES = 1.0, 0.1  # With more, a dose's many terms could cancel the plain one.
 
 
 class Reading(NamedTuple):
@@ -108,10 +109,16 @@ class Inputs:
         return [pair for pair in pairs if TIME < pair[0].column < len(self.equation.means)]
 
     @property
-    def dose_terms(self) -> list[int]:
-        """Where the doses' curves are among a `Sample`'s series."""
-        spans = (span for modifier, span in self.moving if not modifier.lag)
-        return [1 + place for span in spans for place in range(span.start, span.stop)]
+    def confounded_curves(self) -> dict[int, float]:
+        """Which of a `Sample`'s modified surprises a level loads on, and the prior deviations.
+
+        It may decide who gets any dose, and not how much. And if it is skewed, outcomes leave more
+        of it open on one side, which the search for a step would find.
+        """
+        doses = (range(span.start, span.stop) for each, span in self.moving if not each.lag)
+        steps = (span.stop - 1 for each, span in self.moving if each.column < self.outcomes)
+        on_doses = {1 + place: _ON_DOSES for places in doses for place in places}
+        return on_doses | {1 + place: _ON_STEPS for place in steps}
 
     def read(self, grid: Grid) -> Reading:
         surprises, traits = self.equation.assigned(grid)
