@@ -148,7 +148,7 @@ class Simulator:
         posterior, drawn = self.posterior, [equation.column for equation in self.system.equations]
         precision = None if posterior.precision is None else posterior.precision[drawn]
         rest = posterior.regressors, self.grid.weights, precision
-        active = self.free[drawn]
+        active = self.free[drawn] & from_first(self.grid.rows >= 0)
         if not self.fit.design.events:  # Only an event's chance is followed past a unit's rows.
             active &= from_first(self.grid.rows[::-1] >= 0)[::-1]
         return PlannedInputs(columns, active, *rest, rules=plan.rules)
