@@ -176,5 +176,6 @@ def _prior(chosen: tuple[int, ...], count: int, curves: Iterable[float]) -> Floa
     tied = _AS_OUTCOME**2 * np.outer(used, used) + _AS_OUTCOME_APART**2 * np.diag(used)
     tied *= used.sum() > 1  # One trait alone has the steady loading.
     variances = np.square(deviations * used[:, None]).ravel()
-    steady = [_STEADY[0] * building, *(each * (building or used[0]) for each in curves)]
+    # Every account has the curves' terms, whose cost would otherwise count against a level.
+    steady = [_STEADY[0] * building, *curves]
     return block_diag(np.diag(variances), tied, tied, np.diag(np.square(steady)))
