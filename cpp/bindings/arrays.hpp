@@ -39,6 +39,8 @@ View<T> view_of(T* data, const py::array& array) {
   constexpr auto size = static_cast<Index>(sizeof(T));
   require(array.ndim() == 2, "expected a matrix");
   require(array.strides(0) % size == 0 && array.strides(1) % size == 0, "expected aligned strides");
+  static T nothing{};
+  if (array.size() == 0) data = &nothing;  // NumPy calls an empty array aligned wherever it starts.
   return {data, array.shape(0), array.shape(1), array.strides(0) / size, array.strides(1) / size};
 }
 
