@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from binding_cases import CASES
 from elsewise.base import _core
 
-SETTINGS = {"available_isas", "select_isa", "selected_isa", "thread_count"}
+SETTINGS = {"available_isas", "select_isa", "selected_isa", "thread_count", "call_together"}
 WILD = {"f": [np.nan, np.inf, -np.inf, 1e300, -1e300, 1e-320, 0, -1], "i": [-2, -1, 0, 1, 99]}
 
 # Rows on each side of a vector's and a tile's length.

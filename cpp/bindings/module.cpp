@@ -5,6 +5,23 @@
 #include "core/parallel.hpp"
 
 namespace elsewise::bindings {
+namespace {
+
+// A thread each. A kernel that one of several calls reaches stays on that call's thread.
+std::vector<py::object> call_together(const std::vector<py::function>& calls) {
+  if (calls.size() == 1) return {calls[0]()};
+  std::vector<py::object> results(calls.size());
+  {
+    const py::gil_scoped_release released;
+    parallel_for(static_cast<Index>(calls.size()), [&](Index task, const Worker&) {
+      const py::gil_scoped_acquire gil;
+      results[task] = calls[task]();
+    });
+  }
+  return results;
+}
+
+}  // namespace
 
 PYBIND11_MODULE(_core, module) {
   module.doc() = "The compiled core of elsewise.";
@@ -28,6 +45,7 @@ PYBIND11_MODULE(_core, module) {
   module.def("select_isa", select_isa, "name"_a);
   module.def("selected_isa", [] { return available_isas()[static_cast<int>(selected_isa())]; });
   module.def("thread_count", thread_count);
+  module.def("call_together", call_together, "calls"_a);
   for (const auto bind : Bindings::all()) bind(module);
 }
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from scipy.special import expit
 
 from elsewise.base.arguments import count
 from elsewise.base.arrays import Floats
+from elsewise.base.caching import cached_property
 from elsewise.data.tables import new_frame
 
 _BURN_IN, _PERIODS = 6, 12

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from functools import cached_property
 from typing import Any
 
 from elsewise.answers.own_noise import OwnNoise
 from elsewise.answers.units import Units, decode
 from elsewise.base.arguments import count
 from elsewise.base.arrays import Floats
-from elsewise.base.caching import LocalCaches
+from elsewise.base.caching import LocalCaches, cached_property
 from elsewise.base.intervals import tail_of
 from elsewise.base.threads import serial_blas
 from elsewise.data.plans import Plan

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from elsewise.answers.estimates import Estimate, Ratio
 from elsewise.answers.units import Labels, PanelUnits, Units
 from elsewise.base.arrays import Floats
-from elsewise.base.caching import LocalCaches
+from elsewise.base.caching import LocalCaches, cached_property
 from elsewise.base.progress import progress
 from elsewise.base.threads import serial_blas
 from elsewise.data import contrasts

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from elsewise.answers.coefficients import Terms
 from elsewise.answers.plans import GivenPlan, panel_plan, with_noise
 from elsewise.answers.units import PanelUnits, decode, outcome_columns
+from elsewise.base.caching import cached_property
 from elsewise.base.threads import serial_blas
 from elsewise.data.contrasts import Averages, Contrast
 from elsewise.data.encoding import Encoder

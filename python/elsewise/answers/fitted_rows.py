@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from elsewise.answers.coefficients import Terms
 from elsewise.answers.plans import GivenPlan, one_row_plan
 from elsewise.answers.units import RowUnits, outcome_columns
 from elsewise.base.arrays import Booleans, Floats, Integers
-from elsewise.base.caching import LocalCaches
+from elsewise.base.caching import LocalCaches, cached_property
 from elsewise.base.progress import progress
 from elsewise.base.threads import serial_blas
 from elsewise.data.blocks import Blocks

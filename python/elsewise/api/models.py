@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal
 
 from elsewise import plot
@@ -19,7 +18,7 @@ from elsewise.api.results import Counterfactual, Effect, EventStudy, PanelEffect
 from elsewise.api.tables import as_long_table, as_table
 from elsewise.base.absent import Absent
 from elsewise.base.arrays import Booleans, Floats
-from elsewise.base.caching import LocalCaches
+from elsewise.base.caching import LocalCaches, cached_property
 from elsewise.data.panel import Panel
 from elsewise.data.tables import Table
 from elsewise.report.canvas import Axes

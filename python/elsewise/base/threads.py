@@ -1,18 +1,23 @@
-"""Limits on the thread pools of BLAS and OpenMP."""
+"""The thread pools of BLAS and OpenMP."""
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import itertools
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ContextDecorator, contextmanager
+from typing import TypeVar
 
 import scipy.linalg  # noqa: F401  Its BLAS must be loaded before the thread pools are listed.
 from threadpoolctl import ThreadpoolController
 
-from elsewise.base import _core  # noqa: F401  So must the core's OpenMP.
+from elsewise.base import _core  # So must the core's OpenMP.
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @functools.cache
@@ -66,3 +71,13 @@ def single_threaded() -> Iterator[None]:
     """Holds the core to one thread too. OpenMP's count belongs to the calling thread alone."""
     with serial_blas, _pools("openmp").limit(limits=1):
         yield
+
+
+def map_on_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """`map` on the core's threads, which NumPy's work then shares too. Items should cost alike."""
+    threads = _core.thread_count()
+    for first in range(0, len(items), threads):
+        wave = items[first : first + threads]
+        yield from _core.call_together(
+            [functools.partial(contextvars.copy_context().run, function, item) for item in wave]
+        )

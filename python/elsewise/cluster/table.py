@@ -15,6 +15,7 @@ from dask.base import is_dask_collection
 from dask.delayed import Delayed
 from numpy.typing import NDArray
 
+from elsewise.base.caching import cached_property
 from elsewise.cluster.frames import as_frame, index_repeats, persisted, unknown_categoricals
 from elsewise.cluster.spread import (
     DaskBlocks,
@@ -152,7 +153,7 @@ class DaskTable(Spread, Table):
         """The answers, which are frames by row, in the caller's partitions."""
         return defer(self.partitioning, function, *args)
 
-    @functools.cached_property
+    @cached_property
     def _numbered(self) -> bool:
         """Whether the index is no more than row numbers, which start afresh here and there."""
         index = self.blank.index

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from elsewise.answers.fitted_rows import FittedRows
 from elsewise.base.arrays import Booleans
+from elsewise.base.caching import cached_property
 from elsewise.base.threads import serial_blas
 from elsewise.correction.findings import Findings, PosteriorEstimator
 from elsewise.correction.records import Clean, Reader

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from elsewise.base.caching import LocalCaches
+from elsewise.base.caching import LocalCaches, cached_property
+from elsewise.base.threads import map_on_threads
 
 Block = TypeVar("Block")
 Result = TypeVar("Result")
@@ -31,7 +32,7 @@ class Blocks(Generic[Block], LocalCaches):
         **kwargs: Arguments.kwargs,
     ) -> Result:
         """The total of `function(block, ...)`. Tuples add entry by entry."""
-        return functools.reduce(add, (function(block, *args, **kwargs) for block in self._blocks))
+        return functools.reduce(add, self._each(lambda block: function(block, *args, **kwargs)))
 
     def fixed_sum(self, function: Callable[[Block], Result]) -> Result:
         """A sum that depends on the blocks alone, and so is made only once."""
@@ -39,7 +40,7 @@ class Blocks(Generic[Block], LocalCaches):
             self._fixed_sums[function] = self.sum(function)
         return self._fixed_sums[function]
 
-    @functools.cached_property
+    @cached_property
     def _fixed_sums(self) -> dict[object, Any]:
         return {}
 
@@ -50,7 +51,7 @@ class Blocks(Generic[Block], LocalCaches):
         **kwargs: Arguments.kwargs,
     ) -> Blocks[Result]:
         """New blocks, computed once and kept where the old ones are."""
-        return Blocks([function(block, *args, **kwargs) for block in self._blocks])
+        return type(self)(list(self._each(lambda block: function(block, *args, **kwargs))))
 
     def kept_map(
         self, function: Callable[Concatenate[Block, ...], Result], *args: object
@@ -61,12 +62,22 @@ class Blocks(Generic[Block], LocalCaches):
             self._kept_maps[function] = args, (blocks := self.map(function, *args))
         return blocks
 
-    @functools.cached_property
+    @cached_property
     def _kept_maps(self) -> dict[object, tuple[tuple[object, ...], Any]]:
         return {}
 
     def collect(self) -> list[Block]:
         return list(self._blocks)
+
+    def _each(self, function: Callable[[Block], Result]) -> Iterator[Result]:
+        return map(function, self._blocks)
+
+
+class ThreadedBlocks(Blocks[Block]):
+    """Blocks small enough for a thread each. Results come in order, so the bits stay the same."""
+
+    def _each(self, function: Callable[[Block], Result]) -> Iterator[Result]:
+        return map_on_threads(function, self.collect())
 
 
 def add(first: Any, second: Any) -> Any:

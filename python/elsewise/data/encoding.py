@@ -5,13 +5,13 @@ from __future__ import annotations
 import sys
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from elsewise.base import _core
 from elsewise.base.arrays import Booleans, Floats, Integers
+from elsewise.base.caching import cached_property
 from elsewise.data.blocks import Blocks
 from elsewise.data.cells import Cells
 from elsewise.data.profiles import profile_columns

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from elsewise.base import _core
 from elsewise.base.arrays import Booleans, Floats, Integers, Keys
+from elsewise.base.caching import cached_property
 
 _BY_UNIT = ("values", "rows", "ids", "keys", "sampling_weights", "included", "clusters", "strata")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -16,7 +17,7 @@ from elsewise.base import _core
 from elsewise.base.arrays import Booleans, Floats, Integers, Keys
 from elsewise.base.keys import mix
 from elsewise.data.alignment import as_selection
-from elsewise.data.blocks import Blocks
+from elsewise.data.blocks import Blocks, ThreadedBlocks
 from elsewise.data.cells import ordered_categories
 from elsewise.data.encoding import Encoder
 from elsewise.data.grid import Grid
@@ -24,7 +25,7 @@ from elsewise.data.roles import Names, Roles
 from elsewise.data.tables import Table, suggestion
 from elsewise.data.timeline import Timeline
 
-_BLOCK_CELLS = 2**19  # Large enough for NumPy to ask for huge pages.
+_BLOCK_CELLS = 2**18  # Fewer would leave the time to Python, and more to memory.
 MOST_EMPTY_CELLS = 2**26
 NO_UNIT_PICKED = "`units` picks no unit. Name at least one, or leave it out."
 
@@ -169,13 +170,14 @@ class Panel:
         if roles.strata:  # Mixed with their place, as two columns may hold the same labels.
             keys_by_column = (units.labelled(table, name) for name in roles.strata)
             strata = np.array([mix(each + k) for k, each in enumerate(keys_by_column)])
-        width, grids = max(_BLOCK_CELLS // len(rows) // 8, 32) * 8, []
+        blocks = 1 << (rows.size // _BLOCK_CELLS).bit_length()  # So that threads share them evenly.
+        width, grids = max(math.ceil(len(ids) / blocks / 8), 32) * 8, []
         for part in (slice(first, first + width) for first in range(0, len(ids), width)):
             held, outcomes = rows[:, part], len(roles.modelled)
             by_unit = ids[part], keys[part], weights[part], np.ones(held.shape[1], bool)
             own = (None if each is None else each[..., part] for each in (clusters, strata))
             grids.append(Grid(_core.gather_cells(x.T, held), held, *by_unit, outcomes, *own))
-        return cls(table, units, times, periods, len(rows), Blocks(grids))
+        return cls(table, units, times, periods, len(rows), ThreadedBlocks(grids))
 
     @property
     def size(self) -> int:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from elsewise.base.arguments import count
 from elsewise.base.arrays import Floats, Integers, Keys
+from elsewise.base.caching import cached_property
 from elsewise.base.keys import mix, uniform
 from elsewise.data.cells import Cells, array_cells
 from elsewise.data.encoding import Encoder

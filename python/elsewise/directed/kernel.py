@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from elsewise.base import _core
 from elsewise.base.arrays import Booleans, Floats, Integers, Keys, no_values
+from elsewise.base.caching import cached_property
 from elsewise.data.grid import Grid
 from elsewise.directed.columns import derive
 from elsewise.directed.spans import Spans

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from scipy import optimize, special
 
 from elsewise.base.arrays import Booleans, Floats
+from elsewise.base.caching import cached_property
 from elsewise.data.blocks import Blocks
 from elsewise.data.demeaning import Rows, demean
 from elsewise.data.encoding import Encoder

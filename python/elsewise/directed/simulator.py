@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import reduce
 
 import numpy as np
 
 from elsewise.base.arrays import Booleans, Floats, Keys
+from elsewise.base.caching import cached_property
 from elsewise.base.keys import mix
 from elsewise.base.progress import advance
 from elsewise.data.grid import Grid, from_first, lagged, total_before

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from elsewise.base.arrays import Booleans, Floats, Keys
+from elsewise.base.caching import cached_property
 from elsewise.base.keys import mix, uniform
 from elsewise.data.rules import Rule
 from elsewise.directed.columns import Planned, derive

@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from elsewise.base.arrays import Booleans, Floats, Integers
+from elsewise.base.caching import cached_property
 from elsewise.directed.columns import Regressor, Source
 from elsewise.directed.design import PanelDesign
 from elsewise.directed.risk import AtRisk

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import scipy.linalg
@@ -11,6 +10,7 @@ from scipy import sparse
 
 from elsewise.base import _core
 from elsewise.base.arrays import Booleans, Floats, Integers
+from elsewise.base.caching import cached_property
 from elsewise.base.errors import ConvergenceError
 from elsewise.data.blocks import Blocks
 from elsewise.data.design import Design

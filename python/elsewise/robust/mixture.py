@@ -8,11 +8,11 @@ except in its own columns, where it has a distribution of its own.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from elsewise.base.arrays import Booleans, Floats
+from elsewise.base.caching import cached_property
 from elsewise.robust.patterns import Patterns, Regression, smooth_link
 
 BACKGROUNDS = 3

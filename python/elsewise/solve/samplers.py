@@ -7,12 +7,12 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from elsewise.base.arrays import Floats, Keys
+from elsewise.base.caching import cached_property
 from elsewise.spec.conditionals import Conditionals
 from elsewise.spec.families import Family, Interval, SupportTable
 

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from elsewise.base.arrays import Floats
+from elsewise.base.caching import cached_property
 from elsewise.data.plans import Plan
 from elsewise.directed.simulator import PlannedInputs, Replicas, Simulator, SteppedPaths
 from elsewise.directed.stepper import Reference, Stepper

@@ -9,13 +9,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from elsewise.base import _core
 from elsewise.base.arrays import Booleans, Floats, Integers
+from elsewise.base.caching import cached_property
 from elsewise.data.blocks import Blocks, add
 from elsewise.data.contrasts import (
     ComparedCells,

@@ -11,13 +11,13 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from elsewise.base.arrays import TINY, Booleans, Floats, Integers, sum_by
+from elsewise.base.caching import cached_property
 from elsewise.data.blocks import Blocks
 from elsewise.directed.gaussian.averaging import average_accounts
 from elsewise.directed.gaussian.baseline import Baseline

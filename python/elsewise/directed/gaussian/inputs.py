@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from elsewise.base.arrays import Floats, Integers
+from elsewise.base.caching import cached_property
 from elsewise.data.blocks import Blocks
 from elsewise.data.grid import Grid
 from elsewise.directed.design import PanelDesign

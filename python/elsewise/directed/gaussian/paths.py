@@ -7,11 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import reduce
 
 import numpy as np
 
 from elsewise.base.arrays import TINY, Floats, Keys
+from elsewise.base.caching import cached_property
 from elsewise.base.keys import mix
 from elsewise.data.blocks import add
 from elsewise.data.plans import Plan

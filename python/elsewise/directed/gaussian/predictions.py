@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import beta, chdtri, ndtri, stdtr, stdtrit
 
 from elsewise.base.arrays import TINY, Booleans, Floats
+from elsewise.base.caching import cached_property
 from elsewise.base.keys import mix, uniform
 from elsewise.data.grid import Grid
 from elsewise.data.plans import Plan

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from elsewise.base.arrays import TINY, Booleans, Floats
+from elsewise.base.caching import cached_property
 from elsewise.data.blocks import Blocks
 from elsewise.directed.fit import bridge_periods
 from elsewise.directed.gaussian.baseline import Baseline, Sums, baseline_sums, inverse_information

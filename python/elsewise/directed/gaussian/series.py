@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from elsewise.base.arrays import TINY, Booleans, Floats, Integers, Keys
+from elsewise.base.caching import cached_property
 from elsewise.data.grid import Grid
 from elsewise.directed.gaussian.conditioning import Patterns
 from elsewise.directed.gaussian.strata import Strata

@@ -6,12 +6,12 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from statistics import NormalDist
 
 import numpy as np
 
 from elsewise.base.arrays import Floats, Integers, Keys
+from elsewise.base.caching import cached_property
 from elsewise.data.rows import Rows
 from elsewise.graphical.answers.modifiers import Modifiers
 from elsewise.graphical.answers.row_uncertainty import DRAWS, RowUncertainty

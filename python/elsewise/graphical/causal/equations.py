@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from elsewise.base.arrays import Floats, Integers
+from elsewise.base.caching import cached_property
 from elsewise.graphical.marginal.edges import Edges
 
 NEAR = 0.1  # A Newton decrement, in squared standard errors. Only a flat valley leaves as much.

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from elsewise.base.arrays import Floats, Integers
+from elsewise.base.caching import cached_property
 from elsewise.data.rows import Rows
 from elsewise.graphical.causal.equations import Equations
 from elsewise.graphical.causal.moments import with_constant

@@ -13,12 +13,12 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from elsewise.base.arrays import Floats, Integers
+from elsewise.base.caching import cached_property
 from elsewise.graphical.causal.equations import Account, Equations, separate
 from elsewise.graphical.causal.moments import Moments
 from elsewise.graphical.marginal.edges import Edges

@@ -7,13 +7,13 @@ Bᵀx and Lᵀx, and a slot on x_t itself takes M_tt x_t back out, so M is never
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
 from elsewise.base.arrays import Booleans, Floats, Integers, sum_by
+from elsewise.base.caching import cached_property
 from elsewise.graphical.estimate import OutcomeGradient, Parameters
 from elsewise.graphical.marginal.edges import Edges
 from elsewise.spec.conditionals import Conditionals, arrange_slots

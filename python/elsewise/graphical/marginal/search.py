@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from elsewise.base.arrays import Floats
+from elsewise.base.caching import cached_property
 from elsewise.data.design import Design
 from elsewise.graphical.marginal.edges import Edges
 from elsewise.graphical.marginal.elimination import most_over_wald, worth_keeping

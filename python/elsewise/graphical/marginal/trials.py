@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from elsewise.base import _core
 from elsewise.base.arrays import Floats
+from elsewise.base.caching import cached_property
 from elsewise.data.design import Design
 from elsewise.data.rows import Rows
 from elsewise.graphical.estimate import is_normalisable

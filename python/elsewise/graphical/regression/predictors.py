@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from elsewise.base.arrays import Floats, Integers
+from elsewise.base.caching import cached_property
 from elsewise.data.encoding import Encoder
 
 

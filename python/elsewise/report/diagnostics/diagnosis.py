@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import TypeVar
 
+from elsewise.base.caching import cached_property
 from elsewise.base.errors import ConvergenceError
 from elsewise.base.progress import progress
 from elsewise.base.threads import serial_blas

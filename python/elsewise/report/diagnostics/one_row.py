@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from elsewise.answers.effect import Effect
 from elsewise.answers.fitted_rows import FittedRows
 from elsewise.answers.plans import GivenPlan, one_row_plan
 from elsewise.base.arrays import Floats, Integers
+from elsewise.base.caching import cached_property
 from elsewise.data.roles import Role
 from elsewise.graphical.answers.identification import require_assumptions
 from elsewise.report.diagnostics import estimators

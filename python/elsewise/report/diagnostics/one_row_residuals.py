@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from elsewise.answers.fitted_rows import FittedRows
 from elsewise.base.arrays import Floats, Integers, Keys
+from elsewise.base.caching import cached_property
 from elsewise.base.progress import advance
 from elsewise.data.rows import Rows
 from elsewise.spec.conditionals import Conditionals, standard_normals

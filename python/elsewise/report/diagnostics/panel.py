@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from elsewise.answers.fitted_panel import FittedPanel
 from elsewise.answers.plans import GivenPlan
 from elsewise.answers.units import outcome_columns
 from elsewise.base.arrays import TINY, Booleans, Floats, Integers
+from elsewise.base.caching import cached_property
 from elsewise.data.contrasts import ComparedCells, Grouping, by_period
 from elsewise.data.engines import Residuals
 from elsewise.data.grid import Grid

@@ -10,7 +10,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,6 +18,7 @@ from scipy.special import chdtrc
 from elsewise.answers.effect import Effect
 from elsewise.answers.plans import GivenPlan
 from elsewise.base.arrays import Booleans, Floats, Integers
+from elsewise.base.caching import cached_property
 from elsewise.data.tables import Table
 from elsewise.data.variables import Variable
 from elsewise.report.diagnostics.check import Figure, Inapplicable, Z

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from elsewise.base.arrays import Booleans, Floats, Integers
+from elsewise.base.caching import cached_property
 from elsewise.spec.families.family import Family
 
 
