@@ -189,6 +189,7 @@ CASES = {
     ),
     "gather_cells": lambda rng, n, p: (rng.normal(size=(2, 9)), rng.integers(-1, 9, (p, n))),
     "hash_rows": lambda rng, n, p: (rng.normal(size=(n, p)),),
+    "number_keys": lambda rng, n, p: (keys(rng, n) % np.uint64(p + 1),),
     **dict.fromkeys(["exp", "expm1", "log", "log1p"], lambda rng, n, p: (positive(rng, n),)),
     "project_on_box": lambda rng, n, p: (rng.normal(size=(n, p)), bound(rng)),
     "project_on_span": lambda rng, n, p: (

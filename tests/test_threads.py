@@ -16,9 +16,11 @@ import tqdm
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import elsewise as ew
+import panel_scenarios
 import scenarios
 from elsewise.base import _core, progress
 from elsewise.base.threads import serial_blas, single_threaded
+from elsewise.data import panel as reading
 
 
 def spins(sweeps, rows=1000):
@@ -38,6 +40,38 @@ def test_the_bits_do_not_depend_on_the_thread_count():
         alone = answers()
     with threadpool_limits(3):
         assert all(map(np.array_equal, alone, answers()))
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(reading, "_BLOCK_CELLS", 2000)
+
+
+def panel_effect(frame, plan):
+    model = ew.fit_panel(frame, unit="unit", time="time", outcomes="y", interventions="a")
+    effect = model.effect({"a": plan}, {"a": 0})
+    return [effect.estimate, effect.se, *effect.by_unit["estimate"]]
+
+
+@pytest.mark.parametrize("simulate", [panel_scenarios.feedback, panel_scenarios.binary_feedback])
+def test_nor_do_those_of_a_panel_whose_blocks_share_the_threads(simulate, small_blocks):
+    frame, found = simulate(0, units=1000, periods=8).frame, []
+    for threads in (1, 3):
+        with threadpool_limits(threads):
+            found.append(panel_effect(frame, lambda past: past["y"] <= 0))
+    assert found[0] == found[1]
+
+
+def test_an_error_on_another_thread_reaches_the_caller(small_blocks):
+    if _core.thread_count() == 1:
+        pytest.skip("There is only one thread.")
+
+    def rule(past):
+        return 1 / (threading.current_thread() is threading.main_thread())
+
+    frame = panel_scenarios.feedback(0, units=1000, periods=8).frame
+    with pytest.raises(ValueError, match="ZeroDivisionError"):
+        panel_effect(frame, rule)
 
 
 def blas_threads():

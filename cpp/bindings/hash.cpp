@@ -17,6 +17,17 @@ const Bindings hash_bindings([](py::module_& module) {
     }
     return keys;
   });
+
+  module.def("number_keys", [](const Contiguous<std::uint64_t>& keys) {
+    Contiguous<std::int64_t> numbers(keys.size());
+    std::int64_t* out = numbers.mutable_data();
+    std::vector<std::int64_t> firsts;
+    {
+      const py::gil_scoped_release unlocked;
+      firsts = number_keys(keys.data(), keys.size(), out);
+    }
+    return py::make_tuple(Contiguous<std::int64_t>(firsts.size(), firsts.data()), numbers);
+  });
 });
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <unordered_map>
 
 #include "core/parallel.hpp"
 
@@ -23,6 +24,18 @@ void hash_rows(const Input& x, std::uint64_t* keys) {
       }
     }
   });
+}
+
+std::vector<std::int64_t> number_keys(const std::uint64_t* keys, Index count,
+                                      std::int64_t* numbers) {
+  std::vector<std::int64_t> firsts;
+  std::unordered_map<std::uint64_t, std::int64_t> known;
+  for (Index i = 0; i < count; ++i) {
+    const auto [entry, fresh] = known.try_emplace(keys[i], firsts.size());
+    if (fresh) firsts.push_back(i);
+    numbers[i] = entry->second;
+  }
+  return firsts;
 }
 
 }  // namespace elsewise

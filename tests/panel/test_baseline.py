@@ -15,7 +15,7 @@ from elsewise.directed.gaussian.baseline import (
     fit_baseline,
     start_baseline,
 )
-from elsewise.directed.gaussian.conditioning import Covariance, Patterns
+from elsewise.directed.gaussian.conditioning import Covariance, Patterns, distinct_rows
 from elsewise.directed.gaussian.confounding import Confounding, left_open, predicted
 from elsewise.directed.gaussian.series import Series
 
@@ -137,3 +137,11 @@ def test_sums_band_by_band_are_those_unit_by_unit(outcomes):
         products = products + np.outer(*2 * [matrix @ inverse @ y])
     for found, expected in zip(sums[1:], [information, score, products], strict=False):
         assert_allclose(found, expected, atol=1e-8)
+
+
+@given(st.integers(0, 1000), st.integers(1, 200))
+def test_distinct_rows_are_numbered_as_they_first_appear(seed, count):
+    rows = np.random.default_rng(seed).integers(2, size=(count, 4))
+    examples, labels = distinct_rows(rows)
+    assert np.array_equal(examples, np.sort(np.unique(rows, axis=0, return_index=True)[1]))
+    assert np.array_equal(rows[examples[labels]], rows)

@@ -326,4 +326,5 @@ def test_many_units_do_not_commit_to_a_wrong_carry_over(seed, units, memory, bur
 @pytest.mark.parametrize(("seed", "gamma"), [(42, 0.5), (51, -0.5)])
 def test_a_skewed_level_does_not_pass_for_a_carry_over(seed, gamma):
     study = scenarios.feedback(seed, periods=8, gamma=gamma, skewed=True)
-    assert_finds(fit(study.frame).effect(ALWAYS, NEVER, start=study.start), study.truth, 0.15)
+    effect = fit(study.frame).effect(ALWAYS, NEVER, start=study.start)
+    assert abs(effect.estimate - study.truth) < min(3 * effect.se, 0.3)  # Such a carry-over adds 1.

@@ -76,6 +76,9 @@ class DaskBlocks(Spread, Blocks[Any]):
         parts = keep(self.partitioning, Blocks.map, self, function, *args, **kwargs)
         return DaskBlocks(self.partitioning, parts)
 
+    def regrouped(self, group: Callable[..., Any]) -> DaskBlocks:
+        return DaskBlocks(self.partitioning, keep(self.partitioning, Blocks.regrouped, self, group))
+
     def collect(self) -> list[Any]:
         return total(self.partitioning, Blocks.collect, self)
 

@@ -51,7 +51,8 @@ class Blocks(Generic[Block], LocalCaches):
         **kwargs: Arguments.kwargs,
     ) -> Blocks[Result]:
         """New blocks, computed once and kept where the old ones are."""
-        return type(self)(list(self._each(lambda block: function(block, *args, **kwargs))))
+        kind: type[Blocks[Any]] = type(self)
+        return kind(list(self._each(lambda block: function(block, *args, **kwargs))))
 
     def kept_map(
         self, function: Callable[Concatenate[Block, ...], Result], *args: object
@@ -65,6 +66,10 @@ class Blocks(Generic[Block], LocalCaches):
     @cached_property
     def _kept_maps(self) -> dict[object, tuple[tuple[object, ...], Any]]:
         return {}
+
+    def regrouped(self, group: Callable[[list[Block]], list[Block]]) -> Blocks[Block]:
+        """With the blocks that are in one place replaced by what `group` makes of them."""
+        return type(self)(group(self.collect()))
 
     def collect(self) -> list[Block]:
         return list(self._blocks)

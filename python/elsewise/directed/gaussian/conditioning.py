@@ -179,12 +179,8 @@ class Patterns:
 
 
 def distinct_rows(rows: NDArray[Any]) -> tuple[Integers, Integers]:
-    """One example of each distinct row, and each row's number among them."""
-    hashes = _core.hash_rows(rows)
-    labels = np.searchsorted(distinct := np.unique(hashes), hashes)
-    examples = np.empty(len(distinct), np.int64)
-    examples[labels[::-1]] = np.arange(len(labels))[::-1]
-    return examples, labels
+    """The first row of each distinct kind, and each row's number among those."""
+    return _core.number_keys(_core.hash_rows(rows))
 
 
 def totals_by(labels: Integers, count: int, values: Floats) -> Floats:

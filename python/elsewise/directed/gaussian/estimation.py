@@ -25,7 +25,7 @@ from elsewise.directed.gaussian.predictions import Separated
 from elsewise.directed.gaussian.process import Process
 from elsewise.directed.gaussian.response import Response
 from elsewise.directed.gaussian.scales import evened
-from elsewise.directed.gaussian.series import Covariates, Series, by_outcome
+from elsewise.directed.gaussian.series import Covariates, Series, by_outcome, compressed
 from elsewise.directed.gaussian.strata import Strata
 from elsewise.directed.gaussian.stratified import fit_stratified, with_counts
 from elsewise.directed.gaussian.switching import Switching
@@ -165,7 +165,7 @@ def _process(
     """Fitted to the series of what is `read` from the grids, which it gives too."""
     blocks = grids.map(read, covariates)
     series = blocks.map(_series)
-    compact = series.map(Series.compressed)
+    compact = compressed(series)
     start = start or start_baseline(compact, design.outcomes, len(covariates.varying))
     if not covariates.strata:
         plain = fit_baseline(compact, start)
@@ -177,7 +177,7 @@ def _process(
     covariates = replace(covariates, strata=strata)
     blocks = grids.map(read, covariates)
     series = blocks.map(_series)
-    return Process.of(covariates, baseline, series, series.map(Series.compressed)), blocks
+    return Process.of(covariates, baseline, series, compressed(series)), blocks
 
 
 def _switching(

@@ -10,7 +10,7 @@ from scipy.special import digamma, polygamma
 from elsewise.base.arrays import TINY, Floats
 from elsewise.data.blocks import Blocks
 from elsewise.directed.gaussian.baseline import Baseline
-from elsewise.directed.gaussian.series import Series
+from elsewise.directed.gaussian.series import Series, compressed
 
 _LEAST_SCALE = 1e-2  # Keeps the logarithm of a unit that never moves finite.
 _LEAST_SPREAD = 1e-2
@@ -70,7 +70,7 @@ def evened(series: Blocks[Series], baseline: Baseline) -> Blocks[Series]:
     blocks = series.map(_with_squares, baseline)
     scales = Scales.of(blocks.sum(_moments))
     before, after = blocks.sum(_total_weights, scales)
-    return blocks.map(_reweighted, scales, before / after)
+    return compressed(blocks.map(_reweighted, scales, before / after))
 
 
 _Block = tuple[Series, Floats, Floats]
@@ -94,4 +94,4 @@ def _total_weights(block: _Block, scales: Scales) -> tuple[float, float]:
 
 
 def _reweighted(block: _Block, scales: Scales, factor: float) -> Series:
-    return replace(block[0], weights=factor * _weights(block, scales)).compressed()
+    return replace(block[0], weights=factor * _weights(block, scales))

@@ -10,12 +10,14 @@ from numpy.typing import NDArray
 
 from elsewise.base.arrays import TINY, Booleans, Floats, Integers, Keys
 from elsewise.base.caching import cached_property
+from elsewise.data.blocks import Blocks
 from elsewise.data.grid import Grid
 from elsewise.directed.gaussian.conditioning import Patterns
 from elsewise.directed.gaussian.strata import Strata
 from elsewise.directed.spans import Spans
 
 _LEAST_SPREAD = 1e-6  # Of a covariate's unit means, in its standard deviations.
+_FEW_CELLS = 2**16
 
 
 def by_unit(cells: NDArray[Any]) -> NDArray[Any]:
@@ -130,6 +132,19 @@ class Series:
         outcomes = self.outcomes.shape[1] // periods
         spread = self.varying[:, :, None, :, None] * np.eye(outcomes)[:, None]
         return spread.reshape(units, covariates * outcomes, periods * outcomes)
+
+
+def compressed(series: Blocks[Series]) -> Blocks[Series]:
+    """In one block if that leaves little, as a round of EM then costs by the block."""
+    return series.map(Series.compressed).regrouped(_joined_if_small)
+
+
+def _joined_if_small(blocks: list[Series]) -> list[Series]:
+    if len(blocks) < 2 or sum(each.outcomes.size for each in blocks) > _FEW_CELLS:
+        return blocks
+    arrays = ((s.patterns.seen, s.weights, s.outcomes, s.varying, s.constant) for s in blocks)
+    seen, *rest = map(np.concatenate, zip(*arrays, strict=True))
+    return [Series(Patterns(seen), *rest)]
 
 
 @dataclass(frozen=True)
