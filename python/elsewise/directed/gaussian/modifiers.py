@@ -133,7 +133,8 @@ def _thresholds(
     """
     ranks = np.linspace(0.01, 0.99, _THRESHOLDS)
     places = np.unique(np.quantile(values, ranks, method="inverted_cdf"))
-    bins, count = np.searchsorted((places[1:] + places[:-1]) / 2, values), len(places)
+    # A value can lie exactly halfway between two places, where rounding would pick its side.
+    bins, count = np.searchsorted(places[:-1] + 0.499999 * np.diff(places), values), len(places)
     lines, evidence = np.vander(places - places.mean(), 2), np.zeros(count - 1)
     for surprise, outcome in itertools.product(surprises, news):
         parts = weights * surprise * outcome
