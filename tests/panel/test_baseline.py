@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 from elsewise.data.blocks import Blocks
-from elsewise.directed.gaussian.averaging import average_accounts
+from elsewise.directed.gaussian.averaging import Reduced, average_accounts
 from elsewise.directed.gaussian.baseline import (
     Baseline,
     baseline_sums,
@@ -90,6 +90,19 @@ def test_averaged_accounts_match_quadrature():
     mean = np.average(x, weights=density)
     assert found.mean.item() == pytest.approx(mean)
     assert found.covariance.item() == pytest.approx(np.average((x - mean) ** 2, weights=density))
+
+
+@given(st.integers(0, 1000))
+def test_a_prior_that_all_accounts_share_may_be_integrated_out_first(seed):
+    rng, places, chances = np.random.default_rng(seed), np.array([0, 2, 5]), np.array([0.4, 0.6])
+    likelihood, shared = (rng.normal(size=6), some_covariance(rng, 6)), np.diag([0, 2, 1, 0, 3, 0])
+    added, priors = np.array([some_covariance(rng, 3) for _ in chances]), np.zeros((2, 6, 6))
+    priors[:, places[:, None], places] = added
+    found = Reduced.of(*likelihood, shared, places).averaged(added, chances)
+    for part, whole in zip(
+        found, average_accounts(*likelihood, priors + shared, chances), strict=True
+    ):
+        assert_allclose(part, whole, atol=1e-10)
 
 
 def test_a_traits_term_is_what_the_past_leaves_of_its_course():

@@ -11,7 +11,7 @@ import numpy as np
 from elsewise.base.arrays import TINY, Floats
 from elsewise.data.blocks import Blocks
 from elsewise.data.grid import from_first
-from elsewise.directed.gaussian.averaging import Posterior, average_accounts
+from elsewise.directed.gaussian.averaging import Posterior, Reduced
 from elsewise.directed.gaussian.baseline import Baseline, fit_baseline, start_baseline
 from elsewise.directed.gaussian.conditioning import Patterns
 from elsewise.directed.gaussian.confounding import Confounding, left_open
@@ -101,7 +101,7 @@ def _rounds(samples: Blocks[Sample], pilot: Sample, inputs: Inputs) -> Iterator[
         # Any misfit could buy a low floor under a carry-over that fades, unless early cells fix
         # the baseline. So otherwise it may settle only as far as it has been seen to last.
         settling = _lasting(old.by_lag) if early is None else np.ones(len(impulses))
-        accounts = [response_accounts(old.basis, old.slopes.shape[1], each) for each in settling]
+        accounts = [response_accounts(old.basis, each) for each in settling]
         solution = _solve(instruments, moments, noise, accounts, confounding, spans)
         response, hidden = solution.instruments.response, solution.instruments.hidden
         change = np.abs(response.coefficients - old.coefficients).ravel()
@@ -142,21 +142,24 @@ def _solve(
     jacobian = np.hstack([slopes, products[:, size:]])
     at_zero = moments.residuals / noise + jacobian[:, :size] @ old.coefficients.ravel()
     weighting = np.linalg.solve(damped, jacobian).T
-    places = np.arange(size).reshape(count, width)[:, len(old.basis) :]
+    lags, places = np.split(np.arange(size).reshape(count, width), [len(old.basis)], axis=1)
+    accounted = np.append(lags, np.arange(size, len(products)))
 
     now = np.arange(count) * width
     variances = 1 / damped.diagonal()[now]
     effects = _peaks(old.by_lag) if old.coefficients.any() else at_zero[now] * variances
     amplitudes = effects**2 + _NOISE_WIDTH * variances
     priors, chances = _joint_accounts(accounts, amplitudes, confounding)
-    every = priors.reshape(-1, *products.shape)
+    every, mixed = priors.reshape(-1, *priors.shape[2:]), np.zeros_like(products)
+    mixed[np.ix_(accounted, accounted)] = np.tensordot(chances.ravel(), every, 1)
     likelihood = weighting @ at_zero, weighting @ jacobian
     curves = Curves([[own[span] for span in spans] for own in places], amplitudes, len(products))
-    variations = curves.weigh(*likelihood, np.tensordot(chances.ravel(), every, 1), old.variations)
-    posterior = average_accounts(*likelihood, every + curves.prior(variations), chances.ravel())
+    variations = curves.weigh(*likelihood, mixed, old.variations)
+    reduced = Reduced.of(*likelihood, curves.prior(variations), accounted)
+    posterior = reduced.averaged(every, chances.ravel())
 
     chances = posterior.chances.reshape(chances.shape)
-    traits = np.tensordot(chances.sum(axis=0), priors[0, :, size:, size:], 1)
+    traits = np.tensordot(chances.sum(axis=0), priors[0, :, lags.size :, lags.size :], 1)
     on_traits: Any = np.linalg.solve(
         np.eye(len(traits)) + traits @ products[size:, size:], traits @ products[size:, :size]
     )
@@ -172,7 +175,7 @@ def _solve(
 def _joint_accounts(
     accounts: list[tuple[Floats, Floats]], amplitudes: Floats, confounding: Confounding
 ) -> tuple[Floats, Floats]:
-    """Priors and their chances, for each account of the response and in it each of the traits.
+    """Priors of the lags and traits, and their chances, for each pair of accounts of those two.
 
     `amplitudes` are the squared sizes of the interventions' largest early effects.
     """

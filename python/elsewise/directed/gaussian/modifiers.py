@@ -14,6 +14,7 @@ from elsewise.base import _core
 from elsewise.base.arrays import TINY, Floats, Integers, sum_by
 from elsewise.data.contrasts import narrowed
 from elsewise.data.grid import Grid, from_first, lagged
+from elsewise.directed.gaussian.averaging import Reduced
 
 TIME = -1
 _KNOTS = 13
@@ -172,16 +173,17 @@ class Curves(NamedTuple):
     ) -> Floats:
         """Each in turn, with all else integrated out. `others` is the prior of the rest."""
         variations = variations.copy()
-        count, last = len(self.places), len(self.places[0]) - 1
-        for k, j in itertools.product(range(count), (last, *range(last))):
-            variations[1, k, j], places = 0, self.places[k][j]
-            prior, crossed = others + self.prior(variations), information[:, places]
-            explained = np.linalg.solve(np.eye(self.size) + prior @ information, prior @ crossed).T
-            variations[:, k, j] = _weigh(
-                (score[places] - explained @ score) * np.sqrt(self.amplitudes[k]),
-                (crossed[places] - explained @ crossed) * self.amplitudes[k],
-                _BETWEEN_UNITS if j == last else _VARIES,
-            )
+        for k, curves in enumerate(self.places):
+            # An intervention's own features are few, so the others go once for all its curves.
+            rest, sizes = variations.copy(), [len(each) for each in curves]
+            rest[1, k], owners = 0, np.repeat(range(len(curves)), sizes)
+            own = Reduced.of(score, information, others + self.prior(rest), np.concatenate(curves))
+            scaled = own.score * np.sqrt(self.amplitudes[k]), own.information * self.amplitudes[k]
+            for j in np.roll(range(len(curves)), 1):
+                prior = np.diag(variations[1, k, owners] * (owners != j))
+                curve = Reduced.of(*scaled, prior, np.flatnonzero(owners == j))
+                chance = _BETWEEN_UNITS if j == len(curves) - 1 else _VARIES
+                variations[:, k, j] = _weigh(curve.score, curve.information, chance)
         return variations
 
 

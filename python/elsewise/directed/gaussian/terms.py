@@ -41,13 +41,13 @@ def apply_each(rows: Floats, terms: Floats) -> Floats:
     return (rows @ np.hstack(list(terms))).reshape(len(rows), len(terms), terms.shape[2])
 
 
-def response_accounts(basis: Floats, modifiers: int, settling: float) -> tuple[Floats, Floats]:
+def response_accounts(basis: Floats, settling: float) -> tuple[Floats, Floats]:
     """One intervention's prior covariances, for a same-period effect of about 1; and their chances.
 
-    The first has no carry-over. The modifiers' features are left a variance of zero.
-    The last is permanent, and may first build up or fade, with a variance of `settling`.
+    The first has no carry-over. The last is permanent, and may first build up or fade, with a
+    variance of `settling`.
     """
-    projection = np.pad(np.linalg.pinv(basis.T), ((0, modifiers), (0, 0)))
+    projection = np.linalg.pinv(basis.T)
     priors, chances = zip(*_carry_overs(basis.shape[1], settling), strict=True)
     return projection @ np.array(priors) @ projection.T, np.array(chances)
 
