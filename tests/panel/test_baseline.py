@@ -81,11 +81,10 @@ def test_many_units_get_the_maximum_likelihood_baseline_though_they_leave_on_the
 
 def test_averaged_accounts_match_quadrature():
     score, information, variances, chances = 3.0, 2.0, np.array([0.1, 4.0]), np.array([0.7, 0.3])
-    found = average_accounts(
-        np.array([score]), np.array([[information]]), variances[:, None, None], chances
-    )
+    centres, likelihood = np.array([0.8, 0]), (np.array([score]), np.array([[information]]))
+    found = average_accounts(*likelihood, variances[:, None, None], chances, centres[:, None])
     x = np.linspace(-12, 12, 20_001)
-    density = stats.norm.pdf(x[:, None], scale=np.sqrt(variances)) @ chances
+    density = stats.norm.pdf(x[:, None], centres, np.sqrt(variances)) @ chances
     density *= np.exp(score * x - information * x**2 / 2)
     mean = np.average(x, weights=density)
     assert found.mean.item() == pytest.approx(mean)
@@ -98,7 +97,7 @@ def test_a_prior_that_all_accounts_share_may_be_integrated_out_first(seed):
     likelihood, shared = (rng.normal(size=6), some_covariance(rng, 6)), np.diag([0, 2, 1, 0, 3, 0])
     added, priors = np.array([some_covariance(rng, 3) for _ in chances]), np.zeros((2, 6, 6))
     priors[:, places[:, None], places] = added
-    found = Reduced.of(*likelihood, shared, places).averaged(added, chances)
+    found = Reduced.of(*likelihood, shared, places).averaged(added, chances, np.zeros((2, 3)))
     for part, whole in zip(
         found, average_accounts(*likelihood, priors + shared, chances), strict=True
     ):
@@ -115,7 +114,7 @@ def test_a_traits_term_is_what_the_past_leaves_of_its_course():
 
 def test_a_late_entrants_term_is_what_its_own_past_leaves():
     matrix, periods = some_covariance(np.random.default_rng(0), 6), np.arange(6)
-    traits = Confounding.of(Covariance.of(matrix), np.ones(1), {}).traits
+    traits = Confounding.of(Covariance.of(matrix), np.ones(1), {}, np.sum).traits
     for entry, t in [(2, 3), (2, 5), (4, 4), (3, 1)]:
         seen = np.array([periods >= entry, periods >= 0])
         term = traits.apply(np.eye(6)[[t, t], None, None], seen)[0, 0, 0]

@@ -38,9 +38,9 @@ class Reduced(NamedTuple):
         lift = identity[:, places] - covariance @ crossed
         return cls(score @ lift, lift.T @ crossed, covariance @ score, covariance, lift)
 
-    def averaged(self, priors: Floats, chances: Floats) -> Posterior:
+    def averaged(self, priors: Floats, chances: Floats, centres: Floats) -> Posterior:
         """Of all the coefficients, over accounts of what is added."""
-        added = average_accounts(self.score, self.information, priors, chances)
+        added = average_accounts(self.score, self.information, priors, chances, centres)
         covariance, within = (
             self.covariance + self.lift @ each @ self.lift.T
             for each in (added.covariance, added.within)
@@ -49,16 +49,24 @@ class Reduced(NamedTuple):
 
 
 def average_accounts(
-    score: Floats, information: Floats, priors: Floats, chances: Sequence[float] | Floats
+    score: Floats,
+    information: Floats,
+    priors: Floats,
+    chances: Sequence[float] | Floats,
+    centres: Floats | None = None,
 ) -> Posterior:
-    """The log likelihood is score·β − βᵀ information β / 2, and in account k, β ~ N(0, priors[k]).
+    """The log likelihood is score·β − βᵀ information β / 2.
 
-    A prior may be singular. The covariance includes the accounts' disagreement.
+    In account k, β ~ N(centres[k], priors[k]), by default about zero. A prior may be singular. The
+    covariance includes the accounts' disagreement.
     """
     widened = np.eye(len(score)) + priors @ information
     covariances = np.linalg.solve(widened, priors)
-    means = covariances @ score
-    weights = softmax(np.log(chances) + (means @ score - np.linalg.slogdet(widened)[1]) / 2)
+    centres = np.zeros(priors.shape[:2]) if centres is None else centres
+    left = score - centres @ information
+    means = centres + np.einsum("kij,kj->ki", covariances, left)
+    fits = centres @ score + np.sum(means * left, axis=1)
+    weights = softmax(np.log(chances) + (fits - np.linalg.slogdet(widened)[1]) / 2)
     mean = weights @ means
     apart = means - mean
     within = np.tensordot(weights, covariances, 1)

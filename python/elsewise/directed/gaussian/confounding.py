@@ -8,7 +8,7 @@ tells the two apart. The outcome's persistence is no part of either.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,9 +22,9 @@ from elsewise.directed.gaussian.terms import EVERY
 _TRAITS = _BUILDING = 4
 _MOST_PERSISTENCE = 0.95
 _ACCOUNTS = {
-    (): 0.3,
-    (0,): 0.15,
-    (_BUILDING,): 0.15,
+    (): 0.2,
+    (0,): 0.05,
+    (_BUILDING,): 0.05,
     (1,): 0.1,
     (0, 1): 0.15,
     (0, 1, 2): 0.1,
@@ -33,8 +33,11 @@ _ACCOUNTS = {
 """The prior chance of each set of traits: a level, a slope, the strongest other courses, and a
 level that is still building up.
 """
+_SHOWN = {0: 0.15, _BUILDING: 0.15}
+"""The same of either level alone, with about the loading that the units' pasts show."""
 # Prior deviations of the loadings of a standardised surprise on standardised traits.
 _STEADY = 0.8, 0.25, 0.25, 0.25  # For each trait.
+_AS_SHOWN = 0.1
 _DRIFT = 0.02, 0.01, 0.005  # For each half wave over the periods.
 _AS_OUTCOME, _AS_OUTCOME_APART = 2.0, 0.25  # In proportion to the outcome's: on all, and on each.
 
@@ -66,7 +69,7 @@ class Traits:
             rows[:, :, terms, 0] += (earlier @ self.loadings[:, terms, :start].mT).swapaxes(0, 1)
         np.cumsum(rows, axis=3, out=rows)
         courses = self.mixtures @ self.courses[:, into]
-        for units, cells, own in _by_entry(matrix, seen):
+        for units, cells, own in by_entry(matrix, seen):
             innovations = rows[units, ..., cells] * (courses[:, cells] @ own.whitener.T)
             rows[units, ..., cells] = times(innovations, own.factor.T)
         return rows
@@ -95,14 +98,14 @@ def left_open(shown: Floats, covariance: Covariance, entry: int = 0) -> Floats:
 def predicted(shown: Floats, surprises: Floats, matrix: Floats, seen: Booleans) -> Floats:
     """(units, periods): what traits add, by (interventions, periods, units) plain surprises."""
     added = np.zeros(seen.shape)
-    for units, cells, own in _by_entry(matrix, seen):
+    for units, cells, own in by_entry(matrix, seen):
         terms = left_open(shown[:, : cells.stop], own, cells.start)
         for term, each in zip(terms, surprises, strict=False):
             added[units, cells] += each[: cells.stop, units].T @ term
     return added
 
 
-def _by_entry(matrix: Floats, seen: Booleans) -> Iterator[tuple[Any, slice, Covariance]]:
+def by_entry(matrix: Floats, seen: Booleans) -> Iterator[tuple[Any, slice, Covariance]]:
     """Units that are first seen together, the periods that they span, and their covariance."""
     entries = seen.argmax(axis=1)
     for entry in (distinct := np.unique(entries)):
@@ -117,12 +120,21 @@ class Confounding:
     priors: Floats
     """(accounts, terms, terms)."""
     chances: Floats
+    centres: Floats
+    """(accounts, interventions, terms): the priors' means."""
 
     @classmethod
     def of(
-        cls, covariance: Covariance, spreads: Floats, curves: Mapping[int, float]
+        cls,
+        covariance: Covariance,
+        spreads: Floats,
+        curves: Mapping[int, float],
+        shown: Callable[[Floats], Floats],
     ) -> Confounding:
-        """For surprises with these standard deviations. `curves` are `Inputs.confounded_curves`."""
+        """For surprises with these standard deviations. `curves` are `Inputs.confounded_curves`.
+
+        `shown` gives the interventions' slopes on a trait, from its course.
+        """
         courses = _courses(covariance)
         (count, periods), innovations = courses.shape, courses @ covariance.whitener.T
         waves = np.cos(np.outer(range(1 + len(_DRIFT)), np.linspace(0, np.pi, periods)))
@@ -137,8 +149,13 @@ class Confounding:
         sources = np.array([0] * (len(mixtures) - len(curves)) + [*curves])
         courses = np.vstack([courses, _building_level(covariance)])
         traits = Traits(covariance, courses, mixtures, loadings / spreads[:, None, None], sources)
-        priors = [_prior(chosen, count, curves.values()) for chosen in _ACCOUNTS]
-        return cls(traits, np.array(priors), np.array(list(_ACCOUNTS.values())))
+        accounts = [*_ACCOUNTS, *((trait,) for trait in _SHOWN)]
+        priors = np.array([_prior(chosen, count, curves.values()) for chosen in accounts])
+        centres = np.zeros((len(accounts), len(spreads), len(loadings)))
+        for k, trait in enumerate(_SHOWN, len(_ACCOUNTS)):
+            term, course = (0, courses[0]) if trait == 0 else (-1 - len(curves), courses[-1])
+            priors[k, term, term], centres[k, :, term] = _AS_SHOWN**2, shown(course) / spreads
+        return cls(traits, priors, np.r_[*_ACCOUNTS.values(), *_SHOWN.values()], centres)
 
 
 def _courses(covariance: Covariance) -> Floats:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from elsewise.directed.gaussian.averaging import Posterior, Reduced
 from elsewise.directed.gaussian.baseline import Baseline, fit_baseline, start_baseline
 from elsewise.directed.gaussian.conditioning import Patterns
 from elsewise.directed.gaussian.confounding import Confounding, left_open
+from elsewise.directed.gaussian.foresight import shown_loadings, squared_slack
 from elsewise.directed.gaussian.influences import blended_freedom, trust_in
 from elsewise.directed.gaussian.inputs import BlockSample, Inputs
 from elsewise.directed.gaussian.modifiers import Curves
@@ -77,9 +79,11 @@ def _rounds(samples: Blocks[Sample], pilot: Sample, inputs: Inputs) -> Iterator[
     early = _before_any_change(pilot)
     series = samples.map(Sample.less, response) if early is None else early
     baseline = fit_baseline(series, start_baseline(series, 1, pilot.series.varying.shape[1]))
-    hidden = None
+    hidden, slack = None, squared_slack(pilot)
     while True:
-        confounding = Confounding.of(baseline.covariance, spreads, inputs.confounded_curves)
+        residuals = baseline.scores(pilot.less(response)) @ baseline.covariance.matrix
+        shown = partial(shown_loadings, pilot, residuals, baseline.covariance)
+        confounding = Confounding.of(baseline.covariance, spreads, inputs.confounded_curves, shown)
         traits = confounding.traits
         old = replace(response, design_effect=_design_effect(pilot, response, baseline))
         instruments = Instruments(
@@ -94,6 +98,7 @@ def _rounds(samples: Blocks[Sample], pilot: Sample, inputs: Inputs) -> Iterator[
         moments, size = instruments.moments(samples), old.coefficients.size
         sizes = moments.instruments.diagonal()[:size]
         noise += _LEAST_NOISE * float(np.square(old.coefficients).ravel() @ sizes)
+        noise += np.max(slack * moments.instruments.diagonal()[size :: traits.loadings.shape[1]])
         if hidden is None:
             # The first baseline still holds the response. Many units would see that error clearly,
             # and commit to an account that fits it, which the next baseline would then confirm.
@@ -149,14 +154,15 @@ def _solve(
     variances = 1 / damped.diagonal()[now]
     effects = _peaks(old.by_lag) if old.coefficients.any() else at_zero[now] * variances
     amplitudes = effects**2 + _NOISE_WIDTH * variances
-    priors, chances = _joint_accounts(accounts, amplitudes, confounding)
+    priors, chances, centres = _joint_accounts(accounts, amplitudes, confounding)
     every, mixed = priors.reshape(-1, *priors.shape[2:]), np.zeros_like(products)
-    mixed[np.ix_(accounted, accounted)] = np.tensordot(chances.ravel(), every, 1)
+    squares = every + centres[:, :, None] * centres[:, None]
+    mixed[np.ix_(accounted, accounted)] = np.tensordot(chances.ravel(), squares, 1)
     likelihood = weighting @ at_zero, weighting @ jacobian
     curves = Curves([[own[span] for span in spans] for own in places], amplitudes, len(products))
     variations = curves.weigh(*likelihood, mixed, old.variations)
     reduced = Reduced.of(*likelihood, curves.prior(variations), accounted)
-    posterior = reduced.averaged(every, chances.ravel())
+    posterior = reduced.averaged(every, chances.ravel(), centres)
 
     chances = posterior.chances.reshape(chances.shape)
     traits = np.tensordot(chances.sum(axis=0), priors[0, :, lags.size :, lags.size :], 1)
@@ -174,8 +180,8 @@ def _solve(
 
 def _joint_accounts(
     accounts: list[tuple[Floats, Floats]], amplitudes: Floats, confounding: Confounding
-) -> tuple[Floats, Floats]:
-    """Priors of the lags and traits, and their chances, for each pair of accounts of those two.
+) -> tuple[Floats, Floats, Floats]:
+    """The lags' and traits' prior covariance, its chance and its mean, for each pair of accounts.
 
     `amplitudes` are the squared sizes of the interventions' largest early effects.
     """
@@ -186,7 +192,8 @@ def _joint_accounts(
     for diagonal, (own, _) in zip(np.diag(amplitudes), accounts, strict=True):
         priors[..., :size, :size] += np.kron(np.diag(diagonal), own)[:, None]
     priors[..., size:, size:] = traits
-    return priors, np.outer(chances, confounding.chances)
+    centres = np.pad(confounding.centres.reshape(len(traits), -1), ((0, 0), (size, 0)))
+    return priors, np.outer(chances, confounding.chances), np.tile(centres, (len(first), 1))
 
 
 def _updated(
