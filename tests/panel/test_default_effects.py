@@ -323,6 +323,17 @@ def test_many_units_do_not_commit_to_a_wrong_carry_over(seed, units, memory, bur
     assert_finds(fit(frame).effect(ALWAYS, NEVER), truth, 0.06)
 
 
+@pytest.mark.parametrize(("seed", "periods", "persistence"), [(3, 5, 0), (1, 5, 0.5), (1, 4, 0)])
+def test_a_short_panel_finds_no_carry_over_in_a_level(seed, periods, persistence):
+    rng, units = np.random.default_rng(seed), 40_000
+    level, (y, a, noise) = rng.exponential(size=units) - 1, np.zeros((3, periods + 20, units))
+    for t in range(1, len(y)):
+        a[t] = level + 0.5 * y[t - 1] + rng.logistic(size=units) > 0
+        noise[t] = persistence * noise[t - 1] + rng.normal(size=units)
+        y[t] = a[t] + level + noise[t]
+    assert_finds(fit(long_table(y=y[-periods:], a=a[-periods:])).effect(ALWAYS, NEVER), 1, 0.25)
+
+
 @pytest.mark.parametrize(("seed", "gamma"), [(42, 0.5), (51, -0.5)])
 def test_a_skewed_level_does_not_pass_for_a_carry_over(seed, gamma):
     study = scenarios.feedback(seed, periods=8, gamma=gamma, skewed=True)
