@@ -235,7 +235,7 @@ def _lasting(by_lag: Floats) -> Floats:
 def _impulses(pilot: Sample) -> tuple[Floats, Floats]:
     """Pooled over periods, which keeps the instruments free of the outcomes' later noise.
 
-    Also gives the surprises' standard deviations.
+    Also gives the surprises' standard deviations, in the cells that have one.
     """
     weights, periods = pilot.series.weights, pilot.given.shape[-1]
     terms, spreads = [], []
@@ -244,7 +244,8 @@ def _impulses(pilot: Sample) -> tuple[Floats, Floats]:
         crossed = surprises.T * weights @ (given - np.average(given, 0, weights))
         path = np.array([np.trace(crossed, lag) / (periods - lag + 1) for lag in range(periods)])
         terms.append(convolution(path / max(path[0], TINY), periods))
-        spreads.append(np.sqrt(np.average(surprises**2, 0, weights).mean()) + 1e-9)
+        squares = np.sum(weights @ surprises**2)
+        spreads.append(np.sqrt(squares / (np.sum(weights @ (surprises != 0)) + TINY)) + 1e-9)
     return np.array(terms), np.array(spreads)
 
 
