@@ -13,7 +13,6 @@ from elsewise.directed.gaussian.baseline import (
     Baseline,
     baseline_sums,
     fit_baseline,
-    start_baseline,
 )
 from elsewise.directed.gaussian.conditioning import Covariance, Patterns, distinct_rows
 from elsewise.directed.gaussian.confounding import Confounding, left_open, predicted
@@ -61,7 +60,7 @@ def test_many_units_get_the_maximum_likelihood_baseline_though_they_leave_on_the
     seen = np.column_stack([np.ones((4000, 2), bool), y[:, 1] < 1.5])
     series = Series(Patterns(seen), np.ones(4000), y * seen, np.empty((4000, 0, 3)), y[:, :1] ** 0)
     blocks = Blocks([series.compressed()])
-    baseline = fit_baseline(blocks, start_baseline(blocks, 1, 0))
+    baseline = fit_baseline(blocks)
 
     def unpack(x):
         root = np.zeros((3, 3))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,6 +39,18 @@ class Spans:
         near = np.arange(units) // (_SORTED_TOGETHER * periods)
         keys = (key.astype(np.min_scalar_type(key.max())) for key in (*ends[::-1], doublings, near))
         return cls(ends, np.lexsort(tuple(keys)))
+
+    def pieces(
+        self, split: Callable[[int, int], Iterable[slice]]
+    ) -> Iterator[tuple[Integers | slice, slice]]:
+        """The same as `bands` in any order, each `split` by its numbers of units and periods."""
+        if self.order is None:
+            periods = slice(0, int(self.ends[1].max(initial=1)))
+            yield from ((units, periods) for units in split(self.ends.shape[1], periods.stop))
+            return
+        for members, span in (each for each in self.bands() if each[1].start < each[1].stop):
+            for piece in split(len(members), span.stop - span.start):
+                yield members[piece], span
 
     def bands(self) -> Iterator[tuple[Integers, slice]]:
         """Sets of units, each with the periods that it spans."""

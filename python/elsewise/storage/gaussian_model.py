@@ -52,7 +52,9 @@ _STRATA = Fields(Strata, "labels effects counts concentration")
 _PROCESS = Fields(
     Process,
     "units known fixed_covariance course_covariance concentration",
-    covariates=Fields(Covariates, "varying constant centre scale", strata=_STRATA),
+    covariates=Fields(
+        Covariates, "varying constant centre scale", optional="tenure_decays", strata=_STRATA
+    ),
     baseline=_BASELINE,
     unit_scales=Fields(Scales, "typical freedom"),
     clusters=Fields(ClusterSums, "clusters totals"),

@@ -35,6 +35,7 @@ from elsewise.directed.gaussian.process import Process
 from elsewise.directed.gaussian.series import by_outcome
 from elsewise.directed.gaussian.shocks import Shocks
 from elsewise.directed.gaussian.surface import Surface, Tally
+from elsewise.directed.gaussian.tenure import Tenure
 from elsewise.directed.gaussian.timing import Timing, exposures
 
 
@@ -65,11 +66,17 @@ class Absorbing:
 
     @classmethod
     def learn(
-        cls, timing: Timing, process: Process, grids: Blocks[Grid], histories: Blocks[Histories]
+        cls,
+        timing: Timing,
+        process: Process,
+        grids: Blocks[Grid],
+        histories: Blocks[Histories],
+        tenure: Tenure | None,
     ) -> Absorbing:
         outcomes = range(process.baseline.outcomes)
         shocks = tuple(Shocks.learn(Cohorts.of(process, k, histories), histories) for k in outcomes)
-        adoption = Adoption.learn(process, histories, max(each.design_effect for each in shocks))
+        learn = tenure.adoption if tenure else Adoption.learn
+        adoption = learn(process, histories, max(each.design_effect for each in shocks))
         found = cls(timing, adoption, shocks)
         found = replace(found, surfaces=tuple(found._surface(process, grids, k) for k in outcomes))
         if process.known.all():

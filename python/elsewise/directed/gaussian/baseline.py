@@ -101,9 +101,10 @@ def baseline_sums(series: Series, baseline: Baseline) -> Sums:
     return Sums(series.weights.sum(), information, score, squares, course_scores, traits.T @ traits)
 
 
-def start_baseline(series: Blocks[Series], outcomes: int, varying: int) -> Baseline:
-    """From the period means of compressed series, which have `varying` covariates that vary."""
-    units, counts, totals, squares = series.sum(_moments)
+def start_baseline(series: Blocks[Series]) -> Baseline:
+    """From the period means of compressed series."""
+    units, counts, totals, squares, slopes = series.sum(_moments)
+    outcomes = slopes.shape[1]
     courses = np.zeros_like(totals)
     courses[0] = totals[0] / np.maximum(counts, TINY)
     scatter = (squares - courses[0] * totals[0]).reshape(-1, outcomes).sum(axis=0).clip(0)
@@ -111,12 +112,12 @@ def start_baseline(series: Blocks[Series], outcomes: int, varying: int) -> Basel
     periods = len(counts) // outcomes
     covariance = Covariance.of(prior.centre(kernels(periods, periods)))
     penalties = np.full(len(courses) - 1, units)
-    return Baseline(courses, np.zeros((varying, outcomes)), covariance, prior, penalties)
+    return Baseline(courses, slopes, covariance, prior, penalties)
 
 
-def fit_baseline(series: Blocks[Series], start: Baseline) -> Baseline:
+def fit_baseline(series: Blocks[Series], start: Baseline | None = None) -> Baseline:
     """To compressed series. Σ only weighs the cells, so a last round short of its limit will do."""
-    return run_em(_rounds(series, start), _MOST_ROUNDS, failure=None)
+    return run_em(_rounds(series, start or start_baseline(series)), _MOST_ROUNDS, failure=None)
 
 
 def refit_mean(series: Blocks[Series], baseline: Baseline) -> Baseline:
@@ -204,7 +205,10 @@ def inverse_information(information: Floats) -> Floats:
     return np.linalg.inv(information * scales + 1e-12 * np.eye(len(scale))) * scales
 
 
-def _moments(series: Series) -> tuple[float, Floats, Floats, Floats]:
+def _moments(series: Series) -> tuple[float, Floats, Floats, Floats, Floats]:
+    """The last is a zero for each slope."""
     seen, weights = series.patterns.seen, series.weights
     outcomes = series.outcomes * seen
-    return weights.sum(), weights @ seen, series.constant.T @ outcomes, (outcomes**2).sum(axis=0)
+    _, varying, periods = series.varying.shape
+    sums = weights.sum(), weights @ seen, series.constant.T @ outcomes, (outcomes**2).sum(axis=0)
+    return *sums, np.zeros((varying, seen.shape[1] // periods))

@@ -101,7 +101,7 @@ class GaussianEngine:
     def coefficients(self) -> Iterator[Coefficient]:
         """An absorbing intervention's is its mean effect on the treated."""
         baseline, (variances, freedom) = self.process.baseline, self.process.slope_errors()
-        for (j, outcome), slope in np.ndenumerate(baseline.slopes):
+        for (j, outcome), slope in np.ndenumerate(baseline.slopes[: len(self.covariates)]):
             variance = float(variances[j, outcome])
             yield Coefficient(outcome, self.covariates[j], 0, slope, variance, freedom, linear=True)
         for outcome, column in product(

@@ -29,6 +29,7 @@ from elsewise.directed.gaussian.series import Covariates, Series, by_outcome, co
 from elsewise.directed.gaussian.strata import Strata
 from elsewise.directed.gaussian.stratified import fit_stratified, with_counts
 from elsewise.directed.gaussian.switching import Switching
+from elsewise.directed.gaussian.tenure import Tenure
 from elsewise.directed.gaussian.timing import Timing
 from elsewise.directed.pilot import draw_pilot
 
@@ -84,14 +85,16 @@ def require_stratifiable(design: PanelDesign, ordered: bool) -> None:
 
 def estimate_gaussian(grids: Blocks[Grid], pilot: Grid, design: PanelDesign) -> GaussianEstimate:
     covariates = _covariates(grids, pilot, design)
-    timing = _timing(design)
+    timing, tenure = _timing(design), _tenure(grids, design, covariates)
     if design.assignments and timing is None:
-        return _switching(grids, pilot, design, covariates)
+        return _switching(grids, pilot, design, covariates, tenure)
     read = Dropout.histories if timing is None else timing.histories
-    process, histories = _process(grids, read, design, covariates)
+    process, histories = _process(grids, read, covariates, tenure)
     if timing is None:
-        return GaussianEstimate(design, process, Dropout(Adoption.learn(process, histories)))
-    return GaussianEstimate(design, process, Absorbing.learn(timing, process, grids, histories))
+        learn = tenure.adoption if tenure else Adoption.learn
+        return GaussianEstimate(design, process, Dropout(learn(process, histories)))
+    effects = Absorbing.learn(timing, process, grids, histories, tenure)
+    return GaussianEstimate(design, process, effects)
 
 
 def around_adoption(
@@ -114,9 +117,10 @@ def around_adoption(
         covariates = _covariates(grids, draw_pilot(grids, design), design, others)
         if not (absorbing or has_leads(grids.map(timing.histories, covariates), reach)):
             return estimate, None
-        process, histories = _process(grids, timing.histories, design, covariates)
+        tenure = _tenure(grids, design, covariates)
+        process, histories = _process(grids, timing.histories, covariates, tenure)
         if absorbing:
-            effects = Absorbing.learn(timing, process, grids, histories)
+            effects = Absorbing.learn(timing, process, grids, histories, tenure)
             estimate = GaussianEstimate(design, process, effects)
     else:
         return estimate, None
@@ -155,22 +159,29 @@ def _timing(design: PanelDesign) -> Timing | None:
     return Timing(design.assignments[0].column, design.assignments[0].absorbing, design.states)
 
 
+def _tenure(grids: Blocks[Grid], design: PanelDesign, covariates: Covariates) -> Tenure | None:
+    return Tenure.learn(grids, covariates) if design.late_entry else None
+
+
 def _process(
     grids: Blocks[Source],
     read: Callable[[Source, Covariates], Read],
-    design: PanelDesign,
     covariates: Covariates,
+    tenure: Tenure | None,
     start: Baseline | None = None,
 ) -> tuple[Process, Blocks[Read]]:
     """Fitted to the series of what is `read` from the grids, which it gives too."""
     blocks = grids.map(read, covariates)
     series = blocks.map(_series)
     compact = compressed(series)
-    start = start or start_baseline(compact, design.outcomes, len(covariates.varying))
     if not covariates.strata:
-        plain = fit_baseline(compact, start)
-        baseline = refit_mean(compact, fit_baseline(evened(series, plain), plain))
+        baseline = (
+            tenure.baseline(series, compact, lambda own: _evenly(own, compressed(own)))
+            if tenure
+            else refit_mean(compact, _evenly(series, compact, start))
+        )
         return Process.of(covariates, baseline, series, compact), blocks
+    start = start or start_baseline(compact)
     strata = with_counts(covariates.strata, series, start)
     series = grids.map(read, replace(covariates, strata=strata)).map(_series)
     strata, baseline = fit_stratified(strata, series, start)
@@ -180,32 +191,64 @@ def _process(
     return Process.of(covariates, baseline, series, compressed(series)), blocks
 
 
+def _evenly(
+    series: Blocks[Series], compact: Blocks[Series], start: Baseline | None = None
+) -> Baseline:
+    plain = fit_baseline(compact, start)
+    return fit_baseline(evened(series, plain), plain)
+
+
 def _switching(
-    grids: Blocks[Grid], pilot: Grid, design: PanelDesign, covariates: Covariates
+    grids: Blocks[Grid],
+    pilot: Grid,
+    design: PanelDesign,
+    covariates: Covariates,
+    tenure: Tenure | None,
 ) -> GaussianEstimate:
     if strata := covariates.strata:
-        covariates = _process(grids, Dropout.histories, design, covariates)[0].covariates
+        covariates = _process(grids, Dropout.histories, covariates, tenure)[0].covariates
     inputs = Inputs.learn(pilot, design, covariates)
     readings, few = read_all(grids, inputs), inputs.read(pilot)
     # The strata's effects first hold their mean response too, which is only noise to the moments.
     for _ in range(2 if strata else 1):
-        fits = [_response(readings, few, inputs, covariates, k) for k in range(design.outcomes)]
+        fits = [
+            _response(readings, few, inputs, covariates, k, tenure) for k in range(design.outcomes)
+        ]
         effects = Switching(inputs, tuple(fit[0] for fit in fits), _typical(few))
-        start = fits[0][1] if design.outcomes == 1 else None
-        effects, rough = effects.drafted(few, covariates, start)
+        start, block = fits[0][1] if design.outcomes == 1 else None, effects.block(few, covariates)
+        rough = _rough(block.series, covariates, tenure, start)
+        effects = effects.with_heterogeneity(rough, Blocks([block]))
         read = partial(effects.cleared, rough)
-        process, blocks = _process(readings, read, design, covariates, rough.baseline)
+        process, blocks = _process(readings, read, covariates, tenure, rough.baseline)
         covariates = process.covariates
     return GaussianEstimate(design, process, effects.learned(process, blocks))
 
 
+def _rough(
+    pilot: Series, covariates: Covariates, tenure: Tenure | None, baseline: Baseline | None
+) -> Process:
+    """Enough to clear blocks by, though it still holds units' own responses."""
+    series, compact = Blocks([pilot]), Blocks([pilot.compressed()])
+    if tenure:
+        baseline = tenure.baseline(series, compact, lambda own: fit_baseline(compressed(own)))
+    return Process.of(covariates, baseline or fit_baseline(compact), series, compact)
+
+
 def _response(
-    readings: Blocks[Reading], pilot: Reading, inputs: Inputs, covariates: Covariates, outcome: int
-) -> tuple[Response, Baseline]:
+    readings: Blocks[Reading],
+    pilot: Reading,
+    inputs: Inputs,
+    covariates: Covariates,
+    outcome: int,
+    tenure: Tenure | None,
+) -> tuple[Response, Baseline | None]:
     own = covariates.for_outcome(outcome)
-    samples = readings.map(inputs.sample, own, outcome)
-    whole = inputs.sample(pilot, own, outcome).take(slice(None))
-    response, baseline = fit_response(samples, whole, inputs)
+    samples, few = readings.map(inputs.sample, own, outcome), inputs.sample(pilot, own, outcome)
+    response, baseline = (
+        (tenure.response(samples, few), None)
+        if tenure
+        else fit_response(samples, few.take(slice(None)), inputs)
+    )
     if own.strata and pilot.grid.strata is not None:  # Their effects make the residuals small.
         left = 1 - own.strata.leverage(0, len(pilot.grid.strata))
         response = replace(response, covariance=response.covariance / left)

@@ -14,6 +14,7 @@ import numpy as np
 from elsewise.base.arrays import Floats, Integers
 from elsewise.data.grid import Grid
 from elsewise.directed.gaussian.modifiers import TIME, Modifier
+from elsewise.directed.gaussian.terms import EVERY
 
 
 def feature_spans(modifiers: Sequence[Modifier], traits: int) -> list[slice]:
@@ -28,7 +29,7 @@ class Factors:
 
     modifiers: tuple[Modifier, ...]
     numbers: tuple[Floats, ...]
-    """Each modifier's cells. Those of time have one unit for all."""
+    """Each modifier's cells. Those of time may have one unit for all."""
     traits: Floats
     """(interventions, traits, periods, units): the working equation's."""
     outcomes: int
@@ -42,10 +43,10 @@ class Factors:
         """How many values `dense` has for each unit."""
         return len(self.traits) * (1 + self.spans[-1].stop) * self.traits.shape[2]
 
-    def take(self, units: Integers | slice) -> Factors:
+    def take(self, units: Integers | slice, periods: slice = EVERY) -> Factors:
         pairs = zip(self.modifiers, self.numbers, strict=True)
-        numbers = tuple(x if each.column == TIME else x[:, units] for each, x in pairs)
-        return replace(self, numbers=numbers, traits=self.traits[..., units])
+        numbers = tuple(x[periods, EVERY if _is_common(each, x) else units] for each, x in pairs)
+        return replace(self, numbers=numbers, traits=self.traits[..., periods, units])
 
     def under(self, grid: Grid, columns: Floats) -> Factors:
         """Had the outcomes and interventions been these."""
@@ -54,13 +55,14 @@ class Factors:
         return replace(self, numbers=tuple(numbers))
 
     def timeless(self) -> Factors:
-        kept = [k for k, each in enumerate(self.modifiers) if each.column != TIME]
+        """Without those that are the same for all units."""
+        kept = [k for k, (each, x, _) in enumerate(self._each()) if not _is_common(each, x)]
         modifiers, numbers = (tuple(x[k] for k in kept) for x in (self.modifiers, self.numbers))
         return replace(self, modifiers=modifiers, numbers=numbers)  # type: ignore[arg-type]
 
     def with_time(self, terms: Floats) -> Floats:
         """From (rows, interventions, 1 + features, periods) terms that `timeless` gave."""
-        for modifier, numbers, span in (each for each in self._each() if each[0].column == TIME):
+        for modifier, numbers, span in (each for each in self._each() if _is_common(*each[:2])):
             timed = terms[:, :, :1] * modifier.of(numbers[:, 0])
             before, after = np.split(terms, [1 + span.start], axis=2)
             terms = np.concatenate([before, timed, after], axis=2)
@@ -91,3 +93,7 @@ class Factors:
         """On each intervention, or not: a dose modifies only its own response."""
         k, count = modifier.column - self.outcomes, len(self.traits)
         return np.eye(count)[k] if not modifier.lag and 0 <= k < count else np.ones(count)
+
+
+def _is_common(modifier: Modifier, numbers: Floats) -> bool:
+    return modifier.column == TIME and numbers.shape[1] == 1

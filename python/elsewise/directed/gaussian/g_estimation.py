@@ -13,7 +13,7 @@ from elsewise.base.arrays import TINY, Floats
 from elsewise.data.blocks import Blocks
 from elsewise.data.grid import from_first
 from elsewise.directed.gaussian.averaging import Posterior, Reduced
-from elsewise.directed.gaussian.baseline import Baseline, fit_baseline, start_baseline
+from elsewise.directed.gaussian.baseline import Baseline, fit_baseline
 from elsewise.directed.gaussian.conditioning import Patterns
 from elsewise.directed.gaussian.confounding import Confounding, left_open
 from elsewise.directed.gaussian.foresight import shown_loadings, squared_slack
@@ -75,10 +75,11 @@ def fit_response(
 
 def _rounds(samples: Blocks[Sample], pilot: Sample, inputs: Inputs) -> Iterator[Round[_Solution]]:
     spans = inputs.spans
-    response, (impulses, spreads) = Response.none(pilot, len(spans)), _impulses(pilot)
+    response = Response.none(pilot, len(spans), inputs.equation.means.shape[1])
+    impulses, spreads = _impulses(pilot)
     early = _before_any_change(pilot)
     series = samples.map(Sample.less, response) if early is None else early
-    baseline = fit_baseline(series, start_baseline(series, 1, pilot.series.varying.shape[1]))
+    baseline = fit_baseline(series)
     hidden, slack = None, squared_slack(pilot)
     while True:
         residuals = baseline.scores(pilot.less(response)) @ baseline.covariance.matrix
@@ -209,7 +210,7 @@ def _updated(
     shapes = (new.by_lag * now + doubt * np.eye(1, old.basis.shape[1])) / (now**2 + doubt)
     own = np.einsum("kckj->kcj", on_traits.reshape(count, -1, count, width))[..., : len(old.basis)]
     partial = np.einsum("kcj,jk->kc", own, np.linalg.lstsq(old.basis.T, shapes.T)[0])
-    spread = instruments.impulses @ [convolution(shape, len(shape)) for shape in shapes]
+    spread = instruments.impulses @ convolution(shapes, instruments.baseline.periods)
     return replace(
         new,
         shapes=shapes,

@@ -22,6 +22,8 @@ _JITTER = 1e-9  # Of the variance, to keep a noiseless table's covariance invert
 _NEGLIGIBLE_GAIN = 1e-4  # In log marginal likelihood.
 _PROBES = 32
 _LEAST_SHARE = 0.1
+_STATIONARY = "level", "AR 0.85", "AR 0.5", "noise"  # And the same on a calendar of any length.
+_MANY, _CERTAIN, _PROJECTING_STEPS = 1e3, 1e7, 4  # Units, a strength, and steps of Fisher scoring.
 
 
 def named_kernels(fitted: int, periods: int) -> dict[str, Floats]:
@@ -117,6 +119,17 @@ class Prior:
         prior = replace(prior, strength=_strength(units * sizes.clip(0), units))
         root = centre.factor @ axes * np.sqrt(prior.shrunk(sizes.clip(0), units))
         return prior, Covariance.of(root @ root.T)
+
+    def stationary(self, matrix: Floats) -> Prior:
+        """All but certain of the stationary covariance that is nearest to this one."""
+        count, places = len(self.weights), [KERNELS.index(name) for name in _STATIONARY]
+        bases = kernels(*2 * [len(matrix) // count])[places]
+        even = np.outer(self.weights.sum(axis=1), np.ones(len(places))) / len(places)
+        prior, weights = replace(self, weights=even), np.zeros(self.weights.shape)
+        for _ in range(_PROJECTING_STEPS):
+            prior = replace(prior, strength=_CERTAIN).updated(bases, _MANY * matrix, _MANY)[0]
+        weights[:, places] = prior.weights
+        return Prior(weights, prior.correlation, _CERTAIN)
 
     def inflation(self, units: float, cells: int) -> float:
         """The expected covariance over the fitted one: what a unit outside the fit would show."""

@@ -56,8 +56,8 @@ class Response:
     """By how much clusters multiply the variance of the same-period effect."""
 
     @classmethod
-    def none(cls, sample: Sample, modifiers: int) -> Response:
-        _, count, width, periods = sample.given.shape
+    def none(cls, sample: Sample, modifiers: int, periods: int) -> Response:
+        _, count, width, _ = sample.given.shape
         basis, nothing = lag_basis(periods), np.zeros((count, periods, periods))
         shapes, coefficients = (
             np.eye(1, periods).repeat(count, 0),

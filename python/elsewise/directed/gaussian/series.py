@@ -18,6 +18,7 @@ from elsewise.directed.spans import Spans
 
 _LEAST_SPREAD = 1e-6  # Of a covariate's unit means, in its standard deviations.
 _FEW_CELLS = 2**16
+_TENURE_DECAYS, _LEAST_LATE = (0.5, 0.85, 1.0), 30  # Ten late entrants for each slope.
 
 
 def by_unit(cells: NDArray[Any]) -> NDArray[Any]:
@@ -156,6 +157,11 @@ class Covariates:
     centre: Floats
     scale: Floats
     strata: Strata | None = None
+    tenure_decays: tuple[float, ...] = ()
+    """The time since a unit's entry follows those that vary, discounted at each of these rates.
+
+    Without it, cohorts that differ or outcomes that change with tenure pass for period effects.
+    """
 
     @classmethod
     def learn(cls, pilot: Grid, varying: tuple[int, ...], columns: range) -> Covariates:
@@ -163,7 +169,10 @@ class Covariates:
         centre = np.average(means, 0, pilot.weights) if len(columns) else np.empty(0)
         scale = np.sqrt(pilot.weights @ (means - centre) ** 2 / pilot.weights.sum())
         kept = scale > _LEAST_SPREAD
-        return cls(varying, tuple(np.compress(kept, columns).tolist()), centre[kept], scale[kept])
+        constant = tuple(np.compress(kept, columns).tolist())
+        late = np.count_nonzero(pilot.entry * pilot.weights) >= _LEAST_LATE
+        decays = _TENURE_DECAYS if late and pilot.strata is None else ()
+        return cls(varying, constant, centre[kept], scale[kept], tenure_decays=decays)
 
     def series(self, grid: Grid, outcomes: Floats, seen: Booleans) -> Series:
         """With these (outcomes, periods, units) cells."""
@@ -174,6 +183,12 @@ class Covariates:
             strata = Stratified.of(self.strata, grid, seen)
             outcomes = outcomes - by_outcome(strata.offsets, len(seen))
             varying = varying - self.strata.offsets(grid, list(self.varying))
+        if self.tenure_decays:
+            periods = np.arange(grid.periods)
+            curves = np.cumsum(np.power.outer(self.tenure_decays, periods), axis=1)
+            varying = np.concatenate(
+                [varying, curves.take(periods[:, None] - grid.entry, 1, mode="clip")]
+            )
         return Series(
             Patterns(by_unit(seen)),
             grid.weights,

@@ -21,7 +21,6 @@ from elsewise.data.blocks import Blocks
 from elsewise.data.contrasts import NO_AVERAGES, Averages, ComparedCells, Contrast, Grouping
 from elsewise.data.grid import Grid
 from elsewise.data.plans import Plan
-from elsewise.directed.gaussian.baseline import Baseline, fit_baseline, start_baseline
 from elsewise.directed.gaussian.conditioning import cached_pieces, distinct_rows, pieces, totals_by
 from elsewise.directed.gaussian.departures import Departures, Shown, departures
 from elsewise.directed.gaussian.factors import Factors
@@ -33,6 +32,7 @@ from elsewise.directed.gaussian.process import Process
 from elsewise.directed.gaussian.response import Response
 from elsewise.directed.gaussian.series import Covariates, by_unit
 from elsewise.directed.gaussian.unit_responses import own_slopes, quasi_demeaning
+from elsewise.directed.spans import Spans
 
 _VAGUE, _MODIFIED = 1e9, 1.0  # Prior variances of a departure, and of one in the modifiers' part.
 _LIKELY = 0.8
@@ -81,18 +81,6 @@ class Switching:
     def _block_of(self, grid: Grid, process: Process) -> Block:
         return self.block(self.inputs.read(grid), process.covariates)
 
-    def drafted(
-        self, pilot: Reading, covariates: Covariates, baseline: Baseline | None
-    ) -> tuple[Switching, Process]:
-        """Enough to clear blocks by: from a baseline that still holds units' own responses."""
-        block = self.block(pilot, covariates)
-        compact = Blocks([block.series.compressed()])
-        if baseline is None:
-            start = start_baseline(compact, pilot.grid.outcomes, len(covariates.varying))
-            baseline = fit_baseline(compact, start)
-        process = Process.of(covariates, baseline, Blocks([block.series]), compact)
-        return self._with_heterogeneity(process, Blocks([block])), process
-
     def cleared(self, process: Process, reading: Reading, covariates: Covariates) -> Block:
         """A block less its units' own responses too, which would pass for the baseline's noise."""
         block = self.block(reading, covariates)
@@ -105,9 +93,9 @@ class Switching:
             shown = blocks.map(self._shown, outcome, np.zeros((1, 1), np.int64))
             prior = np.repeat([_VAGUE, _MODIFIED], len(response.shapes))
             pooled.append(departures(shown, 1, outcome, response, process, prior))
-        return replace(self._with_heterogeneity(process, blocks), pooled=tuple(pooled))
+        return replace(self.with_heterogeneity(process, blocks), pooled=tuple(pooled))
 
-    def _with_heterogeneity(self, process: Process, blocks: Blocks[Block]) -> Switching:
+    def with_heterogeneity(self, process: Process, blocks: Blocks[Block]) -> Switching:
         found = []
         for outcome, response in enumerate(self.responses):
             slopes = blocks.map(self._slopes, process, outcome)
@@ -160,12 +148,10 @@ class Switching:
         (outcome,), block = contrast.outcomes, self._block_of(cells.grid, process)
         response, sides = self.responses[outcome], self._sides(process, block, contrast)
         counted = np.broadcast_to(cells.counted, block.grid.rows.shape).T
-        gradient = np.hstack(
-            [
-                np.einsum("nct,nt->cn", response.derivatives(terms), counted[units])
-                for units, terms in _term_changes(sides)
-            ]
-        )
+        gradient = np.zeros((response.coefficients.size, len(counted)))
+        for units, periods, terms in _term_changes(sides, cells):
+            parts = response.derivatives(terms), counted[units, periods]
+            gradient[:, units] = np.einsum("nct,nt->cn", *parts)
         _, rollout, doubts = self._held(process, block)
         assert rollout.deviations is not None
         given, modified = np.split(sides[0].split(response) - sides[1].split(response), 2)
@@ -346,14 +332,21 @@ def _fixed_labels(grid: Grid, grouping: Grouping) -> Integers:
     return grouping.label(np.ones((grid.periods, 1), bool), grid.rows).clip(0, grouping.size - 1)
 
 
-def _term_changes(sides: Sequence[_Side]) -> Iterator[tuple[slice, Floats]]:
-    """Like `Sample.given`, the first plan's less the second's, for a few units at a time."""
-    for units in cached_pieces(sides[0].given.shape[2], 2 * sides[0].factors.width):
-        first, second = (side.factors.take(units).dense() for side in sides)
-        first *= sides[0].given[:, None, :, units]
-        second *= sides[1].given[:, None, :, units]
+def _term_changes(
+    sides: Sequence[_Side], cells: ComparedCells
+) -> Iterator[tuple[Integers | slice, slice, Floats]]:
+    """Like `Sample.given`, the first plan's less the second's, for a few units at a time.
+
+    They are over the periods from those units' entry to their last cell that counts.
+    """
+    grid, width = cells.grid, 2 * sides[0].factors.width // cells.grid.periods
+    spans = Spans.of(np.broadcast_to(cells.counted, grid.rows.shape), grid.entry)
+    for units, periods in spans.pieces(lambda count, length: cached_pieces(count, width * length)):
+        first, second = (side.factors.take(units, periods).dense() for side in sides)
+        first *= sides[0].given[:, None, periods, units]
+        second *= sides[1].given[:, None, periods, units]
         first -= second
-        yield units, np.moveaxis(first, 3, 0)
+        yield units, periods, np.moveaxis(first, 3, 0)
 
 
 def _sums(compared: _Compared, response: Response) -> tuple[Floats, Counter[str], Floats]:
@@ -368,13 +361,13 @@ def _sums(compared: _Compared, response: Response) -> tuple[Floats, Counter[str]
         np.zeros((cells.groups + 1, 1 + response.coefficients.size)),
         distinct_rows(places)[1],
     )
-    for units, terms in _term_changes(sides):
+    for units, periods, terms in _term_changes(sides, cells):
         examples, own = distinct_rows(kinds[units, None])
         members = (own == np.arange(len(examples))[:, None]) * weights[units]
         terms = np.tensordot(np.moveaxis(terms, 0, 3), members, (3, 1)).transpose(3, 0, 1, 2)
         parts = np.hstack([response.effects(terms)[:, None], response.derivatives(terms)])
         by_cell = parts.swapaxes(1, 2).reshape(-1, parts.shape[1])
-        totals += totals_by(places[units][examples].ravel(), len(totals), by_cell)
+        totals += totals_by(places[units, periods][examples].ravel(), len(totals), by_cell)
     counts = cells.total(cells.counted) * weights
     return counts.sum(axis=1), cells.omitted, totals[1:]
 
