@@ -38,6 +38,10 @@ def catalogue():
     for gamma in (0, 0.5):
         yield f"staggered γ={gamma}", partial(scenarios.staggered, gamma=gamma)
         yield f"on the treated γ={gamma}", partial(on_the_treated, gamma=gamma)
+    for memory in (0, 0.5):
+        yield f"spells, memory {memory}", partial(scenarios.spells, memory=memory)
+    trends = {"length": 8, "lasting": True, "by_tenure": 2, "by_cohort": 3}
+    yield "spells, adoption", partial(scenarios.spells, **trends)
     yield "no effect, real", partial(real, effect=0)
     yield "no effect, binary", partial(binary, effect=0)
     yield "no effect, drifting", partial(scenarios.drifting, effect=0)

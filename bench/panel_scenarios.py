@@ -106,6 +106,27 @@ def common_date(seed, *, units=40, periods=30, treated=1, memory=0.0, drifts=Tru
     return Study(long_table(y=y, a=a), 1.0, before, "observed")
 
 
+def spells(
+    seed, *, units=2000, dates=30, length=5, memory=0.0, gamma=0.0, lasting=False, by_tenure=0.0,
+    by_cohort=0.0,
+):  # fmt: skip
+    """Units sign up on one of `dates` and stay for `length` periods. A level drives the treatment.
+
+    Its effect is 0.3. Outcomes start from zero, and may fade with tenure or rise with the cohort.
+    """
+    rng = np.random.default_rng(seed)
+    entry, level = rng.integers(dates, size=units), rng.normal(size=units)
+    times, (y, a) = entry + np.arange(length)[:, None], np.zeros((2, length, units))
+    shifts = rng.normal(0, 0.3, dates + length)[times] + by_cohort * entry / dates
+    for age in range(length):
+        chosen = rng.logistic(size=units) < level + gamma * y[age - 1] - 2 * lasting
+        a[age] = np.maximum(a[age - 1], chosen * (age > 1)) if lasting else chosen
+        y[age] = memory * y[age - 1] + 0.7 * level + 0.3 * a[age] + rng.normal(size=units)
+        y[age] += shifts[age] + by_tenure * 0.6**age
+    frame = long_table(y=y, a=a, time=times)
+    return Study(frame, accumulated(0.3, memory, length), None, "observed" if lasting else 1)
+
+
 def with_gaps(simulate, share, seed, **options):
     """Drops rows at random, which leaves the mean effect as it was."""
     study = simulate(seed, **options)

@@ -17,6 +17,7 @@ from pandas.testing import assert_frame_equal
 
 import elsewise as ew
 from elsewise.cluster import spread
+from panel_scenarios import spells
 from shop_scenarios import churn, clicks, spend
 from studies import LONG, WIDE, A, long, wide, with_gaps
 
@@ -191,6 +192,13 @@ def test_panel_answers_agree_though_units_are_spread_over_partitions(workers):
         model.effect({"a": 1 - lazy["a"]}, units=lazy["v"] > 1),
         expected.effect({"a": 1 - frame["a"]}, units=frame["v"] > 1),
     )
+
+
+@pytest.mark.parametrize("lasting", [False, True])
+def test_short_spells_agree(lasting):
+    frame = spells(0, units=200, dates=12, lasting=lasting).frame
+    roles = {"unit": "unit", "time": "time", "outcomes": "y", "interventions": "a"}
+    same_effect(*(ew.fit_panel(f, **roles).effect(ON, OFF) for f in (uneven(frame), frame)))
 
 
 @pytest.mark.parametrize("simulate", [clicks, spend, churn])

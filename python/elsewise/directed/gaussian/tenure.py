@@ -38,8 +38,7 @@ class Tenure:
     """The most periods that a unit has, from its first row to its last."""
     periods: int
     varying: int
-    """How many of a series' covariates vary, not counting the `curves` in tenure that follow."""
-    curves: int
+    """How many of a series' covariates vary, not counting the curves in tenure that follow."""
 
     @classmethod
     def learn(cls, grids: Blocks[Grid], covariates: Covariates) -> Tenure | None:
@@ -48,7 +47,7 @@ class Tenure:
         span, periods = int(np.flatnonzero(counts)[-1]), len(counts) - 1
         if not 1 < span <= _MOST_SPANNED * periods:
             return None
-        return cls(span, periods, len(covariates.varying), len(covariates.tenure_decays))
+        return cls(span, periods, len(covariates.varying))
 
     def baseline(
         self,
@@ -62,7 +61,7 @@ class Tenure:
         prior = fitted.prior.stationary(fitted.covariance.matrix)
         centre = Covariance.of(prior.centre(kernels(self.periods, self.periods)))
         courses = np.tile(by_outcome(fitted.courses, fitted.outcomes).mean(axis=1).T, self.periods)
-        slopes = np.zeros((self.varying + self.curves, fitted.outcomes))
+        slopes = np.zeros((len(totals) - fitted.outcomes, fitted.outcomes))
         start = Baseline(courses, slopes, _recoloured(centre, fitted), prior, fitted.penalties)
         found = refit_mean(compact, start)
         courses = np.vstack([found.courses[0], courses[1:]])
@@ -147,10 +146,7 @@ class Tenure:
         """
         count = series.outcomes.shape[1] // self.periods
         seen, outcomes = (by_outcome(x, count) for x in (series.patterns.seen, series.outcomes))
-        rows, given = (
-            seen.any(axis=0),
-            [*series.varying.transpose(1, 2, 0)[: self.varying], *others],
-        )
+        rows, given = seen.any(axis=0), [*series.varying.transpose(1, 2, 0), *others]
         weights = np.array([*seen, *[rows] * len(given)]) * series.weights
         totals = [
             np.einsum("tn,tn->t", *pair) for pair in zip([*outcomes, *given], weights, strict=True)
