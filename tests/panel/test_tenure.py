@@ -82,3 +82,55 @@ def test_short_spells_answer_alike_after_loading_and_for_later_dates(rich, tmp_p
     filled = [each.impute(data=data)["y"] for each in (model, ew.load(tmp_path / "model.ew"))]
     assert_allclose(*filled)
     assert abs(filled[0][len(frame) :].mean() - last["y"].mean()) < 1
+
+
+@pytest.mark.parametrize("family", ["real", "yes or no", "count"])
+def test_the_mixed_model_does_not_credit_a_welcome_offer_with_the_novelty(family):
+    frame, rng = spells(0, units=4000, dates=12, length=16).frame, np.random.default_rng(1)
+    frame = frame[frame["time"] < 16]
+    age, level = frame.groupby("unit").cumcount(), rng.normal(size=4000)[frame["unit"]]
+    given = 1 * (rng.logistic(size=len(frame)) < level - 1 + 3 * 0.7**age)
+    index = 0.7 * level + 2 * 0.6**age + 0.4 * given
+    draws = rng.normal(index), 1 * (rng.logistic(index) > 0), rng.poisson(np.exp(index))
+    y = dict(zip(["real", "yes or no", "count"], draws, strict=True))[family]
+    model = ew.fit_panel(
+        frame.assign(a=given, y=y), **ROLES, lags=1 if family == "real" else "auto"
+    )
+    found = model.coefficients.set_index("term").loc["a"]
+    assert abs(found["estimate"] - 0.4) < max(3 * found["se"], 0.05) < 0.12
+    assert np.isfinite(model.same_period)
+
+
+@pytest.mark.parametrize("layout", ["three rows", "waves", "a covariate of tenure"])
+def test_tenure_that_the_dates_or_covariates_determine_is_left_to_them(layout):
+    frame = spells(0, length=3 if layout == "three rows" else 6, lasting=True).frame
+    age, options = frame.groupby("unit").cumcount(), {}
+    if layout == "waves":
+        frame["time"] = (frame["time"] - age) // 10 * 12 + age
+    if layout == "a covariate of tenure":
+        frame["age"], options = pd.Categorical(age), {"covariates": "age"}
+    effect = ew.fit_panel(frame, **ROLES, **options).effect("observed", NEVER)
+    assert abs(effect.estimate - 0.3) < 3 * effect.se < 0.6
+
+
+@pytest.mark.parametrize("options", [{}, {"lags": 1}], ids=["baseline", "mixed"])
+def test_a_forecast_does_not_follow_a_curve_past_the_tenures_that_were_seen(options):
+    frame = spells(0, units=1000, length=4).frame
+    last = frame[frame["time"] == frame["time"].max()]
+    data = pd.concat([frame, last.assign(time=last["time"] + 12, y=np.nan)], ignore_index=True)
+    forecasts = ew.fit_panel(frame, **ROLES, **options).impute(data=data)["y"][len(frame) :]
+    assert abs(forecasts.mean() - frame["y"].mean()) < 0.8
+
+
+def test_a_plan_s_exposure_counts_from_a_units_entry():
+    frame = spells(0, length=8, lasting=True).frame
+    frame["y"] += 0.5 * frame.groupby("unit")["a"].cumsum()
+    effect = ew.fit_panel(frame, **ROLES).effect(ALWAYS, NEVER)
+    assert len(effect.left_out) == 2 * 2000  # No unit was seen at the last two exposures.
+    assert abs(effect.estimate - (0.3 + 0.5 * 3.5)) < 3 * effect.se < 0.25
+
+
+def test_late_entry_alone_is_no_residual_dependence():
+    frame = spells(0, units=3000, length=6).frame
+    model = ew.fit_panel(frame.assign(y=frame["y"] - 0.3 * frame["a"]), **ROLES)
+    assert "Residual dependence: ok" in str(model.diagnose())

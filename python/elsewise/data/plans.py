@@ -72,7 +72,11 @@ class Plan:
 
     def begun(self, grid: Grid, lags: int) -> Booleans:
         """(periods, units): where it is followed. A late entrant begins once it has its lags."""
-        begun = grid.age >= lags if lags and grid.origin.any() else np.ones(grid.rows.shape, bool)
+        first = grid.origin + lags if lags else grid.entry
+        late = first.max(initial=0) > lags
+        begun = (
+            np.arange(grid.periods)[:, None] >= first if late else np.ones(grid.rows.shape, bool)
+        )
         begun[: max(self.start, lags)] = False
         return begun
 

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from elsewise.base.arrays import Floats, Integers
-from elsewise.data.grid import Grid, from_first, lagged
+from elsewise.data.grid import Grid, from_first, lagged, total_before
 from elsewise.directed.design import PanelDesign
 
 Source: TypeAlias = tuple[str, int, *tuple[float, ...]]
@@ -59,6 +59,12 @@ def _tenure(columns: Columns, design: PanelDesign, column: int) -> Floats:
     return np.log(from_first(columns.seen[column]).cumsum(axis=0).clip(1))
 
 
+def _tenure_curve(columns: Columns, design: PanelDesign, column: int, curve: int) -> Floats:
+    assert design.tenure_curves is not None
+    ages = total_before(from_first(columns.seen[column]))
+    return design.tenure_curves[curve].take(ages, mode="clip")
+
+
 def _product(
     columns: Columns, _: PanelDesign, column: int, low: float, other: int, lag: int
 ) -> Floats:
@@ -84,6 +90,7 @@ DERIVED: dict[str, Callable[..., Floats]] = {
     "positive": lambda columns, _, column: (columns.values[column] > 0).astype(float),
     "offset": _offset,
     "log tenure": _tenure,
+    "tenure curve": _tenure_curve,
     "product": _product,
     "wave": _wave,
     "hinge": lambda columns, _, column, knot: np.maximum(columns.values[column] - knot, 0),

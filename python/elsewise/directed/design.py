@@ -15,6 +15,7 @@ from elsewise.data.encoding import Encoder
 from elsewise.data.grid import Grid, count_along_units, from_first, lagged
 from elsewise.data.roles import Roles
 from elsewise.directed.links import Link, learn_links, linked
+from elsewise.directed.tenure_curves import learn_curves
 from elsewise.spec.families import Family
 
 LEAST_SWITCHERS = 20
@@ -77,6 +78,8 @@ class PanelDesign:
     """Where zero lies in each outcome, which is its value once an event has ended it."""
     states: int = 0
     """How many of the leading outcomes are measured before their period's interventions."""
+    tenure_curves: Floats | None = None
+    """The mixed model's, if units enter late. See `with_deviations`."""
 
     def read(self, grid: Grid) -> Grid:
         """What the equations, and all else in this folder, take for a grid."""
@@ -177,7 +180,11 @@ def with_deviations(design: PanelDesign, pilot: Grid) -> PanelDesign:
             np.sqrt(np.square(part).sum(axis=0) @ weights + _LEAST_VARIANCE)
             for part in (cells, less_unit_means(cells, seen)[0])
         )
-    return replace(design, across=across, within=within)
+    curves = None
+    if design.late_entry:  # A unit's first row is only history, and its entry stands for the line.
+        fitted = pilot.seen[: design.outcomes].any(axis=0) & (pilot.age > 0)
+        curves = learn_curves(pilot, fitted, design.covariates)[1:]
+    return replace(design, across=across, within=within, tenure_curves=curves)
 
 
 def _first_sums(grid: Grid, dynamic: int) -> tuple[_PeriodSums, Integers, tuple[_Switches, ...]]:

@@ -209,6 +209,10 @@ class _Builder:
 
     def add_periods(self) -> None:
         self.add(self.name("period", self.equation, length=self.design.periods))
+        curves = self.design.tenure_curves if self.equation in self.mixed else None
+        for curve in range(0 if curves is None else len(curves)):
+            source: Source = "tenure curve", self.equation.column, curve
+            self.add(self.name("coupling", self.equation, source, 0), source=source)
 
     def add_intercept_and_loadings(self) -> None:
         if self.equation not in self.mixed:

@@ -16,6 +16,7 @@ from elsewise.data.encoding import Encoder
 from elsewise.data.grid import Grid, from_first, lagged
 from elsewise.data.sampling import draw_units
 from elsewise.directed.links import ended
+from elsewise.directed.tenure_curves import at_ages, learn_curves
 from elsewise.spec.families import Clipped, Count, Event, Family, Interval, Logged, NonNegative
 
 _SAMPLE_CELLS, _LEAST_UNITS = 2**15, 100
@@ -132,6 +133,8 @@ class _Cells:
     x: Floats
     inputs: Floats
     used: Booleans
+    curves: int
+    """How many of the leading inputs are curves in tenure, which serve as period effects do."""
 
     @classmethod
     def of(cls, grid: Grid, encoder: Encoder, column: int) -> _Cells:
@@ -140,7 +143,9 @@ class _Cells:
         used = grid.seen[column] & grid.included & ~ended(grid, events)
         used &= used.sum(axis=0) > 1
         x = np.where(used, encoded.natural(grid.values[column]), 0)
-        return cls(x, grid.filled[grid.outcomes :], used)
+        tenure = at_ages(learn_curves(grid, used, ()), grid.age) if grid.origin.any() else ()
+        inputs = np.reshape([*tenure, *grid.filled[grid.outcomes :]], (-1, *x.shape))
+        return cls(x, inputs, used, len(tenure))
 
     @cached_property
     def shares(self) -> Floats:
@@ -178,11 +183,15 @@ class _Cells:
         """
         x, inputs, used = self.x, self.inputs, self.used
         totals, counts = x.sum(axis=0), used.sum(axis=0).clip(1)
-        added = _residuals(x, np.concatenate([inputs, inputs * np.sqrt(totals / counts)]), used)
-        plain = _residuals(x, inputs[:0], used) ** 2
+        tenure = inputs[: self.curves]
+        sized = np.concatenate([inputs, inputs * np.sqrt(totals / counts)])
+        added = _residuals(x, sized, used)
+        plain = (
+            _residuals(x, np.concatenate([tenure, sized[len(inputs) :][: self.curves]]), used) ** 2
+        )
         variances = (plain.sum(axis=0) + plain[used].mean()) / counts + 1e-12 * np.mean(x**2)
         overall = (x - self.shares * totals) ** 2 - added**2
-        without = (x - _poisson_shares(x, inputs[:0], used) * totals) ** 2 - plain
+        without = (x - _poisson_shares(x, tenure, used) * totals) ** 2 - plain
         losses = (each / variances - _LEAST_LOSS * used for each in (overall, overall - without))
         return not any(_is_clear(each, errors=1) for each in losses)
 

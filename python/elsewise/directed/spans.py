@@ -43,7 +43,7 @@ class Spans:
     def pieces(
         self, split: Callable[[int, int], Iterable[slice]]
     ) -> Iterator[tuple[Integers | slice, slice]]:
-        """The same as `bands` in any order, each `split` by its numbers of units and periods."""
+        """`bands`, or one of all units if they have no order, each `split` by its two sizes."""
         if self.order is None:
             periods = slice(0, int(self.ends[1].max(initial=1)))
             yield from ((units, periods) for units in split(self.ends.shape[1], periods.stop))

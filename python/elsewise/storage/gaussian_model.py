@@ -53,7 +53,7 @@ _PROCESS = Fields(
     Process,
     "units known fixed_covariance course_covariance concentration",
     covariates=Fields(
-        Covariates, "varying constant centre scale", optional="tenure_decays", strata=_STRATA
+        Covariates, "varying constant centre scale", optional="tenure_curves", strata=_STRATA
     ),
     baseline=_BASELINE,
     unit_scales=Fields(Scales, "typical freedom"),

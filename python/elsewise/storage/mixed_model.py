@@ -21,7 +21,7 @@ DESIGN = Fields(
     PanelDesign,
     "outcomes covariates absorbed period_means observed complete late_entry units "
     "across within zeros",
-    optional="states",
+    optional="states tenure_curves",
     supports=Each(FAMILY),
     links=Each(
         Fields(Link, "column shift centre scale level exposure gated", optional="rare_zeros")

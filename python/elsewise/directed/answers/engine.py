@@ -169,7 +169,7 @@ class DynamicEngine(Effects):
         places = system.random_effect_map(np.arange(system.size, dtype=float)).astype(int)
         found: dict[tuple[int, int, int], Floats] = {}  # The value, and then its gradient.
         for term in system.terms:
-            if term.source == NONE or system.sources[term.source][0] == "offset":
+            if term.source == NONE or system.sources[term.source][0] in ("offset", "tenure curve"):
                 continue
             if system.sources[term.source] in system.order.interactions:
                 continue

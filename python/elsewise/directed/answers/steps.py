@@ -41,7 +41,7 @@ def linear_step(model: Effects, outcome: int, column: int, *, sustained: bool) -
         expanded, couplings = system.expand(parameters), np.zeros((count, len(scale)))
         random_effects = np.append(system.random_effect_map(parameters) @ average, 1.0)
         for term in system.terms:
-            if term.source != NONE and (sustained or not term.lag):
+            if NONE < term.source < len(scale) and (sustained or not term.lag):
                 couplings[term.equation, term.source] += (
                     expanded[term.parameter] * random_effects[term.random_effect]
                 )

@@ -206,6 +206,8 @@ class GaussianEngine:
             "Estimator: a flexible baseline, which models the outcomes without treatment\n"
             f"  Their covariance over time is {share:.0%} empirical, the rest a time-series model"
         )
+        if (curves := process.covariates.tenure_curves) is not None and len(curves):
+            yield "  Units enter at different times, so it allows for the time since entry"
         for name, support in zip(names, design.supports[: design.outcomes], strict=False):
             if not support.undirected:
                 yield f"Outcome {name} is {support!r}: its baseline is linear, cut to that range"

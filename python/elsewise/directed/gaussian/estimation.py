@@ -32,6 +32,7 @@ from elsewise.directed.gaussian.switching import Switching
 from elsewise.directed.gaussian.tenure import Tenure
 from elsewise.directed.gaussian.timing import Timing
 from elsewise.directed.pilot import draw_pilot
+from elsewise.directed.tenure_curves import learn_curves
 
 MOST_CELLS = 512
 """Periods times outcomes. The cost grows as the cube, where the dynamic model's is linear."""
@@ -84,8 +85,9 @@ def require_stratifiable(design: PanelDesign, ordered: bool) -> None:
 
 
 def estimate_gaussian(grids: Blocks[Grid], pilot: Grid, design: PanelDesign) -> GaussianEstimate:
-    covariates = _covariates(grids, pilot, design)
-    timing, tenure = _timing(design), _tenure(grids, design, covariates)
+    timing = _timing(design)
+    covariates = _covariates(grids, pilot, design, timing)
+    tenure = _tenure(grids, design, covariates)
     if design.assignments and timing is None:
         return _switching(grids, pilot, design, covariates, tenure)
     read = Dropout.histories if timing is None else timing.histories
@@ -114,7 +116,7 @@ def around_adoption(
         histories = grids.map(timing.histories, process.covariates)
     elif _has_baseline(design):
         others = tuple(other for other in design.interventions if other != column)
-        covariates = _covariates(grids, draw_pilot(grids, design), design, others)
+        covariates = _covariates(grids, draw_pilot(grids, design), design, timing, others)
         if not (absorbing or has_leads(grids.map(timing.histories, covariates), reach)):
             return estimate, None
         tenure = _tenure(grids, design, covariates)
@@ -134,12 +136,20 @@ def _has_baseline(design: PanelDesign) -> bool:
 
 
 def _covariates(
-    grids: Blocks[Grid], pilot: Grid, design: PanelDesign, also: tuple[int, ...] = ()
+    grids: Blocks[Grid],
+    pilot: Grid,
+    design: PanelDesign,
+    timing: Timing | None,
+    also: tuple[int, ...] = (),
 ) -> Covariates:
     columns = range(len(design.dynamic), len(design.supports))
     covariates = Covariates.learn(pilot, also + design.covariates, columns)
     if pilot.strata is None:
-        return covariates
+        if not design.late_entry:
+            return covariates
+        fitted = timing.unaffected(pilot) if timing else pilot.seen[: design.outcomes]
+        curves = learn_curves(pilot, np.logical_or.reduce(fitted), covariates.varying)
+        return replace(covariates, tenure_curves=curves[curves.any(axis=1)])
     means = np.pad(design.period_means, ((0, len(columns)), (0, 0)))
     given = *design.interventions, *design.covariates
     strata = Strata.learn(grids, means, design.outcomes, given)

@@ -38,8 +38,7 @@ class Rollout:
         `keys` has one for each draw and unit.
         """
         grid, count = self.block.grid, len(self.inputs.reference)
-        entered = np.arange(grid.periods)[:, None] >= grid.entry
-        planned = plan.fixed.columns(grid, plan.begun(grid, 0) & entered)[grid.outcomes :][:count]
+        planned = plan.fixed.columns(grid, plan.begun(grid, 0))[grid.outcomes :][:count]
         cells = np.empty((grid.outcomes + count, *outcomes.shape[1:]))
         cells[: grid.outcomes], cells[grid.outcomes :] = outcomes, np.array(planned)[:, :, None]
         given, ruled = cells[grid.outcomes :], plan.ruled(grid, 0)

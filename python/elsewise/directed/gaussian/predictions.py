@@ -19,6 +19,7 @@ from elsewise.base.keys import mix, uniform
 from elsewise.data.grid import Grid
 from elsewise.data.plans import Plan
 from elsewise.directed.gaussian.conditioning import Patterns, distinct_rows, pieces, times
+from elsewise.directed.gaussian.confounding import by_entry
 from elsewise.directed.gaussian.process import Process
 from elsewise.directed.gaussian.series import Series, by_outcome, by_unit
 
@@ -148,10 +149,12 @@ class Prediction:
         return found + self.parts.feedback(found, seed) if self.parts.feedback else found
 
     def innovations(self) -> Floats:
-        """Each seen cell less its mean given the unit's earlier ones, as if none were blank."""
-        factor = self.process.baseline.covariance.factor
-        cells = by_outcome(self.scores @ factor * factor.diagonal(), self.grid.outcomes)
-        return np.where(self.parts.seen, cells, np.nan)
+        """Each seen cell less its mean given the unit's earlier ones, as if it had no gaps."""
+        matrix, seen = self.process.baseline.covariance.matrix, self.series.patterns.seen
+        rows = self.scores @ matrix
+        for units, cells, own in by_entry(matrix, seen):
+            rows[units, cells] = rows[units, cells] @ own.whitener.T * own.factor.diagonal()
+        return np.where(self.parts.seen, by_outcome(rows, self.grid.outcomes), np.nan)
 
     def random_effects(self) -> Floats:
         """What they are expected to add to each cell."""

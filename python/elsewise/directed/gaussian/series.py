@@ -15,10 +15,10 @@ from elsewise.data.grid import Grid
 from elsewise.directed.gaussian.conditioning import Patterns
 from elsewise.directed.gaussian.strata import Strata
 from elsewise.directed.spans import Spans
+from elsewise.directed.tenure_curves import at_ages
 
 _LEAST_SPREAD = 1e-6  # Of a covariate's unit means, in its standard deviations.
 _FEW_CELLS = 2**16
-_TENURE_DECAYS, _LEAST_LATE = (0.5, 0.85, 1.0), 30  # Ten late entrants for each slope.
 
 
 def by_unit(cells: NDArray[Any]) -> NDArray[Any]:
@@ -157,11 +157,8 @@ class Covariates:
     centre: Floats
     scale: Floats
     strata: Strata | None = None
-    tenure_decays: tuple[float, ...] = ()
-    """The time since a unit's entry follows those that vary, discounted at each of these rates.
-
-    Without it, cohorts that differ or outcomes that change with tenure pass for period effects.
-    """
+    tenure_curves: Floats | None = None
+    """If units enter late. In a series they come after the covariates that vary."""
 
     @classmethod
     def learn(cls, pilot: Grid, varying: tuple[int, ...], columns: range) -> Covariates:
@@ -169,10 +166,7 @@ class Covariates:
         centre = np.average(means, 0, pilot.weights) if len(columns) else np.empty(0)
         scale = np.sqrt(pilot.weights @ (means - centre) ** 2 / pilot.weights.sum())
         kept = scale > _LEAST_SPREAD
-        constant = tuple(np.compress(kept, columns).tolist())
-        late = np.count_nonzero(pilot.entry * pilot.weights) >= _LEAST_LATE
-        decays = _TENURE_DECAYS if late and pilot.strata is None else ()
-        return cls(varying, constant, centre[kept], scale[kept], tenure_decays=decays)
+        return cls(varying, tuple(np.compress(kept, columns).tolist()), centre[kept], scale[kept])
 
     def series(self, grid: Grid, outcomes: Floats, seen: Booleans) -> Series:
         """With these (outcomes, periods, units) cells."""
@@ -183,12 +177,8 @@ class Covariates:
             strata = Stratified.of(self.strata, grid, seen)
             outcomes = outcomes - by_outcome(strata.offsets, len(seen))
             varying = varying - self.strata.offsets(grid, list(self.varying))
-        if self.tenure_decays:
-            periods = np.arange(grid.periods)
-            curves = np.cumsum(np.power.outer(self.tenure_decays, periods), axis=1)
-            varying = np.concatenate(
-                [varying, curves.take(periods[:, None] - grid.entry, 1, mode="clip")]
-            )
+        if self.tenure_curves is not None:
+            varying = np.concatenate([varying, at_ages(self.tenure_curves, grid.age)])
         return Series(
             Patterns(by_unit(seen)),
             grid.weights,

@@ -42,7 +42,7 @@ class Tenure:
 
     @classmethod
     def learn(cls, grids: Blocks[Grid], covariates: Covariates) -> Tenure | None:
-        """None if some unit spans enough of the calendar."""
+        """None if some unit spans enough of the calendar, or if none has a past."""
         counts = grids.sum(_count_spans)
         span, periods = int(np.flatnonzero(counts)[-1]), len(counts) - 1
         if not 1 < span <= _MOST_SPANNED * periods:
