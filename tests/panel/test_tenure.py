@@ -34,13 +34,17 @@ def test_adoption_on_a_level_is_judged_from_each_units_own_past():
     assert abs(mean_error(6, units=4000, length=8, lasting=True)) < 0.06
 
 
+@pytest.mark.parametrize("strata", [{}, {"strata": "region"}], ids=["plain", "strata"])
 @pytest.mark.parametrize("last", [12, 99], ids=["units stay", "short spells"])
-def test_a_trend_across_cohorts_or_with_tenure_is_no_effect(last):
+def test_a_trend_across_cohorts_or_with_tenure_is_no_effect(last, strata):
     plain, trending = (
         spells(0, units=1000, length=12, lasting=True, **options).frame.query(f"time < {last}")
         for options in ({}, {"by_cohort": 6, "by_tenure": 2})
     )
-    first, second = (ew.fit_panel(f, **ROLES).effect("observed", NEVER) for f in (plain, trending))
+    first, second = (
+        ew.fit_panel(f.assign(region=f["unit"] % 3), **ROLES, **strata).effect("observed", NEVER)
+        for f in (plain, trending)
+    )
     assert abs(first.estimate - second.estimate) < 0.3 * first.se
 
 

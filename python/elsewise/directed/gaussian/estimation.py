@@ -144,12 +144,12 @@ def _covariates(
 ) -> Covariates:
     columns = range(len(design.dynamic), len(design.supports))
     covariates = Covariates.learn(pilot, also + design.covariates, columns)
-    if pilot.strata is None:
-        if not design.late_entry:
-            return covariates
+    if design.late_entry:
         fitted = timing.unaffected(pilot) if timing else pilot.seen[: design.outcomes]
         curves = learn_curves(pilot, np.logical_or.reduce(fitted), covariates.varying)
-        return replace(covariates, tenure_curves=curves[curves.any(axis=1)])
+        covariates = replace(covariates, tenure_curves=curves[curves.any(axis=1)])
+    if pilot.strata is None:
+        return covariates
     means = np.pad(design.period_means, ((0, len(columns)), (0, 0)))
     given = *design.interventions, *design.covariates
     strata = Strata.learn(grids, means, design.outcomes, given)
